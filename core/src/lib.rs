@@ -1,0 +1,13 @@
+//! RDMA verbs in pure Rust, from a microcontroller to a Linux server.
+#![no_std]
+
+#[cfg(feature = "alloc")]
+extern crate alloc;
+#[cfg(test)]
+extern crate std;
+
+pub mod hal;
+mod ids;
+pub mod layout;
+
+pub use ids::{Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};

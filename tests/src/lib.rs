@@ -1,0 +1,1 @@
+//! The verbs tests that every family and platform must pass.

@@ -1,0 +1,3 @@
+//! Rigs and measurements that need QEMU or C.
+
+fn main() {}
