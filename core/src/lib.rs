@@ -9,5 +9,9 @@ extern crate std;
 pub mod hal;
 mod ids;
 pub mod layout;
+#[cfg(feature = "mlx4")]
+mod mellanox;
+#[cfg(feature = "mlx4")]
+pub mod mlx4;
 
 pub use ids::{Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};

@@ -1,0 +1,3 @@
+//! What the two Mellanox families, mlx4 and mthca, have in common.
+
+pub mod layout;
