@@ -1,0 +1,19 @@
+//! Subnet management: the agents in cards and in the switch, and a subnet manager of our own.
+
+mod agent;
+mod counters;
+mod forwarding;
+mod mad;
+mod managed;
+mod manager;
+mod port;
+mod settings;
+#[cfg(test)]
+mod tests;
+
+pub(crate) use agent::BadMad;
+pub(crate) use forwarding::PortSet;
+pub(crate) use managed::{ManagedSwitch, SWITCH_PORTS};
+pub(crate) use manager::Assignment;
+pub(crate) use port::{Identity, Port, PortEvent, RoceGid};
+pub(crate) use settings::PortState;
