@@ -1,0 +1,17 @@
+# Runs the plan that `cargo xtask rig` wrote, and reports each check through the kernel's log.
+
+# run_check LOG COMMAND. The check has a session of its own, so that nothing it started outlives it.
+run_check() {
+	echo "<6>rig: begin $1" >/dev/kmsg
+	BASH_ENV=/rig/scripts/lib.sh setsid bash -c "$2" </dev/null >"/rig/out/$1" 2>&1 &
+	wait $!
+	local status=$?
+	kill -KILL -- -$! 2>/dev/null
+	echo "<6>rig: end $status" >/dev/kmsg
+}
+
+echo 7 >/proc/sys/kernel/printk
+ulimit -l unlimited
+cd /tmp
+source /rig/out/plan.sh
+poweroff -f

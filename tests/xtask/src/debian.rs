@@ -1,0 +1,160 @@
+//! Fetches Debian packages and unpacks them under `target/downloads`.
+//!
+//! Nothing is installed and no package script runs, so none of this needs root. Several checkouts
+//! can share the folder through a symbolic link: a lock keeps them apart.
+
+use std::fs::{self, File};
+use std::hash::{DefaultHasher, Hash, Hasher};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use anyhow::{Context, Result};
+use xshell::{Cmd, Shell, cmd};
+
+use crate::workspace;
+
+/// The release that guests run.
+pub const STABLE: &str = "trixie";
+/// Newer programs for that release. Its QEMU is the first with a vfio-user client.
+pub const BACKPORTS: &str = "trixie-backports";
+
+const MIRROR_SETTING: &str = "BAREVERBS_DEBIAN_MIRROR";
+const KEYRING: &str = "/usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// Some amd64 packages that are unpacked into one tree, with all that they depend on.
+#[derive(Debug, Hash)]
+pub struct Packages {
+    /// Names the tree's folder.
+    pub name: &'static str,
+    /// The suite to prefer: [`STABLE`] or [`BACKPORTS`].
+    pub suite: &'static str,
+    pub packages: &'static [&'static str],
+}
+
+/// An unpacked tree.
+#[derive(Debug)]
+pub struct Tree(PathBuf);
+
+impl Packages {
+    /// Returns the tree, fetching it first unless an earlier run did.
+    pub fn unpack(&self) -> Result<Tree> {
+        let Self { name, suite, packages } = *self;
+        let tree = cached(name, self, |sh, tree| {
+            eprintln!("Fetching {} from Debian {suite}", packages.join(" "));
+            let apt = Apt::update(sh)?;
+            let install = ["install", "--download-only", "--no-install-recommends", "-t", suite];
+            apt.get().args(install).args(packages).read()?;
+            for file in sh.read_dir(apt.archives())? {
+                if file.extension().is_some_and(|extension| extension == "deb") {
+                    cmd!(sh, "dpkg-deb --extract {file} {tree}").quiet().run()?;
+                }
+            }
+            Ok(sh.remove_path(apt.archives())?)
+        });
+        tree.map(Tree)
+    }
+}
+
+impl Tree {
+    /// The tree's top folder.
+    pub fn path(&self) -> &Path {
+        &self.0
+    }
+
+    /// Runs one of the tree's programs on the tree's own loader and libraries, not the host's.
+    pub fn command(&self, program: &str) -> Command {
+        let libraries = self.0.join("usr/lib/x86_64-linux-gnu");
+        let mut command = Command::new(libraries.join("ld-linux-x86-64.so.2"));
+        command.arg("--library-path").arg(libraries).arg(self.0.join(program));
+        command
+    }
+}
+
+/// The folder for `name` and `key`, which `fill` makes if it is missing. It appears whole or not
+/// at all, so an interrupted run leaves nothing that the next one would trust.
+pub fn cached(
+    name: &str,
+    key: &impl Hash,
+    fill: impl FnOnce(&Shell, &Path) -> Result<()>,
+) -> Result<PathBuf> {
+    let mut hasher = DefaultHasher::new();
+    key.hash(&mut hasher);
+    let downloads = downloads()?;
+    let folder = downloads.join(format!("{name}-{:08x}", hasher.finish() as u32));
+    if folder.exists() {
+        return Ok(folder);
+    }
+    let lock = File::create(downloads.join("lock"))?;
+    lock.lock()?;
+    if !folder.exists() {
+        let sh = Shell::new()?;
+        let partial = downloads.join("partial");
+        sh.remove_path(&partial)?;
+        sh.create_dir(&partial)?;
+        fill(&sh, &partial).with_context(|| format!("cannot prepare {name}"))?;
+        fs::rename(&partial, &folder)?;
+    }
+    Ok(folder)
+}
+
+fn downloads() -> Result<PathBuf> {
+    let folder = workspace::target().join("downloads");
+    fs::create_dir_all(&folder)?;
+    Ok(folder.canonicalize()?)
+}
+
+/// `apt-get` with a state of its own, in which nothing is installed.
+struct Apt<'a> {
+    sh: &'a Shell,
+    state: PathBuf,
+}
+
+impl<'a> Apt<'a> {
+    fn update(sh: &'a Shell) -> Result<Self> {
+        let apt = Self { sh, state: downloads()?.join("apt") };
+        let origin = format!("[arch=amd64 signed-by={KEYRING}] {}", mirror(sh)?);
+        let sources = [STABLE, BACKPORTS].map(|suite| format!("deb {origin} {suite} main\n"));
+        sh.write_file(apt.state.join("sources.list"), sources.concat())?;
+        sh.create_dir(apt.state.join("lists/partial"))?;
+        sh.remove_path(apt.archives())?;
+        sh.create_dir(apt.archives().join("partial"))?;
+        apt.get().args(["update", "--error-on=any"]).read()?;
+        Ok(apt)
+    }
+
+    fn archives(&self) -> PathBuf {
+        self.state.join("archives")
+    }
+
+    fn get(&self) -> Cmd<'a> {
+        let state = self.state.display();
+        let settings = [
+            format!("Dir::Etc::SourceList={state}/sources.list"),
+            format!("Dir::State::Lists={state}/lists"),
+            format!("Dir::Cache={state}"),
+            "Dir::Etc::SourceParts=-".into(),
+            "Dir::State::status=/dev/null".into(),
+            "Debug::NoLocking=1".into(),
+            "APT::Architecture=amd64".into(),
+            "APT::Architectures=amd64".into(),
+            "Acquire::Languages=none".into(),
+            "Acquire::Retries=3".into(),
+        ];
+        let settings = settings.iter().flat_map(|setting| ["-o", setting]);
+        let no_hooks = workspace::root().join("tests/xtask/apt.conf");
+        cmd!(self.sh, "apt-get -qq -c {no_hooks} {settings...}").quiet()
+    }
+}
+
+/// The Debian mirror: the one in the setting, or else the one that this machine uses.
+fn mirror(sh: &Shell) -> Result<String> {
+    if let Ok(mirror) = sh.var(MIRROR_SETTING) {
+        return Ok(mirror);
+    }
+    let known = cmd!(sh, "apt-get indextargets --no-release-info --format '$(REPO_URI)'")
+        .read()
+        .context("fetching Debian packages needs apt-get and dpkg-deb")?;
+    known.lines().find(|uri| uri.ends_with("/debian/")).map(String::from).with_context(|| {
+        format!("apt knows no Debian mirror: set {MIRROR_SETTING} to the address of one")
+    })
+}

@@ -1,0 +1,150 @@
+//! Starts one guest. [`judge`](super::judge) follows its checks.
+
+use std::fmt::Write as _;
+use std::fs::{self, File};
+use std::io::BufReader;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+use std::sync::mpsc::{self, Receiver, Sender};
+use std::thread;
+
+use anyhow::{Result, ensure};
+
+use super::console::{self, Event};
+use super::image::{self, Image};
+use super::judge::Judge;
+use super::plan::{Boot, CLI, Program};
+use super::server;
+use crate::qemu::{self, Running};
+use crate::workspace;
+
+/// Warnings show their level, and the guest's reports are never rate-limited. The rest saves time
+/// on an emulated CPU, or keeps a busy host from looking like a fault in the guest.
+const KERNEL_FLAGS: &str = "console=ttyS0 console_msg_format=syslog printk.devkmsg=on quiet \
+    panic=-1 mitigations=off cryptomgr.notests no_timer_check tsc=reliable nowatchdog \
+    rcupdate.rcu_cpu_stall_suppress=1 rcupdate.rcu_expedited=1 workqueue.cpu_intensive_thresh_us=0";
+
+/// A guest that is ready to boot, with its cards already served.
+#[derive(Debug)]
+pub struct Guest<'a> {
+    boot: &'a Boot,
+    /// Holds the sockets and logs, and is `/rig/out` in the guest.
+    pub folder: PathBuf,
+    qemu: Command,
+    events: (Sender<Event>, Receiver<Event>),
+    _server: Option<Running>,
+}
+
+impl<'a> Guest<'a> {
+    /// Fetches and builds what `boot` needs, and starts its server.
+    pub fn prepare(boot: &'a Boot, release: bool) -> Result<Self> {
+        let image = Image::get()?;
+        let sh = workspace::shell()?;
+        let folder = workspace::target().join("rig").join(&boot.name);
+        sh.remove_path(&folder)?;
+        let bin = sh.create_dir(folder.join("bin"))?;
+        sh.write_file(folder.join("plan.sh"), plan(boot))?;
+        sh.copy_file(image.verbs_check()?, &bin)?;
+
+        let served = !boot.cards.is_empty();
+        let programs = boot.checks.iter().flat_map(|check| &check.programs);
+        for Program { name, cargo } in programs.chain(served.then_some(&CLI)) {
+            if !bin.join(name).exists() {
+                let profile: &[&str] = if release { &["--release"] } else { &[] };
+                sh.copy_file(workspace::build(&[cargo, profile].concat())?, bin.join(name))?;
+            }
+        }
+
+        let qemu = qemu_command(boot, &image, &folder)?;
+        let events = mpsc::channel();
+        let (program, log) = (bin.join(CLI.name), events.0.clone());
+        let start = || server::start(&program, &folder, &boot.cards, &boot.serve_flags, log);
+        let _server = served.then(start).transpose()?;
+        Ok(Self { boot, folder, qemu, events, _server })
+    }
+
+    /// Runs the checks and prints how each went. Returns the names of those that did not pass.
+    pub fn check(mut self, show: Show) -> Result<Vec<String>> {
+        self.qemu.args(["-serial", "stdio"]).stdin(Stdio::null()).stdout(Stdio::piped());
+        let mut qemu = Running::start(&mut self.qemu)?;
+        let output = BufReader::new(qemu.0.stdout.take().expect("it is piped"));
+        let log = File::create(self.folder.join("console.log"))?;
+        let (sender, events) = self.events;
+        console::follow(output, log, sender, Event::GuestEnded, console::parse);
+        Ok(Judge { boot: self.boot, folder: &self.folder, events, show }.follow())
+    }
+
+    /// Hands the terminal to the guest until it powers off.
+    pub fn interact(mut self) -> Result<()> {
+        let events = self.events.1;
+        thread::spawn(move || {
+            for event in events {
+                if let Event::Complaint(violation) = event {
+                    eprint!("{violation}\r\n");
+                }
+            }
+        });
+        self.qemu.args(["-chardev", "stdio,id=terminal,signal=off", "-serial", "chardev:terminal"]);
+        let status = self.qemu.status()?;
+        ensure!(status.success(), "QEMU ended with {status}");
+        Ok(())
+    }
+}
+
+/// What to print of a check that passes.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Show {
+    pub console: bool,
+    pub output: bool,
+}
+
+/// The script that `tests/guest/run.sh` follows.
+fn plan(boot: &Boot) -> String {
+    let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
+    let mut plan = format!("export FAMILY={} CARDS={}\n", boot.family, boot.cards.len());
+    for check in &boot.checks {
+        for (name, value) in &check.variables {
+            write!(plan, "{name}={} ", quote(value)).expect("a string grows");
+        }
+        let prelude = if check.needs_drivers { "up; " } else { "" };
+        let command = quote(&format!("{prelude}{}", check.command));
+        writeln!(plan, "run_check {} {command}", check.log()).expect("a string grows");
+    }
+    plan
+}
+
+fn qemu_command(boot: &Boot, image: &Image, folder: &Path) -> Result<Command> {
+    let mut qemu = qemu::command(&qemu::X86, "x86_64")?;
+    qemu.current_dir(folder);
+    // Two CPUs, since both ends of a stock ping-pong spin. Cards reach memory only if it is shared.
+    qemu.args(["-machine", "q35,memory-backend=ram,kernel-irqchip=split,sata=off,smbus=off"]);
+    qemu.args(["-object", "memory-backend-memfd,id=ram,size=3G,share=on"]);
+    qemu.args(["-m", "3G", "-smp", "2", "-cpu", "Nehalem"]);
+    qemu.args(["-qmp", "unix:monitor.sock,server=on,wait=off"]);
+    let mut kernel_flags = [&[KERNEL_FLAGS], &boot.kernel_flags[..]].concat();
+    if boot.iommu {
+        qemu.args(["-device", "intel-iommu,caching-mode=on,intremap=on"]);
+        kernel_flags.push("intel_iommu=on");
+    }
+    // A root port of its own lets a card be unplugged, and puts it alone in its IOMMU group.
+    for number in 1..=boot.cards.len() {
+        qemu.args(["-device", &format!("pcie-root-port,id=slot{number},chassis={number}")]);
+        qemu.args(["-device", &server::device(number, &format!("slot{number}"))]);
+    }
+    let shares = [
+        ("debian", image.tools.path(), "on"),
+        ("modules", &image.kernel.join("lib/modules"), "on"),
+        ("scripts", &image::scripts(), "on"),
+        ("bin", &folder.join("bin"), "on"),
+        ("out", folder, "off"),
+    ];
+    for (tag, path, readonly) in shares {
+        let path = fs::canonicalize(path)?.to_string_lossy().replace(',', ",,");
+        let options = format!("mount_tag={tag},security_model=none,readonly={readonly}");
+        qemu.args(["-virtfs", &format!("local,path={path},{options}")]);
+    }
+    qemu.arg("-kernel").arg(image.kernel.join("vmlinuz"));
+    qemu.arg("-initrd").arg(image.kernel.join("initramfs"));
+    qemu.args(["-append", &kernel_flags.join(" ")]).args(&boot.qemu_flags);
+    Ok(qemu)
+}

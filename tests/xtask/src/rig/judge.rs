@@ -1,0 +1,148 @@
+//! Follows a running guest, and decides how each check went.
+
+use std::fs;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::mpsc::Receiver;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context, Result, ensure};
+
+use super::console::Event;
+use super::guest::Show;
+use super::plan::{Boot, Check};
+
+const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
+const MONITOR_TIMEOUT: Duration = Duration::from_secs(60);
+/// How many lines of each log a failure shows.
+const TAIL: usize = 60;
+
+/// Kernel warnings that tell of a slow host and of nothing in the guest.
+const EMULATION: &[&str] = &["hrtimer: interrupt took", "sched: DL replenish lagged"];
+
+/// The host's side of one boot.
+#[derive(Debug)]
+pub struct Judge<'a> {
+    pub boot: &'a Boot,
+    pub folder: &'a Path,
+    pub events: Receiver<Event>,
+    pub show: Show,
+}
+
+/// What happened during one check.
+#[derive(Default)]
+struct Record {
+    began: Option<Instant>,
+    console: Vec<String>,
+    faults: Vec<String>,
+}
+
+impl Judge<'_> {
+    /// Prints a line for each check, and returns the names of those that did not pass.
+    pub fn follow(self) -> Vec<String> {
+        let mut failed = Vec::new();
+        let mut checks = self.boot.checks.iter();
+        for check in &mut checks {
+            let mut record = Record::default();
+            let ended = self.watch(check, &mut record);
+            record.faults.extend(ended.as_ref().err().map(ToString::to_string));
+            self.report(check, &record);
+            if !record.faults.is_empty() {
+                failed.push(self.boot.name_of(check));
+            }
+            if ended.is_err() {
+                break;
+            }
+        }
+        for name in checks.map(|check| self.boot.name_of(check)) {
+            println!("FAIL {name}: not run");
+            failed.push(name);
+        }
+        failed
+    }
+
+    /// Fails if the guest cannot go on to the next check.
+    fn watch(&self, check: &Check, record: &mut Record) -> Result<()> {
+        let mut limit = BOOT_TIMEOUT;
+        let mut deadline = Instant::now() + limit;
+        loop {
+            let event = (deadline.checked_duration_since(Instant::now()))
+                .and_then(|left| self.events.recv_timeout(left).ok())
+                .with_context(|| format!("timed out after {} s", limit.as_secs()))?;
+            let line = match event {
+                Event::Begin => {
+                    limit = check.timeout;
+                    deadline = *record.began.insert(Instant::now()) + limit;
+                    continue;
+                }
+                Event::End(status) => {
+                    record.faults.extend((status != "0").then(|| format!("exit status {status}")));
+                    return Ok(());
+                }
+                Event::Monitor(command) => {
+                    self.tell_monitor(&command)?;
+                    command
+                }
+                Event::Complaint(line) => {
+                    if !EMULATION.iter().chain(&check.expected).any(|text| line.contains(text)) {
+                        record.faults.push(line.clone());
+                    }
+                    line
+                }
+                Event::Line(line) => line,
+                Event::GuestEnded => anyhow::bail!("the guest ended"),
+                Event::ServerEnded => anyhow::bail!("the server ended"),
+            };
+            if self.show.console {
+                println!("     {line}");
+            }
+            record.console.push(line);
+        }
+    }
+
+    fn tell_monitor(&self, command: &str) -> Result<()> {
+        let mut monitor = UnixStream::connect(self.folder.join("monitor.sock"))?;
+        monitor.set_read_timeout(Some(MONITOR_TIMEOUT))?;
+        writeln!(monitor, "{{\"execute\": \"qmp_capabilities\"}}\n{command}")?;
+        let mut answers = 0;
+        for line in BufReader::new(monitor).lines() {
+            let line: serde_json::Value = serde_json::from_str(&line?)?;
+            ensure!(line.get("error").is_none(), "QEMU refused {command}: {line}");
+            answers += usize::from(line.get("return").is_some());
+            if answers == 2 {
+                break;
+            }
+        }
+        Ok(())
+    }
+
+    fn report(&self, check: &Check, record: &Record) {
+        let passed = record.faults.is_empty();
+        let seconds = record.began.map_or(0.0, |began| began.elapsed().as_secs_f32());
+        let verdict = if passed { "ok  " } else { "FAIL" };
+        println!("{verdict} {:44} {seconds:5.1} s", self.boot.name_of(check));
+        let output = fs::read(self.folder.join(check.log())).unwrap_or_default();
+        let output = String::from_utf8_lossy(&output);
+        if self.show.output {
+            print!("{output}");
+        }
+        if !passed {
+            if !self.show.output {
+                print_section("output", last(&output.lines().collect::<Vec<_>>()));
+            }
+            print_section("console", last(&record.console));
+            print_section("why it failed", &record.faults[..record.faults.len().min(10)]);
+            println!("  The whole logs are in {}", self.folder.display());
+        }
+    }
+}
+
+fn last<T>(lines: &[T]) -> &[T] {
+    &lines[lines.len().saturating_sub(TAIL)..]
+}
+
+fn print_section(title: &str, lines: &[impl AsRef<str>]) {
+    println!("  {title}:");
+    lines.iter().for_each(|line| println!("  | {}", line.as_ref()));
+}

@@ -1,0 +1,140 @@
+//! `cargo xtask rig`: a stock Linux guest with software cards, and the checks that run in it.
+//!
+//! [`table`] says what to boot and run. The guest's side is in `tests/guest`.
+
+mod console;
+mod guest;
+mod image;
+mod judge;
+pub mod plan;
+pub mod server;
+mod table;
+
+use std::time::{Duration, Instant};
+
+use anyhow::{Result, ensure};
+
+pub use guest::{Guest, Show};
+use plan::{Boot, Check};
+
+/// The command line of `cargo xtask rig`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Checks to run, each by any words of its name: `mlx4`, `rc`, `mlx4/intx/rc` [default: all]
+    #[arg(value_name = "NAME")]
+    names: Vec<String>,
+    /// List the checks instead of running them
+    #[arg(long, group = "mode")]
+    list: bool,
+    /// Leave out the checks that take long or repeat others
+    #[arg(long)]
+    quick: bool,
+    /// Give a prompt in the guest of the first chosen check
+    #[arg(long, group = "mode")]
+    shell: bool,
+    /// Run this bash command instead, in the guest of the first chosen check, and show its output
+    #[arg(long, group = "mode", value_name = "COMMAND")]
+    run: Option<String>,
+    /// With --shell or --run, leave the drivers unloaded; `up` loads them
+    #[arg(long, requires = "mode")]
+    bare: bool,
+    /// Give each check this long instead of its own limit
+    #[arg(long, value_name = "SECONDS")]
+    timeout: Option<u32>,
+    /// Show the kernel's console and the server's log as they come
+    #[arg(long, short)]
+    verbose: bool,
+    /// Optimise the server and our programs in the guest
+    #[arg(long)]
+    release: bool,
+}
+
+/// Does what the command line asks.
+pub fn run(args: &Args) -> Result<()> {
+    let mut boots = choose(args)?;
+    if args.list {
+        for boot in &boots {
+            for check in &boot.checks {
+                let mark = if check.quick { "quick" } else { "" };
+                println!("{:44} {mark:5} {}", boot.name_of(check), check.command);
+            }
+        }
+        return Ok(());
+    }
+    if args.shell || args.run.is_some() {
+        boots.truncate(1);
+        boots[0].checks.truncate(1);
+        let check = &mut boots[0].checks[0];
+        *check = Check { name: "run".into(), needs_drivers: !args.bare, ..check.clone() };
+        check.command = args.run.clone().unwrap_or_else(|| "prompt".into());
+        if args.shell {
+            return Guest::prepare(&boots[0], args.release)?.interact();
+        }
+    }
+
+    let started = Instant::now();
+    let mut failed = Vec::new();
+    for boot in &boots {
+        let show = Show { console: args.verbose, output: args.run.is_some() };
+        failed.extend(Guest::prepare(boot, args.release)?.check(show)?);
+    }
+    let total: usize = boots.iter().map(|boot| boot.checks.len()).sum();
+    ensure!(failed.is_empty(), "these did not pass: {}", failed.join(" "));
+    println!("All {total} checks passed in {} s.", started.elapsed().as_secs());
+    Ok(())
+}
+
+/// The table, cut down to what the command line names.
+fn choose(args: &Args) -> Result<Vec<Boot>> {
+    let mut boots = table::boots();
+    for pattern in &args.names {
+        let mut names = boots.iter().flat_map(|b| b.checks.iter().map(|check| b.name_of(check)));
+        ensure!(
+            names.any(|name| matches(pattern, &name)),
+            "no check is called {pattern:?}: `cargo xtask rig --list` names them"
+        );
+    }
+    for boot in &mut boots {
+        let mut checks = std::mem::take(&mut boot.checks);
+        checks.retain(|check| {
+            let name = boot.name_of(check);
+            let named = args.names.is_empty() || args.names.iter().any(|p| matches(p, &name));
+            named && (check.quick || !args.quick)
+        });
+        if let Some(seconds) = args.timeout {
+            checks.iter_mut().for_each(|check| check.timeout = Duration::from_secs(seconds.into()));
+        }
+        boot.checks = checks;
+    }
+    boots.retain(|boot| !boot.checks.is_empty());
+    ensure!(!boots.is_empty(), "none of those checks is quick");
+    Ok(boots)
+}
+
+/// Whether each word of `pattern` is a word of `name`.
+fn matches(pattern: &str, name: &str) -> bool {
+    (pattern.split_terminator('/'))
+        .all(|word| name.split('/').any(|part| part.eq_ignore_ascii_case(word)))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_pattern_matches_whole_words_only() {
+        assert!(matches("mlx4/RC", "mlx4/intx/rc"));
+        assert!(!matches("mlx4/rc", "mlx4/intx/rc-events"));
+        assert!(!matches("rxe/rc", "mlx4/intx/rc"));
+    }
+
+    #[test]
+    fn no_two_checks_share_a_name() {
+        let mut names = std::collections::HashSet::new();
+        for boot in table::boots() {
+            for check in &boot.checks {
+                assert!(names.insert(boot.name_of(check)), "{}", boot.name_of(check));
+            }
+        }
+    }
+}

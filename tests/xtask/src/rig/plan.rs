@@ -1,0 +1,99 @@
+//! What a row of the table is made of.
+
+use std::time::Duration;
+
+/// One start of the guest.
+#[derive(Clone, Debug, Default)]
+pub struct Boot {
+    pub name: String,
+    /// The script in `tests/guest/families` that loads the drivers and names the devices.
+    pub family: &'static str,
+    /// A `--device` of `bareverbs serve` for each card. Card N is at PCI address `0000:0N:00.0`
+    /// and has the QEMU id `cardN`, counting from 1.
+    pub cards: Vec<&'static str>,
+    pub iommu: bool,
+    /// More flags for the server and for QEMU. Both run in one folder, so sockets need no path.
+    pub serve_flags: Vec<&'static str>,
+    pub qemu_flags: Vec<&'static str>,
+    pub kernel_flags: Vec<&'static str>,
+    pub checks: Vec<Check>,
+}
+
+impl Boot {
+    /// The name by which the command line knows a check.
+    pub fn name_of(&self, check: &Check) -> String {
+        format!("{}/{}", self.name, check.name)
+    }
+}
+
+/// A bash command that passes by exiting 0, with no kernel warning and no model violation.
+#[derive(Clone, Debug)]
+pub struct Check {
+    pub name: String,
+    /// It can call `tests/guest/checks/*`, and what `lib.sh` and the family define.
+    pub command: String,
+    /// Variables for the command and the family. A new value of `PARAMETERS` reloads the drivers.
+    pub variables: Vec<(&'static str, &'static str)>,
+    pub programs: Vec<Program>,
+    /// Text of the kernel warnings and violations that the check provokes on purpose.
+    pub expected: Vec<&'static str>,
+    pub timeout: Duration,
+    pub quick: bool,
+    pub needs_drivers: bool,
+}
+
+/// A program of ours, built on the host and put on the guest's `PATH`.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Program {
+    pub name: &'static str,
+    /// The arguments that make cargo build it and no other program.
+    pub cargo: &'static [&'static str],
+}
+
+/// The `bareverbs` command.
+pub const CLI: Program = Program { name: "bareverbs", cargo: &["build", "-p", "bareverbs-cli"] };
+
+/// A check that `--quick` leaves out, with time to spare on a busy machine.
+pub fn check(name: &str, command: &str) -> Check {
+    Check {
+        name: name.into(),
+        command: command.into(),
+        variables: Vec::new(),
+        programs: Vec::new(),
+        expected: Vec::new(),
+        timeout: Duration::from_secs(240),
+        quick: false,
+        needs_drivers: true,
+    }
+}
+
+impl Check {
+    /// The file in the boot's folder that takes its output.
+    pub fn log(&self) -> String {
+        format!("{}.log", self.name.replace('/', "."))
+    }
+
+    /// Makes it part of `--quick`.
+    pub fn quick(self) -> Self {
+        Self { quick: true, ..self }
+    }
+}
+
+/// Puts `checks` under `name`, and gives each of them `variables`.
+pub fn group(
+    name: &str,
+    variables: &[(&'static str, &'static str)],
+    checks: impl IntoIterator<Item = Check>,
+) -> Vec<Check> {
+    let member = |check: Check| Check {
+        name: format!("{name}/{}", check.name),
+        variables: [variables, &check.variables].concat(),
+        ..check
+    };
+    checks.into_iter().map(member).collect()
+}
+
+/// Takes `checks` out of `--quick`.
+pub fn slow(checks: impl IntoIterator<Item = Check>) -> Vec<Check> {
+    checks.into_iter().map(|check| Check { quick: false, ..check }).collect()
+}
