@@ -16,7 +16,7 @@ mod responder;
 mod responses;
 mod schedule;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 mod work;
 
 pub(crate) use attributes::{Address, Attributes, Global, Path, QpError, Service, State};
