@@ -224,6 +224,10 @@ layouts! {
         LOG_GIDS: u8 = byte(0x07)[7:4];
         /// Log2 of the number of partition keys.
         LOG_PKEYS: u8 = byte(0x07)[3:0];
+        /// On Ethernet, log2 of the number of VLANs.
+        LOG_VLANS: u8 = byte(0x0a)[7:4];
+        /// On Ethernet, log2 of the number of addresses.
+        LOG_MACS: u8 = byte(0x0a)[3:0];
         /// The number of data lanes.
         MAX_VLS: u8 = byte(0x0b)[3:0];
         /// The Ethernet address.

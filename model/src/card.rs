@@ -1,0 +1,135 @@
+//! A test's handle on one card.
+
+use alloc::vec::Vec;
+use core::mem;
+
+use bareverbs::Guid;
+
+use crate::function::{FrontEnd, Function};
+use crate::world::World;
+use crate::{CardSpec, Command, Error, Fabric, Fault, Model, Violation, When};
+
+/// One card on a [`Fabric`]. Clones are the same card.
+///
+/// A driver reaches it through a [`host`](Self::host) in this process, or through a
+/// [slot](Self::connect) from outside. This handle watches that driver, and injects faults.
+///
+/// ```
+/// use bareverbs::hal::Platform;
+/// use bareverbs_model::{Fabric, Model, Rule};
+///
+/// let card = Fabric::new().add(Model::Mlx4)?;
+/// let host = card.host()?;
+/// assert_eq!(host.config().read32(0), 0x1003_15b3);
+///
+/// host.bar(0).unwrap().read32(0x1234);
+/// assert_eq!(card.take_violations()[0].rule(), Rule::RegisterAccess);
+/// # Ok::<(), bareverbs_model::Error>(())
+/// ```
+#[derive(Clone, Debug)]
+pub struct Card {
+    pub(crate) fabric: Fabric,
+    pub(crate) index: usize,
+    pub(crate) guid: Guid,
+    pub(crate) spec: CardSpec,
+}
+
+impl Card {
+    /// The kind of card.
+    pub fn model(&self) -> Model {
+        self.spec.model
+    }
+
+    /// Its node GUID.
+    pub fn guid(&self) -> Guid {
+        self.guid
+    }
+
+    /// The fabric that it is on.
+    pub fn fabric(&self) -> &Fabric {
+        &self.fabric
+    }
+
+    /// The driver's mistakes since the last call, oldest first. Those past 256 are dropped.
+    pub fn take_violations(&self) -> Vec<Violation> {
+        self.function(|function| mem::take(&mut function.log.violations))
+    }
+
+    /// The firmware commands since the last call, oldest first, up to the
+    /// [latest few](CardSpec::command_log).
+    pub fn take_commands(&self) -> Vec<Command> {
+        self.function(|function| mem::take(&mut function.log.commands).into())
+    }
+
+    /// Arms a fault.
+    pub fn inject(&self, fault: Fault, when: When) {
+        self.function(|function| function.faults.add(fault, when));
+    }
+
+    /// Disarms every fault, lets a hung command go on, and puts a removed card back, powered off
+    /// and on.
+    pub fn clear_faults(&self) {
+        self.access(|front| {
+            front.function().faults.clear();
+            if mem::take(&mut front.function().removed) {
+                front.reset_function();
+            }
+            true
+        });
+    }
+
+    /// How many times an injected fault has struck.
+    pub fn faults_fired(&self) -> u64 {
+        self.function(|function| function.faults.fired)
+    }
+
+    /// Pulls the card out: reads give all ones, writes are dropped, and DMA stops.
+    pub fn remove(&self) {
+        self.function(|function| function.removed = true);
+    }
+
+    /// Makes the card report a fatal error, and do nothing more until it is reset.
+    pub fn fail(&self) {
+        self.access(|front| {
+            front.fail();
+            true
+        });
+    }
+
+    /// Sends an interrupt for no reason.
+    pub fn interrupt(&self) {
+        self.fabric.change(|world| world.card(self.index).function().interrupt(0));
+    }
+
+    /// Plugs or unplugs the cable of a port, counted from 1.
+    pub fn set_cable(&self, port: u8, plugged: bool) -> Result<(), Error> {
+        self.fabric.change(|world| {
+            let jack = world.card(self.index).jack(port);
+            let jack = jack.ok_or(Error::Port { port, last: self.spec.ports })?;
+            world.switch.set_cable(jack, plugged);
+            world.run();
+            Ok(())
+        })
+    }
+
+    /// Reserves the card for one host or slot.
+    pub(crate) fn take(&self, world: &mut World) -> Result<(), Error> {
+        match mem::replace(&mut world.seats[self.index].taken, true) {
+            true => Err(Error::InUse),
+            false => Ok(()),
+        }
+    }
+
+    pub(crate) fn function<T>(&self, action: impl FnOnce(&mut Function) -> T) -> T {
+        action(self.fabric.world().card(self.index).function())
+    }
+
+    /// Touches the card, and runs the fabric if `access` says so.
+    pub(crate) fn access(&self, access: impl FnOnce(&mut (dyn FrontEnd + 'static)) -> bool) {
+        self.fabric.change(|world| {
+            if access(world.card(self.index)) {
+                world.run();
+            }
+        });
+    }
+}

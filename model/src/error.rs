@@ -1,0 +1,24 @@
+//! Why a fabric or card could not be set up as asked.
+
+/// Why a fabric or card could not be set up as asked.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[non_exhaustive]
+pub enum Error {
+    /// Every port of the switch is taken.
+    #[error("the fabric's switch has no free port")]
+    SwitchFull,
+    /// The card has no such port, or cannot have that many.
+    #[error("port {port} is out of range; the valid ports are 1 to {last}")]
+    Port {
+        /// What was asked for.
+        port: u8,
+        /// The highest valid port.
+        last: u8,
+    },
+    /// The page size is not one that a host can have.
+    #[error("{0} is not a page size; use a power of two from 4096 to 65536")]
+    PageSize(usize),
+    /// Another host or slot holds the card.
+    #[error("the card is in use; drop its host or slot first")]
+    InUse,
+}

@@ -1,0 +1,173 @@
+//! A switch, the cards on it, and their shared clock.
+
+use alloc::boxed::Box;
+use alloc::sync::Arc;
+use core::fmt;
+use core::time::Duration;
+
+use crate::lock::{Guard, Lock};
+use crate::switch::Switch;
+use crate::world::World;
+use crate::{Captured, Card, CardSpec, Error, PacketFault, Statistics};
+
+/// How a [`Fabric`] is built.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct FabricOptions {
+    seed: u64,
+    subnet_manager: bool,
+    queue_depth: Option<usize>,
+}
+
+impl FabricOptions {
+    /// Seed zero, with a subnet manager.
+    pub const fn new() -> Self {
+        Self { seed: 0, subnet_manager: true, queue_depth: None }
+    }
+
+    /// The seed of every random fault. The same seed and the same accesses give the same run.
+    pub const fn seed(self, seed: u64) -> Self {
+        Self { seed, ..self }
+    }
+
+    /// Whether the switch brings ports up itself. Without that they wait for a real manager.
+    pub const fn subnet_manager(self, subnet_manager: bool) -> Self {
+        Self { subnet_manager, ..self }
+    }
+
+    /// The packets in flight from each port. A microcontroller saves memory with 2 to 4.
+    pub const fn queue_depth(self, packets: usize) -> Self {
+        Self { queue_depth: Some(packets), ..self }
+    }
+}
+
+impl Default for FabricOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A switch, the cards on it, and their shared virtual clock. Clones are the same fabric.
+///
+/// Nothing runs in the background. A [`Host`](crate::Host) steps the fabric whenever its driver
+/// rings, polls or sleeps; whoever holds a [`Slot`](crate::Slot) passes the time in.
+///
+/// ```
+/// use bareverbs_model::{Fabric, FabricOptions, Mishap, Model, PacketFault};
+///
+/// let fabric = Fabric::with(FabricOptions::new().seed(7));
+/// let (a, b) = (fabric.add(Model::Mlx4)?, fabric.add(Model::Mlx4)?);
+/// fabric.add_fault(PacketFault::at_rate(Mishap::Loss, 0.01));
+/// assert_ne!(a.guid(), b.guid());
+/// # Ok::<(), bareverbs_model::Error>(())
+/// ```
+#[derive(Clone)]
+pub struct Fabric(pub(crate) Arc<Lock<World>>);
+
+/// Receives each packet on the wire.
+pub type Tap = Box<dyn FnMut(&Captured<'_>) + Send>;
+
+impl Fabric {
+    /// An empty fabric with the default options.
+    pub fn new() -> Self {
+        Self::with(FabricOptions::new())
+    }
+
+    /// An empty fabric.
+    pub fn with(options: FabricOptions) -> Self {
+        let mut switch = Switch::new(options.seed, options.subnet_manager);
+        if let Some(depth) = options.queue_depth {
+            switch.set_queue_depth(depth);
+        }
+        Self(Arc::new(Lock::new(World::new(switch, options.seed))))
+    }
+
+    /// Builds a card, and cables each of its ports to the switch.
+    pub fn add(&self, spec: impl Into<CardSpec>) -> Result<Card, Error> {
+        let spec = spec.into();
+        let (index, guid) = self.world().add(&spec)?;
+        Ok(Card { fabric: self.clone(), index, guid, spec })
+    }
+
+    /// The virtual time since the fabric was built.
+    pub fn now(&self) -> Duration {
+        Duration::from_nanos(self.world().now)
+    }
+
+    /// Does a bounded amount of what is due now, and tells whether there was anything to do.
+    pub fn step(&self) -> bool {
+        self.change(World::step)
+    }
+
+    /// Moves the clock on to `time`, running what falls due on the way. It never goes back.
+    ///
+    /// The work of one call is bounded; what is left shows in [`next_deadline`](Self::next_deadline).
+    pub fn advance_to(&self, time: Duration) {
+        self.change(|world| world.advance(nanoseconds(time), |_| false));
+    }
+
+    /// When there is next something to do, if no driver acts first. It may lie in the past.
+    pub fn next_deadline(&self) -> Option<Duration> {
+        self.world().next_deadline().map(Duration::from_nanos)
+    }
+
+    /// Stops or restarts all packets, so that a test can catch requests in flight.
+    ///
+    /// Doorbells are remembered and firmware commands still run.
+    pub fn hold(&self, held: bool) {
+        self.change(|world| {
+            world.held = held;
+            world.run();
+        });
+    }
+
+    /// Makes packets go astray.
+    pub fn add_fault(&self, fault: PacketFault) {
+        self.world().switch.add_fault(fault);
+    }
+
+    /// Ends every packet fault.
+    pub fn clear_faults(&self) {
+        self.world().switch.clear_faults();
+    }
+
+    /// Shows each packet to `tap`, which must not call back into the fabric.
+    pub fn set_tap(&self, tap: Option<Tap>) {
+        self.world().switch.set_tap(tap);
+    }
+
+    /// What the switch has counted.
+    pub fn statistics(&self) -> Statistics {
+        self.world().switch.statistics()
+    }
+
+    pub(crate) fn world(&self) -> Guard<'_, World> {
+        self.0.lock()
+    }
+
+    /// Does something that may cause an interrupt, and wakes the threads that wait for one.
+    pub(crate) fn change<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
+        let mut world = self.world();
+        let result = change(&mut world);
+        if world.sleepers != 0 {
+            self.0.wake();
+        }
+        result
+    }
+}
+
+impl Default for Fabric {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+impl fmt::Debug for Fabric {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Fabric").finish_non_exhaustive()
+    }
+}
+
+pub(crate) fn nanoseconds(time: Duration) -> u64 {
+    time.as_nanos().try_into().unwrap_or(u64::MAX)
+}

@@ -1,0 +1,101 @@
+//! Configuration and BAR accesses, checked before a family sees them.
+
+use super::{FrontEnd, Function, require, violation};
+use crate::{Fault, Rule};
+
+const CONFIG_SIZE: u64 = 4096;
+
+impl Function {
+    /// Whether the card is there to answer.
+    fn answers(&mut self) -> bool {
+        self.removed |= self.faults.strikes(Fault::Removal);
+        if !self.removed && self.now < self.resetting_until {
+            let early = (self.resetting_until - self.now) / 1000;
+            violation!(self, ResetTooSoon, "an access came {early} µs early");
+            return false;
+        }
+        !self.removed
+    }
+
+    /// Checks a BAR access. `Ok(None)` is one that the card itself does not answer.
+    fn decode(&mut self, bar: u8, offset: u64, length: usize) -> Result<Option<usize>, Rule> {
+        let size = u64::from(self.config.bar_size(bar));
+        let inside = offset < size && length as u64 <= size - offset;
+        let whole = offset.is_multiple_of(4) && length.is_multiple_of(4) && length != 0;
+        require!(
+            self,
+            inside && whole,
+            RegisterAccess,
+            "{length} bytes at BAR {bar} + {offset:#x}"
+        );
+        if self.config.is_msix(bar, offset as u32) {
+            return Ok(None);
+        }
+        require!(self, self.config.decodes(bar), BarDisabled, "BAR {bar} + {offset:#x}");
+        Ok(Some(offset as usize))
+    }
+}
+
+impl dyn FrontEnd {
+    pub(crate) fn reset_function(&mut self) {
+        self.power_on();
+        self.function().reset(0);
+    }
+
+    pub(crate) fn config_read(&mut self, offset: u64, into: &mut [u8]) {
+        let function = self.function();
+        into.fill(0xff);
+        if !function.answers() {
+            return;
+        }
+        // A virtual machine monitor reads all of the space, so only a driver in process is blamed.
+        let hazard = &function.config.header.hazard;
+        if function.synchronous && u16::try_from(offset).is_ok_and(|at| hazard.contains(&at)) {
+            violation!(function, RegisterAccess, "configuration register {offset:#x} was read");
+        }
+        for (at, byte) in (offset..CONFIG_SIZE).zip(into) {
+            *byte = function.config.word(at as usize).to_le_bytes()[at as usize % 4];
+        }
+    }
+
+    pub(crate) fn config_write(&mut self, offset: u64, from: &[u8]) {
+        let function = self.function();
+        if !function.answers() {
+            return;
+        }
+        let mut reset = false;
+        for (at, &byte) in (offset..CONFIG_SIZE).zip(from) {
+            let shift = at % 4 * 8;
+            reset |= function.config.write(at as usize, u32::from(byte) << shift, 0xff << shift);
+        }
+        function.follow_pin();
+        if reset {
+            self.reset_function();
+        }
+    }
+
+    pub(crate) fn bar_read(&mut self, bar: u8, offset: u64, into: &mut [u8]) {
+        into.fill(0xff);
+        if !self.function().answers() {
+            return;
+        }
+        match self.function().decode(bar, offset, into.len()) {
+            Ok(Some(offset)) => {
+                for (index, word) in into.chunks_exact_mut(4).enumerate() {
+                    word.copy_from_slice(&self.read_register(bar, offset + 4 * index));
+                }
+            }
+            Ok(None) => into.fill(0),
+            Err(_) => {}
+        }
+    }
+
+    /// Tells whether the fabric should be stepped now.
+    pub(crate) fn bar_write(&mut self, bar: u8, offset: u64, from: &[u8]) -> bool {
+        let function = self.function();
+        match function.answers().then(|| function.decode(bar, offset, from.len())) {
+            Some(Ok(Some(offset))) => self.write_register(bar, offset, from),
+            _ => false,
+        }
+    }
+}

@@ -1,0 +1,290 @@
+//! A card in this process, as a platform for a driver. This is the model's only `unsafe` code.
+
+mod alloc;
+mod memory;
+
+use ::alloc::boxed::Box;
+use core::alloc::GlobalAlloc;
+use core::any::Any;
+use core::ops::Range;
+use core::time::Duration;
+
+use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
+
+use crate::fabric::nanoseconds;
+use crate::function::Function;
+use crate::function::config::{self, Config};
+use crate::world::World;
+use crate::{Card, Error, lock};
+use memory::Memory;
+pub use memory::Resources;
+
+/// Where the host puts the first BAR, and how far apart the others are.
+const BAR_SPACING: u32 = 0x1000_0000;
+/// A wait for an interrupt gives other threads this part of its timeout in real time...
+const REAL_WAIT_DIVISOR: u32 = 8;
+/// ...and at most this much.
+const MAX_REAL_WAIT: Duration = Duration::from_millis(100);
+
+/// How a [`Host`] behaves.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct HostOptions {
+    page_size: usize,
+    combine_writes: bool,
+    interrupt: Interrupt,
+}
+
+impl HostOptions {
+    /// Pages of 4 KiB, write-combining and MSI-X.
+    pub const fn new() -> Self {
+        Self { page_size: 4096, combine_writes: true, interrupt: Interrupt::MsiX }
+    }
+
+    /// The size of a page: a power of two from 4 to 64 KiB.
+    pub const fn page_size(self, page_size: usize) -> Self {
+        Self { page_size, ..self }
+    }
+
+    /// Whether the host grants write-combining, without which a driver cannot use BlueFlame.
+    pub const fn combine_writes(self, combine_writes: bool) -> Self {
+        Self { combine_writes, ..self }
+    }
+
+    /// How the card's interrupt is wired.
+    pub const fn interrupt(self, interrupt: Interrupt) -> Self {
+        Self { interrupt, ..self }
+    }
+}
+
+impl Default for HostOptions {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// A machine with one [`Card`] in it, for a driver in this process.
+///
+/// It punishes shortcuts: bus addresses differ from pointers and need all 64 bits, mapped pages
+/// are not contiguous, new memory holds junk, and DMA to anything else is a violation. Its clock
+/// is the fabric's, so sleeping costs nothing. The card keeps its state when the host is dropped,
+/// as a real one does when its driver exits.
+#[derive(Debug)]
+pub struct Host {
+    card: Card,
+    options: HostOptions,
+    bars: [Bar; 3],
+}
+
+#[derive(Debug)]
+struct Bar {
+    card: Card,
+    index: u8,
+    size: usize,
+    combines: bool,
+}
+
+impl Card {
+    /// Puts the card into a host with the default options.
+    pub fn host(&self) -> Result<Host, Error> {
+        self.host_with(HostOptions::new())
+    }
+
+    /// Puts the card into a host, which gives its BARs addresses. Bus mastering is left to the
+    /// driver.
+    pub fn host_with(&self, options: HostOptions) -> Result<Host, Error> {
+        if !options.page_size.is_power_of_two() || !(4096..=65536).contains(&options.page_size) {
+            return Err(Error::PageSize(options.page_size));
+        }
+        let mut world = self.fabric.world();
+        self.take(&mut world)?;
+        let function = world.card(self.index).function();
+        if memory_of(function).is_none() {
+            function.bus = Box::new(Memory::default());
+        }
+        function.synchronous = true;
+        let config = &mut function.config;
+        let bars = [0, 2, 4].map(|index| {
+            config.write(Config::bar_register(index), BAR_SPACING * u32::from(index + 1), !0);
+            let size = config.bar_size(index) as usize;
+            Bar { card: self.clone(), index, size, combines: options.combine_writes }
+        });
+        config.write(config::COMMAND, !0, config::MEMORY_SPACE);
+        let host = Host { card: self.clone(), options, bars };
+        host.wire_interrupt(function);
+        Ok(host)
+    }
+
+    /// What drivers have taken from this card's hosts and not given back.
+    pub fn resources(&self) -> Resources {
+        self.function(|function| memory_of(function).map(|memory| memory.resources))
+            .unwrap_or_default()
+    }
+}
+
+fn memory_of(function: &mut Function) -> Option<&mut Memory> {
+    (&mut *function.bus as &mut dyn Any).downcast_mut()
+}
+
+impl Host {
+    fn memory_in<'a>(&self, world: &'a mut World) -> &'a mut Memory {
+        let function = world.card(self.card.index).function();
+        memory_of(function).expect("a card keeps its host's memory while the host lives")
+    }
+
+    fn memory<T>(&self, action: impl FnOnce(&mut Memory) -> T) -> T {
+        action(self.memory_in(&mut self.card.fabric.world()))
+    }
+
+    /// MSI-X is the platform's to enable, and again after a reset of the card has cleared it.
+    fn wire_interrupt(&self, function: &mut Function) {
+        let enable = if self.options.interrupt == Interrupt::MsiX { !0 } else { 0 };
+        function.config.write(config::MSIX, enable, config::MSIX_ENABLE);
+    }
+
+    fn is_interrupted(&self, world: &mut World) -> bool {
+        let memory = self.memory_in(world);
+        match self.options.interrupt {
+            Interrupt::Pin => memory.interrupted || memory.pin,
+            _ => memory.interrupted,
+        }
+    }
+}
+
+impl Drop for Host {
+    fn drop(&mut self) {
+        self.card.fabric.world().seats[self.card.index].taken = false;
+    }
+}
+
+// SAFETY: a card has one host or slot at a time; every part is the host itself or a field of it;
+// allocations live on the heap; and private memory has no bus address.
+unsafe impl Platform for Host {
+    fn config(&self) -> &dyn PciConfig {
+        self
+    }
+
+    fn bar(&self, index: u8) -> Option<&dyn Mmio> {
+        Some(self.bars.iter().find(|bar| bar.index == index && bar.size != 0)?)
+    }
+
+    fn dma(&self) -> &dyn DmaAlloc {
+        self
+    }
+
+    fn private(&self) -> &(dyn GlobalAlloc + Sync) {
+        alloc::Private::of(self)
+    }
+
+    fn clock(&self) -> &dyn Clock {
+        self
+    }
+
+    fn interrupt(&self) -> Interrupt {
+        self.card.function(|function| self.wire_interrupt(function));
+        self.options.interrupt
+    }
+
+    fn wait_for_interrupt(&self, timeout: Duration) {
+        let fabric = &self.card.fabric;
+        let mut world = fabric.world();
+        self.wire_interrupt(world.card(self.card.index).function());
+        world.recheck();
+        let (end, busy) = (world.now.saturating_add(nanoseconds(timeout)), world.run());
+        if !self.is_interrupted(&mut world) && world.next_timer().is_none_or(|timer| timer > end) {
+            // Only another thread can end this wait early, so it gets a little real time to.
+            let real = (timeout / REAL_WAIT_DIVISOR).min(MAX_REAL_WAIT);
+            let watch = lock::Stopwatch::start();
+            if busy {
+                fabric.0.wake();
+            }
+            world.sleepers += 1;
+            while let Some(left) = watch.left_of(real).filter(|_| !self.is_interrupted(&mut world))
+            {
+                world = fabric.0.wait(world, left);
+            }
+            world.sleepers -= 1;
+        }
+        if !self.is_interrupted(&mut world) {
+            world.advance(end, |world| self.is_interrupted(world));
+        }
+        self.memory_in(&mut world).interrupted = false;
+        fabric.0.wake();
+    }
+
+    fn wants_idle(&self) -> bool {
+        true
+    }
+
+    fn idle(&self) {
+        let busy = self.card.fabric.change(|world| {
+            world.recheck();
+            let busy = world.run();
+            match world.next_timer() {
+                Some(timer) if !busy => world.now = world.now.max(timer),
+                _ => return busy,
+            }
+            world.run()
+        });
+        if !busy {
+            lock::yield_now();
+        }
+    }
+}
+
+impl Clock for Host {
+    fn now(&self) -> Duration {
+        self.card.fabric.now()
+    }
+
+    fn pause(&self, duration: Duration) {
+        self.card.fabric.change(|world| {
+            world.advance(world.now.saturating_add(nanoseconds(duration).max(1)), |_| false);
+        });
+        lock::yield_now();
+    }
+}
+
+// SAFETY: accesses go to this host's card alone.
+unsafe impl PciConfig for Host {
+    fn read32(&self, offset: u16) -> u32 {
+        let mut bytes = [0; 4];
+        self.card.fabric.world().card(self.card.index).config_read(offset.into(), &mut bytes);
+        u32::from_le_bytes(bytes)
+    }
+
+    unsafe fn write32(&self, offset: u16, value: u32) {
+        self.card.access(|front| {
+            front.config_write(offset.into(), &value.to_le_bytes());
+            false
+        });
+    }
+}
+
+// SAFETY: each call is one access under the fabric's lock, and there is no direct pointer.
+unsafe impl Mmio for Bar {
+    fn size(&self) -> usize {
+        self.size
+    }
+
+    fn read32(&self, offset: usize) -> u32 {
+        let mut bytes = [0; 4];
+        self.card.access(|front| {
+            front.bar_read(self.index, offset as u64, &mut bytes);
+            false
+        });
+        u32::from_le_bytes(bytes)
+    }
+
+    unsafe fn write32(&self, offset: usize, value: u32) {
+        self.card.access(|front| front.bar_write(self.index, offset as u64, &value.to_le_bytes()));
+    }
+
+    unsafe fn write64(&self, offset: usize, value: u64) {
+        self.card.access(|front| front.bar_write(self.index, offset as u64, &value.to_le_bytes()));
+    }
+
+    fn combine_writes(&self, _: Range<usize>) -> bool {
+        self.combines
+    }
+}

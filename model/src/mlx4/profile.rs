@@ -1,0 +1,211 @@
+//! The tables that `INIT_HCA` places in context memory, and the checks that every object shares.
+
+use core::ops::RangeInclusive;
+
+use super::limits::*;
+use crate::function::require;
+use crate::mellanox::Chip;
+use crate::mellanox::icm::Table;
+use crate::mellanox::layout::*;
+use crate::mellanox::multicast::Multicast;
+use crate::mellanox::pages::Pages;
+use crate::{CardSpec, Rule};
+
+const LOG_MULTICAST_ENTRY: RangeInclusive<u8> = 6..=12;
+/// A hash is returned in 16 bits.
+const LOG_MAX_HASH: u8 = 16;
+/// The bits of a table's base that hold its count.
+const COUNT_BITS: u64 = 0x1f;
+
+/// Each object has an entry in every table of its array, the context itself first.
+#[derive(Default)]
+pub(super) struct Profile {
+    pub(super) qps: [Table; 5],
+    pub(super) srqs: [Table; 2],
+    pub(super) cqs: [Table; 2],
+    pub(super) eqs: [Table; 2],
+    pub(super) keys: Table,
+    /// Only its reserved entries: the card is not told where the table ends.
+    pub(super) mtts: Table,
+    pub(super) multicast: Multicast,
+    pub(super) cqe_size: usize,
+    pub(super) eqe_size: usize,
+    pub(super) uar_shift: u32,
+    uars: u32,
+    pub(super) log_responder_depth: u8,
+    pub(super) windows: bool,
+    pub(super) check_av_port: bool,
+    pub(super) mailbox: Option<InitHca>,
+}
+
+fn check_parameters(chip: &mut Chip, init: &InitHca, spec: &CardSpec) -> Result<(), Rule> {
+    use InitHca as I;
+    let log_groups = init.get(I::LOG_MULTICAST_TABLE);
+    for (name, value, valid) in [
+        ("version", init.get(I::VERSION), INIT_HCA_VERSION..=INIT_HCA_VERSION),
+        ("log of QPs", init.get(I::LOG_QPS), 0..=LOG_MAX_OBJECTS),
+        ("log of SRQs", init.get(I::LOG_SRQS), 0..=LOG_MAX_OBJECTS),
+        ("log of CQs", init.get(I::LOG_CQS), 0..=LOG_MAX_OBJECTS),
+        ("log of MPTs", init.get(I::LOG_MPTS), 0..=LOG_MAX_OBJECTS),
+        ("log of EQs", init.get(I::LOG_EQS), 0..=LOG_MAX_EQS),
+        ("log of groups", log_groups, 0..=LOG_MAX_GROUPS),
+        ("log of hashes", init.get(I::LOG_MULTICAST_HASH), 0..=log_groups.min(LOG_MAX_HASH)),
+        ("log of a group's size", init.get(I::LOG_MULTICAST_ENTRY), LOG_MULTICAST_ENTRY),
+        (
+            "log of the doorbell pages' area",
+            init.get(I::LOG_UARS).saturating_add(init.get(I::LOG_UAR_PAGE)),
+            0..=LOG_UAR_AREA - ICM_PAGE_SHIFT as u8,
+        ),
+    ] {
+        require!(
+            chip,
+            valid.contains(&value),
+            BadParameter,
+            "INIT_HCA's {name} is {value}, outside {valid:?}"
+        );
+    }
+    let large = init.get(I::CQE_64) || init.get(I::EQE_64);
+    require!(chip, spec.large_entries || !large, BadParameter, "this card has no 64-byte entries");
+    let same_order = init.get(I::BIG_ENDIAN_HOST) == cfg!(target_endian = "big");
+    require!(
+        chip,
+        same_order || !chip.function.synchronous,
+        BadParameter,
+        "INIT_HCA names the wrong byte order"
+    );
+    Ok(())
+}
+
+impl Profile {
+    pub(super) fn new(chip: &mut Chip, init: InitHca, spec: &CardSpec) -> Result<Self, Rule> {
+        use InitHca as I;
+        check_parameters(chip, &init, spec)?;
+        let table = |name, base, entry: u16, log, reserved| Table {
+            name,
+            base: init.get(base) & !COUNT_BITS,
+            entry: entry.into(),
+            count: 1u32 << init.get::<u8>(log),
+            reserved,
+        };
+        let cmpt = |name, kind: CmptKind, table: Table| {
+            let quarter = (u64::from(kind.0) * u64::from(KEY_ENTRY)) << CMPT_SHIFT;
+            let base = init.get(I::CMPT_BASE).saturating_add(quarter);
+            Table { name, base, entry: KEY_ENTRY.into(), ..table }
+        };
+        let per_qp = |name, base, entry| table(name, base, entry, I::LOG_QPS, RESERVED_QPS);
+        let log_responder_depth = init.get(I::LOG_RDMARC_PER_QP);
+        let qps = per_qp("QPC", I::QPC_BASE, QPC_ENTRY);
+        let srqs = table("SRQC", I::SRQC_BASE, QUEUE_ENTRY, I::LOG_SRQS, RESERVED_SRQS);
+        let cqs = table("CQC", I::CQC_BASE, QUEUE_ENTRY, I::LOG_CQS, RESERVED_CQS);
+        let eqs = table("EQC", I::EQC_BASE, QUEUE_ENTRY, I::LOG_EQS, RESERVED_EQS);
+        let group_size = 1 << init.get(I::LOG_MULTICAST_ENTRY);
+        let groups = table("multicast", I::MULTICAST_BASE, group_size, I::LOG_MULTICAST_TABLE, 0);
+        let entry_size = |large| if init.get(large) { 64 } else { 32 };
+        let profile = Self {
+            qps: [
+                qps,
+                per_qp("AUXC", I::AUXC_BASE, AUXC_ENTRY),
+                per_qp("ALTC", I::ALTC_BASE, ALTC_ENTRY),
+                per_qp("RDMARC", I::RDMARC_BASE, RDMARC_ENTRY << log_responder_depth),
+                cmpt("QP cMPT", CmptKind::QP, qps),
+            ],
+            srqs: [srqs, cmpt("SRQ cMPT", CmptKind::SRQ, srqs)],
+            cqs: [cqs, cmpt("CQ cMPT", CmptKind::CQ, cqs)],
+            eqs: [eqs, cmpt("EQ cMPT", CmptKind::EQ, eqs)],
+            keys: table("MPT", I::MPT_BASE, KEY_ENTRY, I::LOG_MPTS, RESERVED_MPTS),
+            mtts: Table {
+                name: "MTT",
+                base: init.get(I::MTT_BASE),
+                entry: MttEntry::SIZE as u64,
+                count: RESERVED_MTTS,
+                reserved: RESERVED_MTTS,
+            },
+            multicast: Multicast {
+                table: Table { reserved: groups.count, ..groups },
+                log_hash: init.get(I::LOG_MULTICAST_HASH),
+            },
+            cqe_size: entry_size(I::CQE_64),
+            eqe_size: entry_size(I::EQE_64),
+            uar_shift: ICM_PAGE_SHIFT + u32::from(init.get(I::LOG_UAR_PAGE)),
+            uars: 1 << init.get(I::LOG_UARS),
+            log_responder_depth,
+            windows: init.get(I::WINDOWS),
+            check_av_port: init.get(I::CHECK_AV_PORT),
+            mailbox: Some(init),
+        };
+        let tables = profile.tables();
+        for (index, table) in tables.iter().enumerate() {
+            table.check(chip, &tables[..index])?;
+        }
+        profile.multicast.clear(chip)?;
+        Ok(profile)
+    }
+
+    pub(super) fn tables(&self) -> alloc::vec::Vec<Table> {
+        let single = [self.keys, self.mtts, self.multicast.table];
+        [&self.qps[..], &self.srqs, &self.cqs, &self.eqs, &single].concat()
+    }
+
+    /// The page list at `offset` in the translation table, with pages of two to the `shift`.
+    pub(super) fn pages(&self, chip: &mut Chip, offset: u64, shift: u32) -> Result<Pages, Rule> {
+        let valid = (ICM_PAGE_SHIFT..=LOG_MAX_PAGE).contains(&shift);
+        require!(chip, valid, BadParameter, "pages of 2^{shift} bytes");
+        require!(
+            chip,
+            offset.is_multiple_of(self.mtts.entry),
+            Misaligned,
+            "a page list at offset {offset:#x}"
+        );
+        let list = self.mtts.base.saturating_add(offset);
+        require!(
+            chip,
+            list >= self.mtts.range().end,
+            BadNumber,
+            "the page list at offset {offset:#x} is reserved"
+        );
+        Ok(Pages::new(list, shift))
+    }
+
+    /// The pages of a queue's buffer of `size` bytes, whose two ends must be there.
+    pub(super) fn buffer(
+        &self,
+        chip: &mut Chip,
+        offset: u64,
+        log_page: u8,
+        size: u64,
+    ) -> Result<Pages, Rule> {
+        let mut pages = self.pages(chip, offset, ICM_PAGE_SHIFT + u32::from(log_page))?;
+        for end in [size - 4, 0] {
+            let bus = pages.locate(chip, end)?;
+            chip.function.read(bus, &mut [0; 4])?;
+        }
+        Ok(pages)
+    }
+
+    pub(super) fn check_uar(&self, chip: &mut Chip, uar: u32) -> Result<(), Rule> {
+        let valid = FIRST_QUEUE_UAR..self.uars;
+        require!(chip, valid.contains(&uar), BadNumber, "doorbell page {uar} is outside {valid:?}");
+        Ok(())
+    }
+}
+
+pub(super) fn claim(chip: &mut Chip, tables: &[Table], index: u32) -> Result<(), Rule> {
+    tables.iter().try_for_each(|table| table.claim(chip, index))
+}
+
+pub(super) fn check_pd(chip: &mut Chip, pd: u32) -> Result<(), Rule> {
+    let valid = RESERVED_PDS..1 << LOG_MAX_PDS;
+    require!(chip, valid.contains(&pd), BadNumber, "protection domain {pd} is outside {valid:?}");
+    Ok(())
+}
+
+/// Checks that a doorbell record of `size` bytes is aligned to its size, and can be read.
+pub(super) fn check_record(chip: &mut Chip, address: u64, size: usize) -> Result<(), Rule> {
+    require!(
+        chip,
+        address.is_multiple_of(size as u64),
+        Misaligned,
+        "a doorbell record at {address:#x}"
+    );
+    chip.function.read(address, &mut [0; 4])
+}

@@ -1,0 +1,121 @@
+//! The rules that a driver can break.
+
+use alloc::string::String;
+use core::fmt;
+
+macro_rules! rules {
+    ($($(#[$doc:meta])* $rule:ident = $name:literal,)*) => {
+        /// A rule that a card holds its driver to.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Rule {
+            $($(#[$doc])* $rule,)*
+        }
+
+        impl Rule {
+            /// Every rule.
+            pub const ALL: &[Self] = &[$(Self::$rule),*];
+
+            /// The rule's name in logs, which never changes.
+            pub const fn name(self) -> &'static str {
+                match self {
+                    $(Self::$rule => $name,)*
+                }
+            }
+        }
+    };
+}
+
+rules! {
+    /// The card was pointed at memory that is not, or no longer, mapped for it.
+    DmaUnmapped = "dma-unmapped",
+    /// The card was made to write a read-only mapping.
+    DmaReadOnly = "dma-read-only",
+    /// The card needed memory while bus mastering was off.
+    BusMasterOff = "bus-master-off",
+    /// A BAR was used while it had no address, or memory decoding was off.
+    BarDisabled = "bar-disabled",
+    /// An access hit no register, or had the wrong width.
+    RegisterAccess = "register-access",
+    /// Memory was freed or unmapped twice, or not as it was handed out.
+    BadFree = "bad-free",
+    /// The card was driven without its ownership word, or reset without its semaphore.
+    NotOwner = "not-owner",
+    /// The card was touched while it was still resetting.
+    ResetTooSoon = "reset-too-soon",
+    /// The command register was written during a command, or with the wrong toggle.
+    CommandProtocol = "command-protocol",
+    /// The card has no such command or operation modifier.
+    UnknownCommand = "unknown-command",
+    /// A command came at the wrong stage of bring-up or teardown.
+    CommandOrder = "command-order",
+    /// A parameter lies outside what the card advertised.
+    BadParameter = "bad-parameter",
+    /// A mailbox, table, page or doorbell record is not aligned.
+    Misaligned = "misaligned",
+    /// The firmware area or the auxiliary pages are smaller than the card asked for.
+    FirmwareMemory = "firmware-memory",
+    /// Context memory was mapped twice or out of range, or its tables overlap.
+    IcmLayout = "icm-layout",
+    /// Context memory that the card needs is not mapped.
+    IcmUnmapped = "icm-unmapped",
+    /// Context memory was taken back while it held a live or reserved entry.
+    IcmInUse = "icm-in-use",
+    /// An object's number is reserved for the firmware, or lies outside its table.
+    BadNumber = "bad-number",
+    /// An object was created twice, or used when it did not exist.
+    ObjectState = "object-state",
+    /// An object was destroyed while another still used it.
+    ObjectInUse = "object-in-use",
+    /// A page-list entry is not present.
+    PageAbsent = "page-absent",
+    /// A queue was rung through a doorbell page that is not its own.
+    WrongDoorbellPage = "wrong-doorbell-page",
+    /// A send queue was handed over without its owner bits set.
+    SendOwnership = "send-ownership",
+    /// A send queue was filled into the room that the card reads ahead in.
+    SendHeadroom = "send-headroom",
+    /// The card had read ahead into a block that was not stamped, and used its old bytes.
+    StaleBlock = "stale-block",
+    /// A work request's size or segments make no sense.
+    MalformedWqe = "malformed-wqe",
+    /// A BlueFlame burst was out of order, or differed from the request in memory.
+    BlueFlame = "blueflame",
+    /// A doorbell or its record names an index that the ring cannot have reached.
+    BadIndex = "bad-index",
+    /// A completion queue's arm doorbell and its record differ.
+    ArmRecord = "arm-record",
+    /// An event was lost because its queue was full.
+    EventOverrun = "event-overrun",
+}
+
+impl fmt::Display for Rule {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(self.name())
+    }
+}
+
+/// One mistake of a driver.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Violation {
+    pub(crate) rule: Rule,
+    pub(crate) detail: String,
+}
+
+impl Violation {
+    /// The rule that was broken.
+    pub fn rule(&self) -> Rule {
+        self.rule
+    }
+
+    /// What happened, for a person to read. It holds only numbers and the card's own words.
+    pub fn detail(&self) -> &str {
+        &self.detail
+    }
+}
+
+impl fmt::Display for Violation {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}: {}", self.rule, self.detail)
+    }
+}

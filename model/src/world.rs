@@ -1,0 +1,110 @@
+//! Everything inside a fabric's lock, and how it is stepped through time.
+
+use alloc::boxed::Box;
+use alloc::vec::Vec;
+
+use bareverbs::Guid;
+
+use crate::function::FrontEnd;
+use crate::switch::Switch;
+use crate::{CardSpec, Error};
+
+/// The most steps that one call takes, so that no driver can keep the lock for ever.
+const STEP_BUDGET: u32 = 1024;
+/// How often a card with no polling host looks at the failed queues that have no doorbell.
+const RECHECK_PERIOD: u64 = 10_000_000;
+/// Node GUIDs count up from here, with room for their ports. The bit 0x02 marks them as local.
+const FIRST_GUID: u64 = 0x0202_c903_0000_0100;
+
+pub(crate) struct Seat {
+    front: Box<dyn FrontEnd>,
+    /// A host or slot holds the card.
+    pub(crate) taken: bool,
+}
+
+pub(crate) struct World {
+    pub(crate) switch: Switch,
+    pub(crate) seats: Vec<Seat>,
+    /// Virtual time in nanoseconds.
+    pub(crate) now: u64,
+    pub(crate) held: bool,
+    /// Threads that wait for another to cause an interrupt.
+    pub(crate) sleepers: usize,
+    seed: u64,
+    next_recheck: u64,
+}
+
+impl World {
+    pub(crate) fn new(switch: Switch, seed: u64) -> Self {
+        Self { switch, seats: Vec::new(), now: 0, held: false, sleepers: 0, seed, next_recheck: 0 }
+    }
+
+    pub(crate) fn add(&mut self, spec: &CardSpec) -> Result<(usize, Guid), Error> {
+        let index = self.seats.len();
+        let guid = Guid(FIRST_GUID + 0x10 * index as u64);
+        let front = spec.build(guid, self.seed ^ guid.0, &mut self.switch)?;
+        self.seats.push(Seat { front, taken: false });
+        Ok((index, guid))
+    }
+
+    /// A card, with its clock brought up to date.
+    pub(crate) fn card(&mut self, index: usize) -> &mut (dyn FrontEnd + 'static) {
+        let front = &mut *self.seats[index].front;
+        front.function().now = self.now;
+        front
+    }
+
+    pub(crate) fn step(&mut self) -> bool {
+        let mut busy = !self.held && self.switch.step(self.now);
+        for Seat { front, .. } in &mut self.seats {
+            front.function().now = self.now;
+            busy |= front.step_firmware();
+            busy |= !self.held && front.step_transport(&mut self.switch, self.now);
+        }
+        busy
+    }
+
+    /// Steps until nothing more can happen now, and tells whether anything did.
+    pub(crate) fn run(&mut self) -> bool {
+        (0..STEP_BUDGET).take_while(|_| self.step()).count() != 0
+    }
+
+    pub(crate) fn recheck(&mut self) {
+        self.seats.iter_mut().for_each(|seat| seat.front.recheck());
+        self.next_recheck = self.now.saturating_add(RECHECK_PERIOD);
+    }
+
+    /// When a timer of a card or the switch next runs out.
+    pub(crate) fn next_timer(&self) -> Option<u64> {
+        let fronts = self.seats.iter().map(|seat| &seat.front);
+        let firmware = fronts.clone().map(|front| front.firmware_deadline());
+        let transport = fronts.map(|front| front.transport_deadline());
+        let packets = transport.chain([self.switch.next_deadline()]).filter(|_| !self.held);
+        firmware.chain(packets).flatten().min()
+    }
+
+    /// The same, or when failed queues are next looked at.
+    pub(crate) fn next_deadline(&self) -> Option<u64> {
+        let recheck = self.seats.iter().any(|seat| seat.front.needs_recheck());
+        self.next_timer().into_iter().chain(recheck.then_some(self.next_recheck)).min()
+    }
+
+    /// Runs each timer up to `end` at its own time, unless `done` says to stop sooner.
+    pub(crate) fn advance(&mut self, end: u64, mut done: impl FnMut(&mut Self) -> bool) {
+        if end >= self.next_recheck {
+            self.recheck();
+        }
+        for _ in 0..STEP_BUDGET {
+            let busy = self.step();
+            if done(self) {
+                return;
+            }
+            match self.next_timer() {
+                _ if busy => {}
+                Some(timer) if timer <= end => self.now = self.now.max(timer),
+                _ => break,
+            }
+        }
+        self.now = self.now.max(end);
+    }
+}
