@@ -22,6 +22,8 @@ mod host;
 mod lock;
 mod mellanox;
 mod mlx4;
+#[cfg(all(feature = "serve", target_os = "linux"))]
+pub mod serve;
 mod slot;
 mod spec;
 #[allow(dead_code, unused_imports)]

@@ -50,7 +50,7 @@ pub fn start(
     ensure!(kind(&first).as_deref() == Some("ready"), "the server did not start: {first}");
     let log = File::create(folder.join("server.log"))?;
     console::follow(output, log, events, Event::ServerEnded, |line| match kind(&line).as_deref() {
-        Some("violation") => Event::Complaint(line),
+        Some("violation" | "refused") => Event::Complaint(line),
         _ => Event::Line(line),
     });
     Ok(server)

@@ -1,0 +1,161 @@
+//! `bareverbs serve`: software cards for virtual machines.
+
+use std::fs::File;
+use std::io::{self, LineWriter, Write};
+use std::path::PathBuf;
+use std::sync::mpsc;
+
+use anyhow::{Context, Result, bail, ensure};
+use bareverbs_model::serve::{Event, Server};
+use bareverbs_model::{Card, CardSpec, Command, Fabric, FabricOptions, Model};
+use serde_json::{Value, json};
+
+/// A card reaches the guest's memory only if QEMU shares it.
+const QEMU_MEMORY: [&str; 4] =
+    ["-machine", "memory-backend=ram", "-object", "memory-backend-memfd,id=ram,size=2G,share=on"];
+
+/// Events that may wait to be printed. Past this, guests wait for the reader instead.
+const BACKLOG: usize = 1024;
+
+/// The command line of `bareverbs serve`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// A card to serve, such as model:mlx4. Repeat it, and --socket, for more cards on one fabric
+    ///
+    /// Options follow the name after commas: ports=1|2 (default 1), cqe=32|64 (the largest
+    /// completion entry on offer; default 64), blueflame=on|off (default on).
+    #[arg(short, long, required = true, value_name = "MODEL", value_parser = parse_card)]
+    device: Vec<CardSpec>,
+    /// Where that card's Unix socket goes
+    #[arg(long, required = true, value_name = "PATH")]
+    socket: Vec<PathBuf>,
+    /// Leave InfiniBand ports to a real subnet manager in a guest, such as opensm
+    #[arg(long)]
+    no_sm: bool,
+    /// Write every firmware command to this file, as one JSON object a line
+    #[arg(long, value_name = "FILE")]
+    command_log: Option<PathBuf>,
+}
+
+fn parse_card(text: &str) -> Result<CardSpec> {
+    let mut parts = text.split(',').map(str::trim);
+    let model: Model = parts.next().unwrap_or_default().parse()?;
+    parts.filter(|option| !option.is_empty()).try_fold(CardSpec::new(model), |card, option| {
+        let lower = option.to_ascii_lowercase();
+        Ok(match lower.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
+            Some(("ports", ports @ ("1" | "2"))) => card.ports(ports.parse()?),
+            Some(("cqe", size @ ("32" | "64"))) => card.large_entries(size == "64"),
+            Some(("blueflame", state @ ("on" | "off"))) => card.blueflame(state == "on"),
+            _ => bail!("{option:?} is none of ports=1|2, cqe=32|64 and blueflame=on|off"),
+        })
+    })
+}
+
+/// Serves until it is interrupted.
+pub fn run(args: &Args, json: bool) -> Result<()> {
+    let (devices, sockets) = (args.device.len(), args.socket.len());
+    ensure!(
+        devices == sockets,
+        "each --device needs one --socket, but there are {devices} and {sockets}"
+    );
+
+    // `None` asks to stop.
+    let (sender, events) = mpsc::sync_channel(BACKLOG);
+    let stop = sender.clone();
+    ctrlc::set_handler(move || drop(stop.send(None)))?;
+    let fabric = Fabric::with(FabricOptions::new().subnet_manager(!args.no_sm));
+    let mut server =
+        Server::new(&fabric, move |card, event| drop(sender.send(Some((card.guid(), event)))))?;
+    let mut cards = Vec::new();
+    for (&spec, socket) in args.device.iter().zip(&args.socket) {
+        let context = || format!("cannot serve a card at {socket:?}");
+        let path = socket.to_str().context("QEMU needs the path in UTF-8").with_context(context)?;
+        cards.push(Served { card: server.add(spec, socket).with_context(context)?, socket: path });
+    }
+    // After the sockets, so that a second server's refusal leaves the first one's log alone.
+    let create = |path| File::create(path).with_context(|| format!("cannot create {path:?}"));
+    let mut commands = args.command_log.as_ref().map(create).transpose()?.map(LineWriter::new);
+
+    let mut out = io::stdout();
+    announce(&mut out, &cards, json)?;
+    while let Some((guid, event)) = events.recv()? {
+        let card = cards.iter().find(|served| served.card.guid() == guid);
+        let socket = card.context("an event came from no card")?.socket;
+        if let Event::Command(command) = event {
+            if let Some(file) = &mut commands {
+                let line = describe_command(socket, &command);
+                writeln!(file, "{line}").context("cannot write the command log")?;
+            }
+        } else if let Some((text, mut object)) = describe(&event) {
+            object["socket"] = socket.into();
+            match json {
+                true => writeln!(out, "{object}")?,
+                false => writeln!(out, "{}: {text}", socket.escape_debug())?,
+            }
+        }
+    }
+    Ok(())
+}
+
+struct Served<'a> {
+    card: Card,
+    socket: &'a str,
+}
+
+fn announce(out: &mut impl Write, cards: &[Served<'_>], json: bool) -> Result<()> {
+    let mut qemu = QEMU_MEMORY.map(String::from).to_vec();
+    for Served { socket, .. } in cards {
+        // QEMU may run in another folder, but a socket's path has to stay short.
+        let absolute = std::path::absolute(socket)?;
+        let fits = std::os::unix::net::SocketAddr::from_pathname(&absolute).is_ok();
+        let path = absolute.to_str().filter(|_| fits).unwrap_or(socket);
+        let device =
+            json!({ "driver": "vfio-user-pci", "socket": { "type": "unix", "path": path } });
+        qemu.extend(["-device".into(), device.to_string()]);
+    }
+    if json {
+        let describe = |Served { card, socket }: &Served<'_>| json!({ "device": card.model().name(), "guid": card.guid().to_string(), "socket": socket });
+        let cards: Vec<Value> = cards.iter().map(describe).collect();
+        return Ok(writeln!(out, "{}", json!({ "event": "ready", "cards": cards, "qemu": qemu }))?);
+    }
+    for Served { card, socket } in cards {
+        writeln!(out, "Serving {} ({}) at {}", card.model(), card.guid(), socket.escape_debug())?;
+    }
+    writeln!(out, "Add these flags to QEMU 10.1 or later; size= is the guest's memory:")?;
+    let quote = |value: &str| format!("'{}'", value.replace('\'', r"'\''"));
+    let lines: Vec<_> = qemu.chunks(2).map(|f| format!("  {} {}", f[0], quote(&f[1]))).collect();
+    Ok(writeln!(out, "{}\nReady.", lines.join(" \\\n"))?)
+}
+
+/// An event as text, and as JSON.
+fn describe(event: &Event) -> Option<(String, Value)> {
+    Some(match event {
+        Event::Connected => ("a guest connected".into(), json!({ "event": "connected" })),
+        Event::Disconnected => ("the guest left".into(), json!({ "event": "disconnected" })),
+        Event::Violation(violation) => (
+            format!("violation: {violation}"),
+            json!({ "event": "violation", "rule": violation.rule().name(), "detail": violation.detail() }),
+        ),
+        Event::Refused(reason) => {
+            (format!("refused: {reason}"), json!({ "event": "refused", "reason": reason }))
+        }
+        _ => return None,
+    })
+}
+
+fn describe_command(socket: &str, command: &Command) -> Value {
+    let hex = |bytes: &[u8]| bytes.iter().map(|byte| format!("{byte:02x}")).collect::<String>();
+    // JSON's numbers lose the low bits of an address.
+    json!({
+        "socket": socket,
+        "name": command.name,
+        "opcode": command.opcode,
+        "op_modifier": command.op_modifier,
+        "input_modifier": command.input_modifier,
+        "input": format!("{:#x}", command.input),
+        "inbox": hex(&command.inbox),
+        "output": format!("{:#x}", command.output),
+        "outbox": hex(&command.outbox),
+        "status": command.status,
+    })
+}

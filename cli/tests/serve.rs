@@ -1,0 +1,121 @@
+//! `bareverbs serve`, run as a user runs it.
+#![cfg(target_os = "linux")]
+
+use std::fs;
+use std::io::{BufRead, BufReader, Lines};
+use std::path::Path;
+use std::process::{Child, ChildStdout, Command, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use rustix::process::{Pid, Signal, kill_process};
+use serde_json::{Value, json};
+use vfio_user::Client;
+
+fn serve(folder: &Path, args: &[&str]) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bareverbs"));
+    command.arg("serve").args(args).current_dir(folder);
+    command
+}
+
+struct Serving(Child, Lines<BufReader<ChildStdout>>);
+
+impl Serving {
+    fn start(folder: &Path, args: &[&str]) -> Self {
+        let mut child = serve(folder, args).stdout(Stdio::piped()).spawn().unwrap();
+        let lines = BufReader::new(child.stdout.take().unwrap()).lines();
+        Self(child, lines)
+    }
+
+    fn event(&mut self) -> Value {
+        serde_json::from_str(&self.1.next().unwrap().unwrap()).unwrap()
+    }
+
+    /// How often each of its threads has run, and whether it sleeps.
+    fn activity(&self) -> Vec<String> {
+        let threads = fs::read_dir(format!("/proc/{}/task", self.0.id())).unwrap();
+        let describe = |thread: &Path| {
+            let status = fs::read_to_string(thread.join("status")).unwrap();
+            let lines =
+                status.lines().filter(|l| l.contains("ctxt_switches") || l.starts_with("State"));
+            lines.collect()
+        };
+        threads.map(|thread| describe(&thread.unwrap().path())).collect()
+    }
+}
+
+impl Drop for Serving {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}
+
+#[test]
+fn it_serves_each_card_and_logs_violations_by_name() {
+    let folder = tempfile::tempdir().unwrap();
+    let cards = ["--device", "model:mlx4", "--socket", "a", "--device", "MLX4,Ports=2,cqe=32"];
+    let mut server =
+        Serving::start(folder.path(), &[&cards[..], &["--socket", "b", "--json"]].concat());
+    let ready = server.event();
+    assert_eq!(ready["event"], "ready");
+    assert_ne!(ready["cards"][0]["guid"], ready["cards"][1]["guid"]);
+
+    let mut guest = Client::new(&folder.path().join("b")).unwrap();
+    guest.region_write(0, 0, &[0; 4]).unwrap();
+    drop(guest);
+    assert_eq!(server.event(), json!({ "event": "connected", "socket": "b" }));
+    assert_eq!(server.event()["rule"], "bar-disabled");
+    assert_eq!(server.event(), json!({ "event": "disconnected", "socket": "b" }));
+
+    kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
+    assert!(server.0.wait().unwrap().success());
+    assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0, "the sockets are gone");
+}
+
+#[test]
+fn the_printed_flags_survive_a_shell() {
+    let (folder, name) = (tempfile::tempdir().unwrap(), r#"it's "$HOME""#);
+    let mut server = Serving::start(folder.path(), &["--device", "mlx4", "--socket", name]);
+    let lines = server.1.by_ref().map(Result::unwrap).take_while(|line| line != "Ready.");
+    let flags: Vec<_> = lines.filter(|line| line.starts_with("  -")).collect();
+    let script = format!("printf '%s\\n' {}", flags.join("\n"));
+    let words = Command::new("sh").args(["-c", &script]).output().unwrap().stdout;
+    let device: Value = serde_json::from_str(&words.lines().last().unwrap().unwrap()).unwrap();
+    let socket = folder.path().canonicalize().unwrap().join(name);
+    assert_eq!(device["socket"]["path"], socket.to_str().unwrap());
+}
+
+#[test]
+fn an_idle_server_never_wakes() {
+    let folder = tempfile::tempdir().unwrap();
+    let mut server = Serving::start(folder.path(), &["--json", "-d", "mlx4", "--socket", "a"]);
+    server.event();
+    let mut guest = Client::new(&folder.path().join("a")).unwrap();
+    guest.reset().unwrap();
+    // A busy machine may take a while to let it settle, but a poller would never be still.
+    let still = (0..30).any(|_| {
+        let before = server.activity();
+        sleep(Duration::from_secs(1));
+        before == server.activity() && before.iter().all(|thread| thread.contains("sleeping"))
+    });
+    assert!(still);
+}
+
+#[test]
+fn a_bad_command_line_names_its_cause() {
+    let folder = tempfile::tempdir().unwrap();
+    let cases: [(&[&str], &str); 5] = [
+        (&["-d", "mlx9", "--socket", "a"], "model:mlx4"),
+        (&["-d", "mlx4,ports=3", "--socket", "a"], "ports=1|2"),
+        (&["-d", "mlx4", "-d", "mlx4", "--socket", "a"], "one --socket"),
+        (&["-d", "mlx4", "--socket", "missing/a"], "No such file"),
+        (&["-d", "mlx4", "--socket", "a", "-d", "mlx4", "--socket", "./a"], "already listening"),
+    ];
+    for (args, cause) in cases {
+        let output = serve(folder.path(), args).output().unwrap();
+        let error = String::from_utf8_lossy(&output.stderr);
+        assert!(!output.status.success() && error.contains(cause), "{args:?}: {error}");
+        assert_eq!(fs::read_dir(folder.path()).unwrap().count(), 0);
+    }
+}
