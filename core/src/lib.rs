@@ -9,9 +9,11 @@ extern crate std;
 pub mod hal;
 mod ids;
 pub mod layout;
-#[cfg(feature = "mlx4")]
+#[cfg(any(feature = "mlx4", feature = "mthca"))]
 mod mellanox;
 #[cfg(feature = "mlx4")]
 pub mod mlx4;
+#[cfg(feature = "mthca")]
+pub mod mthca;
 
 pub use ids::{Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};

@@ -148,10 +148,12 @@ layouts! {
         PORT: bool = word(0x00)[11];
         /// The retry count.
         RETRY_COUNT: bool = word(0x00)[12];
-        /// The retry count for a peer with no receive posted.
+        /// The retry count for a peer with no receive posted. On mthca, only the alternate path's.
         RNR_RETRY: bool = word(0x00)[13];
         /// The acknowledgement timeout.
         ACK_TIMEOUT: bool = word(0x00)[14];
+        /// On mthca, the primary path's retry count for a peer with no receive posted.
+        PRIMARY_RNR_RETRY: bool = word(0x00)[15];
         /// The scheduling queue, which on mlx4 holds the port and service level.
         SCHEDULE_QUEUE: bool = word(0x00)[16];
         /// On mlx4, the counter set.

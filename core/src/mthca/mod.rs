@@ -1,0 +1,3 @@
+//! Mellanox InfiniHost: Tavor, which has its own memory, and the mem-free Arbel and Sinai.
+
+pub mod layout;
