@@ -3,6 +3,8 @@
 #[cfg(target_os = "linux")]
 mod serve;
 
+use std::process::ExitCode;
+
 use clap::{Parser, Subcommand};
 
 /// List, test, measure and serve RDMA cards
@@ -23,8 +25,17 @@ enum Command {
     Serve(serve::Args),
 }
 
-fn main() -> anyhow::Result<()> {
-    let cli = Cli::parse();
+fn main() -> ExitCode {
+    match run(Cli::parse()) {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            eprintln!("error: {error:#}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(&args, cli.json),

@@ -4,8 +4,12 @@
 #   DEV_A, DEV_B  the RDMA devices at the two ends of an exchange
 #   GID           the GID index on RoCE, and nothing on InfiniBand
 #   DRIVER        the kernel driver that binds to the cards
+# A check's row can set:
+#   PARAMETERS    for the driver's module
+#   PORT_A, PORT_B, ONE_CARD  where the two ends are
+#   OPENSM        to run opensm on DEV_A whenever the drivers are loaded
 set -euo pipefail
-: "${PARAMETERS=}" "${GID=}" "${PORT_A=1}" "${PORT_B=1}" "${ONE_CARD=}"
+: "${PARAMETERS=}" "${GID=}" "${PORT_A=1}" "${PORT_B=1}" "${ONE_CARD=}" "${OPENSM=}"
 source "/rig/scripts/families/$FAMILY.sh"
 [[ -z $ONE_CARD ]] || DEV_B=$DEV_A
 
@@ -35,12 +39,31 @@ up() {
 	load $PARAMETERS
 	echo "$PARAMETERS" >/run/parameters
 	[[ -e /sys/class/infiniband/$DEV_A ]] || fail "the driver did not register $DEV_A"
-	await_ports "${FIRST_STATE-ACTIVE}"
+	[[ -z $OPENSM ]] || start_opensm
+	await_ports ACTIVE
+}
+
+# It has a session of its own, so that it serves the later checks too.
+start_opensm() {
+	await port_is "$DEV_A" "$PORT_A" INIT
+	cat /sys/class/infiniband/*/ports/*/state >/run/states-before-opensm
+	local guid
+	guid=$(cut -d: -f5- "/sys/class/infiniband/$DEV_A/ports/$PORT_A/gids/0" | tr -d :)
+	# It would give up on a packet after 200 ms, which an emulated guest can take.
+	echo 'force_log_flush TRUE' >/run/opensm.conf
+	setsid opensm --config /run/opensm.conf --guid "0x$guid" --timeout 5000 \
+		--log_file /rig/out/opensm.txt &>/dev/null &
+	echo $! >/run/opensm.pid
 }
 
 down() {
 	[[ -e /run/parameters ]] || return 0
 	rm /run/parameters
+	if [[ -e /run/opensm.pid ]]; then
+		kill -KILL "$(</run/opensm.pid)"
+		await test ! -e "/proc/$(</run/opensm.pid)"
+		rm /run/opensm.pid
+	fi
 	unload
 }
 
@@ -73,6 +96,21 @@ both_ends() {
 	local port=$1
 	shift
 	pair "$port" "$@" -d "$DEV_A" -i "$PORT_A" -- "$@" -d "$DEV_B" -i "$PORT_B" 127.0.0.1
+}
+
+# The network interface of port $2 of device $1.
+netdev() {
+	basename "$(dirname "$(grep -lx $(($2 - 1)) "/sys/class/infiniband/$1"/device/net/*/dev_port)")"
+}
+
+# Gives DEV_A's IP over InfiniBand interface the address 192.0.2.1. That needs opensm.
+ipoib_up() {
+	modprobe -a ib_ipoib rdma_ucm
+	local link
+	link=$(netdev "$DEV_A" "$PORT_A")
+	ip address replace 192.0.2.1/24 dev "$link"
+	ip link set "$link" up
+	await grep -qx 1 "/sys/class/net/$link/carrier"
 }
 
 # The PCI address of card N, counting from 1.

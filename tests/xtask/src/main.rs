@@ -5,6 +5,8 @@ mod qemu;
 mod rig;
 mod workspace;
 
+use std::process::ExitCode;
+
 use clap::Parser;
 
 /// Rigs and measurements that need QEMU or C. What they fetch and build stays under `target/`.
@@ -15,8 +17,11 @@ enum Task {
     Rig(rig::Args),
 }
 
-fn main() -> anyhow::Result<()> {
-    match Task::parse() {
+fn main() -> ExitCode {
+    let result = match Task::parse() {
         Task::Rig(args) => rig::run(&args),
-    }
+    };
+    result
+        .inspect_err(|error| eprintln!("error: {error:#}"))
+        .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
 }

@@ -121,9 +121,10 @@ impl Judge<'_> {
         let passed = record.faults.is_empty();
         let seconds = record.began.map_or(0.0, |began| began.elapsed().as_secs_f32());
         let verdict = if passed { "ok  " } else { "FAIL" };
-        println!("{verdict} {:44} {seconds:5.1} s", self.boot.name_of(check));
         let output = fs::read(self.folder.join(check.log())).unwrap_or_default();
         let output = String::from_utf8_lossy(&output);
+        let summary = output.lines().find_map(|line| line.strip_prefix("summary:")).unwrap_or("");
+        println!("{verdict} {:44} {seconds:5.1} s{summary}", self.boot.name_of(check));
         if self.show.output {
             print!("{output}");
         }

@@ -10,6 +10,7 @@ pub mod plan;
 pub mod server;
 mod table;
 
+use std::collections::HashSet;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
@@ -87,19 +88,21 @@ pub fn run(args: &Args) -> Result<()> {
 /// The table, cut down to what the command line names.
 fn choose(args: &Args) -> Result<Vec<Boot>> {
     let mut boots = table::boots();
+    let all: Vec<_> = boots.iter().flat_map(|b| b.checks.iter().map(|c| b.name_of(c))).collect();
+    let mut named = HashSet::new();
     for pattern in &args.names {
-        let mut names = boots.iter().flat_map(|b| b.checks.iter().map(|check| b.name_of(check)));
+        let found = find(pattern, &all);
         ensure!(
-            names.any(|name| matches(pattern, &name)),
+            !found.is_empty(),
             "no check is called {pattern:?}: `cargo xtask rig --list` names them"
         );
+        named.extend(found);
     }
     for boot in &mut boots {
         let mut checks = std::mem::take(&mut boot.checks);
         checks.retain(|check| {
-            let name = boot.name_of(check);
-            let named = args.names.is_empty() || args.names.iter().any(|p| matches(p, &name));
-            named && (check.quick || !args.quick)
+            let wanted = args.names.is_empty() || named.contains(&boot.name_of(check));
+            wanted && (check.quick || !args.quick)
         });
         if let Some(seconds) = args.timeout {
             checks.iter_mut().for_each(|check| check.timeout = Duration::from_secs(seconds.into()));
@@ -111,10 +114,13 @@ fn choose(args: &Args) -> Result<Vec<Boot>> {
     Ok(boots)
 }
 
-/// Whether each word of `pattern` is a word of `name`.
-fn matches(pattern: &str, name: &str) -> bool {
-    (pattern.split_terminator('/'))
-        .all(|word| name.split('/').any(|part| part.eq_ignore_ascii_case(word)))
+/// The name that `pattern` spells out, or else those that have each of its words.
+fn find<'a>(pattern: &str, names: &'a [String]) -> Vec<&'a String> {
+    if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(pattern)) {
+        return vec![name];
+    }
+    let has = |name: &str, word| name.split('/').any(|part| part.eq_ignore_ascii_case(word));
+    names.iter().filter(|name| pattern.split_terminator('/').all(|word| has(name, word))).collect()
 }
 
 #[cfg(test)]
@@ -122,15 +128,16 @@ mod tests {
     use super::*;
 
     #[test]
-    fn a_pattern_matches_whole_words_only() {
-        assert!(matches("mlx4/RC", "mlx4/intx/rc"));
-        assert!(!matches("mlx4/rc", "mlx4/intx/rc-events"));
-        assert!(!matches("rxe/rc", "mlx4/intx/rc"));
+    fn a_pattern_is_a_whole_name_or_whole_words() {
+        let names = ["a/rc", "a/intx/rc", "a/intx/rc-events", "b/rc"].map(String::from);
+        assert_eq!(find("A/RC", &names), ["a/rc"]);
+        assert_eq!(find("rc/a/", &names), ["a/rc", "a/intx/rc"]);
+        assert!(find("b/intx", &names).is_empty());
     }
 
     #[test]
     fn no_two_checks_share_a_name() {
-        let mut names = std::collections::HashSet::new();
+        let mut names = HashSet::new();
         for boot in table::boots() {
             for check in &boot.checks {
                 assert!(names.insert(boot.name_of(check)), "{}", boot.name_of(check));

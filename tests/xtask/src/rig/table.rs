@@ -1,6 +1,8 @@
 //! Every boot and every check. A new family is a function here and a script in
 //! `tests/guest/families`.
 
+use std::time::Duration;
+
 use super::plan::{Boot, Check, check, group, slow};
 
 /// All boots, in the order in which they run.
@@ -47,6 +49,33 @@ fn xrc() -> Vec<Check> {
     vec![check("xsrq", "pingpong xsrq -e").quick(), check("payload-xrc", "payload xrc").quick()]
 }
 
+/// The groups of rdma-core's own tests that apply to every card. `rdmacm` is in [`managed`].
+const PYVERBS: &str = "addr atomic buf cq cq_events device fork mr pd qp relaxed_ordering srq";
+
+/// One check for each of `groups`. `tests/guest/pyverbs` says which tests do not pass, and why.
+fn pyverbs(groups: &str) -> Vec<Check> {
+    let one = |group| Check {
+        timeout: Duration::from_secs(1200),
+        ..check(&format!("pyverbs/{group}"), &format!("pyverbs {group}"))
+    };
+    groups.split(' ').map(one).collect()
+}
+
+/// The InfiniBand cards of `boot`, with opensm in place of the server's own subnet manager.
+fn managed(boot: Boot) -> Boot {
+    let mut checks = vec![
+        check("ports", "managed").quick(),
+        check("discover", "discover").quick(),
+        check("counters", "counters"),
+        check("payload-rc", "payload rc"),
+        check("ipoib", "ipoib").quick(),
+        check("rping", "ipoib_up; cm_ping"),
+        Check { command: "ipoib_up; pyverbs rdmacm".into(), ..pyverbs("rdmacm").remove(0) },
+    ];
+    checks.iter_mut().for_each(|check| check.variables.push(("OPENSM", "1")));
+    Boot { name: format!("{}-opensm", boot.name), serve_flags: vec!["--no-sm"], checks, ..boot }
+}
+
 /// The kernel's Soft-RoCE needs no model, so this boot checks the rig and `verbs-check` themselves.
 fn rxe() -> Boot {
     let checks = [
@@ -74,11 +103,14 @@ fn mlx4() -> Vec<Boot> {
                 vec![check("active", "active").quick()],
                 group("two-cards", &[], everything()),
                 group("one-card", &[ONE_CARD], slow(everything())),
+                pyverbs(PYVERBS),
+                pyverbs("cqex"),
                 group("msix", &[], reload("MSI")),
                 with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
                 with("small-entries", "enable_64b_cqe_eqe=0", slow(brief())),
             ],
         ),
         Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
+        managed(boot("mlx4", &[])),
     ]
 }
