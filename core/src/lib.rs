@@ -6,6 +6,8 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+#[cfg(feature = "bnxt_re")]
+pub mod bnxt_re;
 pub mod hal;
 mod ids;
 pub mod layout;

@@ -1,0 +1,3 @@
+//! Broadcom NetXtreme RoCE cards.
+
+pub mod layout;
