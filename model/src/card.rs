@@ -104,12 +104,25 @@ impl Card {
     /// Plugs or unplugs the cable of a port, counted from 1.
     pub fn set_cable(&self, port: u8, plugged: bool) -> Result<(), Error> {
         self.fabric.change(|world| {
-            let jack = world.card(self.index).jack(port);
+            let jack = world.card(self.index).port(port).map(|port| port.jack());
             let jack = jack.ok_or(Error::Port { port, last: self.spec.ports })?;
             world.switch.set_cable(jack, plugged);
             world.run();
             Ok(())
         })
+    }
+
+    /// Sets each port's counts of packets and words, so that a test can see them reach their limits.
+    ///
+    /// They start again from zero when the card is closed or reset. Ring indices and sequence
+    /// numbers need no preset: the card starts each where its driver's context says.
+    pub fn preset_port_counters(&self, value: u64) {
+        let mut world = self.fabric.world();
+        for number in 1..=self.spec.ports {
+            if let Some(port) = world.card(self.index).port(number) {
+                port.counters().preset(value);
+            }
+        }
     }
 
     /// Reserves the card for one host or slot.

@@ -12,7 +12,8 @@ use bareverbs::layout::Layout;
 
 use crate::bus::Unplugged;
 use crate::fault::Faults;
-use crate::switch::{Jack, Switch};
+use crate::subnet::Port;
+use crate::switch::Switch;
 use crate::{Bus, BusError, CardSpec, Fault, Rule};
 use config::{Config, Header};
 pub use log::Command;
@@ -70,7 +71,8 @@ pub(crate) trait FrontEnd: Send {
     /// Reports a fatal error of the whole card, and stops.
     fn fail(&mut self);
 
-    fn jack(&self, port: u8) -> Option<Jack>;
+    /// A port, counted from 1.
+    fn port(&mut self, number: u8) -> Option<&mut Port>;
 }
 
 pub(crate) struct Function {

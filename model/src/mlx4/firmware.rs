@@ -114,11 +114,11 @@ impl Card {
                 Ok(())
             }
             Opcode::QUERY_PORT => {
-                let link_up = self.port(call.modifier)?.state() != PortState::Down;
+                let link_up = self.named_port(call.modifier)?.state() != PortState::Down;
                 call.reply(&mut self.hca.chip.function, limits::port(link_up))
             }
             Opcode::INIT_PORT | Opcode::CLOSE_PORT => {
-                self.port(call.modifier)?.set_enabled(opcode == Opcode::INIT_PORT);
+                self.named_port(call.modifier)?.set_enabled(opcode == Opcode::INIT_PORT);
                 Ok(())
             }
             Opcode::SET_PORT if call.variant == 0 => self.set_port(call),
@@ -204,7 +204,7 @@ impl Card {
         check(&[profile.mtts, profile.multicast.table], &|_| None)
     }
 
-    fn port(&mut self, number: u32) -> Outcome<&mut Port> {
+    fn named_port(&mut self, number: u32) -> Outcome<&mut Port> {
         let port = u8::try_from(number).ok().and_then(|number| self.engine.port_mut(number));
         port.ok_or_else(|| {
             violation!(self.hca.chip, BadParameter, "the card has no port {number}").into()
@@ -226,7 +226,7 @@ impl Card {
                 Ok(())
             }
             READ_PORT_GUID => {
-                let guid = self.port(call.modifier >> PORT_SHIFT)?.guid().0;
+                let guid = self.named_port(call.modifier >> PORT_SHIFT)?.guid().0;
                 let reply = PortGuid::ZERO.with(PortGuid::HIGH, (guid >> 32) as u32);
                 call.reply(&mut self.hca.chip.function, reply.with(PortGuid::LOW, guid as u32))
             }
@@ -245,7 +245,7 @@ impl Card {
         if lanes > Some(limits::MAX_VLS) {
             return Err(Refusal(Status::EXCEEDS_LIMIT));
         }
-        let port = self.port(call.modifier)?;
+        let port = self.named_port(call.modifier)?;
         if let Some(mtu) = mtu.flatten() {
             port.set_mtu_cap(mtu);
         }
@@ -262,8 +262,9 @@ impl Card {
     fn set_node(&mut self, call: &mut Call) -> Outcome {
         let mut text = [0; 64];
         text.copy_from_slice(call.read(&mut self.hca.chip.function, 64)?);
-        (1..=self.spec.ports)
-            .try_for_each(|port| self.port(port.into()).map(|port| port.set_description(text)))
+        (1..=self.spec.ports).try_for_each(|port| {
+            self.named_port(port.into()).map(|port| port.set_description(text))
+        })
     }
 
     fn process_mad(&mut self, call: &mut Call) -> Outcome {
@@ -272,7 +273,7 @@ impl Card {
         let mut mad = [0; MAD_SIZE];
         mad.copy_from_slice(&call.read(&mut self.hca.chip.function, length)?[..MAD_SIZE]);
         let modifier = MadModifier(call.modifier.to_be_bytes());
-        let port = self.port(modifier.get(MadModifier::PORT).into())?;
+        let port = self.named_port(modifier.get(MadModifier::PORT).into())?;
         let check_m_key = call.variant & MAD_IFC_IGNORE_MKEY == 0;
         port.process_mad(&mut mad, check_m_key).map_err(|_| Refusal(Status::BAD_MAD))?;
         call.reply(&mut self.hca.chip.function, mad)

@@ -28,7 +28,7 @@ use crate::mellanox::events::{Events, queue_event};
 use crate::mellanox::icm::{Area, Icm};
 use crate::mellanox::layout::{EventType, REGISTER_BAR};
 use crate::subnet::Port;
-use crate::switch::{Jack, Switch};
+use crate::switch::Switch;
 use crate::transport::{Engine, State};
 use crate::wire::LinkLayer;
 use crate::{CardSpec, Error};
@@ -209,7 +209,7 @@ impl FrontEnd for Card {
         self.close(Stage::Failed);
     }
 
-    fn jack(&self, port: u8) -> Option<Jack> {
-        self.engine.port(port).map(Port::jack)
+    fn port(&mut self, number: u8) -> Option<&mut Port> {
+        self.engine.port_mut(number)
     }
 }

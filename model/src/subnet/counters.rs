@@ -16,9 +16,10 @@ pub(crate) struct Traffic {
 
 impl Traffic {
     pub(crate) fn count(&mut self, bytes: usize, multicast: bool) {
-        self.words += bytes as u64 / 4;
-        self.packets += 1;
-        *(if multicast { &mut self.multicast } else { &mut self.unicast }) += 1;
+        let kind = if multicast { &mut self.multicast } else { &mut self.unicast };
+        *kind = kind.wrapping_add(1);
+        self.words = self.words.wrapping_add(bytes as u64 / 4);
+        self.packets = self.packets.wrapping_add(1);
     }
 }
 
@@ -33,6 +34,11 @@ pub(crate) struct Counters {
 }
 
 impl Counters {
+    pub(crate) fn preset(&mut self, value: u64) {
+        let traffic = Traffic { words: value, packets: value, unicast: value, multicast: value };
+        (self.transmitted, self.received) = (traffic, traffic);
+    }
+
     /// The port whose counters `mad` asks for.
     pub(super) fn selected_port(mad: &Mad) -> u8 {
         PortCounters(mad.get(Mad::PERFORMANCE_DATA)).get(PortCounters::PORT)
