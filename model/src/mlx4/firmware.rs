@@ -243,7 +243,7 @@ impl Card {
         require!(chip, lanes != Some(0), BadParameter, "SET_PORT asks for no data lane");
         // Drivers find the limit by asking for fewer until the card agrees.
         if lanes > Some(limits::MAX_VLS) {
-            return Err(Refusal(Status::EXCEEDS_LIMIT));
+            return Err(Refusal(Status::BAD_SIZE));
         }
         let port = self.named_port(call.modifier)?;
         if let Some(mtu) = mtu.flatten() {
