@@ -218,10 +218,13 @@ impl Settings {
 
         if physical != 0 {
             self.disabled = physical == PHYSICAL_DISABLED;
-        }
-        if physical != 0 || (state == Down && self.state != Down) {
             self.retrain = true;
             self.set_link(false);
+        } else if state == Down && self.state != Down {
+            // Over a trained link, `Down` leads straight to `Init`. opensm assigns a LID in such a
+            // Set, and ignores the response if it says `Down`.
+            self.retrain = true;
+            self.state = Init;
         } else {
             self.state = state;
         }

@@ -318,6 +318,16 @@ fn the_built_in_manager_gives_each_card_the_same_lid_after_every_reset() {
 }
 
 #[test]
+fn a_port_that_is_set_down_answers_from_init_with_its_new_lid() {
+    let mut rig = configured();
+    let down = |info: PortInfo| info.with(PortInfo::STATE, 1).with(PortInfo::LID, Lid(8));
+    let info = set_port(&mut rig, &[], 1, down).unwrap();
+    assert_eq!((info.get(PortInfo::STATE), info.get(PortInfo::LID)), (2, Lid(8)));
+    rig.settle();
+    assert_eq!(rig.cards[0].port().state(), PortState::Init);
+}
+
+#[test]
 fn no_datagram_panics_an_agent() {
     let (mut random, mut answered) = (fastrand::Rng::with_seed(1), 0);
     for _ in 0..100 {
