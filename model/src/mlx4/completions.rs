@@ -88,6 +88,11 @@ impl Cq {
         if full || chip.function.faults.strikes(Fault::CqOverrun) {
             return Err(CqErrorSyndrome::OVERRUN);
         }
+        if self.context.get(CqContext::TIMESTAMPS) {
+            // The card's clock is the fabric's, in nanoseconds.
+            let now = chip.function.now;
+            entry = entry.with(Cqe::TIME_HIGH, (now >> 16) as u32).with(Cqe::TIME_LOW, now as u16);
+        }
         if chip.function.faults.strikes(Fault::MalformedCqe) {
             chip.function.faults.random.fill(&mut entry.0);
         }

@@ -80,15 +80,8 @@ impl Profile {
     }
 
     fn cq_ring(&self, chip: &mut Chip, context: &CqContext) -> Result<EntryRing, Rule> {
-        let plain = context.get(CqContext::PAGE_OFFSET) == 0
-            && !context.get(CqContext::COLLAPSED)
-            && !context.get(CqContext::TIMESTAMPS);
-        require!(
-            chip,
-            plain,
-            BadParameter,
-            "this card has no CQ with an offset, timestamps or one slot"
-        );
+        let plain = context.get(CqContext::PAGE_OFFSET) == 0 && !context.get(CqContext::COLLAPSED);
+        require!(chip, plain, BadParameter, "this card has no CQ with an offset or one slot");
         let list = (context.get(CqContext::MTT_OFFSET), context.get(CqContext::LOG_PAGE_SIZE));
         self.ring(chip, list, context.get(CqContext::LOG_SIZE), self.cqe_size)
     }

@@ -49,6 +49,8 @@ layouts! {
         VLAN: u16 = half(0x0c)[11:0];
         /// The sending port.
         SLID: Lid = half(0x0e);
+        /// On a queue with timestamps, in place of those three, bits 47 to 16 of the card's clock.
+        TIME_HIGH: u32 = word(0x0c);
         /// What the card found out about an IP packet's checksums.
         IP_STATUS: u32 = word(0x10);
         /// The length of a receive, read or atomic.
@@ -59,6 +61,8 @@ layouts! {
         VENDOR_SYNDROME: u8 = byte(0x1a);
         /// For an error, the reason.
         SYNDROME: Syndrome = byte(0x1b);
+        /// On a queue with timestamps, bits 15 to 0 of the card's clock.
+        TIME_LOW: u16 = word(0x1c)[23:8];
         /// The parity of the pass that wrote the entry, clear on the first.
         OWNER: bool = byte(0x1f)[7];
         /// Whether the request was on the send queue.
