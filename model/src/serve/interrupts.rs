@@ -7,8 +7,8 @@ use std::vec::Vec;
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE,
     VFIO_IRQ_SET_ACTION_MASK, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_ACTION_UNMASK,
-    VFIO_IRQ_SET_DATA_EVENTFD, VFIO_IRQ_SET_DATA_NONE, VFIO_PCI_INTX_IRQ_INDEX,
-    VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS,
+    VFIO_IRQ_SET_DATA_EVENTFD, VFIO_IRQ_SET_DATA_NONE, VFIO_PCI_ERR_IRQ_INDEX,
+    VFIO_PCI_INTX_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS,
 };
 use vfio_user::IrqInfo;
 
@@ -25,6 +25,8 @@ pub(super) struct Interrupts {
     /// is still asserted when the guest unmasks it.
     masked: bool,
     msix: Vec<Option<File>>,
+    /// A software link has no errors to signal, but QEMU warns of a device that could not.
+    link_error: [Option<File>; 1],
 }
 
 /// What a card with that many MSI-X vectors offers, for each of VFIO's interrupt indexes.
@@ -33,6 +35,7 @@ pub(super) fn describe(msix_vectors: u16) -> Vec<IrqInfo> {
         let (count, flags) = match index {
             VFIO_PCI_INTX_IRQ_INDEX => (1, VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED),
             VFIO_PCI_MSIX_IRQ_INDEX => (msix_vectors.into(), 0),
+            VFIO_PCI_ERR_IRQ_INDEX => (1, 0),
             _ => (0, 0),
         };
         IrqInfo { index, flags: flags | VFIO_IRQ_INFO_EVENTFD, count }
@@ -57,6 +60,7 @@ impl Interrupts {
         let all = match index {
             VFIO_PCI_INTX_IRQ_INDEX => &mut self.intx[..],
             VFIO_PCI_MSIX_IRQ_INDEX => &mut self.msix[..],
+            VFIO_PCI_ERR_IRQ_INDEX => &mut self.link_error[..],
             _ => &mut [],
         };
         match flags {
