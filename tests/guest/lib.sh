@@ -129,6 +129,12 @@ unplug() {
 	await test ! -e "/sys/bus/pci/devices/$(card "$1")"
 }
 
+# Puts card N back, and waits until its driver has it.
+plug() {
+	monitor "{\"execute\": \"device_add\", \"arguments\": $(<"/rig/out/card$1.json")}"
+	await test -e "/sys/bus/pci/drivers/$DRIVER/$(card "$1")"
+}
+
 # What `--shell` runs.
 prompt() {
 	echo 5 >/proc/sys/kernel/printk

@@ -1,9 +1,10 @@
 """Runs groups of rdma-core's own tests, and compares each outcome with a list.
 
-Usage: run.py LIST GROUP,... [ARGUMENT OF THE TESTS...], in the folder that holds `tests`.
+Usage: run.py FAMILY 'GROUP...' [ARGUMENT OF THE TESTS...], in the folder that holds `tests`.
 
-A line of LIST is `skipped|failed PATTERN REASON`. Every test that it does not name must pass, and
-every test that it names must end as it says, so that the list stays true.
+The list is common.txt and FAMILY.txt. A line of it is `skipped|failed PATTERN MESSAGE`. Every test
+that it does not name must pass, and every test that it names must end as it says and with that
+message, so that the list stays true.
 """
 
 import collections
@@ -16,10 +17,10 @@ import types
 import unittest
 
 
-def read_list(path):
-    with open(path) as file:
+def read_list(name):
+    with open(os.path.join(os.path.dirname(__file__), f"{name}.txt")) as file:
         lines = [line.split(None, 2) for line in file if line.strip() and line[0] != "#"]
-    return [(outcome, pattern, reason.strip()) for outcome, pattern, reason in lines]
+    return [(outcome, pattern, message.strip()) for outcome, pattern, message in lines]
 
 
 def load(groups):
@@ -46,18 +47,19 @@ def run(test):
 
 
 def main():
-    listed, groups = read_list(sys.argv.pop(1)), sys.argv.pop(1).split(",")
+    listed = read_list(sys.argv.pop(1)) + read_list("common")
+    groups = sys.argv.pop(1).split()
     counts, surprises = collections.Counter(), []
     for test in list(load(groups)):
         name, start = test.id().removeprefix("tests.test_"), time.monotonic()
         outcome, detail = run(test)
         entries = (entry for entry in listed if fnmatch.fnmatchcase(name, entry[1]))
-        expected, _, _ = next(entries, ("passed", "", ""))
+        expected, _, message = next(entries, ("passed", "", ""))
         print(f"{outcome:7} {time.monotonic() - start:5.1f} s {name} {detail}", flush=True)
         counts[outcome] += 1
-        if outcome != expected:
+        if outcome != expected or message not in detail:
             last_line = detail.strip().rpartition("\n")[2]
-            surprises.append(f"{name} {outcome}, but should have {expected}: {last_line}")
+            surprises.append(f"{name} {outcome} ({last_line}), but should have {expected} {message}")
     print("summary:", ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "skipped", "failed")))
     sys.exit("\n".join(surprises) or (0 if counts["passed"] else "no test passed"))
 

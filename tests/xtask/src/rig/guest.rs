@@ -129,7 +129,9 @@ fn qemu_command(boot: &Boot, image: &Image, folder: &Path) -> Result<Command> {
     // A root port of its own lets a card be unplugged, and puts it alone in its IOMMU group.
     for number in 1..=boot.cards.len() {
         qemu.args(["-device", &format!("pcie-root-port,id=slot{number},chassis={number}")]);
-        qemu.args(["-device", &server::device(number, &format!("slot{number}"))]);
+        let device = server::device(number, &format!("slot{number}"));
+        fs::write(folder.join(format!("card{number}.json")), &device)?;
+        qemu.args(["-device", &device]);
     }
     let shares = [
         ("debian", image.tools.path(), "on"),

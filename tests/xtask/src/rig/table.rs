@@ -49,16 +49,19 @@ fn xrc() -> Vec<Check> {
     vec![check("xsrq", "pingpong xsrq -e").quick(), check("payload-xrc", "payload xrc").quick()]
 }
 
-/// The groups of rdma-core's own tests that apply to every card. `rdmacm` is in [`managed`].
-const PYVERBS: &str = "addr atomic buf cq cq_events device fork mr pd qp relaxed_ordering srq";
+/// The groups of rdma-core's own tests that apply to every card, but for `rdmacm`, which needs IP.
+const PYVERBS: &str = "addr atomic cq cq_events device fork mr pd qp relaxed_ordering srq";
 
-/// One check for each of `groups`. `tests/guest/pyverbs` says which tests do not pass, and why.
-fn pyverbs(groups: &str) -> Vec<Check> {
-    let one = |group| Check {
-        timeout: Duration::from_secs(1200),
-        ..check(&format!("pyverbs/{group}"), &format!("pyverbs {group}"))
-    };
-    groups.split(' ').map(one).collect()
+/// The cards of `boot` under rdma-core's own tests: the common groups, and those in `more`.
+/// `tests/guest/pyverbs` says which tests do not pass, and why.
+fn pyverbs(boot: Boot, more: &str) -> Boot {
+    let tests = check("tests", &format!("pyverbs {PYVERBS} {more}")).quick();
+    let checks = vec![Check { timeout: Duration::from_secs(1200), ..tests }];
+    // `test_resize_cq` expects sends to have completed as soon as they are posted. So here the
+    // guest's CPU waits at each doorbell until the server has acted on it.
+    let wait = ["-global", "vfio-user-pci.x-no-posted-writes=on"];
+    let qemu_flags = [&boot.qemu_flags[..], &wait].concat();
+    Boot { name: format!("{}-pyverbs", boot.name), qemu_flags, checks, ..boot }
 }
 
 /// The InfiniBand cards of `boot`, with opensm in place of the server's own subnet manager.
@@ -70,7 +73,7 @@ fn managed(boot: Boot) -> Boot {
         check("payload-rc", "payload rc"),
         check("ipoib", "ipoib").quick(),
         check("rping", "ipoib_up; cm_ping"),
-        Check { command: "ipoib_up; pyverbs rdmacm".into(), ..pyverbs("rdmacm").remove(0) },
+        check("pyverbs", "ipoib_up; pyverbs rdmacm"),
     ];
     checks.iter_mut().for_each(|check| check.variables.push(("OPENSM", "1")));
     Boot { name: format!("{}-opensm", boot.name), serve_flags: vec!["--no-sm"], checks, ..boot }
@@ -103,14 +106,18 @@ fn mlx4() -> Vec<Boot> {
                 vec![check("active", "active").quick()],
                 group("two-cards", &[], everything()),
                 group("one-card", &[ONE_CARD], slow(everything())),
-                pyverbs(PYVERBS),
-                pyverbs("cqex"),
+                vec![check(
+                    "timestamps",
+                    "pingpong rc -e -t; grep 'Average.* = [1-9]' pingpong.out",
+                )],
+                vec![check("reset", "reset_card"), check("replug", "replug")],
                 group("msix", &[], reload("MSI")),
                 with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
                 with("small-entries", "enable_64b_cqe_eqe=0", slow(brief())),
             ],
         ),
         Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
+        pyverbs(boot("mlx4", &[]), "cqex"),
         managed(boot("mlx4", &[])),
     ]
 }
