@@ -27,6 +27,8 @@ identifiers! {
     Qpn(u32);
     /// A shared receive queue's number, of 24 bits, by which XRC senders name it.
     Srqn(u32);
+    /// The number by which events name a completion queue.
+    Cqn(u32);
     /// A packet sequence number, of 24 bits.
     Psn(u32);
     /// The key by which local work requests name registered memory.
@@ -50,7 +52,7 @@ macro_rules! shown_in_hex {
         }
     )*};
 }
-shown_in_hex!(Qpn: "{:#08x}", Srqn: "{:#08x}", Psn: "{:#08x}", Lkey: "{:#010x}", Rkey: "{:#010x}", Lid: "{:#06x}");
+shown_in_hex!(Qpn: "{:#08x}", Srqn: "{:#08x}", Cqn: "{:#08x}", Psn: "{:#08x}", Lkey: "{:#010x}", Rkey: "{:#010x}", Lid: "{:#06x}");
 
 impl fmt::Display for Guid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,14 @@
 //! RDMA verbs in pure Rust, from a microcontroller to a Linux server.
+//!
+//! Open a [`Device`], create a protection domain ([`Pd`]) and a completion queue ([`Cq`]), and from
+//! them a [`QueuePair`]. Trade [`Endpoint`]s with a peer, connect, post [`Request`]s, and poll for
+//! their [`Completion`]s.
+//!
+//! There are two levels. At the safe level, which these names stand for, a [`Buf`] moves into the
+//! queue and comes back in its completion, and memory that peers may touch is [`Exposed`]. The
+//! [`raw`] level has the semantics of C's verbs, and posting there is `unsafe`.
+//!
+//! The crate needs no operating system and no heap: [`hal`] says what it needs instead.
 #![no_std]
 
 #[cfg(feature = "alloc")]
@@ -6,16 +16,27 @@ extern crate alloc;
 #[cfg(test)]
 extern crate std;
 
+#[doc(hidden)]
+pub mod backend;
 #[cfg(feature = "bnxt_re")]
 pub mod bnxt_re;
+mod error;
+mod family;
 pub mod hal;
 mod ids;
 pub mod layout;
 #[cfg(any(feature = "mlx4", feature = "mthca"))]
 mod mellanox;
+mod memory;
 #[cfg(feature = "mlx4")]
 pub mod mlx4;
 #[cfg(feature = "mthca")]
 pub mod mthca;
+mod queue;
+pub mod raw;
+mod sync;
+mod verbs;
 
-pub use ids::{Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
+pub use error::{CloseError, Error, Quantity, Result};
+pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
+pub use verbs::public::*;

@@ -36,6 +36,7 @@ macro_rules! layouts {
         #[repr(transparent)]
         $vis struct $name(pub [u8; $size]);
 
+        #[allow(dead_code, reason = "a private layout need not use them all")]
         impl $name {
             /// The size in bytes.
             pub const SIZE: usize = $size;

@@ -43,6 +43,16 @@ impl Place {
         self.offset
     }
 
+    /// The size of the number that holds the field.
+    pub(crate) const fn unit(self) -> usize {
+        self.unit
+    }
+
+    /// The same bits, in a number that has been copied out on its own.
+    pub(crate) const fn alone(self) -> Self {
+        Self { offset: 0, ..self }
+    }
+
     #[inline(always)]
     const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.width)

@@ -1,3 +1,13 @@
 //! Mellanox ConnectX, ConnectX-2 and ConnectX-3.
 
+mod completion;
 pub mod layout;
+pub(crate) mod queues;
+mod recv;
+mod send;
+mod shared;
+
+pub(crate) use completion::CompletionRing;
+pub(crate) use recv::RecvRing;
+pub(crate) use send::SendRing;
+pub(crate) use shared::SharedRing;

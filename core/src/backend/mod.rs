@@ -1,0 +1,27 @@
+//! The seam between the verbs and whoever creates queues: our firmware drivers, or a kernel.
+//!
+//! Only this project's own adapters use it. It is not part of the public API, and may change in
+//! any release.
+
+mod control;
+mod host;
+mod object;
+mod spec;
+
+pub use control::{Control, Services, Setup};
+pub use host::Host;
+pub(crate) use object::stopped;
+pub use object::{CqObject, Id, MrObject, Object, Owned, QpObject, SrqObject};
+pub use spec::*;
+
+pub use crate::family::{AddressVector, CompletionRing, RecvRing, SendRing, SharedRing};
+pub use crate::memory::{
+    Allocator, Counted, Dma, DmaBuffer, Doorbell, List, Private, Record, Records,
+};
+pub use crate::sync::{Deadline, Lock};
+
+/// The queues of the mlx4 family, for a backend to put in a card's or a kernel's hands.
+#[cfg(feature = "mlx4")]
+pub mod mlx4 {
+    pub use crate::mlx4::queues::*;
+}

@@ -1,0 +1,203 @@
+//! What a backend is asked to create, and what it hands back.
+
+use core::ptr::NonNull;
+
+use super::{
+    AddressVector, CompletionRing, CqObject, Id, MrObject, Object, Owned, QpObject, RecvRing,
+    SendRing, SharedRing, SrqObject,
+};
+use crate::hal::BusAddr;
+use crate::{Access, Lkey, QpAttributes, QpState, Rkey};
+
+/// A transport service.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Service {
+    /// RC.
+    Reliable,
+    /// UC.
+    Unreliable,
+    /// UD.
+    Datagram,
+    /// The sending end of XRC.
+    XrcSend,
+    /// The receiving end of XRC.
+    XrcReceive,
+}
+
+/// Memory to register. Work requests and peers address it by its CPU address.
+#[derive(Clone, Copy, Debug)]
+pub struct MrSpec {
+    /// Its protection domain.
+    pub pd: Id,
+    /// Its first byte.
+    pub start: NonNull<u8>,
+    /// Its size, which is not zero.
+    pub len: usize,
+    /// Its bus address, if it is whole pages from the device's own DMA allocator. Other memory
+    /// has to be mapped.
+    pub bus: Option<BusAddr>,
+    /// What it may be used for.
+    pub access: Access,
+}
+
+// SAFETY: the pointer is only a description.
+unsafe impl Send for MrSpec {}
+// SAFETY: as above.
+unsafe impl Sync for MrSpec {}
+
+/// A region's keys.
+#[derive(Clone, Copy, Debug)]
+pub struct Keys {
+    /// For local requests.
+    pub local: Lkey,
+    /// For peers.
+    pub remote: Rkey,
+}
+
+/// A registered region.
+#[derive(Debug)]
+pub struct NewMr {
+    /// The region.
+    pub object: Owned<dyn MrObject>,
+    /// Its keys.
+    pub keys: Keys,
+}
+
+/// A memory window.
+#[derive(Debug)]
+pub struct NewWindow {
+    /// The window.
+    pub object: Owned<dyn Object>,
+    /// Its first key. Each bind changes the low byte.
+    pub rkey: Rkey,
+}
+
+/// An address handle.
+#[derive(Debug)]
+pub struct NewAddress {
+    /// The handle, if the card or the kernel keeps one.
+    pub object: Option<Owned<dyn Object>>,
+    /// What a datagram's descriptor needs.
+    pub vector: AddressVector,
+}
+
+/// A completion queue to create.
+#[derive(Clone, Copy, Debug)]
+pub struct CqSpec {
+    /// The least number of completions that it holds.
+    pub capacity: u32,
+    /// The completion vector for its events, or `None` if it will never be armed.
+    pub vector: Option<u32>,
+}
+
+/// A completion queue's ring.
+#[derive(Debug)]
+pub struct NewRing {
+    /// The ring.
+    pub ring: CompletionRing,
+    /// How many completions it holds.
+    pub capacity: u32,
+}
+
+/// A completion queue.
+#[derive(Debug)]
+pub struct NewCq {
+    /// The queue.
+    pub object: Owned<dyn CqObject>,
+    /// Its ring.
+    pub ring: NewRing,
+}
+
+/// The sizes of a queue pair's two queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct QpSizes {
+    /// How many sends may be outstanding.
+    pub send_depth: u32,
+    /// How many receives may be outstanding. Zero when there is no receive queue.
+    pub recv_depth: u32,
+    /// How many gather entries a send may have.
+    pub send_sges: u32,
+    /// How many scatter entries a receive may have.
+    pub recv_sges: u32,
+    /// How many bytes an inline send may have.
+    pub inline_bytes: u32,
+}
+
+/// A queue pair to create.
+#[derive(Clone, Copy, Debug)]
+pub struct QpSpec {
+    /// Its transport; never `XrcReceive`.
+    pub service: Service,
+    /// Its protection domain.
+    pub pd: Id,
+    /// Where sends complete.
+    pub send_cq: Id,
+    /// Where receives complete.
+    pub recv_cq: Id,
+    /// Where receives come from, if not from a queue of its own.
+    pub srq: Option<Id>,
+    /// The least sizes.
+    pub sizes: QpSizes,
+    /// Whether it would like to push descriptors to the card, where that is possible.
+    pub low_latency: bool,
+}
+
+/// The data path of a queue pair. A ring of no depth is never written.
+#[derive(Debug)]
+pub struct QpRings {
+    /// The send queue.
+    pub send: SendRing,
+    /// The receive queue.
+    pub recv: RecvRing,
+    /// The depths that were asked for, and the other sizes as the rings really have them.
+    pub sizes: QpSizes,
+}
+
+/// A queue pair.
+#[derive(Debug)]
+pub struct NewQp {
+    /// The queue pair. Its number is the QPN.
+    pub object: Owned<dyn QpObject>,
+    /// What its completions carry to name it; for most families, the QPN.
+    pub key: u32,
+    /// Its rings.
+    pub rings: QpRings,
+}
+
+/// A step of the queue pair state machine.
+#[derive(Clone, Copy, Debug)]
+pub struct Transition<'a> {
+    /// The present state, as far as it is known. Any state may have become `Error`.
+    pub from: QpState,
+    /// The state to reach.
+    pub to: QpState,
+    /// The attributes that this step sets.
+    pub changes: &'a QpAttributes,
+    /// Every attribute set since the last reset, this step's included.
+    pub all: &'a QpAttributes,
+}
+
+/// A shared receive queue to create.
+#[derive(Clone, Copy, Debug)]
+pub struct SrqSpec {
+    /// Its protection domain.
+    pub pd: Id,
+    /// How many receives may be outstanding.
+    pub depth: u32,
+    /// The least number of scatter entries that a receive may have.
+    pub sges: u32,
+    /// For XRC: its domain and its completion queue.
+    pub xrc: Option<(Id, Id)>,
+}
+
+/// A shared receive queue.
+#[derive(Debug)]
+pub struct NewSrq {
+    /// The queue.
+    pub object: Owned<dyn SrqObject>,
+    /// Its ring, with entries `0..=depth` linked in order.
+    pub ring: SharedRing,
+    /// How many scatter entries a receive may have.
+    pub sges: u32,
+}

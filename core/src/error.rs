@@ -1,0 +1,214 @@
+//! What can go wrong, and the limit that was met.
+
+use core::fmt;
+
+use crate::hal::DmaError;
+use crate::{Attribute, Features, QpState, Qpn, Status};
+
+/// The result of a verb.
+pub type Result<T, E = Error> = core::result::Result<T, E>;
+
+/// Why a verb failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "each variant's message says what its fields are")]
+pub enum Error {
+    /// Every entry of the work queue is in use. Polling its completion queue frees them.
+    #[error("the work queue is full: all {depth} requests are outstanding")]
+    QueueFull { depth: u32 },
+    /// A number is past a limit of the card, of the queue or of the protocol.
+    #[error("{what} is {asked}, but the most allowed is {limit}")]
+    TooLarge { what: Quantity, asked: u64, limit: u64 },
+    /// A number is under its least useful value.
+    #[error("{what} is {asked}, but the least allowed is {limit}")]
+    TooSmall { what: Quantity, asked: u64, limit: u64 },
+    /// The card, or the profile that it was opened with, has no more of something.
+    #[error("no more {what}: all {limit} are in use")]
+    Exhausted { what: &'static str, limit: u32 },
+    /// The card, or the way it was opened, lacks a feature.
+    #[error("this device does not support {0}")]
+    Unsupported(Features),
+    /// The arguments contradict each other, or the object that they were given to.
+    #[error("{0}")]
+    Invalid(&'static str),
+    /// The object cannot be closed or changed while others depend on it.
+    #[error("the {0} is still in use")]
+    InUse(&'static str),
+
+    /// A safe completion queue keeps room for every request that may complete on it.
+    #[error("the completion queue has room for {free} more requests, but {needed} are needed")]
+    NoRoom { needed: u32, free: u32 },
+    /// The queue pair's state does not allow that call.
+    #[error("that is not possible while the queue pair is in state {0}")]
+    WrongState(QpState),
+    /// The state machine has no such step.
+    #[error("a queue pair cannot go from {from} to {to}")]
+    IllegalTransition { from: QpState, to: QpState },
+    /// The step needs an attribute that was not given.
+    #[error("going from {from} to {to} needs the attribute `{attribute}`")]
+    MissingAttribute { attribute: Attribute, from: QpState, to: QpState },
+    /// The step cannot change an attribute that was given.
+    #[error("going from {from} to {to} cannot set the attribute `{attribute}`")]
+    UnexpectedAttribute { attribute: Attribute, from: QpState, to: QpState },
+    /// An attribute's value is out of range.
+    #[error("the attribute `{attribute}` is {asked}, but the most allowed is {limit}")]
+    AttributeTooLarge { attribute: Attribute, asked: u32, limit: u32 },
+    /// A work request completed with an error.
+    #[error("a request on queue pair {qpn} failed: {status}")]
+    Failed { qpn: Qpn, status: Status },
+
+    /// The port has no link.
+    #[error("port {port} is down; check its cable and its peer")]
+    PortDown { port: u8 },
+    /// The port has a link, but has not been given an address.
+    #[error("port {port} has a link but is not active; start a subnet manager such as opensm")]
+    NoSubnetManager { port: u8 },
+    /// The GID table has a hole there.
+    #[error("port {port} has no GID at index {index}; give its interface an IP address")]
+    NoGid { port: u8, index: u16 },
+
+    /// The platform could not supply DMA memory.
+    #[error("cannot get {bytes} bytes of DMA memory: {cause}")]
+    Dma { bytes: usize, cause: DmaError },
+    /// The platform could not supply private memory.
+    #[error("cannot get {bytes} bytes of private memory")]
+    OutOfMemory { bytes: usize },
+    /// A deadline passed.
+    #[error("gave up waiting for {what} after {millis} ms")]
+    Timeout { what: &'static str, millis: u32 },
+    /// The card wrote something that cannot be true.
+    #[error("the card reported {what}: {value:#x}")]
+    BadCard { what: &'static str, value: u32 },
+    /// The card wrote more completions than the queue holds, and has stopped using it.
+    #[error("the completion queue overran")]
+    CqOverrun,
+    /// The card was removed, or failed and was stopped. It no longer touches memory.
+    #[error("the device has been removed or has failed")]
+    DeviceGone,
+}
+
+impl Error {
+    pub(crate) fn timeout(what: &'static str, waited: core::time::Duration) -> Self {
+        Self::Timeout { what, millis: waited.as_millis().try_into().unwrap_or(u32::MAX) }
+    }
+}
+
+/// A number that has a limit.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+#[allow(missing_docs, reason = "`Display` has the words")]
+pub enum Quantity {
+    Port,
+    GidIndex,
+    PkeyIndex,
+    CompletionVector,
+    CqCapacity,
+    SendDepth,
+    RecvDepth,
+    SrqDepth,
+    SrqLimit,
+    SendSges,
+    RecvSges,
+    InlineBytes,
+    MessageBytes,
+    AtomicBytes,
+    RegionBytes,
+    RangeEnd,
+    BufferBytes,
+    BufferCount,
+    ServiceLevel,
+    PathBits,
+    FlowLabel,
+    Vlan,
+    QueueNumber,
+}
+
+impl Quantity {
+    /// Refuses a value over `limit`.
+    #[doc(hidden)]
+    #[inline(always)]
+    pub fn at_most(self, asked: impl Into<u64>, limit: impl Into<u64>) -> Result<()> {
+        let (asked, limit) = (asked.into(), limit.into());
+        if asked > limit {
+            core::hint::cold_path();
+            return Err(Error::TooLarge { what: self, asked, limit });
+        }
+        Ok(())
+    }
+
+    /// Refuses a value outside `least..=most`.
+    #[doc(hidden)]
+    #[inline]
+    pub fn within(self, asked: impl Into<u64>, least: u64, most: impl Into<u64>) -> Result<()> {
+        let asked = asked.into();
+        if asked < least {
+            return Err(Error::TooSmall { what: self, asked, limit: least });
+        }
+        self.at_most(asked, most)
+    }
+}
+
+impl fmt::Display for Quantity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(match self {
+            Self::Port => "the port number",
+            Self::GidIndex => "the GID index",
+            Self::PkeyIndex => "the P_Key index",
+            Self::CompletionVector => "the completion vector",
+            Self::CqCapacity => "the completion queue's capacity",
+            Self::SendDepth => "the send queue's depth",
+            Self::RecvDepth => "the receive queue's depth",
+            Self::SrqDepth => "the shared receive queue's depth",
+            Self::SrqLimit => "the shared receive queue's limit",
+            Self::SendSges => "the number of gather entries",
+            Self::RecvSges => "the number of scatter entries",
+            Self::InlineBytes => "the inline size in bytes",
+            Self::MessageBytes => "the message size in bytes",
+            Self::AtomicBytes => "the size of an atomic's result buffer",
+            Self::RegionBytes => "the region's size in bytes",
+            Self::RangeEnd => "the end of the range",
+            Self::BufferBytes => "the buffer's size in bytes",
+            Self::BufferCount => "the number of buffers",
+            Self::ServiceLevel => "the service level",
+            Self::PathBits => "the source path bits",
+            Self::FlowLabel => "the flow label",
+            Self::Vlan => "the VLAN",
+            Self::QueueNumber => "the queue number",
+        })
+    }
+}
+
+/// A `close` that failed, with the handle that is still open.
+#[derive(thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct CloseError<T> {
+    /// Why it failed.
+    pub error: Error,
+    /// The handle, to use, close again or drop.
+    pub handle: T,
+}
+
+impl<T> CloseError<T> {
+    /// Drops `handle` if `finish` succeeds, and hands it back if not.
+    pub(crate) fn unless(
+        mut handle: T,
+        finish: impl FnOnce(&mut T) -> Result<()>,
+    ) -> Result<(), Self> {
+        finish(&mut handle).map_err(|error| Self { error, handle })
+    }
+}
+
+impl<T> fmt::Debug for CloseError<T> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("CloseError").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl<T> From<CloseError<T>> for Error {
+    fn from(failure: CloseError<T>) -> Self {
+        failure.error
+    }
+}

@@ -1,0 +1,68 @@
+//! The families that cargo features have selected, as one enum for each kind of ring.
+
+#[cfg(not(any(feature = "mlx4")))]
+compile_error!("select at least one card family, such as the feature `mlx4`");
+
+/// The table of families: variant, feature and module. It calls `$then` with its rows.
+macro_rules! families {
+    ($then:ident! $arguments:tt) => {
+        $crate::family::$then! { $arguments
+            Mlx4 "mlx4" mlx4;
+        }
+    };
+}
+
+macro_rules! declare {
+    (($(#[$doc:meta])* $ring:ident) $($variant:ident $feature:literal $module:ident;)*) => {
+        $(#[$doc])*
+        #[derive(Debug)]
+        #[allow(missing_docs, clippy::large_enum_variant, reason = "rings are used in place")]
+        pub enum $ring {
+            $(#[cfg(feature = $feature)] $variant(crate::$module::$ring),)*
+        }
+    };
+}
+
+macro_rules! arms {
+    (($ring:ident, $value:expr, $name:ident => $body:expr) $($variant:ident $feature:literal $module:ident;)*) => {
+        match $value {
+            $(#[cfg(feature = $feature)] $crate::family::$ring::$variant($name) => $body,)*
+        }
+    };
+    (($ring:ident, $values:expr, ($a:ident, $b:ident) => $body:expr, else $other:expr) $($variant:ident $feature:literal $module:ident;)*) => {
+        match $values {
+            $(#[cfg(feature = $feature)] ($crate::family::$ring::$variant($a), $crate::family::$ring::$variant($b)) => $body,)*
+            #[allow(unreachable_patterns)]
+            _ => $other,
+        }
+    };
+}
+
+/// Runs an expression on whichever family's ring an enum holds, or on two of the same family.
+macro_rules! dispatch {
+    ($($arguments:tt)*) => { $crate::family::families!(arms!($($arguments)*)) };
+}
+
+pub(crate) use {arms, declare, dispatch, families};
+
+families!(declare!(
+    /// The poster's side of a send queue.
+    SendRing
+));
+families!(declare!(
+    /// The poster's side of a receive queue.
+    RecvRing
+));
+families!(declare!(
+    /// The poster's side of a shared receive queue.
+    SharedRing
+));
+families!(declare!(
+    /// The poller's side of a completion queue.
+    CompletionRing
+));
+
+/// A path as a family's datagram descriptors want it. Only that family reads it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(align(8))]
+pub struct AddressVector(pub [u8; 48]);

@@ -1,0 +1,236 @@
+//! The send queue.
+//!
+//! The card runs a request as soon as its owner bit flips, and reads ahead in 64-byte blocks. So a
+//! request is written back to front, and blocks that hold nothing yet carry a stamp.
+
+mod data;
+mod request;
+
+use core::ptr::NonNull;
+
+use super::layout::{ControlSegment, SEGMENT_SIZE, STAMP, SendDoorbell, WQE_BLOCK};
+use super::queues::RingGeometry;
+use crate::Qpn;
+use crate::hal::barrier;
+use crate::memory::{Doorbell, store};
+use crate::queue::{self, Action, FIRST, Payload, Work};
+
+/// How many entries are stamped at a time, which bounds the delay that it adds to one post.
+const STAMP_RUN: u32 = 32;
+
+/// A BlueFlame register. Its two halves are written in turn.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Register {
+    pub start: Doorbell,
+    pub half: usize,
+}
+
+#[derive(Debug)]
+pub struct SendRing {
+    /// The entry to write next.
+    next: NonNull<u8>,
+    stride: usize,
+    /// A control segment with just this pass's owner bit.
+    pass: ControlSegment,
+    doorbell: Doorbell,
+    ringing: SendDoorbell,
+    /// A register whose halves hold nothing, if none is leased.
+    register: Register,
+    /// The offset of the half to write next.
+    turn: usize,
+    /// The latest request of more than one block, until its entry has been stamped again.
+    long: Option<u32>,
+    /// The first request whose entry may not have been stamped for it.
+    stamped: u32,
+    start: NonNull<u8>,
+    geometry: RingGeometry,
+}
+
+// SAFETY: the ring is the only CPU-side user of the memory that it points to.
+unsafe impl Send for SendRing {}
+// SAFETY: a shared ring gives no access to that memory.
+unsafe impl Sync for SendRing {}
+
+impl SendRing {
+    /// # Safety
+    ///
+    /// `start` is the ring that `geometry` describes. It and the registers outlive the value.
+    pub(super) unsafe fn new(
+        qpn: Qpn,
+        start: NonNull<u8>,
+        geometry: RingGeometry,
+        doorbell: Doorbell,
+        register: Option<Register>,
+    ) -> Self {
+        let mut ring = Self {
+            next: start,
+            stride: geometry.stride(),
+            pass: ControlSegment::ZERO,
+            doorbell,
+            ringing: SendDoorbell::ZERO.with(SendDoorbell::QPN, qpn),
+            register: register.unwrap_or(Register { start: doorbell, half: 0 }),
+            turn: 0,
+            long: None,
+            stamped: FIRST,
+            start,
+            geometry,
+        };
+        queue::Ring::reset(&mut ring);
+        ring
+    }
+
+    fn entry(&self, sequence: u32) -> NonNull<u8> {
+        let index = sequence & (self.geometry.entries() - 1);
+        // SAFETY: the index is inside the ring.
+        unsafe { self.start.add(index as usize * self.stride) }
+    }
+
+    /// Marks every block after the first as empty. The first has the owner bit for that.
+    fn stamp(&mut self, sequence: u32) {
+        let entry = self.entry(sequence);
+        for block in 1..self.stride / WQE_BLOCK {
+            // SAFETY: the block is inside the entry, which holds no live request.
+            unsafe { entry.add(block * WQE_BLOCK).cast().write_volatile(STAMP) };
+        }
+    }
+
+    /// Writes the control segment of the `bytes`-long request at `next`, which makes it live.
+    #[inline(always)]
+    unsafe fn hand_over(&mut self, sequence: u32, control: ControlSegment, bytes: usize) {
+        if bytes > WQE_BLOCK {
+            self.long = Some(sequence);
+        }
+        let control = control.with(ControlSegment::SIZE_UNITS, (bytes / SEGMENT_SIZE) as u8);
+        let entry = self.next;
+        // SAFETY: the entry is ours until the last store, and one past the ring is still in bounds.
+        unsafe {
+            entry.add(4).copy_from_nonoverlapping(
+                NonNull::from(&control.0[4..]).cast(),
+                ControlSegment::SIZE - 4,
+            );
+            barrier::before_handover();
+            store(entry, control, ControlSegment::OWNER);
+            self.next = entry.add(self.stride);
+        }
+    }
+
+    /// Pushes a live request to the card, which saves the card a fetch and stands for the doorbell.
+    /// The card assembles it from ascending stores of one width, in whole blocks.
+    #[inline(always)]
+    unsafe fn push(&mut self, entry: NonNull<u8>, bytes: usize) {
+        let turn = self.turn;
+        self.turn ^= self.register.half;
+        barrier::flush_combined();
+        // SAFETY: the caller checked that the request fits a half, and both that and the entry
+        // are whole blocks.
+        unsafe {
+            let (from, half) = (entry.cast::<u64>(), self.register.start.add(turn));
+            match half.direct().filter(|_| cfg!(target_pointer_width = "64")) {
+                Some(to) => {
+                    let mut block = 0;
+                    loop {
+                        for word in block / 8..block / 8 + WQE_BLOCK / 8 {
+                            to.cast::<u64>().add(word).write_volatile(from.add(word).read());
+                        }
+                        block += WQE_BLOCK;
+                        if block >= bytes {
+                            break;
+                        }
+                    }
+                }
+                None => self.push_by_calls(turn, from, bytes),
+            }
+        }
+        barrier::flush_combined();
+    }
+
+    #[cold]
+    unsafe fn push_by_calls(&self, turn: usize, from: NonNull<u64>, bytes: usize) {
+        for word in 0..bytes.next_multiple_of(WQE_BLOCK) / 8 {
+            // SAFETY: as in `push`.
+            unsafe {
+                self.register
+                    .start
+                    .add(turn + 8 * word)
+                    .write64(from.add(word).read().to_ne_bytes())
+            };
+        }
+    }
+}
+
+impl queue::Ring for SendRing {
+    fn open(&mut self, head: u32, room: u32) -> u32 {
+        let entries = self.geometry.entries();
+        self.next = self.entry(head);
+        self.pass = ControlSegment::ZERO.with(ControlSegment::OWNER, head & entries != 0);
+        let mut room = room.min(entries - (head & (entries - 1)));
+        if self.long.is_some() {
+            room = room.min(STAMP_RUN);
+        }
+        // The headroom past the last of these requests holds only requests that have completed.
+        let end = head.wrapping_add(room + self.geometry.headroom());
+        if let Some(long) = self.long {
+            for ahead in 0..end.wrapping_sub(self.stamped) {
+                self.stamp(self.stamped.wrapping_add(ahead));
+            }
+            self.long = Some(long).filter(|&long| end.wrapping_sub(long) <= entries);
+        }
+        self.stamped = end;
+        room
+    }
+
+    fn reset(&mut self) {
+        let second_pass = ControlSegment::ZERO.with(ControlSegment::OWNER, true);
+        for index in 0..self.geometry.entries() {
+            // SAFETY: the card does not use the ring of a queue pair that is reset.
+            unsafe { store(self.entry(index), second_pass, ControlSegment::OWNER) };
+            self.stamp(index);
+        }
+        (self.long, self.stamped) = (None, FIRST);
+    }
+}
+
+impl queue::Sends for SendRing {
+    #[inline(always)]
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+        // SAFETY: the caller has opened the entry, and checked that the request fits it.
+        unsafe {
+            let bytes = request::write_body(self.next, work, payload);
+            self.hand_over(sequence, request::control(self.pass, work), bytes);
+        }
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self, _head: u32) {
+        barrier::before_handover();
+        // SAFETY: the doorbell is this queue's, and its requests are sound.
+        unsafe { self.doorbell.write32(self.ringing.0) }
+    }
+
+    #[inline(always)]
+    unsafe fn post(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+        // Pushing pays only when the card then has nothing left to fetch.
+        let whole = match work.action {
+            Action::Read(_) => true,
+            Action::Write(_) | Action::WriteImmediate(..) => {
+                payload.is_inline() || payload.is_none()
+            }
+            _ => payload.is_inline() && !payload.is_none(),
+        };
+        // SAFETY: as for `write` and `ring`; the request is pushed only if it fits the register.
+        unsafe {
+            let (entry, control) = (self.next, request::control(self.pass, work));
+            let bytes = request::write_body(entry, work, payload);
+            if whole && bytes <= self.register.half {
+                let control = control
+                    .with(ControlSegment::BLUEFLAME_INDEX, sequence as u16)
+                    .with(ControlSegment::BLUEFLAME_QPN, self.ringing.get(SendDoorbell::QPN));
+                self.hand_over(sequence, control, bytes);
+                self.push(entry, bytes);
+            } else {
+                self.hand_over(sequence, control, bytes);
+                self.ring(sequence.wrapping_add(1));
+            }
+        }
+    }
+}

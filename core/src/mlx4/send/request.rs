@@ -1,0 +1,107 @@
+//! A work request, as the segments of a send queue entry.
+
+use core::ptr::NonNull;
+
+use super::data;
+use crate::mlx4::layout::{
+    AtomicSegment, BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, RemoteSegment,
+    SIGNALED, SendOpcode,
+};
+use crate::queue::{Action, Bind, Payload, Segments, Target, Work};
+use crate::{Access, Remote, WindowKind};
+
+/// The control segment of `work`, but for its size. `pass` brings the owner bit.
+#[inline(always)]
+pub(super) fn control(pass: ControlSegment, work: &Work<'_>) -> ControlSegment {
+    let (opcode, immediate) = match work.action {
+        Action::Send => (SendOpcode::SEND, 0),
+        Action::SendImmediate(value) => (SendOpcode::SEND_IMMEDIATE, value),
+        Action::SendInvalidate(rkey) => (SendOpcode::SEND_INVALIDATE, rkey.0),
+        Action::Write(_) => (SendOpcode::WRITE, 0),
+        Action::WriteImmediate(_, value) => (SendOpcode::WRITE_IMMEDIATE, value),
+        Action::Read(_) => (SendOpcode::READ, 0),
+        Action::CompareSwap { .. } => (SendOpcode::COMPARE_SWAP, 0),
+        Action::FetchAdd { .. } => (SendOpcode::FETCH_ADD, 0),
+        Action::Bind(_) => (SendOpcode::BIND, 0),
+        Action::Invalidate(_) => (SendOpcode::LOCAL_INVALIDATE, 0),
+    };
+    let mut control = ControlSegment::ZERO
+        .with(ControlSegment::OWNER, pass.get(ControlSegment::OWNER))
+        .with(ControlSegment::OPCODE, opcode)
+        .with(ControlSegment::FENCE, work.fenced)
+        .with(ControlSegment::COMPLETION, if work.signaled { SIGNALED } else { 0 })
+        .with(ControlSegment::SOLICITED, work.solicited)
+        // A key must not change under an earlier request that still uses it.
+        .with(
+            ControlSegment::STRONG_ORDER,
+            matches!(work.action, Action::Bind(_) | Action::Invalidate(_)),
+        )
+        .with(ControlSegment::IMMEDIATE, immediate);
+    if let Target::Xrc(srqn) = work.target {
+        control.set(ControlSegment::XRC_SRQN, srqn);
+    }
+    control
+}
+
+/// Writes all that follows the control segment, and returns the request's size in bytes.
+///
+/// # Safety
+///
+/// `entry` is a send queue entry that the card does not own, and the request fits it.
+#[inline(always)]
+pub(super) unsafe fn write_body(
+    entry: NonNull<u8>,
+    work: &Work<'_>,
+    payload: Payload<'_>,
+) -> usize {
+    // SAFETY: the caller vouches for the room.
+    let mut segments = unsafe { Segments::new(entry, ControlSegment::SIZE) };
+    if let Target::Datagram(to) = work.target {
+        let segment = DatagramSegment(to.address.vector.0);
+        segments
+            .put(segment.with(DatagramSegment::QPN, to.qpn).with(DatagramSegment::QKEY, to.qkey));
+    }
+    match work.action {
+        Action::Send | Action::SendImmediate(_) | Action::SendInvalidate(_) => {}
+        Action::Write(at) | Action::WriteImmediate(at, _) | Action::Read(at) => {
+            segments.put(remote(at))
+        }
+        Action::CompareSwap { at, compare, swap } => {
+            segments.put(remote(at));
+            segments.put(
+                AtomicSegment::ZERO
+                    .with(AtomicSegment::SWAP_ADD, swap)
+                    .with(AtomicSegment::COMPARE, compare),
+            );
+        }
+        Action::FetchAdd { at, add } => {
+            segments.put(remote(at));
+            segments.put(AtomicSegment::ZERO.with(AtomicSegment::SWAP_ADD, add));
+        }
+        Action::Bind(request) => segments.put(bind(&request)),
+        Action::Invalidate(rkey) => {
+            segments.put(InvalidateSegment::ZERO.with(InvalidateSegment::KEY, rkey))
+        }
+    }
+    // SAFETY: as above.
+    unsafe { data::write(entry, segments.offset(), payload) }
+}
+
+#[inline(always)]
+fn remote(at: Remote) -> RemoteSegment {
+    RemoteSegment::ZERO.with(RemoteSegment::ADDRESS, at.address).with(RemoteSegment::RKEY, at.rkey)
+}
+
+#[inline]
+fn bind(request: &Bind<'_>) -> BindSegment {
+    BindSegment::ZERO
+        .with(BindSegment::REMOTE_READ, request.access.contains(Access::REMOTE_READ))
+        .with(BindSegment::REMOTE_WRITE, request.access.contains(Access::REMOTE_WRITE))
+        .with(BindSegment::REMOTE_ATOMIC, request.access.contains(Access::REMOTE_ATOMIC))
+        .with(BindSegment::ZERO_BASED, request.access.contains(Access::ZERO_BASED))
+        .with(BindSegment::TYPE_2, request.window.kind() == WindowKind::Type2)
+        .with(BindSegment::NEW_RKEY, request.rkey())
+        .with(BindSegment::LKEY, request.lkey())
+        .with(BindSegment::ADDRESS, request.address())
+        .with(BindSegment::LENGTH, request.len as u64)
+}

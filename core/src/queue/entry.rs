@@ -1,0 +1,92 @@
+//! What a family's completion queue does.
+
+use core::time::Duration;
+
+use super::Track;
+use crate::sync::Deadline;
+use crate::{Notify, Opcode, Qpn, Result, Rkey, Source, Status};
+
+/// How often a resize looks whether the card has left the old ring.
+pub(crate) const RESIZE_POLL: Duration = Duration::from_micros(100);
+
+/// A completion queue's ring.
+pub(crate) trait Completes: Sized {
+    /// A view of one entry, good until it is consumed or moved.
+    type Entry: Entry;
+
+    /// The oldest entry, if the card has written one.
+    fn peek(&self) -> Option<Self::Entry>;
+
+    /// Passes the oldest entry, which `peek` has shown, and lets the card reuse its place.
+    fn consume(&mut self);
+
+    /// The entry `ahead` after the oldest. There is none a whole ring ahead, whatever the card says.
+    fn peek_at(&self, ahead: u32) -> Option<Self::Entry>;
+
+    /// Copies the entry `from` ahead over the one `to` ahead. Both have been seen.
+    fn shift(&mut self, from: u32, to: u32);
+
+    /// Asks for one event.
+    fn arm(&mut self, notify: Notify);
+
+    /// Takes note that events have come.
+    fn count_events(&mut self, events: u32);
+
+    /// Becomes `new`, which the card has been told to move to, keeping the entries not yet polled.
+    fn move_to(&mut self, new: Self, deadline: Deadline<'_>) -> Result<()>;
+}
+
+/// One completion, as the card wrote it. Nothing that it says is trusted.
+pub(crate) trait Entry: Copy {
+    /// Whether it is for a send queue.
+    fn is_send(self) -> bool;
+
+    /// What names its queue pair.
+    fn key(self) -> u32;
+
+    /// For a receive through XRC: the shared queue's number, and the receiving queue pair.
+    #[inline(always)]
+    fn xrc(self) -> Option<(u32, Qpn)> {
+        None
+    }
+
+    /// Whether it reports an error.
+    fn failed(self) -> bool;
+
+    /// The error.
+    fn failure(self) -> Failure;
+
+    /// For a send: how far after request `tail`, the oldest outstanding, its own request lies.
+    fn ahead(self, tail: u32, track: &Track) -> u32;
+
+    /// For a receive from a shared queue: its index.
+    fn shared_index(self, track: &Track) -> u32;
+
+    /// For a receive that succeeded: what arrived, or `None` if that makes no sense.
+    fn arrival(self) -> Option<Arrival>;
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Failure {
+    pub status: Status,
+    pub vendor_code: u32,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Arrival {
+    /// `Recv` or `RecvWrite`.
+    pub opcode: Opcode,
+    pub len: u32,
+    pub extra: Extra,
+    pub source: Source,
+}
+
+/// The word that may come with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Extra {
+    None,
+    Immediate(u32),
+    Invalidated(Rkey),
+    /// On a failed completion, the card's own code for the error.
+    VendorCode(u32),
+}

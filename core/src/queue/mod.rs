@@ -1,0 +1,27 @@
+//! The data path's neutral half: what a family's rings must do, and what the poster and the poller
+//! of a queue share.
+//!
+//! A family only encodes and decodes. Room, identifiers, buffers and every check on what the card
+//! reports are handled here, once.
+
+mod entry;
+mod poller;
+mod ring;
+mod segments;
+mod shared;
+mod table;
+mod track;
+mod window;
+mod work;
+
+pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL};
+pub use poller::Done;
+pub(crate) use poller::{Poller, Quick, Tables};
+pub(crate) use ring::{Receives, Ring, Sends, SharedReceives};
+pub(crate) use segments::{SHORT_COPY, Segments, copy_short};
+pub(crate) use shared::{FreeList, SharedSlots};
+pub(crate) use table::Table;
+pub(crate) use track::{FIRST, Note, Side, Track};
+pub(crate) use window::Window;
+pub use work::Payload;
+pub(crate) use work::{Action, Bind, Target, Work};

@@ -1,0 +1,281 @@
+//! From a card's completion entry to the request that it finishes.
+
+use core::ptr::NonNull;
+
+use super::{Arrival, Completes, Entry, Extra, Failure, Note, Side, Table, Track};
+use crate::raw::Completion;
+use crate::sync::{Relaxed, Release};
+use crate::verbs::Header;
+use crate::{Error, Opcode, Qpn, Result, Source, Status};
+
+/// A finished request. It owns its buffer.
+#[derive(Debug)]
+pub struct Done {
+    pub(crate) completion: Completion,
+    pub(crate) buf: Option<NonNull<Header>>,
+    pub(crate) side: Side,
+}
+
+impl Done {
+    #[inline(always)]
+    fn new(note: Note, qpn: Qpn, side: Side, failure: Option<Failure>) -> Self {
+        let (status, len, extra) = match failure {
+            None => (Status::Success, note.len, Extra::None),
+            Some(Failure { status, vendor_code }) => (status, 0, Extra::VendorCode(vendor_code)),
+        };
+        let completion = Completion {
+            id: note.id,
+            qpn,
+            len,
+            opcode: note.opcode,
+            status,
+            extra,
+            source: Source::NONE,
+        };
+        Self { completion, buf: note.buf, side }
+    }
+
+    /// A request that the card never finished.
+    pub(crate) fn flushed(note: Note, track: &Track) -> Self {
+        Self::new(
+            note,
+            track.qpn,
+            track.side,
+            Some(Failure { status: Status::Flushed, vendor_code: 0 }),
+        )
+    }
+
+    /// Whether what arrived can have been for that receive. A write with an immediate uses none
+    /// of the receive's memory.
+    #[inline(always)]
+    fn fits(arrival: &Arrival, note: &Note) -> bool {
+        arrival.len <= note.len || arrival.opcode == Opcode::RecvWrite
+    }
+
+    #[inline(always)]
+    fn arrived(note: Note, qpn: Qpn, Arrival { opcode, len, extra, source }: Arrival) -> Self {
+        let completion =
+            Completion { id: note.id, qpn, len, opcode, status: Status::Success, extra, source };
+        Self { completion, buf: note.buf, side: Side::Recv }
+    }
+
+    fn received(note: Note, qpn: Qpn, outcome: Result<Arrival, Failure>) -> Self {
+        match outcome {
+            Ok(arrival) if Self::fits(&arrival, &note) => Self::arrived(note, qpn, arrival),
+            Ok(_) => Self::new(note, qpn, Side::Recv, Some(MALFORMED)),
+            Err(failure) => Self::new(note, qpn, Side::Recv, Some(failure)),
+        }
+    }
+}
+
+const MALFORMED: Failure = Failure { status: Status::Malformed, vendor_code: 0 };
+
+/// A device's tables.
+#[derive(Debug)]
+pub(crate) struct Tables {
+    pub qps: Table,
+    pub xrc_srqs: Table,
+}
+
+/// The outcome of the common cases of a poll.
+pub(crate) enum Quick {
+    Done(Done),
+    Empty,
+    /// Something else. Nothing has changed.
+    Rare,
+}
+
+/// The queue that the last completion of one side was for. Completions come in runs.
+#[derive(Clone, Copy, Debug)]
+struct Recent {
+    key: u32,
+    track: NonNull<Track>,
+}
+
+/// No key has more than 24 bits.
+const NO_RECENT: Recent = Recent { key: u32::MAX, track: NonNull::dangling() };
+
+/// The one reader of a completion queue's entries, and of the slots of the queues that use it.
+///
+/// With `every`, a send that asked for no completion gets one all the same, just before the first
+/// later send that has one.
+#[derive(Debug)]
+pub(crate) struct Poller {
+    recent: [Recent; 2],
+    tables: NonNull<Tables>,
+    identity: usize,
+}
+
+// SAFETY: it points to tables and tracks, which are `Sync`.
+unsafe impl Send for Poller {}
+// SAFETY: as above.
+unsafe impl Sync for Poller {}
+
+impl Poller {
+    /// # Safety
+    ///
+    /// The tables outlive the poller, and no other poller has this identity in them.
+    pub unsafe fn new(tables: &Tables, identity: usize) -> Self {
+        Self { recent: [NO_RECENT; 2], tables: tables.into(), identity }
+    }
+
+    #[inline(always)]
+    fn tables<'a>(&self) -> &'a Tables {
+        // SAFETY: `new`'s caller keeps them alive for as long as any method of ours runs.
+        unsafe { self.tables.as_ref() }
+    }
+
+    /// Forgets the tracks that it has seen, so that one may be removed from its table.
+    pub fn forget(&mut self) {
+        self.recent = [NO_RECENT; 2];
+    }
+
+    #[inline(always)]
+    fn find<'a>(&mut self, key: u32, side: Side) -> Option<&'a Track> {
+        if self.recent[side as usize].key != key {
+            // SAFETY: we are that identity's poller.
+            let track = unsafe { self.tables().qps.find(key, side, self.identity) }?;
+            self.recent[side as usize] = Recent { key, track };
+        }
+        // SAFETY: a track stays alive until this poller has forgotten it.
+        Some(unsafe { self.recent[side as usize].track.as_ref() })
+    }
+
+    /// Polls for a send or a plain receive that succeeded. It makes no call, so that the compiler
+    /// can keep it in registers.
+    #[inline(always)]
+    pub fn quick(&mut self, every: bool, ring: &mut impl Completes) -> Quick {
+        let Some(entry) = ring.peek() else { return Quick::Empty };
+        let mut common = || {
+            if entry.is_send() {
+                let track = self.find(entry.key(), Side::Send).filter(|_| !entry.failed())?;
+                return sent(every, entry, track, None, || ring.consume());
+            }
+            // A queue pair that receives from a shared queue has nothing posted here.
+            let track = self.find(entry.key(), Side::Recv)?;
+            let tail = track.tail.load(Relaxed);
+            // SAFETY: we are the poller.
+            let note = unsafe { track.posted(tail) }?;
+            let arrival =
+                entry.arrival().filter(|arrival| !entry.failed() && Done::fits(arrival, &note))?;
+            ring.consume();
+            track.tail.store(tail.wrapping_add(1), Release);
+            Some(Done::arrived(note, track.qpn, arrival))
+        };
+        common().map_or(Quick::Rare, Quick::Done)
+    }
+
+    /// Polls for anything. An entry that fits no request is consumed, and is an error.
+    pub fn poll(&mut self, every: bool, ring: &mut impl Completes) -> Result<Option<Done>> {
+        let Some(entry) = ring.peek() else { return Ok(None) };
+        let (key, side) = (entry.key(), if entry.is_send() { Side::Send } else { Side::Recv });
+        let track = match entry.xrc() {
+            Some((srqn, _)) => {
+                // SAFETY: we are that identity's poller, and the track lives until we remove it.
+                match unsafe { self.tables().xrc_srqs.find(srqn, side, self.identity) } {
+                    // SAFETY: as above.
+                    Some(track) => Some(unsafe { track.as_ref() }),
+                    // Its receiver may belong to another process, and outlive the shared queue.
+                    None => {
+                        ring.consume();
+                        return Ok(None);
+                    }
+                }
+            }
+            None => self.find(key, side),
+        };
+        let what = match track.map(|track| finish(every, entry, track, || ring.consume())) {
+            Some(Some(done)) => return Ok(Some(done)),
+            Some(None) => "a completion for a request that is not outstanding, on queue pair",
+            None => "a completion for an unknown queue pair",
+        };
+        ring.consume();
+        Err(Error::BadCard { what, value: key })
+    }
+
+    /// Takes a stopped queue's entries out of the ring, oldest first, and keeps the others in order.
+    /// `xrc` says that the track is an XRC shared receive queue's.
+    pub fn clean<R: Completes>(
+        &mut self,
+        every: bool,
+        ring: &mut R,
+        track: &Track,
+        xrc: bool,
+        deliver: &mut dyn FnMut(Done),
+    ) {
+        let is_ours = |entry: R::Entry| match entry.xrc() {
+            Some((srqn, _)) => xrc && srqn == track.key,
+            None => {
+                !xrc && entry.key() == track.key && entry.is_send() == (track.side == Side::Send)
+            }
+        };
+        // Whatever the card adds meanwhile is for other queues.
+        let mut pending = 0;
+        while let Some(entry) = ring.peek_at(pending) {
+            pending += 1;
+            let mut used = !is_ours(entry);
+            while !used && let Some(done) = finish(every, entry, track, || used = true) {
+                deliver(done);
+            }
+        }
+        // The card is writing at the far end, so the gaps close towards it.
+        let mut removed = 0;
+        for ahead in (0..pending).rev() {
+            if ring.peek_at(ahead).is_some_and(is_ours) {
+                removed += 1;
+            } else if removed != 0 {
+                ring.shift(ahead, ahead + removed);
+            }
+        }
+        (0..removed).for_each(|_| ring.consume());
+    }
+}
+
+/// Finishes the request that `entry` is for, or returns `None` if there is no such request.
+///
+/// `consume` runs if the entry has been used up, and before the poster learns of the room:
+/// otherwise the card could complete a new request into a ring that it still takes for full.
+fn finish(every: bool, entry: impl Entry, track: &Track, consume: impl FnOnce()) -> Option<Done> {
+    let failure = entry.failed().then(|| entry.failure());
+    if track.side == Side::Send {
+        return sent(every, entry, track, failure, consume);
+    }
+    let outcome = failure.map_or_else(|| entry.arrival().ok_or(MALFORMED), Err);
+    let qpn = entry.xrc().map_or(track.qpn, |(_, qpn)| qpn);
+    if let Some(shared) = track.shared() {
+        return Some(Done::received(
+            shared.claim(entry.shared_index(track), consume)?,
+            qpn,
+            outcome,
+        ));
+    }
+    let tail = track.tail.load(Relaxed);
+    // SAFETY: only a poller calls this.
+    let note = unsafe { track.posted(tail) }?;
+    consume();
+    track.tail.store(tail.wrapping_add(1), Release);
+    Some(Done::received(note, qpn, outcome))
+}
+
+#[inline(always)]
+fn sent(
+    every: bool,
+    entry: impl Entry,
+    track: &Track,
+    mut failure: Option<Failure>,
+    consume: impl FnOnce(),
+) -> Option<Done> {
+    let tail = track.tail.load(Relaxed);
+    let mut sequence = tail.wrapping_add(entry.ahead(tail, track));
+    // SAFETY: only a poller calls this, and the request is not before the tail.
+    let mut note = unsafe { track.posted(sequence) }?;
+    if every && sequence != tail {
+        // An earlier request succeeded in silence. The entry stays for the next poll.
+        // SAFETY: as above.
+        (sequence, note, failure) = (tail, unsafe { track.posted(tail) }?, None);
+    } else {
+        consume();
+    }
+    track.tail.store(sequence.wrapping_add(1), Release);
+    Some(Done::new(note, track.qpn, Side::Send, failure))
+}

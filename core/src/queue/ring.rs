@@ -1,0 +1,92 @@
+//! What a family's work queues do.
+
+use super::{Payload, Work};
+use crate::raw::Sge;
+
+/// A ring that requests are written to in order. They are numbered from [`FIRST`](super::FIRST),
+/// with wrapping.
+pub(crate) trait Ring {
+    /// Gets ready for request `head`, when at most `room` more may be outstanding. It returns how
+    /// many, from 1 to `room`, can then be written with no further thought; it is called again
+    /// only when they all have been. Whatever is rare (wrapping, stamping) belongs here.
+    fn open(&mut self, head: u32, room: u32) -> u32;
+
+    /// Starts again from the first request. The queue pair is in the reset state.
+    fn reset(&mut self);
+}
+
+/// A send queue.
+pub(crate) trait Sends: Ring {
+    /// Writes request `sequence`. The card may run it at once, or only when the doorbell rings.
+    ///
+    /// # Safety
+    ///
+    /// `open` has allowed it, it is within the queue's sizes and features, and the memory that it
+    /// names is the card's until it completes.
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>);
+
+    /// Rings for the requests before `head` that have been written since the last ring.
+    ///
+    /// # Safety
+    ///
+    /// There is at least one.
+    unsafe fn ring(&mut self, head: u32);
+
+    /// Writes a request that is posted alone, and rings for it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`write`](Self::write).
+    #[inline(always)]
+    unsafe fn post(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+        // SAFETY: the caller's duty is the same.
+        unsafe {
+            self.write(sequence, work, payload);
+            self.ring(sequence.wrapping_add(1));
+        }
+    }
+}
+
+/// A queue pair's own receive queue.
+pub(crate) trait Receives: Ring {
+    /// Writes receive `sequence`.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Sends::write`].
+    unsafe fn write(&mut self, sequence: u32, sges: &[Sge]);
+
+    /// Offers the card the receives before `head`.
+    ///
+    /// # Safety
+    ///
+    /// At least one has been written since the last ring.
+    unsafe fn ring(&mut self, head: u32);
+}
+
+/// A shared receive queue. Its receives complete in any order, so each has an index from 0 to the
+/// queue's depth, which its completion brings back.
+pub(crate) trait SharedReceives {
+    /// Says that `next` will be posted after `index`, for a card that follows links.
+    ///
+    /// # Safety
+    ///
+    /// Both are within the depth, and neither is posted.
+    #[inline(always)]
+    unsafe fn link(&mut self, _index: u32, _next: u32) {}
+
+    /// Writes the receive with that index.
+    ///
+    /// # Safety
+    ///
+    /// It is the next in the linked order, the list is within the queue's size, and the memory
+    /// that it names is the card's until it completes.
+    unsafe fn write(&mut self, index: u32, sges: &[Sge]);
+
+    /// Offers the card every receive that has been written.
+    ///
+    /// # Safety
+    ///
+    /// At least one has been written since the last ring.
+    unsafe fn ring(&mut self);
+}

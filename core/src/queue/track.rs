@@ -1,0 +1,182 @@
+//! What the poster and the poller of one work queue share.
+//!
+//! The poster fills a slot and stores its sequence number with `Release`, before the request goes
+//! live. The poller reads a slot only when that number is the one it expects, and gives slots back
+//! by storing the tail with `Release`.
+
+use core::ptr::NonNull;
+
+use super::SharedSlots;
+use crate::memory::{Allocator, Private};
+use crate::sync::{Acquire, AtomicU8, AtomicU32, Handoff, Relaxed, Release};
+use crate::verbs::Header;
+use crate::{Buf, Opcode, QpState, Qpn, Result};
+
+/// The number of a queue's first request. Its low 16 bits are zero, as cards expect, and it is
+/// close to the wrap so that any busy queue tests that.
+pub(crate) const FIRST: u32 = 0u32.wrapping_sub(1 << 16);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Side {
+    Send,
+    Recv,
+}
+
+/// The private copy of what a request was.
+#[derive(Clone, Copy, Debug)]
+pub(crate) struct Note {
+    pub id: u64,
+    /// The buffer that the request owns, at the safe level.
+    pub buf: Option<NonNull<Header>>,
+    /// How many bytes it sends, or has room for.
+    pub len: u32,
+    pub opcode: Opcode,
+}
+
+impl Note {
+    /// Returns its buffer to the pool.
+    ///
+    /// # Safety
+    ///
+    /// The request has left its slot for good, and the card is done with it.
+    pub unsafe fn discard(self) {
+        // SAFETY: the caller's duty is the same.
+        drop(self.buf.map(|header| unsafe { Buf::from_raw(header) }));
+    }
+}
+
+// SAFETY: the buffer is owned, and `Buf` is `Send`.
+unsafe impl Send for Note {}
+
+#[derive(Debug)]
+pub(crate) struct Slot {
+    /// The number of the request that was posted here last.
+    pub(super) sequence: AtomicU32,
+    /// For a shared queue: the next slot in whichever list this one is on.
+    pub(super) link: AtomicU32,
+    pub(super) note: Handoff<Note>,
+}
+
+impl Slot {
+    pub(super) fn new(sequence: u32, link: u32) -> Self {
+        let note = Handoff::new(Note { id: 0, buf: None, len: 0, opcode: Opcode::Recv });
+        Self { sequence: AtomicU32::new(sequence), link: AtomicU32::new(link), note }
+    }
+}
+
+#[derive(Debug)]
+pub(crate) struct Track {
+    /// What its completions carry to name it.
+    pub key: u32,
+    pub qpn: Qpn,
+    pub side: Side,
+    pub depth: u32,
+    /// The oldest request that is outstanding. Only the poller writes it.
+    pub(super) tail: AtomicU32,
+    pub(super) mask: u32,
+    slots: Private<[Slot]>,
+    /// Where its receives come from, if not from `slots`. Its owner keeps them alive.
+    shared: Option<NonNull<SharedSlots>>,
+    /// The state that the queue pair was last put in.
+    state: AtomicU8,
+}
+
+// SAFETY: `shared` points to a value that is `Sync`.
+unsafe impl Send for Track {}
+// SAFETY: as above.
+unsafe impl Sync for Track {}
+
+impl Track {
+    pub fn new(allocator: Allocator, key: u32, qpn: Qpn, side: Side, depth: u32) -> Result<Self> {
+        let count = depth.next_power_of_two();
+        let slots =
+            allocator.slice(count as usize, |index| Slot::new(Self::unused(index, count), 0))?;
+        let (tail, state) = (AtomicU32::new(FIRST), AtomicU8::new(QpState::Reset as u8));
+        Ok(Self { key, qpn, side, depth, tail, mask: count - 1, slots, shared: None, state })
+    }
+
+    /// Makes its receives come from a shared queue.
+    ///
+    /// # Safety
+    ///
+    /// `shared` stays in place for as long as the track is in a table.
+    pub unsafe fn sharing(self, shared: &SharedSlots) -> Self {
+        Self { shared: Some(shared.into()), ..self }
+    }
+
+    /// The number that a slot would have had, one pass before the first.
+    fn unused(index: usize, count: u32) -> u32 {
+        FIRST.wrapping_sub(count).wrapping_add(index as u32)
+    }
+
+    #[inline(always)]
+    pub(super) fn shared(&self) -> Option<&SharedSlots> {
+        // SAFETY: `sharing`'s caller keeps it alive.
+        self.shared.map(|shared| unsafe { shared.as_ref() })
+    }
+
+    #[inline(always)]
+    pub(super) fn slot(&self, sequence: u32) -> &Slot {
+        // SAFETY: the mask is one less than the number of slots.
+        unsafe { self.slots.get_unchecked((sequence & self.mask) as usize) }
+    }
+
+    /// Where a slot lies, as a pointer that may be advanced up to the end of them all.
+    pub(super) fn cursor(&self, sequence: u32) -> NonNull<Slot> {
+        // SAFETY: as in `slot`.
+        unsafe { Private::as_ptr(&self.slots).cast::<Slot>().add((sequence & self.mask) as usize) }
+    }
+
+    /// The note of request `sequence`, if that has been posted.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the poller, and `sequence` is not before the tail.
+    #[inline(always)]
+    pub(super) unsafe fn posted(&self, sequence: u32) -> Option<Note> {
+        let slot = self.slot(sequence);
+        // SAFETY: the poster wrote the note before the number, and leaves it until the tail passes.
+        (slot.sequence.load(Acquire) == sequence).then(|| unsafe { slot.note.with(|note| *note) })
+    }
+
+    /// Takes the oldest outstanding request, which the card will never complete.
+    ///
+    /// # Safety
+    ///
+    /// The caller is the poller, or there is none any more, and the card has stopped.
+    pub unsafe fn abandon(&self) -> Option<Note> {
+        let tail = self.tail.load(Relaxed);
+        // SAFETY: the caller's duty covers it.
+        let note = unsafe { self.posted(tail) }?;
+        self.tail.store(tail.wrapping_add(1), Release);
+        Some(note)
+    }
+
+    /// How many requests are outstanding, or more. Nothing is being posted.
+    pub fn outstanding(&self) -> u32 {
+        let tail = self.tail.load(Acquire);
+        let is_posted = |ahead: &u32| {
+            let sequence = tail.wrapping_add(*ahead);
+            self.slot(sequence).sequence.load(Relaxed) == sequence
+        };
+        (0..self.depth).take_while(is_posted).count() as u32
+    }
+
+    /// Starts again from the first request. None is outstanding, and nothing posts or polls.
+    pub fn reset(&self) {
+        for (index, slot) in self.slots.iter().enumerate() {
+            slot.sequence.store(Self::unused(index, self.mask + 1), Relaxed);
+        }
+        self.tail.store(FIRST, Release);
+    }
+
+    pub fn state(&self) -> QpState {
+        QpState::ALL
+            .get(usize::from(self.state.load(Acquire)))
+            .map_or(QpState::Error, |&state| state)
+    }
+
+    pub fn set_state(&self, state: QpState) {
+        self.state.store(state as u8, Release);
+    }
+}

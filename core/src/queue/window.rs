@@ -1,0 +1,133 @@
+//! The poster's place in a work queue.
+
+use core::ptr::NonNull;
+
+use super::track::Slot;
+use super::{FIRST, Note, Ring, Side, Track};
+use crate::sync::{Acquire, Release};
+use crate::{Error, QpState, Result};
+
+/// The run of requests that may be posted without looking at anything else.
+///
+/// One comparison with `stop` stands for every rare case: a full queue, a wrap, the wrong state,
+/// and whatever the family needs.
+#[derive(Debug)]
+pub(crate) struct Window {
+    head: u32,
+    stop: u32,
+    /// The queue pair has stopped, and the queue has not been emptied yet.
+    is_suspended: bool,
+    /// The slot of request `head`, while that is before `stop`.
+    slot: NonNull<Slot>,
+    track: NonNull<Track>,
+}
+
+// SAFETY: it points into a `Track`, which is `Sync`.
+unsafe impl Send for Window {}
+// SAFETY: as above.
+unsafe impl Sync for Window {}
+
+impl Window {
+    /// # Safety
+    ///
+    /// The track outlives the window, has no other, and is new or has been reset.
+    pub unsafe fn new(track: &Track) -> Self {
+        Self {
+            head: FIRST,
+            stop: FIRST,
+            is_suspended: false,
+            slot: NonNull::dangling(),
+            track: track.into(),
+        }
+    }
+
+    /// Refuses every request from now on.
+    pub fn suspend(&mut self) {
+        (self.stop, self.is_suspended) = (self.head, true);
+    }
+
+    /// The number of the next request.
+    #[inline(always)]
+    pub fn head(&self) -> u32 {
+        self.head
+    }
+
+    /// Whether the next request may be the last that there is room for.
+    #[inline(always)]
+    pub fn is_closing(&self) -> bool {
+        self.head.wrapping_add(1) == self.stop
+    }
+
+    /// How many requests have been posted and not polled.
+    pub fn outstanding(&self) -> u32 {
+        self.head.wrapping_sub(self.track().tail.load(Acquire))
+    }
+
+    fn track(&self) -> &Track {
+        // SAFETY: `new`'s caller keeps it alive.
+        unsafe { self.track.as_ref() }
+    }
+
+    /// Makes sure that one more request may be written.
+    #[inline(always)]
+    pub fn reserve(&mut self, ring: &mut impl Ring) -> Result<()> {
+        if self.head == self.stop && !self.reopen(ring) {
+            return Err(self.refusal());
+        }
+        Ok(())
+    }
+
+    fn is_ready(&self) -> bool {
+        match self.track().state() {
+            _ if self.is_suspended => false,
+            QpState::Reset => false,
+            QpState::Init | QpState::ReadyToReceive => self.track().side == Side::Recv,
+            _ => true,
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reopen(&mut self, ring: &mut impl Ring) -> bool {
+        let track = self.track();
+        let room = track.depth - self.outstanding();
+        if room == 0 || !self.is_ready() {
+            return false;
+        }
+        let until_wrap = track.mask - (self.head & track.mask) + 1;
+        self.slot = track.cursor(self.head);
+        self.stop = self.head.wrapping_add(ring.open(self.head, room.min(until_wrap)));
+        true
+    }
+
+    #[cold]
+    fn refusal(&self) -> Error {
+        match self.track().depth {
+            0 if self.track().side == Side::Send => {
+                Error::Invalid("this queue pair has no send queue")
+            }
+            0 => Error::Invalid("this queue pair has no receive queue of its own"),
+            depth if self.is_ready() => Error::QueueFull { depth },
+            _ => Error::WrongState(self.track().state()),
+        }
+    }
+
+    /// Notes the next request, and returns its number. Its descriptor must follow.
+    ///
+    /// # Safety
+    ///
+    /// `reserve` has succeeded since the last call.
+    #[inline(always)]
+    pub unsafe fn push(&mut self, note: Note) -> u32 {
+        let (sequence, slot) = (self.head, self.slot);
+        self.head = sequence.wrapping_add(1);
+        // SAFETY: the slot is inside the open run, so the poller has given it back and will not
+        // read it until it sees this number.
+        unsafe {
+            self.slot = slot.add(1);
+            slot.as_ref().note.with(|place| *place = note);
+            slot.as_ref().sequence.store(sequence, Release);
+        }
+        sequence
+    }
+}

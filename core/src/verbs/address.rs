@@ -1,0 +1,264 @@
+//! The way to a peer, and the handle that datagrams are sent through.
+
+use core::net::{Ipv4Addr, Ipv6Addr};
+
+use crate::backend::{AddressVector, Object, Owned};
+use crate::{
+    CloseError, Device, Error, Gid, GidKind, Lid, LinkLayer, Pd, Qpn, Quantity, Result, Source,
+};
+
+/// The size of the global route header, which every datagram's receive buffer starts with.
+pub const GRH_BYTES: usize = 40;
+
+/// The way to a peer's port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Path {
+    /// The local port, from 1.
+    pub port: u8,
+    /// The peer's LID, or a multicast group's. Unused on Ethernet.
+    pub lid: Lid,
+    /// The service level, up to 15; on Ethernet, the priority, up to 7.
+    pub service_level: u8,
+    /// The low bits of the local LID to send from.
+    pub path_bits: u8,
+    /// InfiniBand's code for the most that the path carries. Zero is the port's own rate.
+    pub rate: u8,
+    /// The global route, which Ethernet, multicast and other subnets need.
+    pub route: Option<Route>,
+    /// The next hop's Ethernet address, where neither a kernel nor the GID gives it.
+    pub mac: Option<[u8; 6]>,
+    /// The VLAN, where neither a kernel nor the GID gives it.
+    pub vlan: Option<u16>,
+}
+
+/// The contents of a global route header.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Route {
+    /// The peer's GID, or a multicast group's.
+    pub gid: Gid,
+    /// Which local GID to send from.
+    pub gid_index: u16,
+    /// How many routers a packet may pass.
+    pub hop_limit: u8,
+    /// The traffic class; with IPv4, the type of service.
+    pub traffic_class: u8,
+    /// The flow label, of 20 bits.
+    pub flow_label: u32,
+}
+
+impl Route {
+    /// A route to `gid` from the local GID at `gid_index`.
+    pub fn new(gid: Gid, gid_index: u16) -> Self {
+        Self { gid, gid_index, hop_limit: 64, traffic_class: 0, flow_label: 0 }
+    }
+}
+
+impl Path {
+    /// The way from `port` to the port with that LID in the same subnet.
+    pub fn new(port: u8, lid: Lid) -> Self {
+        Self {
+            port,
+            lid,
+            service_level: 0,
+            path_bits: 0,
+            rate: 0,
+            route: None,
+            mac: None,
+            vlan: None,
+        }
+    }
+
+    /// Adds a global route.
+    #[must_use]
+    pub fn route(self, route: Route) -> Self {
+        Self { route: Some(route), ..self }
+    }
+
+    /// Refuses a path that the port cannot take.
+    pub(crate) fn check(&self, device: &Device) -> Result<()> {
+        let ethernet = device.port(self.port)?.link_layer == LinkLayer::Ethernet;
+        Quantity::ServiceLevel.at_most(self.service_level, if ethernet { 7u8 } else { 15 })?;
+        Quantity::PathBits.at_most(self.path_bits, 0x7fu8)?;
+        Quantity::Vlan.at_most(self.vlan.unwrap_or(0), 0xfffu16)?;
+        match self.route {
+            Some(route) => {
+                Quantity::FlowLabel.at_most(route.flow_label, 0xf_ffffu32)?;
+                device.require_gid(self.port, route.gid_index).map(drop)
+            }
+            None if ethernet => {
+                Err(Error::Invalid("a path on Ethernet needs a route with the peer's GID"))
+            }
+            None => Ok(()),
+        }
+    }
+}
+
+impl Device {
+    /// The way back to the sender of a datagram that arrived on `port`.
+    ///
+    /// `header` is what the card put before the payload: [`Buf::route_header`](crate::Buf::route_header),
+    /// or the start of a raw receive's memory.
+    pub fn reply_path(&self, port: u8, source: &Source, header: &[u8; GRH_BYTES]) -> Result<Path> {
+        let mut path = Path::new(port, source.lid);
+        path.service_level = source.service_level;
+        path.path_bits = source.path_bits;
+        if !source.has_route_header {
+            return Ok(path);
+        }
+        let ethernet = self.port(port)?.link_layer == LinkLayer::Ethernet;
+        if ethernet {
+            // The card reports an 802.1Q tag here, whose priority is its top three bits.
+            path.service_level >>= 1;
+        }
+        let header = RouteHeader::decode(header, ethernet);
+        let mut local = None;
+        for entry in self.gids(port)? {
+            let entry = entry?;
+            if entry.gid == header.to && (entry.kind == GidKind::RoceV2) == header.over_udp {
+                local = Some(entry.index);
+                break;
+            }
+        }
+        // A multicast datagram was sent to none of our addresses.
+        let gid_index =
+            local.map_or_else(|| self.routable_gid(port).map(|entry| entry.index), Ok)?;
+        let RouteHeader { from: gid, traffic_class, flow_label, .. } = header;
+        Ok(path.route(Route { gid, gid_index, hop_limit: u8::MAX, traffic_class, flow_label }))
+    }
+}
+
+crate::layouts! {
+    /// A global route header, which is an IPv6 header. RoCE v2 over IPv4 leaves the first half
+    /// undefined and puts its own header in the second.
+    struct Header[GRH_BYTES, Big] {
+        VERSION: u8 = word(0)[31:28];
+        TRAFFIC_CLASS: u8 = word(0)[27:20];
+        FLOW_LABEL: u32 = word(0)[19:0];
+        NEXT_HEADER: u8 = byte(6);
+        FROM: Gid = bytes(8);
+        TO: Gid = bytes(24);
+        V4: [u8; 20] = bytes(20);
+        V4_VERSION_AND_WORDS: u8 = byte(20);
+        V4_SERVICE: u8 = byte(21);
+        V4_FROM: u32 = word(32);
+        V4_TO: u32 = word(36);
+    }
+}
+
+/// What a reply needs from a received header.
+#[derive(Debug, PartialEq, Eq)]
+struct RouteHeader {
+    from: Gid,
+    to: Gid,
+    traffic_class: u8,
+    flow_label: u32,
+    over_udp: bool,
+}
+
+impl RouteHeader {
+    fn decode(bytes: &[u8; GRH_BYTES], ethernet: bool) -> Self {
+        const UDP: u8 = 17;
+        let header = Header(*bytes);
+        // The undefined half may look like IPv6 by chance, so the IPv4 checksum decides.
+        let sum: u32 = header
+            .get(Header::V4)
+            .as_chunks()
+            .0
+            .iter()
+            .map(|&half| u32::from(u16::from_be_bytes(half)))
+            .sum();
+        let v4 = ethernet
+            && header.get(Header::V4_VERSION_AND_WORDS) == 0x45
+            && (header.get(Header::VERSION) != 6 || sum.is_multiple_of(0xffff));
+        let mapped = |field| Gid::from(Ipv4Addr::from(header.get::<u32>(field)).to_ipv6_mapped());
+        if v4 {
+            let traffic_class = header.get(Header::V4_SERVICE);
+            let (from, to) = (mapped(Header::V4_FROM), mapped(Header::V4_TO));
+            return Self { from, to, traffic_class, flow_label: 0, over_udp: true };
+        }
+        Self {
+            from: header.get(Header::FROM),
+            to: header.get(Header::TO),
+            traffic_class: header.get(Header::TRAFFIC_CLASS),
+            flow_label: header.get(Header::FLOW_LABEL),
+            over_udp: header.get(Header::NEXT_HEADER) == UDP,
+        }
+    }
+}
+
+/// A path in the form that the card wants in each datagram.
+///
+/// Keep it until the sends that use it have completed: some cards look it up only then.
+#[derive(Debug)]
+pub struct AddressHandle {
+    object: Option<Owned<dyn Object>>,
+    pub(crate) vector: AddressVector,
+    pub(crate) pd: Pd,
+}
+
+impl Pd {
+    /// Prepares a path for this domain's datagram queue pairs.
+    pub fn create_address(&self, path: &Path) -> Result<AddressHandle> {
+        path.check(self.device())?;
+        let new = self.device().control().create_address(self.id(), path)?;
+        Ok(AddressHandle { object: new.object, vector: new.vector, pd: self.clone() })
+    }
+}
+
+impl AddressHandle {
+    /// The queue pair at the far end, which takes datagrams that carry `qkey`.
+    #[inline]
+    pub fn to(&self, qpn: Qpn, qkey: u32) -> Destination<'_> {
+        Destination { address: self, qpn, qkey }
+    }
+
+    /// Every queue pair in the multicast group at the far end.
+    #[inline]
+    pub fn to_group(&self, qkey: u32) -> Destination<'_> {
+        self.to(Qpn(0xff_ffff), qkey)
+    }
+
+    /// Destroys the handle, and reports what dropping it would not.
+    #[allow(clippy::result_large_err, reason = "the handle comes back")]
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| this.object.as_ref().map_or(Ok(()), Owned::close))
+    }
+}
+
+/// Where a datagram goes.
+#[derive(Clone, Copy, Debug)]
+pub struct Destination<'a> {
+    pub(crate) address: &'a AddressHandle,
+    pub(crate) qpn: Qpn,
+    pub(crate) qkey: u32,
+}
+
+impl Gid {
+    /// Whether this is a multicast group's address.
+    pub fn is_multicast(self) -> bool {
+        let address = Ipv6Addr::from(self);
+        address.is_multicast() || address.to_ipv4_mapped().is_some_and(|v4| v4.is_multicast())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_ipv4_header_is_found_behind_bytes_that_look_like_ipv6() {
+        let mut bytes = [0x60; GRH_BYTES];
+        bytes[20..].copy_from_slice(&[
+            0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0,
+            199,
+        ]);
+        let header = RouteHeader::decode(&bytes, true);
+        assert_eq!(header.from, Ipv4Addr::new(192, 168, 0, 1).to_ipv6_mapped().into());
+        assert_eq!(header.to, Ipv4Addr::new(192, 168, 0, 199).to_ipv6_mapped().into());
+
+        bytes[31] ^= 1;
+        assert_eq!(RouteHeader::decode(&bytes, true).from.0, bytes[8..24]);
+    }
+}

@@ -1,0 +1,267 @@
+//! Completion queues.
+
+mod retire;
+mod room;
+mod wait;
+
+use core::marker::PhantomData;
+use core::ops::Deref;
+use core::time::Duration;
+
+pub(super) use retire::{Retiree, Retiring};
+pub(super) use room::Reservation;
+pub use wait::Notify;
+
+use crate::backend::{CompletionRing, Counted, CqObject, CqSpec, Deadline, Id, Lock, Owned};
+use crate::family::dispatch;
+use crate::queue::{Completes, Done, Poller, Quick, Track};
+use crate::raw::Raw;
+use crate::{CloseError, Cqn, Device, Error, Features, Level, Quantity, Result, Safe};
+
+/// How long a card may take to leave the old ring in a resize.
+const RESIZE_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// What a completion queue is created with. A plain number converts to it, as the capacity.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CqConfig {
+    capacity: u32,
+    vector: Option<u32>,
+}
+
+impl CqConfig {
+    /// A queue for at least `capacity` completions, whose events come on vector 0.
+    pub fn new(capacity: u32) -> Self {
+        Self { capacity, vector: Some(0) }
+    }
+
+    /// Chooses the completion vector, and so the interrupt, that its events come on.
+    #[must_use]
+    pub fn vector(self, vector: u32) -> Self {
+        Self { vector: Some(vector), ..self }
+    }
+
+    /// Makes a queue that is only ever polled. On Linux that saves a file descriptor.
+    #[must_use]
+    pub fn without_events(self) -> Self {
+        Self { vector: None, ..self }
+    }
+}
+
+impl From<u32> for CqConfig {
+    fn from(capacity: u32) -> Self {
+        Self::new(capacity)
+    }
+}
+
+#[derive(Debug)]
+pub(super) struct CqCore {
+    retired: retire::Retired,
+    room: Lock<room::Room>,
+    object: Owned<dyn CqObject>,
+    device: Device,
+}
+
+/// Names a completion queue when a queue pair is created, while another thread may be polling it.
+/// A [`Cq`] dereferences to one.
+#[derive(Clone, Debug)]
+pub struct CqHandle<L: Level = Safe> {
+    pub(super) core: Counted<CqCore>,
+    level: PhantomData<L>,
+}
+
+impl<L: Level> CqHandle<L> {
+    /// The number by which events name the queue.
+    pub fn number(&self) -> Cqn {
+        Cqn(self.id().number)
+    }
+
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.core.device
+    }
+
+    /// How many completions it holds, which may be more than was asked for.
+    pub fn capacity(&self) -> u32 {
+        self.core.room.lock(self.device().clock()).capacity
+    }
+
+    /// A handle that lives on its own.
+    pub fn handle(&self) -> Self {
+        self.clone()
+    }
+
+    pub(super) fn id(&self) -> Id {
+        self.core.object.id()
+    }
+}
+
+/// A completion queue, and the right to poll it.
+///
+/// At the safe level it cannot overrun: each queue pair reserves room for all its requests when it
+/// is created, so the capacity must cover the sum of their depths.
+///
+/// A queue pair that is dropped keeps its number and its buffers until the next poll here.
+#[derive(Debug)]
+pub struct Cq<L: Level = Safe> {
+    ring: CompletionRing,
+    poller: Poller,
+    has_events: bool,
+    /// The card was told to move to a new ring, and did not.
+    is_stuck: bool,
+    handle: CqHandle<L>,
+}
+
+impl Device {
+    /// Creates a completion queue for the safe level.
+    pub fn create_cq(&self, config: impl Into<CqConfig>) -> Result<Cq> {
+        Cq::new(self, config.into())
+    }
+
+    /// Creates a completion queue for the [`raw`](crate::raw) level.
+    pub fn create_raw_cq(&self, config: impl Into<CqConfig>) -> Result<Cq<Raw>> {
+        Cq::new(self, config.into())
+    }
+}
+
+impl<L: Level> Cq<L> {
+    /// Creates a completion queue, for code that is generic over the level.
+    pub fn new(device: &Device, config: CqConfig) -> Result<Self> {
+        let (CqConfig { capacity, vector }, limits) = (config, &device.info().limits);
+        Quantity::CqCapacity.within(capacity, 1, limits.cq_capacity)?;
+        Quantity::CompletionVector
+            .at_most(vector.unwrap_or(0), limits.completion_vectors.saturating_sub(1))?;
+        let new = device.control().create_cq(&CqSpec { capacity, vector })?;
+        let core = device.services().private.counted(CqCore {
+            retired: retire::Retired::new(device.idler().is_some()),
+            room: Lock::new(room::Room::new(new.ring.capacity)),
+            object: new.object,
+            device: device.clone(),
+        })?;
+        // SAFETY: the core keeps the device alive, and its identity is this queue's alone.
+        let poller = unsafe { Poller::new(device.tables(), Counted::identity(&core)) };
+        let handle = CqHandle { core, level: PhantomData };
+        Ok(Self {
+            ring: new.ring.ring,
+            poller,
+            has_events: vector.is_some(),
+            is_stuck: false,
+            handle,
+        })
+    }
+
+    /// Takes the oldest completion, if there is one.
+    ///
+    /// A request that failed is a completion too: see its status. An error here means that the
+    /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll(&mut self) -> Result<Option<L::Completion>> {
+        if self.handle.core.retired.is_quiet() {
+            match dispatch!(CompletionRing, &mut self.ring, ring => self.poller.quick(L::SAFE, ring))
+            {
+                Quick::Done(done) => return Ok(Some(L::complete(done))),
+                Quick::Empty => return Ok(None),
+                Quick::Rare => {}
+            }
+        }
+        self.poll_slowly()
+    }
+
+    /// Hands up to `limit` completions to `each`, oldest first, and returns how many there were.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_each(
+        &mut self,
+        limit: usize,
+        mut each: impl FnMut(L::Completion),
+    ) -> Result<usize> {
+        for count in 0..limit {
+            match self.poll()? {
+                Some(completion) => each(completion),
+                None => return Ok(count),
+            }
+        }
+        Ok(limit)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
+        self.acknowledge();
+        let mut done = self.take()?;
+        if done.is_none()
+            && let Some(platform) = self.device().idler()
+        {
+            platform.idle();
+            self.acknowledge();
+            done = self.take()?;
+        }
+        Ok(done.map(L::complete))
+    }
+
+    /// Tries the common cases first, so that a software card meets the code that a real one does.
+    fn take(&mut self) -> Result<Option<Done>> {
+        dispatch!(CompletionRing, &mut self.ring, ring => match self.poller.quick(L::SAFE, ring) {
+            Quick::Done(done) => Ok(Some(done)),
+            Quick::Empty => Ok(None),
+            Quick::Rare => self.poller.poll(L::SAFE, ring),
+        })
+    }
+
+    /// Takes a stopped queue's entries out of the ring, and forgets its track.
+    pub(super) fn clean(
+        &mut self,
+        track: &Track,
+        xrc: bool,
+        mut deliver: impl FnMut(L::Completion),
+    ) {
+        let deliver = &mut |done| deliver(L::complete(done));
+        self.poller.forget();
+        dispatch!(CompletionRing, &mut self.ring, ring => self.poller.clean(L::SAFE, ring, track, xrc, deliver));
+    }
+
+    /// Changes the capacity while traffic goes on. No completion is lost: a capacity under what is
+    /// waiting to be polled, or under what queue pairs have reserved, is refused.
+    pub fn resize(&mut self, capacity: u32) -> Result<()> {
+        self.acknowledge();
+        let CqCore { room, object, device, .. } = &*self.handle.core;
+        device.info().features.require(Features::CQ_RESIZE)?;
+        if self.is_stuck {
+            return Err(Error::Invalid(
+                "an earlier resize of this completion queue never finished",
+            ));
+        }
+        let mut room = room.lock(device.clock());
+        let waiting = dispatch!(CompletionRing, &self.ring, ring => (0..).map_while(|ahead| ring.peek_at(ahead)).count());
+        let least = (waiting as u64).max(room.reserved.into()).max(1);
+        Quantity::CqCapacity.within(capacity, least, device.info().limits.cq_capacity)?;
+
+        let new = object.resize(capacity)?;
+        self.is_stuck = true;
+        room.capacity = room.capacity.min(new.capacity);
+        let deadline = Deadline::after(device.clock(), RESIZE_TIMEOUT);
+        dispatch!(CompletionRing, (&mut self.ring, new.ring), (old, new) => old.move_to(new, deadline),
+            else Err(Error::Invalid("the new ring is of another family")))?;
+        (self.is_stuck, room.capacity) = (false, new.capacity);
+        object.resized();
+        Ok(())
+    }
+
+    /// Destroys the queue, and reports what dropping it would not. Nothing else may still use it.
+    #[allow(clippy::result_large_err, reason = "the handle comes back")]
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| {
+            this.acknowledge();
+            Counted::get_mut(&mut this.handle.core)
+                .ok_or(Error::InUse("completion queue"))?
+                .object
+                .close()
+        })
+    }
+}
+
+impl<L: Level> Deref for Cq<L> {
+    type Target = CqHandle<L>;
+
+    fn deref(&self) -> &CqHandle<L> {
+        &self.handle
+    }
+}

@@ -1,0 +1,89 @@
+//! The room that a safe completion queue keeps for each queue that completes on it.
+
+use core::cell::Cell;
+
+use super::{CqCore, CqHandle};
+use crate::backend::{Counted, List};
+use crate::sync::{AtomicU32, Relaxed};
+use crate::{Error, Level, Result};
+
+/// A shared receive queue needs its room once, however many of its queue pairs complete here.
+#[derive(Debug)]
+struct Sharers {
+    queue: usize,
+    count: Cell<u32>,
+}
+
+#[derive(Debug)]
+pub(super) struct Room {
+    pub capacity: u32,
+    pub reserved: u32,
+    shared: List<Sharers>,
+}
+
+impl Room {
+    pub fn new(capacity: u32) -> Self {
+        Self { capacity, reserved: 0, shared: List::default() }
+    }
+
+    fn sharers(&self, queue: Option<usize>) -> Option<&Cell<u32>> {
+        self.shared
+            .iter()
+            .find(|sharers| Some(sharers.queue) == queue)
+            .map(|sharers| &sharers.count)
+    }
+}
+
+/// A work queue's hold on its completion queue, and on its room there.
+#[derive(Debug)]
+pub(in crate::verbs) struct Reservation {
+    entries: AtomicU32,
+    shared: Option<usize>,
+    pub cq: Counted<CqCore>,
+}
+
+impl Reservation {
+    /// Reserves `depth` entries; for a shared queue, under its identity. A raw queue keeps no count.
+    pub fn new<L: Level>(cq: &CqHandle<L>, depth: u32, shared: Option<usize>) -> Result<Self> {
+        let (needed, shared) = if L::SAFE { (depth, shared) } else { (0, None) };
+        let mut room = cq.core.room.lock(cq.device().clock());
+        if let Some(count) = room.sharers(shared) {
+            count.update(|count| count + 1);
+        } else {
+            let free = room.capacity.saturating_sub(room.reserved);
+            if needed > free {
+                return Err(Error::NoRoom { needed, free });
+            }
+            if let Some(queue) = shared {
+                room.shared
+                    .push(cq.device().services().private, Sharers { queue, count: Cell::new(1) })?;
+            }
+            room.reserved += needed;
+        }
+        Ok(Self { entries: AtomicU32::new(needed), shared, cq: cq.core.clone() })
+    }
+
+    /// The identity of the completion queue, as its poller has it.
+    pub fn owner(&self) -> usize {
+        Counted::identity(&self.cq)
+    }
+
+    /// Gives back all but `entries`, for a queue that has stopped. A shared queue's room stays.
+    pub fn shrink_to(&self, entries: u32) {
+        if self.shared.is_none() {
+            let before = self.entries.fetch_min(entries, Relaxed);
+            self.cq.room.lock(self.cq.device.clock()).reserved -= before.saturating_sub(entries);
+        }
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        let mut room = self.cq.room.lock(self.cq.device.clock());
+        if let Some(count) = room.sharers(self.shared).filter(|count| count.get() > 1) {
+            return count.update(|count| count - 1);
+        }
+        room.shared.remove(|sharers| Some(sharers.queue) == self.shared);
+        room.reserved -= self.entries.load(Relaxed);
+    }
+}

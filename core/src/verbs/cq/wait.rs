@@ -1,0 +1,87 @@
+//! Completion events, and waiting without spinning.
+
+use core::time::Duration;
+
+use super::Cq;
+use crate::backend::Deadline;
+use crate::family::dispatch;
+use crate::queue::Completes;
+use crate::{Error, Level, Result};
+
+/// How often a wait looks at a queue that has no events.
+const POLL_INTERVAL: Duration = Duration::from_micros(20);
+
+/// Which completion an armed queue raises its event for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Notify {
+    /// The next one.
+    Any,
+    /// The next that failed, or that received a [solicited](crate::Request::solicited) message.
+    Solicited,
+}
+
+impl<L: Level> Cq<L> {
+    /// Asks for one event. A completion that came before this call may raise none, so poll again
+    /// before sleeping.
+    pub fn arm(&mut self, notify: Notify) -> Result<()> {
+        if !self.has_events {
+            return Err(Error::Invalid("this completion queue was created without events"));
+        }
+        dispatch!(CompletionRing, &mut self.ring, ring => ring.arm(notify));
+        Ok(())
+    }
+
+    /// Takes the events that have come, and tells whether there was one. It does not block. The
+    /// queue must then be armed again.
+    pub fn take_event(&mut self) -> Result<bool> {
+        let events = self.handle.core.object.take_events()?;
+        dispatch!(CompletionRing, &mut self.ring, ring => ring.count_events(events));
+        Ok(events != 0)
+    }
+
+    /// Sleeps until the event that [`arm`](Self::arm) asked for, and takes it.
+    pub fn wait_for_event(&mut self, timeout: Duration) -> Result<()> {
+        let deadline = Deadline::after(self.device().services().clock, timeout);
+        loop {
+            let left = deadline.remaining("a completion event");
+            if self.take_event()? {
+                return Ok(());
+            }
+            self.handle.core.object.wait(left?)?;
+        }
+    }
+
+    /// Takes the oldest completion, and sleeps up to `timeout` for one. No wake-up is lost: it
+    /// polls, arms, and polls again before it sleeps.
+    pub fn wait(&mut self, timeout: Duration) -> Result<L::Completion> {
+        if let Some(completion) = self.poll()? {
+            return Ok(completion);
+        }
+        let clock = self.device().services().clock;
+        let deadline = Deadline::after(clock, timeout);
+        loop {
+            let left = deadline.remaining("a completion");
+            // Completions that came before a failure are still delivered.
+            let health = self.take_event();
+            if self.has_events && health.is_ok() {
+                self.arm(Notify::Any)?;
+            }
+            if let Some(completion) = self.poll()? {
+                return Ok(completion);
+            }
+            health?;
+            if self.has_events {
+                self.handle.core.object.wait(left?)?;
+            } else {
+                clock.pause(left?.min(POLL_INTERVAL));
+            }
+        }
+    }
+
+    /// A file descriptor that is readable while an event may be waiting, where there are such.
+    #[doc(hidden)]
+    pub fn descriptor(&self) -> Option<i32> {
+        self.handle.core.object.descriptor()
+    }
+}

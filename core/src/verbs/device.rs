@@ -1,0 +1,237 @@
+//! An open card.
+
+use core::fmt;
+use core::mem::{self, ManuallyDrop, MaybeUninit};
+use core::time::Duration;
+
+use crate::backend::{Control, Counted, Deadline, Host, Lock, Private, Services, Setup, stopped};
+use crate::hal::{Clock, Platform};
+use crate::queue::{Table, Tables};
+use crate::{
+    CloseError, DeviceInfo, Error, Event, GidEntry, LinkLayer, PortInfo, Quantity, Result,
+};
+
+/// How often a wait looks at a port that is not active yet.
+const PORT_POLL: Duration = Duration::from_millis(1);
+
+/// Stops the card on drop, and frees what it was using only if that worked.
+struct Backend {
+    control: ManuallyDrop<Private<dyn Control>>,
+    is_down: bool,
+    host: Option<Host>,
+}
+
+impl Backend {
+    fn shut_down(&mut self) -> Result<()> {
+        if !self.is_down {
+            stopped(self.control.shut_down())?;
+            self.is_down = true;
+        }
+        Ok(())
+    }
+}
+
+impl Drop for Backend {
+    fn drop(&mut self) {
+        match self.shut_down() {
+            // SAFETY: it is dropped once, here.
+            Ok(()) => unsafe { ManuallyDrop::drop(&mut self.control) },
+            Err(_) => mem::forget(self.host.take()),
+        }
+    }
+}
+
+struct Core {
+    info: DeviceInfo,
+    services: Services,
+    tables: Tables,
+    /// Keeps an XRC shared queue's number from being reused before its completions are gone.
+    xrc_gate: Lock<()>,
+    /// The platform, if empty polls must call it.
+    idler: Option<&'static dyn Platform>,
+    /// Last, because it owns the allocator of the others.
+    backend: Backend,
+}
+
+/// An open card. Clones share it, and it is stopped when the last of them and of all that was
+/// created from it has been dropped.
+#[derive(Clone)]
+pub struct Device(Counted<Core>);
+
+impl Device {
+    /// Takes charge of a card that a backend has opened. On failure the card is shut down.
+    #[doc(hidden)]
+    pub fn from_backend<C: Control>(control: C, setup: Setup) -> Result<Self> {
+        let Setup { info, services, qp_key_bits, srq_key_bits, host } = setup;
+        let control = match services.private.boxed(MaybeUninit::<C>::uninit()) {
+            Ok(mut room) => {
+                room.write(control);
+                // SAFETY: the cast keeps the address and the layout, and the value is now there.
+                unsafe { room.unsize::<dyn Control>(|pointer| pointer.cast::<C>()) }
+            }
+            Err(error) => {
+                match stopped(control.shut_down()) {
+                    Ok(()) => drop(control),
+                    Err(_) => mem::forget((control, host)),
+                }
+                return Err(error);
+            }
+        };
+        // SAFETY: the reference is kept beside the host, and dropped before it.
+        let idler =
+            host.as_ref().map(|host| unsafe { host.platform() }).filter(|it| it.wants_idle());
+        let backend = Backend { control: ManuallyDrop::new(control), is_down: false, host };
+        let tables = Tables {
+            qps: Table::new(services.private, qp_key_bits)?,
+            xrc_srqs: Table::new(services.private, srq_key_bits)?,
+        };
+        let core = Core { info, services, tables, xrc_gate: Lock::default(), idler, backend };
+        services.private.counted(core).map(Self)
+    }
+
+    /// What the device is and can do.
+    pub fn info(&self) -> &DeviceInfo {
+        &self.0.info
+    }
+
+    /// Reads a port's present state. Ports count from 1.
+    pub fn port(&self, port: u8) -> Result<PortInfo> {
+        Quantity::Port.within(port, 1, self.info().ports)?;
+        self.control().port(port)
+    }
+
+    /// Waits until a port carries traffic, and answers the subnet manager meanwhile. After
+    /// `timeout`, the error says whether the link or the manager is missing.
+    pub fn wait_until_active(&self, port: u8, timeout: Duration) -> Result<PortInfo> {
+        let deadline = Deadline::after(self.clock(), timeout);
+        loop {
+            self.service()?;
+            let info = self.port(port)?;
+            match (info.require_active(port), deadline.remaining("a port")) {
+                (Err(_), Ok(left)) => self.control().wait_for_event(left.min(PORT_POLL))?,
+                (active, _) => return active.map(|()| info),
+            }
+        }
+    }
+
+    /// Reads an entry of a port's GID table, which may be empty.
+    pub fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>> {
+        Quantity::GidIndex.at_most(index, self.port(port)?.gids.saturating_sub(1))?;
+        self.control().gid(port, index)
+    }
+
+    /// The entries of a port's GID table that are not empty.
+    pub fn gids(&self, port: u8) -> Result<impl Iterator<Item = Result<GidEntry>>> {
+        let indices = 0..self.port(port)?.gids;
+        Ok(indices.filter_map(move |index| self.control().gid(port, index).transpose()))
+    }
+
+    /// The GID that the most peers can reach: RoCE v2 before v1, a routable address before a
+    /// link-local one, and IPv4 before IPv6. On InfiniBand it is the first.
+    pub fn routable_gid(&self, port: u8) -> Result<GidEntry> {
+        if self.port(port)?.link_layer == LinkLayer::InfiniBand {
+            return self.require_gid(port, 0);
+        }
+        let mut best: Option<GidEntry> = None;
+        for entry in self.gids(port)? {
+            let entry = entry?;
+            best = best.filter(|best| best.reach() >= entry.reach()).or(Some(entry));
+        }
+        best.ok_or(Error::NoGid { port, index: 0 })
+    }
+
+    /// Reads an entry of a port's P_Key table.
+    pub fn pkey(&self, port: u8, index: u16) -> Result<u16> {
+        Quantity::PkeyIndex.at_most(index, self.port(port)?.pkeys.saturating_sub(1))?;
+        self.control().pkey(port, index)
+    }
+
+    /// Does what a card that no kernel drives expects of its host, such as answering the subnet
+    /// manager. It does not block, and does nothing where a kernel drives the card.
+    pub fn service(&self) -> Result<()> {
+        self.control().service()
+    }
+
+    /// Takes the oldest asynchronous event, without blocking.
+    pub fn next_event(&self) -> Result<Option<Event>> {
+        self.control().next_event()
+    }
+
+    /// Takes the oldest asynchronous event, and waits up to `timeout` for one.
+    pub fn wait_for_event(&self, timeout: Duration) -> Result<Event> {
+        let deadline = Deadline::after(self.clock(), timeout);
+        loop {
+            let left = deadline.remaining("an event");
+            if let Some(event) = self.next_event()? {
+                return Ok(event);
+            }
+            self.control().wait_for_event(left?)?;
+        }
+    }
+
+    /// The clock behind this device's deadlines. A software card's time is virtual.
+    pub fn clock(&self) -> &dyn Clock {
+        self.0.services.clock
+    }
+
+    /// Stops the card, and reports what dropping it would not. Nothing else may still use it.
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| {
+            Counted::get_mut(&mut this.0).ok_or(Error::InUse("device"))?.backend.shut_down()
+        })
+    }
+
+    /// A file descriptor that is readable while an event may be waiting, where there are such.
+    #[doc(hidden)]
+    pub fn descriptor(&self) -> Option<i32> {
+        self.control().descriptor()
+    }
+
+    pub(crate) fn require_gid(&self, port: u8, index: u16) -> Result<GidEntry> {
+        self.gid(port, index)?.ok_or(Error::NoGid { port, index })
+    }
+
+    /// Refuses an object of another device.
+    pub(crate) fn require_same(&self, other: &Self) -> Result<()> {
+        if self == other {
+            Ok(())
+        } else {
+            Err(Error::Invalid("those belong to different devices"))
+        }
+    }
+
+    pub(crate) fn control(&self) -> &dyn Control {
+        &**self.0.backend.control
+    }
+
+    pub(crate) fn services(&self) -> &Services {
+        &self.0.services
+    }
+
+    pub(crate) fn tables(&self) -> &Tables {
+        &self.0.tables
+    }
+
+    pub(crate) fn xrc_gate(&self) -> impl Sized {
+        self.0.xrc_gate.lock(self.clock())
+    }
+
+    pub(crate) fn idler(&self) -> Option<&dyn Platform> {
+        self.0.idler
+    }
+}
+
+impl PartialEq for Device {
+    /// Whether both came from one opening of a card.
+    fn eq(&self, other: &Self) -> bool {
+        Counted::identity(&self.0) == Counted::identity(&other.0)
+    }
+}
+
+impl Eq for Device {}
+
+impl fmt::Debug for Device {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Device({} {})", self.info().family, self.info().node_guid)
+    }
+}

@@ -1,0 +1,8 @@
+//! Registered memory: raw regions, and the safe types that are built on them.
+
+pub(crate) mod access;
+pub(crate) mod buf;
+pub(crate) mod exposed;
+pub(crate) mod pool;
+pub(crate) mod region;
+pub(crate) mod window;

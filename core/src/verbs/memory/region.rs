@@ -1,0 +1,187 @@
+//! Memory regions, at the raw level.
+
+use core::mem;
+use core::ptr::NonNull;
+
+use crate::backend::{Counted, DmaBuffer, Keys, MrObject, MrSpec, Owned};
+use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
+
+/// The most bytes in a message, and so in one entry of a gather or scatter list.
+pub(crate) const MAX_MESSAGE: u32 = i32::MAX as u32;
+
+/// An entry of a gather or scatter list: some bytes of a local region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sge {
+    /// The address of the first byte.
+    pub address: u64,
+    /// How many bytes, up to 2³¹ − 1.
+    pub len: u32,
+    /// The region's key.
+    pub lkey: Lkey,
+}
+
+#[derive(Debug)]
+pub(crate) struct MrCore {
+    object: Owned<dyn MrObject>,
+    /// The memory, if the region allocated it.
+    memory: Option<DmaBuffer>,
+    pub keys: Keys,
+    pub spec: MrSpec,
+    pub pd: Pd,
+}
+
+impl MrCore {
+    pub fn address(&self) -> u64 {
+        self.spec.start.as_ptr().expose_provenance() as u64
+    }
+
+    /// Refuses a range that is not inside the region.
+    #[inline]
+    pub fn contains(&self, offset: usize, len: usize) -> Result<()> {
+        Quantity::RangeEnd.at_most((offset as u64).saturating_add(len as u64), self.spec.len as u64)
+    }
+}
+
+impl Drop for MrCore {
+    fn drop(&mut self) {
+        if self.object.close().is_err() {
+            mem::forget(self.memory.take());
+        }
+    }
+}
+
+/// A registered region of memory.
+#[derive(Debug)]
+pub struct Mr(pub(crate) Counted<MrCore>);
+
+impl Pd {
+    /// Registers the caller's own memory, of any alignment.
+    ///
+    /// # Safety
+    ///
+    /// The memory stays allocated until the region has been closed, or it and every window that
+    /// was bound to it have been dropped. It is writable if `access` lets anyone write. Whatever
+    /// `access` allows peers may happen at any time, so no Rust reference may rule that out.
+    pub unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Mr> {
+        let spec = self.describe(memory.cast(), memory.len(), access)?;
+        // SAFETY: the caller keeps the memory valid.
+        unsafe { self.create_region(spec, None) }
+    }
+
+    /// Allocates `len` zeroed bytes of DMA memory and registers them. They are freed with the region.
+    pub fn allocate(&self, len: usize, access: Access) -> Result<Mr> {
+        let spec = self.describe(NonNull::dangling(), len, access)?;
+        let memory = self.device().services().dma.pages(len)?;
+        let spec = MrSpec { start: memory.cpu(), bus: Some(memory.bus()), ..spec };
+        // SAFETY: the region owns the memory.
+        unsafe { self.create_region(spec, Some(memory)) }
+    }
+
+    fn describe(&self, start: NonNull<u8>, len: usize, mut access: Access) -> Result<MrSpec> {
+        let info = self.device().info();
+        let fits = (usize::MAX - start.addr().get()) as u64;
+        Quantity::RegionBytes.within(len as u64, 1, info.limits.region_bytes.min(fits))?;
+        if !(Access::all() - Access::ZERO_BASED).contains(access) {
+            return Err(Error::Invalid("a region can have only local, remote and bind rights"));
+        }
+        if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) {
+            access |= Access::LOCAL_WRITE;
+        }
+        Ok(MrSpec { pd: self.id(), start, len, bus: None, access })
+    }
+
+    /// # Safety
+    ///
+    /// The memory stays valid until the region is destroyed.
+    unsafe fn create_region(&self, spec: MrSpec, memory: Option<DmaBuffer>) -> Result<Mr> {
+        // SAFETY: the caller's duty is the same.
+        let new = unsafe { self.device().control().register(&spec) }?;
+        let core = MrCore { object: new.object, memory, keys: new.keys, spec, pd: self.clone() };
+        self.device().services().private.counted(core).map(Mr)
+    }
+}
+
+impl Mr {
+    /// The registered memory.
+    #[inline]
+    pub fn memory(&self) -> NonNull<[u8]> {
+        NonNull::slice_from_raw_parts(self.0.spec.start, self.0.spec.len)
+    }
+
+    /// What it may be used for.
+    pub fn access(&self) -> Access {
+        self.0.spec.access
+    }
+
+    /// The key for local requests.
+    #[inline]
+    pub fn lkey(&self) -> Lkey {
+        self.0.keys.local
+    }
+
+    /// The key for peers.
+    #[inline]
+    pub fn rkey(&self) -> Rkey {
+        self.0.keys.remote
+    }
+
+    /// How a peer names its first byte.
+    #[inline]
+    pub fn remote(&self) -> Remote {
+        Remote { address: self.0.address(), rkey: self.rkey() }
+    }
+
+    /// The entry for `len` bytes from `offset`.
+    #[inline]
+    pub fn sge(&self, offset: usize, len: usize) -> Result<Sge> {
+        self.0.contains(offset, len)?;
+        Quantity::MessageBytes.at_most(len as u64, MAX_MESSAGE)?;
+        Ok(Sge { address: self.0.address() + offset as u64, len: len as u32, lkey: self.lkey() })
+    }
+
+    /// The `len` bytes from `offset`, to bind a window to.
+    pub fn span(&self, offset: usize, len: usize) -> Result<Span<'_>> {
+        self.0.contains(offset, len).map(|()| Span { region: &self.0, offset, len })
+    }
+
+    /// Changes the region's protection domain and rights in place, and with `memory` also what it
+    /// covers. Its keys may change. After an error from the card, it can only be dropped.
+    ///
+    /// It is refused while a window that was bound to the region lives.
+    ///
+    /// # Safety
+    ///
+    /// As for [`Pd::register`], with the new memory and rights; after an error, the old ones too.
+    /// No request that uses the region is outstanding.
+    pub unsafe fn reregister(
+        &mut self,
+        pd: &Pd,
+        memory: Option<NonNull<[u8]>>,
+        access: Access,
+    ) -> Result<()> {
+        let core = Counted::get_mut(&mut self.0).ok_or(Error::InUse("region"))?;
+        pd.device().info().features.require(Features::REREGISTER)?;
+        pd.device().require_same(core.pd.device())?;
+        let new = match memory {
+            Some(memory) => pd.describe(memory.cast(), memory.len(), access)?,
+            None => MrSpec {
+                bus: core.spec.bus,
+                ..pd.describe(core.spec.start, core.spec.len, access)?
+            },
+        };
+        // SAFETY: the caller keeps the memory valid.
+        core.keys = unsafe { core.object.reregister(&core.spec, &new) }?;
+        (core.spec, core.pd) = (new, pd.clone());
+        Ok(())
+    }
+
+    /// Deregisters the memory, and reports what dropping the region would not. A card refuses
+    /// while a window is bound to it.
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| this.finish())
+    }
+
+    pub(crate) fn finish(&mut self) -> Result<()> {
+        self.0.object.close()
+    }
+}

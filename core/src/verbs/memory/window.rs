@@ -1,0 +1,125 @@
+//! Memory windows: keys for part of a region, which a send queue gives out and takes back.
+
+use super::region::MrCore;
+use crate::backend::{Counted, Lock, Object, Owned};
+use crate::queue::Bind;
+use crate::sync::{AtomicU32, Relaxed};
+use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Rkey};
+
+/// How a window is bound and freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum WindowKind {
+    /// Any queue pair of its domain can use it. A bind replaces the last, and one of no bytes frees it.
+    Type1,
+    /// Only the queue pair that bound it can use it. It must be invalidated before the next bind.
+    Type2,
+}
+
+impl WindowKind {
+    pub(crate) fn feature(self) -> Features {
+        match self {
+            Self::Type1 => Features::WINDOWS_TYPE_1,
+            Self::Type2 => Features::WINDOWS_TYPE_2,
+        }
+    }
+}
+
+/// Part of a region, from [`Exposed::span`](crate::Exposed::span) or [`Mr::span`](crate::raw::Mr::span).
+#[derive(Clone, Copy, Debug)]
+pub struct Span<'a> {
+    pub(crate) region: &'a Counted<MrCore>,
+    pub(crate) offset: usize,
+    pub(crate) len: usize,
+}
+
+#[derive(Debug, Default)]
+struct Binding {
+    address: u64,
+    /// The regions of the last two binds: the card stays on the older until the newer has run.
+    regions: [Option<Counted<MrCore>>; 2],
+}
+
+/// A memory window, which [`Request::bind`](crate::Request::bind) puts over part of a region. It
+/// keeps that region's memory from being freed.
+#[derive(Debug)]
+pub struct Window {
+    object: Owned<dyn Object>,
+    binding: Lock<Binding>,
+    rkey: AtomicU32,
+    kind: WindowKind,
+    pd: Pd,
+}
+
+impl Pd {
+    /// Creates a window that is bound to nothing.
+    pub fn create_window(&self, kind: WindowKind) -> Result<Window> {
+        self.device().info().features.require(kind.feature())?;
+        let new = self.device().control().create_window(self.id(), kind)?;
+        let rkey = AtomicU32::new(new.rkey.0);
+        Ok(Window { object: new.object, binding: Lock::default(), rkey, kind, pd: self.clone() })
+    }
+}
+
+impl Window {
+    /// Its type.
+    pub fn kind(&self) -> WindowKind {
+        self.kind
+    }
+
+    /// How a peer names the first byte of the bind that was posted last. Each bind has a new key.
+    pub fn remote(&self) -> Remote {
+        let binding = self.binding.lock(self.pd.device().clock());
+        Remote { address: binding.address, rkey: self.rkey() }
+    }
+
+    /// Frees the window, and reports what dropping it would not.
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| this.object.close())
+    }
+
+    /// The key of the bind that was posted last.
+    pub fn rkey(&self) -> Rkey {
+        Rkey(self.rkey.load(Relaxed))
+    }
+
+    /// Only the low byte of a key is its user's to choose.
+    pub(crate) fn next_rkey(&self) -> Rkey {
+        let Rkey(key) = self.rkey();
+        Rkey(key & !0xff | key.wrapping_add(1) & 0xff)
+    }
+}
+
+impl Bind<'_> {
+    /// Refuses a bind that a queue pair of the domain with that identity cannot run.
+    pub(crate) fn check(&self, pd: usize) -> Result<()> {
+        let rights = match self.window.kind {
+            WindowKind::Type1 => Access::REMOTE,
+            WindowKind::Type2 => Access::REMOTE | Access::ZERO_BASED,
+        };
+        let region = self.region.spec.access;
+        let fault = if self.window.pd.identity() != pd || self.region.pd.identity() != pd {
+            "the window, the region and the queue pair must share a protection domain"
+        } else if !rights.contains(self.access) {
+            "a window can have only remote rights, and only one of type 2 can be zero-based"
+        } else if !region.contains(Access::BIND) {
+            "the region lacks the right `BIND`"
+        } else if self.access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC)
+            && !region.contains(Access::LOCAL_WRITE)
+        {
+            "a window that peers may write needs a region with `LOCAL_WRITE`"
+        } else {
+            return Ok(());
+        };
+        Err(Error::Invalid(fault))
+    }
+
+    /// Takes note that the bind has been posted.
+    pub(crate) fn commit(&self) {
+        let mut binding = self.window.binding.lock(self.window.pd.device().clock());
+        binding.address = if self.access.contains(Access::ZERO_BASED) { 0 } else { self.address() };
+        binding.regions.swap(0, 1);
+        binding.regions[0] = Some(self.region.clone());
+        self.window.rkey.store(self.rkey().0, Relaxed);
+    }
+}

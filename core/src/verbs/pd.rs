@@ -1,0 +1,47 @@
+//! Protection domains.
+
+use crate::backend::{Counted, Id, Object, Owned};
+use crate::{CloseError, Device, Error, Result};
+
+struct Core {
+    object: Owned<dyn Object>,
+    device: Device,
+}
+
+/// A protection domain: a queue pair can use only the memory, windows and addresses of its own.
+/// Clones share it, and it is freed after the last of them and of all that was created from it.
+#[derive(Clone, Debug)]
+pub struct Pd(Counted<Core>);
+
+impl Device {
+    /// Creates a protection domain.
+    pub fn create_pd(&self) -> Result<Pd> {
+        let core = Core { object: self.control().create_pd()?, device: self.clone() };
+        self.services().private.counted(core).map(Pd)
+    }
+}
+
+impl Pd {
+    /// The device that it belongs to.
+    pub fn device(&self) -> &Device {
+        &self.0.device
+    }
+
+    /// Frees the domain, and reports what dropping it would not. Nothing else may still use it; a
+    /// queue pair that was dropped does until its completion queues have been polled or dropped.
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| {
+            Counted::get_mut(&mut this.0).ok_or(Error::InUse("protection domain"))?.object.close()
+        })
+    }
+
+    pub(crate) fn id(&self) -> Id {
+        self.0.object.id()
+    }
+
+    /// A number that is not zero, and that no other live domain of any device has.
+    #[inline(always)]
+    pub(crate) fn identity(&self) -> usize {
+        Counted::identity(&self.0)
+    }
+}

@@ -1,0 +1,111 @@
+//! The local memory of a request, at either level.
+
+use core::marker::PhantomData;
+
+use crate::queue::Payload;
+use crate::raw::{Raw, Sge};
+use crate::{Buf, Error, Level, Safe};
+
+/// What a send or a write carries.
+///
+/// Bytes (`&[u8]`) are copied into the descriptor, up to the queue pair's inline size, and need no
+/// registration. More goes as a [`Buf`], or at the raw level as an [`Sge`] or a slice of them.
+#[derive(Debug)]
+pub struct Gather<'a, L: Level = Safe> {
+    /// Unused if there is a buffer.
+    pub(super) payload: Payload<'a>,
+    pub(super) buf: Option<Buf>,
+    level: PhantomData<L>,
+}
+
+/// Where a receive, a read or an atomic puts its result: a [`Buf`], or at the raw level an [`Sge`]
+/// or a slice of them.
+#[derive(Debug)]
+pub struct Scatter<'a, L: Level = Safe>(pub(super) Gather<'a, L>);
+
+impl<'a, L: Level> Gather<'a, L> {
+    #[inline(always)]
+    pub(super) fn of(payload: Payload<'a>) -> Self {
+        Self { payload, buf: None, level: PhantomData }
+    }
+
+    /// No bytes.
+    #[inline(always)]
+    pub fn none() -> Self {
+        Self::of(Payload::NONE)
+    }
+
+    /// Several runs of bytes, to be copied into the descriptor one after the other.
+    #[inline(always)]
+    pub fn inline(parts: &'a [&'a [u8]]) -> Self {
+        Self::of(Payload::InlineList(parts))
+    }
+}
+
+impl<L: Level> Scatter<'_, L> {
+    /// No room: enough for an empty message, or for a write with an immediate.
+    #[inline(always)]
+    pub fn none() -> Self {
+        Self(Gather::of(Payload::List(&[])))
+    }
+}
+
+impl<'a, L: Level> From<&'a [u8]> for Gather<'a, L> {
+    #[inline(always)]
+    fn from(bytes: &'a [u8]) -> Self {
+        Self::of(Payload::Inline(bytes))
+    }
+}
+
+impl<'a, L: Level, const N: usize> From<&'a [u8; N]> for Gather<'a, L> {
+    #[inline(always)]
+    fn from(bytes: &'a [u8; N]) -> Self {
+        Self::of(Payload::Inline(bytes))
+    }
+}
+
+/// Registered memory serves both ways.
+macro_rules! registered {
+    ($([$($generics:tt)*] $name:ident: $source:ty => $level:ty, $gather:expr;)*) => {$(
+        impl<$($generics)*> From<$source> for Gather<'a, $level> {
+            #[inline(always)]
+            fn from($name: $source) -> Self {
+                $gather
+            }
+        }
+
+        impl<$($generics)*> From<$source> for Scatter<'a, $level> {
+            #[inline(always)]
+            fn from(memory: $source) -> Self {
+                Self(memory.into())
+            }
+        }
+    )*};
+}
+
+registered! {
+    ['a] buf: Buf => Safe, Self { payload: Payload::NONE, buf: Some(buf), level: PhantomData };
+    ['a] sge: Sge => Raw, Self::of(Payload::One(sge));
+    ['a] sges: &'a [Sge] => Raw, Self::of(Payload::List(sges));
+    ['a, const N: usize] sges: &'a [Sge; N] => Raw, Self::of(Payload::List(sges));
+}
+
+/// A request that was not posted.
+#[derive(Debug, thiserror::Error)]
+#[error("{error}")]
+#[non_exhaustive]
+pub struct Rejected {
+    /// Why not.
+    pub error: Error,
+    /// Its place in the batch. Those before it were posted, and none after it was asked for.
+    pub index: usize,
+    /// Its buffer, if it had one.
+    pub buf: Option<Buf>,
+}
+
+impl From<Rejected> for Error {
+    #[inline]
+    fn from(rejected: Rejected) -> Self {
+        rejected.error
+    }
+}

@@ -1,0 +1,184 @@
+//! A queue pair's states and attributes.
+
+use core::fmt;
+
+use crate::{Access, Mtu, Path, Psn, Qpn};
+
+/// A state of a queue pair.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum QpState {
+    /// It takes no requests.
+    Reset,
+    /// Receives may be posted, but nothing arrives yet.
+    Init,
+    /// It receives, and answers a peer's reads and writes.
+    ReadyToReceive,
+    /// It also sends.
+    ReadyToSend,
+    /// Sends that have begun finish, and later ones wait.
+    SendDrained,
+    /// A send failed on an unreliable transport. Later ones are flushed; receives go on.
+    SendError,
+    /// Every request is flushed.
+    Error,
+}
+
+impl QpState {
+    /// Every state, in the order of InfiniBand's verbs, and of `as u8`.
+    pub const ALL: [Self; 7] = [
+        Self::Reset,
+        Self::Init,
+        Self::ReadyToReceive,
+        Self::ReadyToSend,
+        Self::SendDrained,
+        Self::SendError,
+        Self::Error,
+    ];
+}
+
+impl fmt::Display for QpState {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(["RESET", "INIT", "RTR", "RTS", "SQD", "SQE", "ERR"][*self as usize])
+    }
+}
+
+/// Where a connection stands with its alternate path.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Migration {
+    /// It has none in reserve. Setting this moves it to the one that it had.
+    Migrated,
+    /// It has been given one, and waits for the peer to have one too.
+    Rearm,
+    /// It moves to it when the first path fails.
+    Armed,
+}
+
+/// A second path for a connection.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct AlternatePath {
+    /// The path.
+    pub path: Path,
+    /// The P_Key index to use on it.
+    pub pkey_index: u16,
+    /// The acknowledgement timeout to use on it, encoded as [`QpAttributes::timeout`] is.
+    pub timeout: u8,
+}
+
+impl AlternatePath {
+    /// A second path, with its own P_Key index and timeout.
+    pub fn new(path: Path, pkey_index: u16, timeout: u8) -> Self {
+        Self { path, pkey_index, timeout }
+    }
+}
+
+macro_rules! attributes {
+    ($($(#[$doc:meta])* $name:ident, $field:ident: $type:ty;)*) => {
+        /// Attributes of a queue pair: those to set in a step of its state machine, or those that
+        /// a query found.
+        #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+        #[non_exhaustive]
+        pub struct QpAttributes {
+            $($(#[$doc])* pub $field: Option<$type>,)*
+        }
+
+        impl QpAttributes {
+            /// No attributes.
+            pub fn new() -> Self {
+                Self::default()
+            }
+
+            $(
+                $(#[$doc])*
+                #[must_use]
+                pub fn $field(mut self, value: $type) -> Self {
+                    self.$field = Some(value);
+                    self
+                }
+            )*
+
+            /// One bit for each attribute that is set.
+            pub(super) fn given(&self) -> u32 {
+                0 $(| if self.$field.is_some() { Attribute::$name.bit() } else { 0 })*
+            }
+
+            /// Those attributes whose bits are in `set`.
+            pub(super) fn only(&self, set: u32) -> Self {
+                Self { $($field: self.$field.filter(|_| set & Attribute::$name.bit() != 0),)* }
+            }
+
+            /// Takes over the attributes that `changes` sets.
+            pub(super) fn update(&mut self, changes: &Self) {
+                $(self.$field = changes.$field.or(self.$field);)*
+            }
+        }
+
+        /// Names one of the [`QpAttributes`] in an error.
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[non_exhaustive]
+        pub enum Attribute {
+            $($(#[$doc])* $name,)*
+        }
+
+        impl Attribute {
+            /// The first attribute whose bit is in `set`.
+            pub(super) fn first_of(set: u32) -> Option<Self> {
+                [$(Self::$name),*].get(set.trailing_zeros() as usize).copied()
+            }
+
+            pub(super) const fn bit(self) -> u32 {
+                1 << self as u32
+            }
+        }
+
+        impl fmt::Display for Attribute {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.pad([$(stringify!($field)),*][*self as usize])
+            }
+        }
+    };
+}
+
+attributes! {
+    /// The local port, from 1.
+    Port, port: u8;
+    /// The partition, as an index into the port's P_Key table.
+    PkeyIndex, pkey_index: u16;
+    /// What peers may do through this queue pair. Each region has its own rights as well.
+    Access, access: Access;
+    /// The key that datagrams must carry to be received.
+    Qkey, qkey: u32;
+    /// The way to the peer.
+    Path, path: Path;
+    /// The largest packet payload. Both ends must agree.
+    Mtu, mtu: Mtu;
+    /// The peer's queue pair.
+    RemoteQpn, remote_qpn: Qpn;
+    /// The first sequence number that the peer sends.
+    RecvPsn, recv_psn: Psn;
+    /// The first sequence number to send.
+    SendPsn, send_psn: Psn;
+    /// How many of the peer's reads and atomics are answered at a time.
+    ReadsIn, reads_in: u8;
+    /// How many reads and atomics are outstanding at a time.
+    ReadsOut, reads_out: u8;
+    /// How long a peer that finds no receive should wait, in InfiniBand's code from 0 to 31:
+    /// 1 is 0.01 ms, 12 is 0.64 ms, 31 is 492 ms and 0 is 655 ms.
+    RnrTimer, rnr_timer: u8;
+    /// How long to wait for an acknowledgement: 4.096 µs times two to this power, up to 31.
+    /// Zero waits for ever.
+    Timeout, timeout: u8;
+    /// How often to send again after a timeout, up to 7.
+    Retries, retries: u8;
+    /// How often to send again to a peer that has no receive. 7, the most, never gives up.
+    RnrRetries, rnr_retries: u8;
+    /// A second way to the peer.
+    AlternatePath, alternate_path: AlternatePath;
+    /// Where the connection stands with its alternate path.
+    Migration, migration: Migration;
+    /// Whether draining the send queue ends with an event.
+    NotifyDrained, notify_drained: bool;
+}

@@ -1,0 +1,167 @@
+//! A queue pair as the control path sees it: its state, its attributes and its groups.
+
+use super::config::Home;
+use super::transitions;
+use crate::backend::{List, Lock, Owned, QpObject, Service, Transition, stopped};
+use crate::queue::Track;
+use crate::{Device, Error, Features, Gid, Lid, Psn, QpAttributes, QpState, Qpn, Result};
+
+#[derive(Debug)]
+struct Known {
+    /// The state that it was last put or found in.
+    state: QpState,
+    /// Every attribute set since the last reset.
+    attributes: QpAttributes,
+    /// The first sequence number that it will send.
+    psn: Psn,
+    groups: List<(Gid, Lid)>,
+}
+
+/// The `tracks` that its methods take are the queue pair's own, which posting reads the state from.
+#[derive(Debug)]
+pub(in crate::verbs) struct Machine {
+    pub object: Owned<dyn QpObject>,
+    known: Lock<Known>,
+    pub service: Service,
+    pub home: Home,
+    pub device: Device,
+}
+
+impl Machine {
+    pub fn new(device: &Device, object: Owned<dyn QpObject>, service: Service, home: Home) -> Self {
+        let psn = Self::fresh_psn(device, Psn(object.id().number));
+        let known = Known {
+            state: QpState::Reset,
+            attributes: QpAttributes::new(),
+            psn,
+            groups: List::default(),
+        };
+        Self { object, known: Lock::new(known), service, home, device: device.clone() }
+    }
+
+    /// A sequence number that stale packets of an earlier connection are unlikely to have.
+    fn fresh_psn(device: &Device, last: Psn) -> Psn {
+        let mixed = (device.clock().now().subsec_nanos() ^ last.0)
+            .wrapping_add(1)
+            .wrapping_mul(0x9e37_79b9);
+        Psn(mixed >> 8)
+    }
+
+    pub fn qpn(&self) -> Qpn {
+        Qpn(self.object.id().number)
+    }
+
+    pub fn psn(&self) -> Psn {
+        self.known.lock(self.device.clock()).psn
+    }
+
+    /// The state that it was last put or found in.
+    pub fn last_state(&self) -> QpState {
+        self.known.lock(self.device.clock()).state
+    }
+
+    /// Leaves the reset state.
+    pub fn init(&self, tracks: &[Track]) -> Result<()> {
+        self.modify(
+            tracks,
+            QpState::Init,
+            &self.home.attributes(self.service, self.device.info().features),
+        )
+    }
+
+    pub fn modify(&self, tracks: &[Track], to: QpState, changes: &QpAttributes) -> Result<()> {
+        let mut known = self.known.lock(self.device.clock());
+        // The card leaves these states by itself, and another user may have moved a shared queue pair.
+        let is_sending = matches!(known.state, QpState::ReadyToSend | QpState::SendDrained);
+        if self.service == Service::XrcReceive {
+            (known.state, known.attributes) = self.object.query()?;
+        } else if is_sending && !matches!(to, QpState::Reset | QpState::Error) {
+            known.state = self.object.query()?.0;
+        }
+        let from = known.state;
+        transitions::check(self.device.info(), self.service, (from, to), changes)?;
+        let mut all = if to == QpState::Reset { QpAttributes::new() } else { known.attributes };
+        all.update(changes);
+        self.check_places(changes, &all)?;
+
+        self.object.modify(&Transition { from, to, changes, all: &all })?;
+        (known.state, known.attributes) = (to, all);
+        known.psn = match to {
+            QpState::Reset => Self::fresh_psn(&self.device, known.psn),
+            _ => changes.send_psn.unwrap_or(known.psn),
+        };
+        tracks.iter().for_each(|track| track.set_state(to));
+        Ok(())
+    }
+
+    /// Refuses paths and partitions that the ports do not have.
+    fn check_places(&self, changes: &QpAttributes, all: &QpAttributes) -> Result<()> {
+        if let (Some(port), Some(index @ 1..)) = (all.port, changes.pkey_index) {
+            self.device.pkey(port, index)?;
+        }
+        if let Some(path) = changes.path {
+            if all.port.is_some_and(|port| port != path.port) {
+                return Err(Error::Invalid(
+                    "the path starts at another port than the queue pair's",
+                ));
+            }
+            path.check(&self.device)?;
+        }
+        if let Some(alternate) = changes.alternate_path {
+            alternate.path.check(&self.device)?;
+            self.device.pkey(alternate.path.port, alternate.pkey_index)?;
+        }
+        Ok(())
+    }
+
+    /// Makes sure that the card no longer touches the queue pair's memory.
+    pub fn stop(&self, tracks: &[Track], shares_receives: bool) -> Result<()> {
+        let state = self.last_state();
+        if shares_receives && !matches!(state, QpState::Reset | QpState::Init) {
+            // A reset alone would lose a shared receive that a message was arriving in.
+            stopped(self.modify(tracks, QpState::Error, &QpAttributes::new()))?;
+        }
+        if state != QpState::Reset {
+            stopped(self.modify(tracks, QpState::Reset, &QpAttributes::new()))?;
+        }
+        tracks.iter().for_each(|track| track.set_state(QpState::Reset));
+        Ok(())
+    }
+
+    pub fn attach(&self, group: Gid, lid: Lid) -> Result<()> {
+        self.device.info().features.require(Features::MULTICAST)?;
+        if !group.is_multicast() {
+            return Err(Error::Invalid("that GID is not a multicast address"));
+        }
+        let mut known = self.known.lock(self.device.clock());
+        match known.groups.iter().find(|joined| joined.0 == group) {
+            Some(joined) if joined.1 == lid => return Ok(()),
+            Some(_) => {
+                return Err(Error::Invalid("the queue pair is in that group under another LID"));
+            }
+            None => {}
+        }
+        known.groups.push(self.device.services().private, (group, lid))?;
+        self.object.attach(group, lid).inspect_err(|_| {
+            known.groups.remove(|joined| joined.0 == group);
+        })
+    }
+
+    pub fn detach(&self, group: Gid, lid: Lid) -> Result<()> {
+        let mut known = self.known.lock(self.device.clock());
+        if !known.groups.iter().any(|&joined| joined == (group, lid)) {
+            return Err(Error::Invalid("the queue pair is not in that multicast group"));
+        }
+        stopped(self.object.detach(group, lid))?;
+        known.groups.remove(|joined| joined.0 == group);
+        Ok(())
+    }
+
+    pub fn detach_all(&self) -> Result<()> {
+        loop {
+            let first = self.known.lock(self.device.clock()).groups.iter().next().copied();
+            let Some((group, lid)) = first else { return Ok(()) };
+            self.detach(group, lid)?;
+        }
+    }
+}

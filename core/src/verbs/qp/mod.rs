@@ -1,0 +1,233 @@
+//! Queue pairs.
+
+mod attributes;
+mod config;
+mod connect;
+mod control;
+mod lease;
+mod machine;
+mod teardown;
+mod transitions;
+
+use core::ops::Deref;
+
+pub use attributes::{AlternatePath, Attribute, Migration, QpAttributes, QpState};
+pub use config::QpConfig;
+pub use connect::Endpoint;
+pub(super) use control::Holder;
+pub use control::QpControl;
+pub(super) use lease::{Lease, QpCore};
+pub(super) use machine::Machine;
+pub use teardown::{Cqs, Drained};
+
+use super::cq::Reservation;
+use super::post::posts_receives;
+use super::srq::SrqCore;
+use crate::backend::{Counted, NewQp, QpSpec};
+use crate::queue::{Side, Track};
+use crate::raw::Raw;
+use crate::sync::{AtomicBool, AtomicU32};
+use crate::{
+    CqHandle, Error, Level, Pd, QpSizes, Qpn, Receiving, RecvQueue, Rejected, Reliable, Request,
+    Result, Safe, Scatter, SendQueue, SrqHandle, Transport,
+};
+
+/// A queue pair: a send queue, a receive queue and the state of their connection.
+///
+/// It is created ready to take receives. [`QpControl`], which it dereferences to, connects it.
+/// Dropping it stops it at once; its buffers return to their pools at the next poll of its
+/// completion queues, and none of its completions is seen again.
+#[derive(Debug)]
+pub struct QueuePair<T: Transport = Reliable, L: Level = Safe> {
+    send: SendQueue<T, L>,
+    recv: RecvQueue<T, L>,
+    control: QpControl<T>,
+}
+
+/// The parts of a queue pair, each of which may live on its own thread.
+type Parts<T, L> = (SendQueue<T, L>, RecvQueue<T, L>, QpControl<T>);
+
+impl Pd {
+    /// Creates a queue pair whose sends and receives complete on those queues, which may be the same.
+    pub fn create_qp<T: Transport, L: Level>(
+        &self,
+        send_cq: &CqHandle<L>,
+        recv_cq: &CqHandle<L>,
+        config: QpConfig<T>,
+    ) -> Result<QueuePair<T, L>> {
+        QueuePair::new(self, [send_cq, recv_cq], None, &config)
+    }
+
+    /// Creates a queue pair that takes its receives from a shared queue.
+    pub fn create_qp_with_srq<T: Receiving, L: Level>(
+        &self,
+        send_cq: &CqHandle<L>,
+        recv_cq: &CqHandle<L>,
+        srq: &SrqHandle<T, L>,
+        config: QpConfig<T>,
+    ) -> Result<QueuePair<T, L>> {
+        QueuePair::new(self, [send_cq, recv_cq], Some(&srq.core), &config)
+    }
+}
+
+impl<T: Transport, L: Level> QueuePair<T, L> {
+    fn new(
+        pd: &Pd,
+        [send_cq, recv_cq]: [&CqHandle<L>; 2],
+        srq: Option<&Counted<SrqCore>>,
+        config: &QpConfig<T>,
+    ) -> Result<Self> {
+        let device = pd.device();
+        device.require_same(send_cq.device())?;
+        device.require_same(recv_cq.device())?;
+        srq.map_or(Ok(()), |srq| device.require_same(srq.pd.device()))?;
+        let sizes = config.checked_sizes(device.info(), srq.is_some())?;
+        let receives = srq.map_or(sizes.recv_depth, |srq| srq.slots.depth());
+        let sends = Reservation::new(send_cq, sizes.send_depth, None)?;
+        let receives =
+            Reservation::new(recv_cq, receives, srq.map(Counted::identity)).map_err(|error| {
+                match error {
+                    Error::NoRoom { needed, free }
+                        if sends.owner() == Counted::identity(&recv_cq.core) =>
+                    {
+                        Error::NoRoom {
+                            needed: needed + sizes.send_depth,
+                            free: free + sizes.send_depth,
+                        }
+                    }
+                    error => error,
+                }
+            })?;
+
+        let NewQp { object, key, rings } = device.control().create_qp(&QpSpec {
+            service: T::SERVICE,
+            pd: pd.id(),
+            send_cq: send_cq.id(),
+            recv_cq: recv_cq.id(),
+            srq: srq.map(|srq| srq.object.id()),
+            sizes,
+            low_latency: config.low_latency,
+        })?;
+        let (private, qpn) = (device.services().private, Qpn(object.id().number));
+        let send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
+        let mut recv = Track::new(private, key, qpn, Side::Recv, sizes.recv_depth)?;
+        if let Some(srq) = srq {
+            // SAFETY: the core holds the shared queue beside the track.
+            recv = unsafe { recv.sharing(&srq.slots) };
+        }
+        let core = private.counted(QpCore {
+            machine: Machine::new(device, object, T::SERVICE, config.home),
+            tracks: [send, recv],
+            cqs: [sends, receives],
+            srq: srq.cloned(),
+            pd: pd.clone(),
+            sizes: rings.sizes,
+            retiring: Default::default(),
+            users: AtomicU32::new(0),
+            is_seated: AtomicBool::new(false),
+        })?;
+        // SAFETY: the rings are this new queue pair's, and each gets one half.
+        let (send, recv) = unsafe {
+            (
+                SendQueue::new(rings.send, Lease::new(&core)),
+                RecvQueue::new(rings.recv, Lease::new(&core)),
+            )
+        };
+        let control = QpControl::new(Holder::Queues(Lease::new(&core)));
+        drop(core);
+        control.init()?;
+        send.lease.seat()?;
+        Ok(Self { send, recv, control })
+    }
+
+    /// The depths that it was created with, and the other sizes as it really has them.
+    pub fn sizes(&self) -> QpSizes {
+        self.send.lease.sizes
+    }
+
+    /// How many more sends may be posted before one has to be polled.
+    pub fn send_room(&self) -> u32 {
+        self.send.room()
+    }
+
+    /// How many more receives may be posted before one has to be polled.
+    pub fn recv_room(&self) -> u32 {
+        self.recv.room()
+    }
+
+    /// Splits it into parts that may live on three threads. It is dropped with the last of them.
+    pub fn split(self) -> Parts<T, L> {
+        (self.send, self.recv, self.control)
+    }
+
+    /// Undoes [`split`](Self::split). Parts of different queue pairs come back as they were.
+    #[allow(clippy::result_large_err, reason = "the handles come back")]
+    pub fn join(
+        send: SendQueue<T, L>,
+        recv: RecvQueue<T, L>,
+        control: QpControl<T>,
+    ) -> Result<Self, Parts<T, L>> {
+        if control
+            .lease()
+            .is_some_and(|lease| lease.is_same(&send.lease) && lease.is_same(&recv.lease))
+        {
+            Ok(Self { send, recv, control })
+        } else {
+            Err((send, recv, control))
+        }
+    }
+}
+
+impl<T: Transport> QueuePair<T, Safe> {
+    /// Posts a request and rings the doorbell.
+    #[inline(always)]
+    pub fn post_send(&mut self, request: Request<'_, T>) -> Result<(), Rejected> {
+        self.send.post(request)
+    }
+
+    /// Posts requests in order, with one doorbell. It stops at the first that is refused.
+    #[inline(always)]
+    pub fn post_sends<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = Request<'a, T>>,
+    ) -> Result<(), Rejected> {
+        self.send.post_all(requests)
+    }
+}
+
+impl<T: Transport> QueuePair<T, Raw> {
+    /// Posts a request and rings the doorbell.
+    ///
+    /// # Safety
+    ///
+    /// As for a raw [`SendQueue`]'s `post`.
+    #[inline(always)]
+    pub unsafe fn post_send(&mut self, request: Request<'_, T, Raw>) -> Result<(), Rejected> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.send.post(request) }
+    }
+
+    /// Posts requests in order, with one doorbell. It stops at the first that is refused.
+    ///
+    /// # Safety
+    ///
+    /// As for posting each alone.
+    #[inline(always)]
+    pub unsafe fn post_sends<'a>(
+        &mut self,
+        requests: impl IntoIterator<Item = Request<'a, T, Raw>>,
+    ) -> Result<(), Rejected> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.send.post_all(requests) }
+    }
+}
+
+posts_receives!(QueuePair<T: Receiving>: post_recv, post_recvs => recv.submit);
+
+impl<T: Transport, L: Level> Deref for QueuePair<T, L> {
+    type Target = QpControl<T>;
+
+    fn deref(&self) -> &QpControl<T> {
+        &self.control
+    }
+}

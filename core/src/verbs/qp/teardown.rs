@@ -1,0 +1,118 @@
+//! Emptying, resetting and closing a queue pair, with its completion queues at hand.
+
+use super::lease::SIDES;
+use super::{Lease, QueuePair};
+use crate::backend::Counted;
+use crate::queue::{Done, Side};
+use crate::sync::Relaxed;
+use crate::{CloseError, Cq, Error, Level, Result, Safe, Status, Transport, raw};
+
+/// A queue pair's completion queues: `&mut cq`, or `(&mut send_cq, &mut recv_cq)`.
+#[derive(Debug)]
+pub struct Cqs<'a, L: Level = Safe>(&'a mut Cq<L>, Option<&'a mut Cq<L>>);
+
+impl<'a, L: Level> From<&'a mut Cq<L>> for Cqs<'a, L> {
+    fn from(cq: &'a mut Cq<L>) -> Self {
+        Self(cq, None)
+    }
+}
+
+impl<'a, L: Level> From<(&'a mut Cq<L>, &'a mut Cq<L>)> for Cqs<'a, L> {
+    fn from((send, recv): (&'a mut Cq<L>, &'a mut Cq<L>)) -> Self {
+        Self(send, Some(recv))
+    }
+}
+
+impl<L: Level> Cqs<'_, L> {
+    fn of(&mut self, lease: &Lease, side: Side) -> Result<&mut Cq<L>> {
+        [Some(&mut *self.0), self.1.as_deref_mut()]
+            .into_iter()
+            .flatten()
+            .find(|cq| Counted::identity(&cq.core) == lease.cqs[side as usize].owner())
+            .ok_or(Error::Invalid("that needs the queue pair's own completion queues"))
+    }
+}
+
+/// What [`QueuePair::drain`] found.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Drained {
+    /// The first request that failed for a reason of its own, if it had not been polled yet.
+    pub cause: Option<raw::Completion>,
+    /// How many requests had succeeded.
+    pub succeeded: u32,
+    /// How many were flushed. A send among them may have reached the peer all the same.
+    pub flushed: u32,
+}
+
+impl<T: Transport, L: Level> QueuePair<T, L> {
+    /// Stops the queue pair, and hands `each` the completion of every request that has not been
+    /// polled: the sends in order, and then the receives. So each buffer comes back exactly once.
+    ///
+    /// It leaves the queue pair reset, ready to connect again. Other queue pairs' completions stay
+    /// in their order.
+    pub fn drain<'a>(
+        &mut self,
+        cqs: impl Into<Cqs<'a, L>>,
+        mut each: impl FnMut(L::Completion),
+    ) -> Result<Drained> {
+        let (mut cqs, mut drained) = (cqs.into(), Drained::default());
+        let lease = &self.send.lease;
+        SIDES.into_iter().try_for_each(|side| cqs.of(lease, side).map(drop))?;
+        lease.stop()?;
+        // If `each` unwinds, nothing can be posted on top of what is left.
+        self.send.suspend();
+        self.recv.suspend();
+
+        let lease = &self.send.lease;
+        let mut deliver = |completion: L::Completion| {
+            match completion.as_ref().status() {
+                Status::Success => drained.succeeded += 1,
+                Status::Flushed => drained.flushed += 1,
+                _ => drained.cause = drained.cause.or(Some(*completion.as_ref())),
+            }
+            each(completion);
+        };
+        for side in SIDES {
+            let track = lease.track(side);
+            cqs.of(lease, side)?.clean(track, false, &mut deliver);
+            // SAFETY: we have the poller, and the card has stopped.
+            while let Some(note) = unsafe { track.abandon() } {
+                deliver(L::complete(Done::flushed(note, track)));
+            }
+        }
+        lease.tracks.iter().for_each(|track| track.reset());
+        // SAFETY: the queue pair and its tracks have just been reset.
+        unsafe {
+            self.send.restart();
+            self.recv.restart();
+        }
+        Ok(drained)
+    }
+
+    /// Stops the queue pair and forgets its requests, whose buffers return to their pools. It can
+    /// then connect again; [`init`](crate::QpControl::init) lets it take receives before that.
+    pub fn reset<'a>(&mut self, cqs: impl Into<Cqs<'a, L>>) -> Result<()> {
+        self.drain(cqs, drop).map(drop)
+    }
+
+    /// Destroys the queue pair at once, and reports what dropping it would not. One that comes
+    /// back may have been reset.
+    #[allow(clippy::result_large_err, reason = "the handle comes back")]
+    pub fn close<'a>(self, cqs: impl Into<Cqs<'a, L>>) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| {
+            this.reset(cqs)?;
+            let lease = &this.send.lease;
+            lease.machine.detach_all()?;
+            // Another thread may be given the number as soon as the card frees it.
+            if lease.is_seated.swap(false, Relaxed) {
+                // SAFETY: the tracks are seated, and their pollers forgot them in the reset.
+                lease
+                    .tracks
+                    .iter()
+                    .for_each(|track| unsafe { lease.pd.device().tables().qps.remove(track) });
+            }
+            lease.machine.object.close().or_else(|error| lease.seat().and(Err(error)))
+        })
+    }
+}

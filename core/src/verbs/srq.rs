@@ -1,0 +1,285 @@
+//! Shared receive queues.
+
+use core::marker::PhantomData;
+use core::ops::Deref;
+
+use super::cq::{Reservation, Retiree, Retiring};
+use super::memory::buf::MAX_SGES;
+use super::post::{Intake, Offers, posts_receives};
+use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
+use crate::family::dispatch;
+use crate::queue::{FreeList, Note, SharedReceives, SharedSlots, Side, Track};
+use crate::raw::{Raw, Sge};
+use crate::{
+    CloseError, Cq, CqHandle, Error, Features, Level, Pd, Qpn, Quantity, Receiving, Rejected,
+    Reliable, Result, Safe, Scatter, Srqn, Transport, Xrc, XrcDomain,
+};
+
+/// Completions name a receive by 16 bits.
+const MAX_DEPTH: u32 = 1 << 16;
+
+/// What a shared receive queue is created with. A plain number converts to it, as the depth.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct SrqConfig {
+    depth: u32,
+    sges: u32,
+}
+
+impl SrqConfig {
+    /// A queue for `depth` receives of one scatter entry each.
+    pub fn new(depth: u32) -> Self {
+        Self { depth, sges: 1 }
+    }
+
+    /// How many scatter entries a receive may have, at least.
+    #[must_use]
+    pub fn sges(self, sges: u32) -> Self {
+        Self { sges: sges.max(1), ..self }
+    }
+}
+
+impl From<u32> for SrqConfig {
+    fn from(depth: u32) -> Self {
+        Self::new(depth)
+    }
+}
+
+/// An XRC queue has a completion queue of its own, because its queue pairs may be another user's.
+#[derive(Debug)]
+struct XrcPart {
+    track: Track,
+    cq: Reservation,
+    retiring: Retiring,
+    _domain: XrcDomain,
+}
+
+#[derive(Debug)]
+pub(super) struct SrqCore {
+    pub object: Owned<dyn SrqObject>,
+    pub slots: Private<SharedSlots>,
+    xrc: Option<XrcPart>,
+    pub pd: Pd,
+}
+
+impl SrqCore {
+    /// Destroys an XRC queue, which is the only way to stop it, and has `clean` take its entries
+    /// out of the ring. The caller is the poller, if there is one, and the queue is seated.
+    pub fn leave_cq(&self, clean: impl FnOnce(&Track)) -> Result<()> {
+        let Some(XrcPart { track, .. }) = &self.xrc else { return Ok(()) };
+        let device = self.pd.device();
+        let _gate = device.xrc_gate();
+        // SAFETY: the track is seated, and a poller keeps no pointer to an XRC queue's.
+        unsafe { device.tables().xrc_srqs.remove(track) };
+        self.object.close().map(|()| clean(track))
+    }
+
+    fn seat(&self) -> Result<()> {
+        let Some(XrcPart { track, cq, .. }) = &self.xrc else { return Ok(()) };
+        let device = self.pd.device();
+        // SAFETY: the core stays in place, and a seated one is dropped only after it has retired.
+        unsafe { device.tables().xrc_srqs.insert(device.services(), &[(track, cq.owner())]) }
+    }
+}
+
+impl Drop for SrqCore {
+    fn drop(&mut self) {
+        if self.object.close().is_ok() {
+            // SAFETY: the card no longer has the queue, so these receives will never complete.
+            self.slots.abandon().for_each(|note| unsafe { note.discard() });
+        }
+    }
+}
+
+/// Names a shared receive queue when a queue pair is created, while another thread may be posting
+/// to it. An [`Srq`] dereferences to one.
+#[derive(Clone, Debug)]
+pub struct SrqHandle<T: Transport = Reliable, L: Level = Safe> {
+    pub(super) core: Counted<SrqCore>,
+    types: PhantomData<(T, L)>,
+}
+
+impl<T: Transport, L: Level> SrqHandle<T, L> {
+    /// The number by which events and XRC senders name the queue.
+    pub fn number(&self) -> Srqn {
+        Srqn(self.core.object.id().number)
+    }
+
+    /// How many receives may be outstanding.
+    pub fn depth(&self) -> u32 {
+        self.core.slots.depth()
+    }
+
+    /// A handle that lives on its own.
+    pub fn handle(&self) -> Self {
+        self.clone()
+    }
+}
+
+/// A receive queue that many queue pairs of one transport draw from, and the right to post to it.
+///
+/// It is destroyed after the last of those queue pairs. A receive that a dropped queue pair had
+/// taken yields no completion; its buffer returns to its pool.
+#[derive(Debug)]
+pub struct Srq<T: Transport = Reliable, L: Level = Safe> {
+    ring: SharedRing,
+    free: FreeList,
+    intake: Intake<T, L>,
+    sges: u32,
+    /// Whether it is an XRC queue that its poller can still find.
+    is_seated: bool,
+    handle: SrqHandle<T, L>,
+}
+
+impl Pd {
+    /// Creates a shared receive queue. Its transport and level are those of its queue pairs.
+    pub fn create_srq<T: Receiving, L: Level>(
+        &self,
+        config: impl Into<SrqConfig>,
+    ) -> Result<Srq<T, L>> {
+        Srq::new(self, config.into(), None)
+    }
+
+    /// Creates a shared receive queue that XRC senders reach through any receiver of `domain`.
+    pub fn create_xrc_srq<L: Level>(
+        &self,
+        domain: &XrcDomain,
+        cq: &CqHandle<L>,
+        config: impl Into<SrqConfig>,
+    ) -> Result<Srq<Xrc, L>> {
+        self.device().require_same(domain.device())?;
+        self.device().require_same(cq.device())?;
+        let _gate = self.device().xrc_gate();
+        let mut srq = Srq::new(self, config.into(), Some((domain, cq)))?;
+        srq.core.seat()?;
+        srq.is_seated = true;
+        Ok(srq)
+    }
+}
+
+impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
+    #[inline(always)]
+    unsafe fn push(&mut self, note: Note, sges: &[Sge]) -> Result<()> {
+        // SAFETY: all three are one queue's, and the caller vouches for the rest.
+        unsafe { self.0.push(self.1, self.2, note, sges) }
+    }
+
+    #[inline(always)]
+    unsafe fn ring(&mut self) {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.2.ring() }
+    }
+}
+
+impl<T: Transport, L: Level> Srq<T, L> {
+    fn new(pd: &Pd, config: SrqConfig, xrc: Option<(&XrcDomain, &CqHandle<L>)>) -> Result<Self> {
+        let (SrqConfig { depth, sges }, info) = (config, pd.device().info());
+        info.features.require(Features::SHARED_RECEIVE)?;
+        Quantity::SrqDepth.within(depth, 1, info.limits.srq_depth.min(MAX_DEPTH))?;
+        Quantity::RecvSges.at_most(sges, info.limits.srq_sges.min(MAX_SGES as u32))?;
+        let room = xrc.map(|(_, cq)| Reservation::new(cq, depth, None)).transpose()?;
+        let private = pd.device().services().private;
+        let slots = private.boxed(SharedSlots::new(private, depth)?)?;
+
+        let spec = SrqSpec {
+            pd: pd.id(),
+            depth,
+            sges,
+            xrc: xrc.map(|(domain, cq)| (domain.id(), cq.id())),
+        };
+        let new = pd.device().control().create_srq(&spec)?;
+        let xrc = match xrc.zip(room) {
+            Some(((domain, _), cq)) => {
+                let track = Track::new(private, new.object.id().number, Qpn(0), Side::Recv, 0)?;
+                // SAFETY: the core holds the slots, which never move, beside the track.
+                let track = unsafe { track.sharing(&slots) };
+                Some(XrcPart { track, cq, retiring: Retiring::default(), _domain: domain.clone() })
+            }
+            None => None,
+        };
+        let core = private.counted(SrqCore { object: new.object, slots, xrc, pd: pd.clone() })?;
+        Ok(Self {
+            ring: new.ring,
+            free: FreeList::new(&core.slots),
+            intake: Intake::new(pd, new.sges),
+            sges: new.sges,
+            is_seated: false,
+            handle: SrqHandle { core, types: PhantomData },
+        })
+    }
+
+    /// How many scatter entries a receive may have.
+    pub fn sges(&self) -> u32 {
+        self.sges
+    }
+
+    /// Asks for one [`Event::SrqLimit`](crate::Event::SrqLimit) when fewer than `limit` receives
+    /// are left. Zero asks for none.
+    pub fn set_limit(&self, limit: u32) -> Result<()> {
+        Quantity::SrqLimit.at_most(limit, self.depth())?;
+        self.core.object.set_limit(limit)
+    }
+
+    /// Asks the card for the limit, which is zero once its event has come.
+    pub fn limit(&self) -> Result<u32> {
+        self.core.object.limit()
+    }
+
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    unsafe fn submit<'a>(
+        &mut self,
+        receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
+    ) -> Result<(), Rejected> {
+        let (free, slots) = (&mut self.free, &*self.handle.core.slots);
+        // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
+        dispatch!(SharedRing, &mut self.ring, ring => unsafe { self.intake.submit((free, slots, ring), receives) })
+    }
+}
+
+posts_receives!(Srq<T: Transport>: post, post_all => submit);
+
+impl<T: Receiving, L: Level> Srq<T, L> {
+    /// Destroys the queue, and reports what dropping it would not. Nothing else may still use it.
+    #[allow(clippy::result_large_err, reason = "the handle comes back")]
+    pub fn close(self) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| {
+            Counted::get_mut(&mut this.handle.core)
+                .ok_or(Error::InUse("shared receive queue"))?
+                .object
+                .close()
+        })
+    }
+}
+
+impl<L: Level> Srq<Xrc, L> {
+    /// Destroys the queue at once, and reports what dropping it would not. One that is dropped
+    /// goes on receiving until the next poll of its completion queue.
+    #[allow(clippy::result_large_err, reason = "the handle comes back")]
+    pub fn close(self, cq: &mut Cq<L>) -> Result<(), CloseError<Self>> {
+        CloseError::unless(self, |this| {
+            let core = &this.handle.core;
+            if core.xrc.as_ref().is_none_or(|xrc| xrc.cq.owner() != Counted::identity(&cq.core)) {
+                return Err(Error::Invalid("that needs the shared queue's own completion queue"));
+            }
+            let outcome = core.leave_cq(|track| cq.clean(track, true, drop));
+            this.is_seated = outcome.is_err() && core.seat().is_ok();
+            outcome
+        })
+    }
+}
+
+impl<T: Transport, L: Level> Deref for Srq<T, L> {
+    type Target = SrqHandle<T, L>;
+
+    fn deref(&self) -> &SrqHandle<T, L> {
+        &self.handle
+    }
+}
+
+impl<T: Transport, L: Level> Drop for Srq<T, L> {
+    fn drop(&mut self) {
+        if let Some(xrc) = self.core.xrc.as_ref().filter(|_| self.is_seated) {
+            // SAFETY: it is seated and dropped once, and both it and the retiree hold the core.
+            unsafe { xrc.cq.retire(&xrc.retiring, Retiree::XrcSrq(self.core.clone())) }
+        }
+    }
+}
