@@ -158,6 +158,16 @@ fn a_device_reset_undoes_what_the_guest_set() {
 }
 
 #[test]
+fn a_function_level_reset_keeps_the_bars_that_the_monitor_emulates() {
+    const DEVICE_CONTROL: u64 = 0x68;
+    let bench = Bench::new(Model::Mlx4);
+    let mut guest = bench.guest();
+    guest.region_write(CONFIG, DEVICE_CONTROL, &0x8000u16.to_le_bytes()).unwrap();
+    assert_eq!(read32(&mut guest, CONFIG, 0x04) & 6, 0);
+    assert_eq!(read32(&mut guest, CONFIG, 0x10) & !0xf, 0xc000_0000);
+}
+
+#[test]
 fn no_access_brings_the_server_down() {
     for &model in Model::ALL {
         let bench = Bench::new(model);

@@ -70,7 +70,12 @@ impl dyn FrontEnd {
         }
         function.follow_pin();
         if reset {
+            let bars = function.config.bars();
             self.reset_function();
+            // A virtual machine monitor emulates the BARs, so its guest sees no need to restore them.
+            if !self.function().synchronous {
+                self.function().config.set_bars(bars);
+            }
         }
     }
 

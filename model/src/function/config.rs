@@ -28,6 +28,7 @@ pub(crate) const COMMAND: usize = 0x04;
 const CLASS: usize = 0x08;
 const CACHE_LINE: usize = 0x0c;
 const BARS: usize = 0x10;
+const BAR_COUNT: usize = 6;
 const SUBSYSTEM: usize = 0x2c;
 const CAPABILITIES: usize = 0x34;
 const INTERRUPT: usize = 0x3c;
@@ -136,6 +137,14 @@ impl Config {
             *word = *word & !changed | value & changed;
         }
         offset / 4 == DEVICE_CONTROL / 4 && value & lanes & RESET_FUNCTION != 0
+    }
+
+    pub(crate) fn bars(&self) -> [u32; BAR_COUNT] {
+        core::array::from_fn(|index| self.words[BARS / 4 + index])
+    }
+
+    pub(crate) fn set_bars(&mut self, bars: [u32; BAR_COUNT]) {
+        self.words[BARS / 4..][..BAR_COUNT].copy_from_slice(&bars);
     }
 
     pub(crate) fn bar_size(&self, index: u8) -> u32 {
