@@ -38,7 +38,10 @@ up() {
 	down
 	load $PARAMETERS
 	echo "$PARAMETERS" >/run/parameters
-	[[ -e /sys/class/infiniband/$DEV_A ]] || fail "the driver did not register $DEV_A"
+	local device
+	for device in "$DEV_A" "$DEV_B"; do
+		[[ -e /sys/class/infiniband/$device ]] || fail "the driver did not register $device"
+	done
 	[[ -z $OPENSM ]] || start_opensm
 	await_ports ACTIVE
 }
@@ -118,21 +121,15 @@ card() {
 	echo "0000:0$1:00.0"
 }
 
-# Has the host send one QMP command to QEMU.
-monitor() {
-	echo "<6>rig: monitor $1" >/dev/kmsg
-}
-
-# Pulls card N out, and waits until the kernel has let it go.
+# Has the kernel remove card N as it does on a hot unplug. QEMU 11 aborts on its own `device_del` of
+# a vfio-user card.
 unplug() {
-	monitor "{\"execute\": \"device_del\", \"arguments\": {\"id\": \"card$1\"}}"
-	await test ! -e "/sys/bus/pci/devices/$(card "$1")"
+	echo 1 >"/sys/bus/pci/devices/$(card "$1")/remove"
 }
 
-# Puts card N back, and waits until its driver has it.
+# Brings removed cards back.
 plug() {
-	monitor "{\"execute\": \"device_add\", \"arguments\": $(<"/rig/out/card$1.json")}"
-	await test -e "/sys/bus/pci/drivers/$DRIVER/$(card "$1")"
+	echo 1 >/sys/bus/pci/rescan
 }
 
 # What `--shell` runs.

@@ -15,8 +15,6 @@ pub enum Event {
     Begin,
     /// It ended with this exit status.
     End(String),
-    /// The guest asks for this command to be sent to QEMU's monitor.
-    Monitor(String),
     /// A kernel message of warning level or worse, or a model violation.
     Complaint(String),
     Line(String),
@@ -36,7 +34,6 @@ pub fn parse(line: String) -> Event {
     match text.strip_prefix("rig: ").and_then(|report| report.split_once(' ')) {
         Some(("begin", _)) => Event::Begin,
         Some(("end", status)) => Event::End(status.into()),
-        Some(("monitor", command)) => Event::Monitor(command.into()),
         _ if level <= KERN_WARNING => Event::Complaint(line),
         _ => Event::Line(line),
     }

@@ -120,18 +120,15 @@ fn qemu_command(boot: &Boot, image: &Image, folder: &Path) -> Result<Command> {
     qemu.args(["-machine", "q35,memory-backend=ram,kernel-irqchip=split,sata=off,smbus=off"]);
     qemu.args(["-object", "memory-backend-memfd,id=ram,size=3G,share=on"]);
     qemu.args(["-m", "3G", "-smp", "2", "-cpu", "Nehalem"]);
-    qemu.args(["-qmp", "unix:monitor.sock,server=on,wait=off"]);
     let mut kernel_flags = [&[KERNEL_FLAGS], &boot.kernel_flags[..]].concat();
     if boot.iommu {
         qemu.args(["-device", "intel-iommu,caching-mode=on,intremap=on"]);
         kernel_flags.push("intel_iommu=on");
     }
-    // A root port of its own lets a card be unplugged, and puts it alone in its IOMMU group.
+    // A root port of its own puts a card alone in its IOMMU group.
     for number in 1..=boot.cards.len() {
         qemu.args(["-device", &format!("pcie-root-port,id=slot{number},chassis={number}")]);
-        let device = server::device(number, &format!("slot{number}"));
-        fs::write(folder.join(format!("card{number}.json")), &device)?;
-        qemu.args(["-device", &device]);
+        qemu.args(["-device", &server::device(number, &format!("slot{number}"))]);
     }
     let shares = [
         ("debian", image.tools.path(), "on"),

@@ -1,20 +1,17 @@
 //! Follows a running guest, and decides how each check went.
 
 use std::fs;
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 
 use super::console::Event;
 use super::guest::Show;
 use super::plan::{Boot, Check};
 
 const BOOT_TIMEOUT: Duration = Duration::from_secs(300);
-const MONITOR_TIMEOUT: Duration = Duration::from_secs(60);
 /// How many lines of each log a failure shows.
 const TAIL: usize = 60;
 
@@ -80,10 +77,6 @@ impl Judge<'_> {
                     record.faults.extend((status != "0").then(|| format!("exit status {status}")));
                     return Ok(());
                 }
-                Event::Monitor(command) => {
-                    self.tell_monitor(&command)?;
-                    command
-                }
                 Event::Complaint(line) => {
                     if !EMULATION.iter().chain(&check.expected).any(|text| line.contains(text)) {
                         record.faults.push(line.clone());
@@ -99,22 +92,6 @@ impl Judge<'_> {
             }
             record.console.push(line);
         }
-    }
-
-    fn tell_monitor(&self, command: &str) -> Result<()> {
-        let mut monitor = UnixStream::connect(self.folder.join("monitor.sock"))?;
-        monitor.set_read_timeout(Some(MONITOR_TIMEOUT))?;
-        writeln!(monitor, "{{\"execute\": \"qmp_capabilities\"}}\n{command}")?;
-        let mut answers = 0;
-        for line in BufReader::new(monitor).lines() {
-            let line: serde_json::Value = serde_json::from_str(&line?)?;
-            ensure!(line.get("error").is_none(), "QEMU refused {command}: {line}");
-            answers += usize::from(line.get("return").is_some());
-            if answers == 2 {
-                break;
-            }
-        }
-        Ok(())
     }
 
     fn report(&self, check: &Check, record: &Record) {

@@ -106,10 +106,7 @@ fn mlx4() -> Vec<Boot> {
                 vec![check("active", "active").quick()],
                 group("two-cards", &[], everything()),
                 group("one-card", &[ONE_CARD], slow(everything())),
-                vec![check(
-                    "timestamps",
-                    "pingpong rc -e -t; grep 'Average.* = [1-9]' pingpong.out",
-                )],
+                vec![check("timestamps", "pingpong rc -t; grep 'Average.* = [1-9]' pingpong.out")],
                 vec![check("reset", "reset_card"), check("replug", "replug")],
                 group("msix", &[], reload("MSI")),
                 with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
