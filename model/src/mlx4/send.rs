@@ -167,7 +167,10 @@ impl SendRing {
             for offset in (WQE_BLOCK..self.stride).step_by(WQE_BLOCK) {
                 let mut bytes = [0; WQE_BLOCK];
                 chip.function.read(bus + offset as u64, &mut bytes[..4])?;
-                if bytes[..4] != STAMP.to_be_bytes() {
+                // The stock drivers stamp by the size field, which cannot hold the largest stride,
+                // so they hand such a ring over with its blocks still zero.
+                let unused = self.stride == MAX_WQE && bytes[..4] == [0; 4];
+                if bytes[..4] != STAMP.to_be_bytes() && !unused {
                     chip.function.read(bus + offset as u64, &mut bytes)?;
                     self.prefetched.push(Prefetched { index, offset, bytes });
                 }
