@@ -44,7 +44,9 @@ impl<'a> Guest<'a> {
         sh.remove_path(&folder)?;
         let bin = sh.create_dir(folder.join("bin"))?;
         sh.write_file(folder.join("plan.sh"), plan(boot))?;
-        sh.copy_file(image.verbs_check()?, &bin)?;
+        for name in ["verbs-check", "verbs-rules"] {
+            sh.copy_file(image.c_program(name)?, &bin)?;
+        }
 
         let served = !boot.cards.is_empty();
         let programs = boot.checks.iter().flat_map(|check| &check.programs);

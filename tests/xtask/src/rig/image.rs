@@ -53,6 +53,7 @@ const MODULES: &[&str] = &[
     "drivers/net/net_failover.ko.xz",
     "drivers/net/veth.ko.xz",
     "drivers/net/virtio_net.ko.xz",
+    "drivers/nvme",
     "drivers/vfio",
     "fs/9p",
     "fs/configfs",
@@ -93,14 +94,14 @@ impl Image {
         Ok(Self { tools, kernel })
     }
 
-    /// Builds `verbs-check` against the guest's headers and libraries.
-    pub fn verbs_check(&self) -> Result<PathBuf> {
-        let mut files = Shell::new()?.read_dir(scripts().join("verbs-check"))?;
+    /// Builds the C program in a folder of the scripts against the guest's headers and libraries.
+    pub fn c_program(&self, name: &str) -> Result<PathBuf> {
+        let mut files = Shell::new()?.read_dir(scripts().join(name))?;
         files.retain(|file| file.extension().is_some_and(|kind| kind == "c" || kind == "h"));
         let texts = files.iter().map(fs::read).collect::<Result<Vec<_>, _>>()?;
         files.retain(|file| file.extension().is_some_and(|kind| kind == "c"));
-        let folder = debian::cached("verbs-check", &(TOOLS, texts), |sh, folder| {
-            let (root, program) = (self.tools.path(), folder.join("verbs-check"));
+        let folder = debian::cached(name, &(TOOLS, texts), |sh, folder| {
+            let (root, program) = (self.tools.path(), folder.join(name));
             let libraries = root.join("usr/lib/x86_64-linux-gnu");
             Ok(cmd!(sh, "cc --sysroot={root} -B{libraries} -O2 -Wall -Wextra -D_GNU_SOURCE")
                 .args(files)
@@ -109,7 +110,7 @@ impl Image {
                 .quiet()
                 .run()?)
         })?;
-        Ok(folder.join("verbs-check"))
+        Ok(folder.join(name))
     }
 }
 

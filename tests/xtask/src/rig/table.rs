@@ -72,6 +72,7 @@ fn managed(boot: Boot) -> Boot {
         check("counters", "counters"),
         check("payload-rc", "payload rc"),
         check("ipoib", "ipoib").quick(),
+        check("storage", "storage"),
         check("rping", "ipoib_up; cm_ping"),
         check("pyverbs", "ipoib_up; pyverbs rdmacm"),
     ];
@@ -88,6 +89,19 @@ fn rxe() -> Boot {
     Boot { name: "rxe".into(), family: "rxe", checks: checks.concat(), ..Boot::default() }
 }
 
+/// What no stock tool does: one check for each of these rules of `verbs-rules`.
+fn rules(names: &str) -> Vec<Check> {
+    let one = |name| Check {
+        expected: if name == "overrun" { vec!["CQ overrun"] } else { Vec::new() },
+        ..check(&format!("rules/{name}"), &format!("rules {name}"))
+    };
+    names.split(' ').map(one).collect()
+}
+
+/// Every parameter of `mlx4_core` that changes what it asks of an InfiniBand card.
+const OTHER_PROFILE: &str =
+    "msi_x=2 log_num_mgm_entry_size=7 log_mtts_per_seg=3 enable_4k_uar=1 enable_qos=1";
+
 fn mlx4() -> Vec<Boot> {
     let boot = |name: &str, checks: &[Vec<Check>]| Boot {
         name: name.into(),
@@ -99,6 +113,9 @@ fn mlx4() -> Vec<Boot> {
     let with = |name, parameters, checks| group(name, &[("PARAMETERS", parameters)], checks);
     let everything = || [traffic(), uc(), srq(), xrc()].concat();
     let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
+    let mut small_entries = [slow(brief()), rules("resize")].concat();
+    small_entries.iter_mut().for_each(|check| check.expected.push("but not enabled"));
+    let across = [slow(traffic()), rules("multicast")].concat();
     vec![
         boot(
             "mlx4",
@@ -107,12 +124,25 @@ fn mlx4() -> Vec<Boot> {
                 group("two-cards", &[], everything()),
                 group("one-card", &[ONE_CARD], slow(everything())),
                 vec![check("timestamps", "pingpong rc -t; grep 'Average.* = [1-9]' pingpong.out")],
+                rules("inline huge-pages many-queues multicast resize overrun flush"),
+                rules("qp-events srq-events migration"),
                 vec![check("reset", "reset_card"), check("replug", "replug")],
                 group("msix", &[], reload("MSI")),
                 with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
-                with("small-entries", "enable_64b_cqe_eqe=0", slow(brief())),
+                with("small-entries", "enable_64b_cqe_eqe=0", small_entries),
+                with("other-profile", OTHER_PROFILE, [slow(brief()), rules("multicast")].concat()),
             ],
         ),
+        Boot {
+            cards: vec!["model:mlx4,ports=2,cqe=32,blueflame=off"; 2],
+            ..boot(
+                "mlx4-two-ports",
+                &[
+                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], slow(brief())),
+                    group("across", &[ONE_CARD, ("PORT_B", "2")], across),
+                ],
+            )
+        },
         Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
         pyverbs(boot("mlx4", &[]), "cqex"),
         managed(boot("mlx4", &[])),
