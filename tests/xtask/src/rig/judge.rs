@@ -124,3 +124,46 @@ fn print_section(title: &str, lines: &[impl AsRef<str>]) {
     println!("  {title}:");
     lines.iter().for_each(|line| println!("  | {}", line.as_ref()));
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::mpsc;
+
+    use super::super::plan::check;
+    use super::*;
+
+    /// The checks that fail, of `first` and a second one, when the guest says only this.
+    fn failures(first: Check, said: impl IntoIterator<Item = Event>) -> Vec<String> {
+        let checks = vec![first, check("second", "")];
+        let boot = Boot { name: "boot".into(), checks, ..Boot::default() };
+        let (sender, events) = mpsc::channel();
+        said.into_iter().for_each(|event| sender.send(event).unwrap());
+        Judge { boot: &boot, folder: Path::new(""), events, show: Show::default() }.follow()
+    }
+
+    fn run(complaint: Option<&str>, status: &str) -> impl Iterator<Item = Event> {
+        let complaint = complaint.map(|text| Event::Complaint(text.into()));
+        [Some(Event::Begin), complaint, Some(Event::End(status.into()))].into_iter().flatten()
+    }
+
+    #[test]
+    fn a_status_or_an_unexpected_complaint_fails_only_its_own_check() {
+        let first = Check { expected: vec!["provoked"], ..check("first", "") };
+        let judge = |complaint, status| {
+            failures(first.clone(), run(complaint, status).chain(run(None, "0")))
+        };
+        assert!(judge(Some("a provoked warning"), "0").is_empty());
+        assert_eq!(judge(Some("a warning"), "0"), ["boot/first"]);
+        assert_eq!(judge(None, "1"), ["boot/first"]);
+    }
+
+    #[test]
+    fn a_timeout_or_a_crash_fails_every_check_that_is_left() {
+        let both = ["boot/first", "boot/second"];
+        let hasty = Check { timeout: Duration::ZERO, ..check("first", "") };
+        assert_eq!(failures(hasty, [Event::Begin]), both);
+        for end in [Event::GuestEnded, Event::ServerEnded] {
+            assert_eq!(failures(check("first", ""), [Event::Begin, end]), both);
+        }
+    }
+}

@@ -126,7 +126,11 @@ fn mlx4() -> Vec<Boot> {
                 vec![check("timestamps", "pingpong rc -t; grep 'Average.* = [1-9]' pingpong.out")],
                 rules("inline huge-pages many-queues multicast resize overrun flush"),
                 rules("qp-events srq-events migration"),
-                vec![check("reset", "reset_card"), check("replug", "replug")],
+                vec![
+                    check("corruption", "corruption"),
+                    check("reset", "reset_card"),
+                    check("replug", "replug"),
+                ],
                 group("msix", &[], reload("MSI")),
                 with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
                 with("small-entries", "enable_64b_cqe_eqe=0", small_entries),
