@@ -6,6 +6,7 @@ use core::mem;
 use bareverbs::Guid;
 
 use crate::function::{FrontEnd, Function};
+use crate::switch::{Direction, Fare};
 use crate::world::World;
 use crate::{CardSpec, Command, Error, Fabric, Fault, Model, Violation, When};
 
@@ -123,6 +124,20 @@ impl Card {
                 port.counters().preset(value);
             }
         }
+    }
+
+    /// Sends a packet from a port, as if the card had built it. `packet` runs from the first header
+    /// to the end of the padded payload; the CRCs are added. A port that is down drops it.
+    pub fn send_packet(&self, port: u8, packet: &[u8]) -> Result<(), Error> {
+        self.fabric.change(|world| {
+            let jack = world.card(self.index).port(port).map(|port| port.jack());
+            let jack = jack.ok_or(Error::Port { port, last: self.spec.ports })?;
+            let mut frame = world.switch.frame();
+            frame.resize(packet.len() + size_of::<u32>())[..packet.len()].copy_from_slice(packet);
+            world.switch.send(jack, frame, Direction::Out, Fare::Free);
+            world.run();
+            Ok(())
+        })
     }
 
     /// Reserves the card for one host or slot.
