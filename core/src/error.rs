@@ -68,6 +68,33 @@ pub enum Error {
     #[error("port {port} has no GID at index {index}; give its interface an IP address")]
     NoGid { port: u8, index: u16 },
 
+    /// No selected family has a driver for the PCI function.
+    #[error("there is no driver here for the PCI device {vendor:04x}:{device:04x}")]
+    UnknownCard { vendor: u16, device: u16 },
+    /// The card is of a known family, but our own bring-up does not cover its kind.
+    #[error("the card is {what}, which only a kernel's driver can bring up")]
+    UndrivableCard { what: &'static str },
+    /// The platform has not mapped a BAR that the card needs.
+    #[error("the card's BAR {index} is not mapped, or has less than {bytes} bytes")]
+    MissingBar { index: u8, bytes: usize },
+    /// The card's ownership word is taken.
+    #[error(
+        "another driver holds the card, or ended without giving it back; reset the PCI function"
+    )]
+    OwnedElsewhere,
+    /// A figure of a [`Profile`](crate::Profile) is past the card's limit.
+    #[error("the profile's `{what}` is {asked}, but the most that this card allows is {limit}")]
+    ProfileTooLarge { what: &'static str, asked: u32, limit: u32 },
+    /// The card's translation table has no run of entries that long left.
+    #[error("no room for {needed} more pages among the profile's {limit}")]
+    NoPages { needed: u64, limit: u32 },
+    /// The firmware refused a command. The status is the family's own code.
+    #[error("the firmware refused {name} with status {status:#04x}")]
+    Command { name: &'static str, status: u8 },
+    /// The card failed, and its DMA could not be switched off. The memory that it had is leaked.
+    #[error("the card has failed and cannot be stopped")]
+    Unstoppable,
+
     /// The platform could not supply DMA memory.
     #[error("cannot get {bytes} bytes of DMA memory: {cause}")]
     Dma { bytes: usize, cause: DmaError },

@@ -32,6 +32,9 @@ mod memory;
 pub mod mlx4;
 #[cfg(feature = "mthca")]
 pub mod mthca;
+mod open;
+mod pci;
+mod profile;
 mod queue;
 pub mod raw;
 mod sync;
@@ -39,4 +42,5 @@ mod verbs;
 
 pub use error::{CloseError, Error, Quantity, Result};
 pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
+pub use profile::{MemoryNeeds, Profile};
 pub use verbs::public::*;

@@ -42,6 +42,9 @@ pub unsafe trait Platform: Send + Sync + 'static {
     fn clock(&self) -> &dyn Clock;
 
     /// How the card's interrupt reaches this system.
+    ///
+    /// The driver asks once, after it has reset the card. A reset clears the MSI-X table, so this
+    /// is the moment to fill and enable it.
     fn interrupt(&self) -> Interrupt {
         Interrupt::None
     }

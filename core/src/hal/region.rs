@@ -66,6 +66,12 @@ impl Region {
         self.heap.lock().used()
     }
 
+    /// The most that an allocation of `bytes` takes, if a word's alignment is enough for it. The
+    /// allocator rounds it up to hold a list node, and may leave no room for one beside it.
+    pub(crate) const fn footprint(bytes: usize) -> usize {
+        bytes.next_multiple_of(size_of::<usize>()) + 2 * size_of::<usize>()
+    }
+
     fn bus_of(&self, cpu: NonNull<u8>, len: usize) -> Result<BusAddr, DmaError> {
         let offset = cpu.addr().get().checked_sub(self.start).ok_or(DmaError::Unmappable)?;
         let inside = offset.checked_add(len).is_some_and(|end| end <= self.size);

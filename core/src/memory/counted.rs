@@ -41,6 +41,9 @@ impl Allocator {
 }
 
 impl<T> Counted<T> {
+    /// The private memory that one takes.
+    pub(crate) const BYTES: usize = size_of::<Inner<T>>();
+
     #[inline(always)]
     fn inner(&self) -> &Inner<T> {
         // SAFETY: this owner keeps it alive.

@@ -138,6 +138,12 @@ impl Entry {
         unsafe { load(self.at, field) }
     }
 
+    /// All of its fields.
+    pub(super) fn copy(self) -> Cqe {
+        // SAFETY: it is an entry of a live ring.
+        Cqe(unsafe { self.at.cast().read_volatile() })
+    }
+
     #[inline(always)]
     fn opcode(self) -> CqeOpcode {
         CqeOpcode(self.verdict & Cqe::OPCODE.mask() as u8)

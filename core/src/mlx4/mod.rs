@@ -1,6 +1,7 @@
 //! Mellanox ConnectX, ConnectX-2 and ConnectX-3.
 
 mod completion;
+pub(crate) mod firmware;
 pub mod layout;
 pub(crate) mod queues;
 mod recv;

@@ -37,6 +37,11 @@ pub(crate) struct Table {
 }
 
 impl Table {
+    /// The private memory of a table with no pages yet.
+    pub fn empty_bytes(key_bits: u32) -> usize {
+        size_of::<AtomicPtr<Row>>() << key_bits.min(MAX_KEY_BITS).div_ceil(2)
+    }
+
     /// A table for keys that differ in their low `key_bits` bits.
     pub fn new(allocator: Allocator, key_bits: u32) -> Result<Self> {
         let key_bits = key_bits.min(MAX_KEY_BITS);

@@ -5,7 +5,7 @@ use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::time::Duration;
 
 use crate::backend::{Control, Counted, Deadline, Host, Lock, Private, Services, Setup, stopped};
-use crate::hal::{Clock, Platform};
+use crate::hal::{Clock, Platform, Region};
 use crate::queue::{Table, Tables};
 use crate::{
     CloseError, DeviceInfo, Error, Event, GidEntry, LinkLayer, PortInfo, Quantity, Result,
@@ -87,6 +87,12 @@ impl Device {
         };
         let core = Core { info, services, tables, xrc_gate: Lock::default(), idler, backend };
         services.private.counted(core).map(Self)
+    }
+
+    /// The private memory that [`from_backend`](Self::from_backend) takes, in a region.
+    pub(crate) fn private_bytes<C>(qp_key_bits: u32, srq_key_bits: u32) -> usize {
+        let (qps, srqs) = (Table::empty_bytes(qp_key_bits), Table::empty_bytes(srq_key_bits));
+        [size_of::<C>(), Counted::<Core>::BYTES, qps, srqs].map(Region::footprint).iter().sum()
     }
 
     /// What the device is and can do.

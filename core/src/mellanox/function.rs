@@ -1,0 +1,244 @@
+//! The card as a PCI function: taking it, resetting it, watching it and stopping it.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
+use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
+use core::time::Duration;
+
+use super::layout::{REGISTER_BAR, RESET_QUIET_TIME, RESET_REGISTER, RESET_VALUE};
+use crate::backend::{Allocator, Deadline, Dma};
+use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Mmio, Platform};
+use crate::pci::{Config, Enable, Saved};
+use crate::{Error, Result};
+
+/// The least size of the register BAR.
+const REGISTER_BYTES: usize = 1 << 20;
+/// The last owner may have let go only just now.
+const OWNERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
+const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
+const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
+const RETRY_INTERVAL: Duration = Duration::from_millis(10);
+
+const RUNNING: u8 = 0;
+const STOPPED: u8 = 1;
+const RUNAWAY: u8 = 2;
+
+/// Registers that are taken by reading zero from them, where a family has them.
+#[derive(Clone, Copy)]
+pub struct Locks {
+    /// Keeps other drivers out.
+    pub ownership: Option<usize>,
+    /// Keeps flash updates out during a reset.
+    pub semaphore: Option<usize>,
+}
+
+/// One card, and whether it may still touch memory.
+pub struct Function {
+    pub platform: &'static dyn Platform,
+    pub registers: &'static dyn Mmio,
+    locks: Locks,
+    saved: Saved,
+    health: AtomicU8,
+    /// Whether we have taken the card and not given it back.
+    owned: AtomicBool,
+    /// The BAR and offset of the word that is zero until the card fails. No BAR is `u8::MAX`.
+    error_bar: AtomicU8,
+    error_offset: AtomicUsize,
+}
+
+impl Function {
+    /// Finds the card's registers, and changes nothing.
+    pub fn new(platform: &'static dyn Platform, locks: Locks) -> Result<Self> {
+        let registers = platform.bar(REGISTER_BAR).filter(|bar| bar.size() >= REGISTER_BYTES);
+        Ok(Self {
+            platform,
+            registers: registers
+                .ok_or(Error::MissingBar { index: REGISTER_BAR, bytes: REGISTER_BYTES })?,
+            locks,
+            saved: Config(platform.config()).save(),
+            health: AtomicU8::new(RUNNING),
+            owned: AtomicBool::new(false),
+            error_bar: AtomicU8::new(u8::MAX),
+            error_offset: AtomicUsize::new(0),
+        })
+    }
+
+    pub fn config(&self) -> Config<'static> {
+        Config(self.platform.config())
+    }
+
+    pub fn clock(&self) -> &'static dyn Clock {
+        self.platform.clock()
+    }
+
+    pub fn private(&self) -> Allocator {
+        Allocator(self.platform.private())
+    }
+
+    /// DMA memory that is leaked, not freed, if the card cannot be stopped.
+    pub fn dma(&'static self) -> Dma {
+        Dma { source: self, limit: BusAddr::MAX }
+    }
+
+    /// Takes the card from whoever had it last, resets it and lets it reach memory.
+    pub fn claim(&self) -> Result<()> {
+        // SAFETY: this starts no DMA.
+        unsafe { self.config().switch(Enable::MEMORY, Enable::empty()) };
+        let taken = self.take(self.locks.ownership, "the card's ownership", OWNERSHIP_TIMEOUT);
+        taken.map_err(
+            |error| if error == Error::DeviceGone { error } else { Error::OwnedElsewhere },
+        )?;
+        self.owned.store(true, Relaxed);
+        self.reset()?;
+        // SAFETY: the reset made the card forget every address.
+        unsafe { self.config().switch(Enable::BUS_MASTER | Enable::NO_PIN, Enable::empty()) };
+        Ok(())
+    }
+
+    /// Lets the card raise its interrupt pin.
+    pub fn enable_pin(&self) {
+        // SAFETY: this starts no DMA.
+        unsafe { self.config().switch(Enable::empty(), Enable::NO_PIN) };
+    }
+
+    fn take(&self, lock: Option<usize>, what: &'static str, timeout: Duration) -> Result<()> {
+        let Some(lock) = lock else { return Ok(()) };
+        Deadline::after(self.clock(), timeout).wait_for(what, RETRY_INTERVAL, || {
+            match self.registers.read32(lock) {
+                0 => Ok(Some(())),
+                _ => self.config().identity().map(|_| None).ok_or(Error::DeviceGone),
+            }
+        })
+    }
+
+    fn reset(&self) -> Result<()> {
+        let clock = self.clock();
+        self.take(self.locks.semaphore, "the flash semaphore", SEMAPHORE_TIMEOUT)?;
+        // SAFETY: a reset ends all DMA.
+        unsafe { self.registers.write32(RESET_REGISTER, RESET_VALUE.swap_bytes()) };
+        let quiet = Deadline::after(clock, RESET_QUIET_TIME);
+        while let Ok(left) = quiet.remaining("") {
+            clock.pause(left);
+        }
+        let back = || Ok(self.config().identity());
+        Deadline::after(clock, RETURN_TIMEOUT).wait_for(
+            "the card's reset",
+            RETRY_INTERVAL,
+            back,
+        )?;
+        self.config().restore(&self.saved);
+        Ok(())
+    }
+
+    /// Checks that `bytes` at a place that the firmware named lie inside a BAR.
+    pub fn locate(&self, bar: u8, offset: u64, bytes: usize) -> Result<(&'static dyn Mmio, usize)> {
+        let fits = |&(window, at): &(&dyn Mmio, usize)| {
+            at.is_multiple_of(4) && at.checked_add(bytes).is_some_and(|end| end <= window.size())
+        };
+        let place = self.platform.bar(bar).zip(usize::try_from(offset).ok()).filter(fits);
+        place.ok_or(Error::BadCard { what: "a register outside its BARs", value: offset as u32 })
+    }
+
+    /// Makes [`check`](Self::check) read the firmware's error buffer.
+    pub fn watch(&self, bar: u8, offset: u64) -> Result<()> {
+        self.error_offset.store(self.locate(bar, offset, 4)?.1, Relaxed);
+        self.error_bar.store(bar, Release);
+        Ok(())
+    }
+
+    /// Fails if the card is known to have failed.
+    pub fn running(&self) -> Result<()> {
+        match self.health.load(Acquire) {
+            RUNNING => Ok(()),
+            STOPPED => Err(Error::DeviceGone),
+            _ => Err(Error::Unstoppable),
+        }
+    }
+
+    /// The outcome of taking something from the card. One that had to be stopped on the way has
+    /// let go of it too, which [`Error::DeviceGone`] tells the caller.
+    pub fn let_go(&self, outcome: Result<()>) -> Result<()> {
+        outcome.or_else(|error| self.running().and(Err(error)))
+    }
+
+    /// Asks the card whether it has failed, and stops it if so. One that has gone reads as all ones.
+    pub fn check(&self) -> Result<()> {
+        self.running()?;
+        let bar = Some(self.error_bar.load(Acquire)).filter(|&bar| bar != u8::MAX);
+        match bar.and_then(|bar| self.platform.bar(bar)) {
+            Some(window) if window.read32(self.error_offset.load(Relaxed)) != 0 => Err(self.halt()),
+            _ => Ok(()),
+        }
+    }
+
+    /// Ends the card's DMA at once, and returns what calls give from now on.
+    ///
+    /// The reset is left to [`release`](Self::release): it takes a second, during which other
+    /// threads must not ring doorbells.
+    pub fn halt(&self) -> Error {
+        // SAFETY: this starts no DMA.
+        let left = unsafe { self.config().switch(Enable::NO_PIN, Enable::BUS_MASTER) };
+        if left.contains(Enable::BUS_MASTER) {
+            self.health.store(RUNAWAY, Release);
+            return Error::Unstoppable;
+        }
+        self.health.store(STOPPED, Release);
+        Error::DeviceGone
+    }
+
+    /// Stops the card and gives it back. Unless its firmware has been `closed` step by step, it is
+    /// also reset, or it would use its old addresses when its next owner enables DMA.
+    pub fn release(&self, closed: bool) -> Result<()> {
+        if self.owned.swap(false, AcqRel) {
+            self.halt();
+            if !closed && self.config().identity().is_some() && self.reset().is_ok() {
+                self.halt();
+            }
+            if let Some(ownership) = self.locks.ownership {
+                // SAFETY: this starts no DMA.
+                unsafe { self.registers.write32(ownership, 0) };
+            }
+        }
+        if self.running() == Err(Error::Unstoppable) { Err(Error::Unstoppable) } else { Ok(()) }
+    }
+}
+
+// SAFETY: every call goes unchanged to the platform's allocator, or leaks.
+unsafe impl DmaAlloc for Function {
+    fn page_size(&self) -> usize {
+        self.platform.dma().page_size()
+    }
+
+    fn alloc(&self, layout: Layout, limit: BusAddr) -> Result<DmaBlock, DmaError> {
+        self.platform.dma().alloc(layout, limit)
+    }
+
+    unsafe fn free(&self, block: DmaBlock) {
+        if self.running() != Err(Error::Unstoppable) {
+            // SAFETY: the caller's duty is the same.
+            unsafe { self.platform.dma().free(block) }
+        }
+    }
+
+    unsafe fn map(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        writable: bool,
+    ) -> Result<DmaMapping, DmaError> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.platform.dma().map(start, len, writable) }
+    }
+
+    fn page(&self, mapping: &DmaMapping, index: usize) -> BusAddr {
+        self.platform.dma().page(mapping, index)
+    }
+
+    unsafe fn unmap(&self, mapping: DmaMapping) {
+        if self.running() != Err(Error::Unstoppable) {
+            // SAFETY: the caller's duty is the same.
+            unsafe { self.platform.dma().unmap(mapping) }
+        }
+    }
+}

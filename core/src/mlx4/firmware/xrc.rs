@@ -1,0 +1,129 @@
+//! XRC domains, and the receiving queue pairs that several users may share.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::card::{Card, Number};
+use super::cq::Cq;
+use super::plan::Kind;
+use super::qp::Qp;
+use crate::backend::{
+    Counted, Id, List, Object, Owned, QpObject, QpSizes, QpSpec, Service, Transition,
+};
+use crate::{Error, QpAttributes, QpState, Qpn, Result};
+
+/// A domain. Its receivers' contexts must name a completion queue, though nothing completes there.
+struct Domain {
+    cq: Cq,
+    number: Number,
+}
+
+pub fn open_domain(card: &'static Card, shared: Option<i32>) -> Result<Owned<dyn Object>> {
+    if shared.is_some() {
+        return Err(Error::Invalid(
+            "only a kernel's driver can share an XRC domain through a file",
+        ));
+    }
+    let number = card.number(Kind::XrcDomain)?;
+    Ok(card.own(Domain { cq: Cq::new(card, 1)?.0, number })?.into())
+}
+
+impl Object for Domain {
+    fn id(&self) -> Id {
+        Id { number: self.number.index, handle: self.cq.id().number }
+    }
+
+    fn destroy(&self) -> Result<()> {
+        self.cq.destroy()
+    }
+}
+
+pub struct Receiver {
+    qp: Qp,
+    /// The shares that have not been destroyed. It changes under the list's lock.
+    shares: AtomicU32,
+}
+
+/// The receivers that have shares.
+pub type Receivers = List<Counted<Receiver>>;
+
+struct Share {
+    card: &'static Card,
+    receiver: Counted<Receiver>,
+}
+
+pub fn open_receiver(
+    card: &'static Card,
+    domain: Id,
+    existing: Option<Qpn>,
+) -> Result<Owned<dyn QpObject>> {
+    let mut receivers = card.receivers.lock(card.function.clock());
+    let receiver = match existing {
+        Some(qpn) => {
+            let wanted = Id { number: qpn.0, handle: domain.number };
+            let found = receivers.iter().find(|receiver| receiver.qp.id() == wanted);
+            found.ok_or(Error::Invalid("the XRC domain has no receiver with that number"))?
+        }
+        None => {
+            let (pd, cq) = (
+                Id { number: card.plan.own(Kind::Pd), handle: 0 },
+                Id { number: domain.handle, handle: 0 },
+            );
+            let sizes = QpSizes {
+                send_depth: 0,
+                recv_depth: 0,
+                send_sges: 0,
+                recv_sges: 0,
+                inline_bytes: 0,
+            };
+            let service = Service::XrcReceive;
+            let spec = QpSpec {
+                service,
+                pd,
+                send_cq: cq,
+                recv_cq: cq,
+                srq: None,
+                sizes,
+                low_latency: false,
+            };
+            let receiver =
+                Receiver { qp: Qp::new(card, &spec, domain.number)?.0, shares: AtomicU32::new(0) };
+            let private = card.function.private();
+            receivers.push(private, private.counted(receiver)?)?
+        }
+    }
+    .clone();
+    receiver.shares.fetch_add(1, Relaxed);
+    drop(receivers);
+    Ok(card.own(Share { card, receiver })?.into())
+}
+
+impl Object for Share {
+    fn id(&self) -> Id {
+        self.receiver.qp.id()
+    }
+
+    fn destroy(&self) -> Result<()> {
+        let mut receivers = self.card.receivers.lock(self.card.function.clock());
+        if self.receiver.shares.load(Relaxed) == 1 {
+            match self.receiver.qp.destroy() {
+                Ok(()) | Err(Error::DeviceGone) => {
+                    receivers.remove(|receiver| receiver.qp.id() == self.id())
+                }
+                failure => return failure,
+            };
+        }
+        self.receiver.shares.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+}
+
+impl QpObject for Share {
+    fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        self.receiver.qp.modify(step)
+    }
+
+    fn query(&self) -> Result<(QpState, QpAttributes)> {
+        self.receiver.qp.query()
+    }
+}

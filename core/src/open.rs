@@ -1,0 +1,78 @@
+//! Opening a card that nothing else drives: which family it is, and that family's bring-up.
+
+use crate::backend::Host;
+use crate::hal::Platform;
+use crate::pci::Config;
+use crate::{Device, Error, MemoryNeeds, Profile, Result};
+
+/// What a family's driver makes of a PCI function.
+pub(crate) enum Match {
+    /// It brings it up.
+    Drives,
+    /// It knows it as this kind of card, which it cannot bring up.
+    Refuses(&'static str),
+}
+
+/// One family's own bring-up.
+pub(crate) struct Driver {
+    /// Takes a PCI vendor and device number.
+    pub identify: fn(u16, u16) -> Option<Match>,
+    pub open: fn(Host, &Profile) -> Result<Device>,
+}
+
+/// Finds what a profile needs. It is apart from [`Driver`] so that only its users link it.
+type Measure = fn(&'static dyn Platform, &Profile) -> Result<MemoryNeeds>;
+
+macro_rules! drivers {
+    ($($feature:literal $module:ident;)*) => {
+        const DRIVERS: &[Driver] = &[$(#[cfg(feature = $feature)] crate::$module::firmware::DRIVER,)*];
+        const MEASURES: &[Measure] = &[$(#[cfg(feature = $feature)] crate::$module::firmware::measure,)*];
+    };
+}
+
+drivers! {
+    "mlx4" mlx4;
+}
+
+/// The row of `table` for the family that drives the platform's card.
+fn row_for<T>(table: &'static [T], platform: &dyn Platform) -> Result<&'static T> {
+    let (vendor, device) = Config(platform.config()).identity().ok_or(Error::DeviceGone)?;
+    let mut rows = DRIVERS.iter().zip(table);
+    match rows.find_map(|(driver, row)| Some(((driver.identify)(vendor, device)?, row))) {
+        Some((Match::Drives, row)) => Ok(row),
+        Some((Match::Refuses(what), _)) => Err(Error::UndrivableCard { what }),
+        None => Err(Error::UnknownCard { vendor, device }),
+    }
+}
+
+impl Device {
+    /// Resets the platform's card and brings it up, with the default [`Profile`].
+    ///
+    /// Its ports are enabled, but on InfiniBand they carry traffic only once a subnet manager has
+    /// set them up, and that needs [`service`](Self::service) to be called. After a failure the
+    /// card has been stopped and everything has been freed.
+    pub fn open(platform: impl Platform) -> Result<Self> {
+        Self::open_with(platform, &Profile::new())
+    }
+
+    /// As [`open`](Self::open), for as many objects as `profile` says.
+    pub fn open_with(platform: impl Platform, profile: &Profile) -> Result<Self> {
+        let driver = row_for(DRIVERS, &platform)?;
+        (driver.open)(Host::new(platform)?, profile)
+    }
+}
+
+impl Profile {
+    /// Asks the platform's card how much memory it needs for this profile.
+    ///
+    /// Only running firmware can tell, so this resets the card, starts its firmware and stops it
+    /// again. That borrows the firmware's own area; if even that is not there, the error gives its
+    /// size.
+    pub fn memory<P: Platform>(&self, platform: &mut P) -> Result<MemoryNeeds> {
+        let measure = row_for(MEASURES, platform)?;
+        // SAFETY: a `P` holds no borrow, and `measure` keeps nothing that refers to it.
+        let mut needs = measure(unsafe { &*core::ptr::from_ref::<P>(platform) }, self)?;
+        needs.private_bytes += crate::hal::Region::footprint(size_of::<(P, u8)>());
+        Ok(needs)
+    }
+}

@@ -1,0 +1,130 @@
+//! How much of a card a driver sets up when it owns the card.
+
+use crate::{Error, Result};
+
+/// How many of each object a card is opened for, by [`Device::open_with`](crate::Device::open_with).
+///
+/// The card keeps its tables in the host's memory, so a smaller profile needs less of it. A figure
+/// past the card's own limit is refused, with that limit named.
+///
+/// ```
+/// use bareverbs::Profile;
+///
+/// let profile = Profile::small().qps(100).srqs(0);
+/// assert_ne!(profile, Profile::small());
+/// ```
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[must_use]
+pub struct Profile {
+    pub(crate) pds: u32,
+    pub(crate) regions: u32,
+    pub(crate) pages: u32,
+    pub(crate) cqs: u32,
+    pub(crate) qps: u32,
+    pub(crate) reads_in: u8,
+    pub(crate) srqs: u32,
+    pub(crate) xrc_domains: u32,
+    pub(crate) multicast_groups: u32,
+    pub(crate) group_members: u32,
+    pub(crate) first_index: u32,
+}
+
+macro_rules! setters {
+    ($($(#[$doc:meta])* $field:ident: $type:ty;)*) => {$(
+        $(#[$doc])*
+        pub const fn $field(self, $field: $type) -> Self {
+            Self { $field, ..self }
+        }
+    )*};
+}
+
+impl Profile {
+    /// The default, for a server: 8,192 queue pairs, 1,024 completion queues, 16,384 regions and
+    /// three million pages.
+    pub const fn new() -> Self {
+        Self {
+            pds: 4096,
+            regions: 16384,
+            pages: 3 << 20,
+            cqs: 1024,
+            qps: 8192,
+            reads_in: 16,
+            srqs: 1024,
+            xrc_domains: 64,
+            multicast_groups: 64,
+            group_members: 56,
+            first_index: 0,
+        }
+    }
+
+    /// For a board: 8 queue pairs, 8 completion queues, 32 regions and 2,000 pages.
+    pub const fn small() -> Self {
+        Self {
+            pds: 8,
+            regions: 32,
+            pages: 2000,
+            cqs: 8,
+            qps: 8,
+            reads_in: 4,
+            srqs: 2,
+            xrc_domains: 1,
+            multicast_groups: 4,
+            group_members: 8,
+            first_index: 0,
+        }
+    }
+
+    setters! {
+        /// Protection domains.
+        pds: u32;
+        /// Memory regions and windows together.
+        regions: u32;
+        /// Pages in all regions and rings together. Memory that is contiguous on the bus may count
+        /// as fewer, larger pages.
+        pages: u32;
+        /// Completion queues. Each XRC domain takes one as well.
+        cqs: u32;
+        /// Queue pairs, XRC receivers included.
+        qps: u32;
+        /// Reads and atomics that one queue pair answers at a time.
+        reads_in: u8;
+        /// Shared receive queues.
+        srqs: u32;
+        /// XRC domains.
+        xrc_domains: u32;
+        /// Multicast groups that have members.
+        multicast_groups: u32;
+        /// Queue pairs in one multicast group.
+        group_members: u32;
+        /// For tests: where the counters of event and completion queues start, such as near their wrap.
+        #[doc(hidden)]
+        first_index: u32;
+    }
+
+    /// Refuses a figure, named as its setter is, that is past the card's `limit`.
+    pub(crate) fn within(what: &'static str, asked: u32, limit: u32) -> Result<()> {
+        if asked > limit { Err(Error::ProfileTooLarge { what, asked, limit }) } else { Ok(()) }
+    }
+}
+
+impl Default for Profile {
+    fn default() -> Self {
+        Self::new()
+    }
+}
+
+/// What one card needs for a [`Profile`], from [`Profile::memory`].
+///
+/// The figures are sizes for a [`Region`](crate::hal::Region), so they include its padding. The
+/// rings, buffers and handles of the objects that are then created come on top.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+#[non_exhaustive]
+pub struct MemoryNeeds {
+    /// The DMA memory that the firmware demands for itself.
+    pub firmware_bytes: usize,
+    /// The DMA memory beyond that: the driver's own queues, and the card's tables when full.
+    pub dma_bytes: usize,
+    /// The private memory of the open device.
+    pub private_bytes: usize,
+}
