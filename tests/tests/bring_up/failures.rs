@@ -1,0 +1,226 @@
+//! Whatever goes wrong, the card is stopped and nothing is leaked.
+
+use bareverbs::hal::Platform;
+use bareverbs::mlx4::layout::{OWNERSHIP_REGISTER, Opcode, QueryPort, SEMAPHORE_REGISTER, Status};
+use bareverbs::{Gid, Lid, WindowKind};
+use bareverbs_model::{Fault, Rule, When};
+
+use super::*;
+
+const REFUSAL: Fault = Fault::CommandStatus { opcode: None, status: Status::BAD_PARAMETER.0 };
+const HANG: Fault = Fault::CommandHang { opcode: None };
+
+/// Has `fault` strike at each of its occasions in `run`, one at a time, and returns each outcome.
+/// After each, nothing may be held and the card must open again.
+fn at_each_step(
+    model: Model,
+    fault: Fault,
+    run: impl Fn(&Card) -> Result<(), Error>,
+) -> Vec<Result<(), Error>> {
+    let mut outcomes = Vec::new();
+    for step in 1.. {
+        let card = plug(CardSpec::new(model).ports(2).firmware_pages(65));
+        card.inject(fault, When::Nth(step));
+        let outcome = run(&card);
+        assert_clean(&card, (model, fault, step, outcome));
+        if card.faults_fired() == 0 {
+            assert_eq!(outcome, Ok(()));
+            break;
+        }
+        card.clear_faults();
+        drop(open(&card));
+        assert_clean(&card, (model, fault, step, "again"));
+        outcomes.push(outcome);
+    }
+    assert!(outcomes.len() > 30, "only {} steps", outcomes.len());
+    outcomes
+}
+
+/// Opens the card, and lets no fault strike after that.
+fn just_open(card: &Card) -> Result<(), Error> {
+    try_open(card, &Profile::small()).map(|_device| card.clear_faults())
+}
+
+/// Opens the card, makes one of everything, and closes it.
+fn whole_life(card: &Card) -> Result<(), Error> {
+    let device = try_open(card, &Profile::small())?;
+    let (pd, mut cq) = (device.create_pd()?, device.create_cq(100)?);
+    cq.resize(200)?;
+    let mut memory = [0; 100];
+    // SAFETY: the region is dropped first, and no request names it.
+    let _region = unsafe { pd.register(memory.as_mut_slice().into(), Access::LOCAL_WRITE) }?;
+    pd.expose(100, Access::REMOTE_READ)?.set_access(Access::REMOTE_WRITE)?;
+    let _window = pd.create_window(WindowKind::Type2)?;
+    let srq = pd.create_srq(8)?;
+    let shared = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable())?;
+    shared.connect(&shared.endpoint()?)?;
+    let datagrams = pd.create_qp(&cq, &cq, QpConfig::datagram(1))?;
+    datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
+    let domain = device.create_xrc_domain()?;
+    let receiver = domain.create_receiver(QpConfig::xrc())?;
+    domain.open_receiver(receiver.qpn()).map(drop)
+}
+
+#[test]
+fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
+    for &model in MODELS {
+        let outcomes = at_each_step(model, REFUSAL, just_open);
+        // Old firmware refuses `MOD_STAT_CFG`, so that one is let pass.
+        assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
+        assert_eq!(outcomes[0], Err(Error::Command { name: "QUERY_FW", status: 3 }));
+        assert!(
+            outcomes
+                .iter()
+                .all(|outcome| matches!(outcome, Ok(()) | Err(Error::Command { status: 3, .. })))
+        );
+    }
+}
+
+#[test]
+fn a_refused_command_of_closing_is_made_up_for_by_a_reset() {
+    for &model in MODELS {
+        at_each_step(model, REFUSAL, |card| Ok(try_open(card, &Profile::small())?.close()?));
+    }
+}
+
+#[test]
+fn a_hung_command_times_out_and_its_late_answer_touches_nothing() {
+    for &model in MODELS {
+        for outcome in at_each_step(model, HANG, just_open) {
+            assert!(matches!(outcome, Err(Error::Timeout { millis: 60_000, .. })), "{outcome:?}");
+        }
+        at_each_step(model, HANG, whole_life);
+    }
+}
+
+#[test]
+fn memory_that_runs_out_at_any_step_leaks_nothing() {
+    for &model in MODELS {
+        for outcome in at_each_step(model, Fault::Allocation, whole_life) {
+            assert!(
+                matches!(outcome, Err(Error::Dma { .. } | Error::OutOfMemory { .. })),
+                "{outcome:?}"
+            );
+        }
+    }
+}
+
+#[test]
+fn a_card_that_is_pulled_out_at_any_access_leaks_nothing() {
+    for &model in MODELS {
+        for outcome in at_each_step(model, Fault::Removal, just_open) {
+            let absent = Error::Timeout { what: "the card's reset", millis: 2000 };
+            assert!(outcome == Err(Error::DeviceGone) || outcome == Err(absent), "{outcome:?}");
+        }
+    }
+}
+
+#[test]
+fn a_failed_or_removed_card_gives_one_fatal_event_and_then_errors() {
+    for &model in MODELS {
+        for break_it in [Card::fail, Card::remove] {
+            let card = plug(model);
+            let device = open(&card);
+            let (pd, mut cq) = (device.create_pd().unwrap(), device.create_cq(32).unwrap());
+            let qp = pd.create_qp(&cq, &cq, QpConfig::reliable()).unwrap();
+            events(&device);
+            break_it(&card);
+            assert_eq!(cq.wait(PATIENCE).unwrap_err(), Error::DeviceGone);
+            assert_eq!(device.next_event(), Ok(Some(Event::DeviceFatal)));
+            assert_eq!(device.next_event(), Err(Error::DeviceGone));
+            assert_eq!(device.service(), Err(Error::DeviceGone));
+            assert_eq!(device.create_pd().unwrap_err(), Error::DeviceGone);
+            qp.close(&mut cq).unwrap();
+            drop((pd, cq));
+            device.close().unwrap();
+            assert_clean(&card, model);
+        }
+    }
+}
+
+#[test]
+fn a_resize_that_never_ends_times_out_and_the_card_is_stopped_before_a_ring_is_freed() {
+    for &model in MODELS {
+        let card = plug(model);
+        let mut cq = open(&card).create_cq(8).unwrap();
+        card.inject(Fault::CommandHang { opcode: Some(Opcode::MODIFY_CQ.0) }, When::Always);
+        assert_eq!(cq.resize(1000), Err(Error::Timeout { what: "MODIFY_CQ", millis: 60_000 }));
+        card.clear_faults();
+        // The command runs late, and finds that it can no longer reach memory.
+        assert_eq!(
+            card.take_violations().iter().map(|it| it.rule()).collect::<Vec<_>>(),
+            [Rule::BusMasterOff]
+        );
+        assert!(cq.poll().unwrap().is_none());
+        drop(cq);
+        assert_clean(&card, model);
+    }
+}
+
+#[test]
+fn a_close_that_the_card_refuses_hands_back_a_live_handle() {
+    for &model in MODELS {
+        let card = plug(model);
+        let cq = open(&card).create_cq(8).unwrap();
+        card.inject(REFUSAL, When::Nth(1));
+        let failure = cq.close().unwrap_err();
+        assert_eq!(failure.error, Error::Command { name: "HW2SW_CQ", status: 3 });
+        failure.handle.close().unwrap();
+        assert_clean(&card, model);
+    }
+}
+
+#[test]
+fn a_card_that_another_driver_holds_is_not_reset() {
+    for (register, words) in
+        [(OWNERSHIP_REGISTER, "another driver"), (SEMAPHORE_REGISTER, "flash semaphore")]
+    {
+        let card = plug(Model::Mlx4);
+        assert_eq!(card.host().unwrap().bar(0).unwrap().read32(register), 0);
+        let error = try_open(&card, &Profile::small()).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+        assert_ne!(card.host().unwrap().bar(0).unwrap().read32(register), 0);
+        assert_clean(&card, register);
+    }
+}
+
+fn open_with_lie(card: &Card, lie: board::Lie) -> Result<(), Error> {
+    let board = Board::new(card, 4096, 2 << 20, 1 << 16);
+    *board.lie.lock().unwrap() = Some(lie);
+    let memory = board.memory.clone();
+    let outcome = Device::open_with(board, &Profile::small()).map(drop);
+    assert_eq!((memory.dma.used(), memory.private.used()), (0, 0), "{outcome:?}");
+    outcome
+}
+
+#[test]
+fn a_card_whose_port_is_ethernet_is_refused_by_name() {
+    let lie = |opcode, answer: &mut [u8; 256]| {
+        if opcode == Opcode::QUERY_PORT {
+            *answer = QueryPort(*answer)
+                .with(QueryPort::INFINIBAND, false)
+                .with(QueryPort::ETHERNET, true)
+                .0;
+        }
+    };
+    let error = open_with_lie(&plug(Model::Mlx4), Box::new(lie)).unwrap_err();
+    assert!(error.to_string().contains("Ethernet-only"), "{error}");
+}
+
+#[test]
+fn no_figure_from_the_firmware_causes_a_panic_or_a_leak() {
+    let mut refused = 0;
+    for (opcode, bytes) in
+        [(Opcode::QUERY_FW, 0x40), (Opcode::QUERY_DEV_CAP, 0xa8), (Opcode::QUERY_PORT, 0x0c)]
+    {
+        for (offset, value) in (0..bytes).flat_map(|offset| [(offset, 0), (offset, 0xff)]) {
+            let lie = move |asked, answer: &mut [u8; 256]| {
+                if asked == opcode {
+                    answer[offset] = value;
+                }
+            };
+            refused += usize::from(open_with_lie(&plug(Model::Mlx4), Box::new(lie)).is_err());
+        }
+    }
+    assert!(refused > 50, "only {refused} lies were noticed");
+}

@@ -1,0 +1,193 @@
+//! Our own firmware drivers against the software cards: opening, closing, failing and managing.
+
+mod board;
+mod failures;
+mod management;
+mod memory;
+mod objects;
+
+use std::time::Duration;
+
+use bareverbs::hal::Interrupt;
+use bareverbs::{Access, Device, Error, Event, PortEvent, PortState, Profile, QpConfig, Request};
+use bareverbs_model::{Card, CardSpec, Fabric, FabricOptions, HostOptions, Model, Resources};
+use board::Board;
+
+const PATIENCE: Duration = Duration::from_secs(5);
+const PAGE_SIZES: [usize; 3] = [4 << 10, 16 << 10, 64 << 10];
+/// The cards that these tests know the firmware of.
+const MODELS: &[Model] = &[Model::Mlx4];
+
+fn plug(spec: impl Into<CardSpec>) -> Card {
+    Fabric::new().add(spec).unwrap()
+}
+
+fn try_open(card: &Card, profile: &Profile) -> Result<Device, Error> {
+    Device::open_with(card.host().unwrap(), profile)
+}
+
+fn open(card: &Card) -> Device {
+    try_open(card, &Profile::small()).unwrap()
+}
+
+fn names(card: &Card) -> Vec<&'static str> {
+    card.take_commands().iter().map(|command| command.name.unwrap()).collect()
+}
+
+fn events(device: &Device) -> Vec<Event> {
+    std::iter::from_fn(|| device.next_event().unwrap()).collect()
+}
+
+/// The driver broke no rule, and holds nothing.
+#[track_caller]
+fn assert_clean(card: &Card, case: impl std::fmt::Debug) {
+    assert_eq!(card.take_violations(), [], "{case:?}");
+    assert_eq!(card.resources(), Resources::default(), "{case:?}");
+}
+
+/// Writes `rounds` messages of a few pages through a queue pair that is connected to itself, and
+/// sleeps for each completion.
+fn loop_back(device: &Device, port: u8, rounds: usize) -> Result<(), Error> {
+    const SIZE: usize = 9000;
+    device.wait_until_active(port, PATIENCE)?;
+    let (pd, mut cq) = (device.create_pd()?, device.create_cq(32)?);
+    let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable().port(port))?;
+    qp.connect(&qp.endpoint()?)?;
+    let (mut pool, target) = (pd.create_pool(1, SIZE)?, pd.expose(SIZE, Access::REMOTE_WRITE)?);
+    for round in 0..rounds {
+        let message: Vec<u8> = (0..SIZE).map(|at| ((at + round) % 251) as u8).collect();
+        cq.arm(bareverbs::Notify::Any)?;
+        qp.post_send(Request::write(pool.take_with(&message)?, target.remote()))?;
+        cq.wait_for_event(PATIENCE)?;
+        cq.wait(PATIENCE)?.check()?;
+        let mut written = vec![0; SIZE];
+        target.read(0, &mut written)?;
+        assert_eq!(written, message);
+    }
+    Ok(())
+}
+
+#[test]
+fn a_card_carries_traffic_with_every_page_size_entry_size_and_interrupt() {
+    for &model in MODELS {
+        for (page_size, interrupt) in
+            PAGE_SIZES.into_iter().zip([Interrupt::MsiX, Interrupt::Pin, Interrupt::None])
+        {
+            for (large, profile) in [(true, Profile::new()), (false, Profile::small())] {
+                let card = plug(CardSpec::new(model).large_entries(large));
+                let host =
+                    card.host_with(HostOptions::new().page_size(page_size).interrupt(interrupt));
+                let device = Device::open_with(host.unwrap(), &profile).unwrap();
+                assert_eq!(device.info().node_guid, card.guid());
+                loop_back(&device, 1, 3).unwrap();
+                device.close().unwrap();
+                assert_clean(&card, (model, page_size, large));
+            }
+        }
+    }
+}
+
+#[test]
+fn closing_takes_everything_back_from_the_firmware_and_the_card_opens_again() {
+    for &model in MODELS {
+        let card = plug(model);
+        for _ in 0..3 {
+            let device = open(&card);
+            loop_back(&device, 1, 1).unwrap();
+            let before = card.fabric().now();
+            drop(device);
+            assert_eq!(names(&card).last(), Some(&"UNMAP_FA"));
+            assert!(card.fabric().now() - before < Duration::from_secs(1), "it needed a reset");
+            assert_clean(&card, model);
+        }
+    }
+}
+
+#[test]
+fn both_ports_come_up_and_report_their_cables() {
+    for &model in MODELS {
+        let card = plug(CardSpec::new(model).ports(2));
+        let device = open(&card);
+        (1..=2).for_each(|port| loop_back(&device, port, 1).unwrap());
+        assert_ne!(device.port(1).unwrap().lid, device.port(2).unwrap().lid);
+        assert_ne!(device.gid(1, 0), device.gid(2, 0));
+        assert_eq!((device.gid(2, 1), device.pkey(2, 0)), (Ok(None), Ok(0xffff)));
+        events(&device);
+
+        card.set_cable(2, false).unwrap();
+        assert_eq!(device.wait_for_event(PATIENCE), Ok(Event::Port(2, PortEvent::Down)));
+        assert_eq!(
+            [1, 2].map(|port| device.port(port).unwrap().state),
+            [PortState::Active, PortState::Down]
+        );
+        drop(device);
+        assert_clean(&card, model);
+    }
+}
+
+#[test]
+fn a_port_without_a_manager_says_so() {
+    for &model in MODELS {
+        let card = Fabric::with(FabricOptions::new().subnet_manager(false)).add(model).unwrap();
+        let outcome = open(&card).wait_until_active(1, Duration::from_millis(5));
+        assert_eq!(outcome, Err(Error::NoSubnetManager { port: 1 }));
+    }
+}
+
+#[test]
+fn event_and_completion_counters_wrap() {
+    for &model in MODELS {
+        let card = plug(model);
+        let device = try_open(&card, &Profile::small().first_index((1 << 24) - 5)).unwrap();
+        // More events than their ring holds.
+        loop_back(&device, 1, 140).unwrap();
+        drop(device);
+        assert_clean(&card, model);
+    }
+}
+
+#[test]
+fn a_card_that_cannot_be_driven_is_refused_by_name_and_left_alone() {
+    let card = plug(Model::Mlx4);
+    for (identity, words) in [
+        (0x6368_15b3, "Ethernet-only ConnectX"),
+        (0x1004_15b3, "ConnectX virtual function"),
+        (0x1017_15b3, "15b3:1017"),
+        (0x1003_8086, "8086:1003"),
+        (0xffff_ffff, "removed"),
+    ] {
+        let mut board = Board::new(&card, 4096, 1 << 20, 1 << 16);
+        board.identity = Some(identity);
+        let error = Device::open(board).unwrap_err();
+        assert!(error.to_string().contains(words), "{error}");
+        assert_eq!(card.fabric().now(), Duration::ZERO);
+        assert_clean(&card, identity);
+    }
+}
+
+#[test]
+fn a_profile_past_the_cards_limits_is_refused_with_the_limit() {
+    let small = Profile::small();
+    for &model in MODELS {
+        let card = plug(model);
+        for (name, profile) in [
+            ("pds", small.pds(u32::MAX)),
+            ("regions", small.regions(u32::MAX)),
+            ("pages", small.pages(u32::MAX)),
+            ("cqs", small.cqs(u32::MAX)),
+            ("qps", small.qps(u32::MAX)),
+            ("reads_in", small.reads_in(u8::MAX)),
+            ("srqs", small.srqs(u32::MAX)),
+            ("xrc_domains", small.xrc_domains(u32::MAX)),
+            ("multicast_groups", small.multicast_groups(u32::MAX)),
+            ("group_members", small.group_members(u32::MAX)),
+        ] {
+            let error = try_open(&card, &profile).unwrap_err();
+            assert!(
+                matches!(error, Error::ProfileTooLarge { what, limit: 1.., .. } if what == name),
+                "{error}"
+            );
+            assert_clean(&card, name);
+        }
+    }
+}
