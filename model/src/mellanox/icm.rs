@@ -225,6 +225,12 @@ impl Table {
         self.base.saturating_add(u64::from(index) * self.entry)
     }
 
+    /// An object's place. The bits of its number above that tell reuses of the place apart.
+    #[inline]
+    pub(crate) fn index(&self, number: u32) -> u32 {
+        number & (self.count - 1)
+    }
+
     pub(crate) fn range(&self) -> Range<u64> {
         self.base..self.address(self.count)
     }

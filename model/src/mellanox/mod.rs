@@ -1,10 +1,19 @@
 //! What the mlx4 and mthca cards have in common.
 
+pub(crate) mod card;
 pub(crate) mod command;
+pub(crate) mod completions;
 pub(crate) mod events;
+mod firmware;
 pub(crate) mod icm;
+pub(crate) mod keys;
+pub(crate) mod limits;
 pub(crate) mod multicast;
 pub(crate) mod pages;
+pub(crate) mod profile;
+pub(crate) mod qp;
+mod qp_commands;
+pub(crate) mod registers;
 pub(crate) mod segments;
 pub(crate) mod transition;
 

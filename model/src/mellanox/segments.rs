@@ -5,10 +5,10 @@ use alloc::vec::Vec;
 use bareverbs::layout::Layout;
 
 use super::layout::{
-    AtomicSegment, DataSegment, END_OF_LIST, InlineSegment, RemoteSegment, SEGMENT_SIZE,
-    SendOpcode, Syndrome,
+    AddressVector, AtomicSegment, DataSegment, DatagramSegment, END_OF_LIST, InlineSegment,
+    RemoteSegment, SEGMENT_SIZE, SendOpcode, Syndrome,
 };
-use crate::transport::{Operation, Remote, SendWqe, Sge, Status};
+use crate::transport::{Address, Datagram, Global, Operation, Remote, SendWqe, Sge, Status};
 
 /// What a byte count of zero stands for.
 const LONGEST_SGE: u32 = 1 << 31;
@@ -126,6 +126,25 @@ pub(crate) fn scatter(list: &[u8], sges: &mut Vec<Sge>) {
     let segments = list.chunks_exact(DataSegment::SIZE).filter_map(DataSegment::read_from);
     let listed = segments.take_while(|segment| segment.get(DataSegment::LKEY) != END_OF_LIST);
     sges.extend(listed.map(|segment| sge(&segment)));
+}
+
+/// Where a datagram goes. The fields that are read lie alike in both families.
+pub(crate) fn datagram(segment: &DatagramSegment) -> Datagram {
+    use AddressVector as A;
+    let vector = segment.get(DatagramSegment::ADDRESS);
+    let global = vector.get(A::HAS_GRH).then(|| Global {
+        dgid: vector.get(A::DGID),
+        sgid_index: vector.get(A::GID_INDEX),
+        hop_limit: vector.get(A::HOP_LIMIT),
+        traffic_class: vector.get(A::TRAFFIC_CLASS),
+        flow_label: vector.get(A::FLOW_LABEL),
+    });
+    let (dlid, path_bits, sl) = (vector.get(A::DLID), vector.get(A::PATH_BITS), vector.get(A::SL));
+    Datagram {
+        address: Address { dlid, path_bits, sl, global, ..Address::default() },
+        qpn: segment.get(DatagramSegment::QPN),
+        qkey: segment.get(DatagramSegment::QKEY),
+    }
 }
 
 /// How a failure is coded in a completion entry, or `None` for success.

@@ -1,15 +1,14 @@
 //! Completion queues: writing entries, arming and moderation.
 
-use super::{Casualty, Hca};
+use super::Hca;
+use crate::Rule;
 use crate::function::{require, violation};
+use crate::mellanox::card::{Casualty, Used};
+use crate::mellanox::completions::{Arming, failure_status, spoil};
 use crate::mellanox::events::queue_event;
 use crate::mellanox::layout::*;
 use crate::mellanox::pages::EntryRing;
 use crate::mellanox::{Chip, INDEX_MASK};
-use crate::{Fault, Rule};
-
-const STATUS_OVERRUN: u8 = 9;
-const STATUS_WRITE_FAILED: u8 = 10;
 
 pub(super) struct Cq {
     /// As it was created or last modified; the indices are kept below.
@@ -20,36 +19,22 @@ pub(super) struct Cq {
     pub(super) consumer: u32,
     /// The queues that complete here.
     pub(super) users: u32,
-    /// The producer index after the last entry that was solicited or failed.
-    solicited: Option<u32>,
-    armed: Option<Arm>,
-    /// The sequence number of the last arm that was answered.
-    answered: u8,
+    arming: Arming,
     /// While moderation holds an event back: until when, and the entries so far.
     held: Option<(u64, u16)>,
 }
 
-#[derive(Clone, Copy)]
-struct Arm {
-    sequence: u8,
-    solicited_only: bool,
+impl Used for Cq {
+    fn users(&mut self) -> &mut u32 {
+        &mut self.users
+    }
 }
 
 impl Cq {
     pub(super) fn new(context: CqContext, ring: EntryRing) -> Self {
         let (producer, consumer) =
             (context.get(CqContext::PRODUCER), context.get(CqContext::CONSUMER));
-        Self {
-            context,
-            ring,
-            producer,
-            consumer,
-            users: 0,
-            solicited: None,
-            armed: None,
-            answered: 0,
-            held: None,
-        }
+        Self { context, ring, producer, consumer, users: 0, arming: Arming::default(), held: None }
     }
 
     fn ahead_of(&self, index: u32) -> u32 {
@@ -85,17 +70,12 @@ impl Cq {
             self.ahead_of(self.consumer) >= size && !self.context.get(CqContext::IGNORE_OVERRUN);
         let full =
             may_overrun && self.unread(chip, cqn).map_err(|_| CqErrorSyndrome::ACCESS)? >= size;
-        if full || chip.function.faults.strikes(Fault::CqOverrun) {
-            return Err(CqErrorSyndrome::OVERRUN);
-        }
         if self.context.get(CqContext::TIMESTAMPS) {
             // The card's clock is the fabric's, in nanoseconds.
             let now = chip.function.now;
             entry = entry.with(Cqe::TIME_HIGH, (now >> 16) as u32).with(Cqe::TIME_LOW, now as u16);
         }
-        if chip.function.faults.strikes(Fault::MalformedCqe) {
-            chip.function.faults.random.fill(&mut entry.0);
-        }
+        entry.0 = spoil(chip, full, entry.0)?;
         self.ring.write(chip, self.producer, entry.0).map_err(|_| CqErrorSyndrome::ACCESS)?;
         self.producer = self.producer.wrapping_add(1);
         Ok(())
@@ -115,12 +95,9 @@ impl Hca {
         }
         let failed = entry.get(Cqe::OPCODE) == CqeOpcode::ERROR;
         if failed {
-            self.objects.diagnostics.count_failure(&entry);
+            self.objects.own.diagnostics.count_failure(&entry);
         }
-        if solicited || failed {
-            cq.solicited = Some(cq.producer);
-        }
-        if cq.armed.is_some_and(|arm| solicited || failed || !arm.solicited_only) {
+        if cq.arming.note(cq.producer, solicited || failed) {
             let (period, most) =
                 (cq.context.get(CqContext::PERIOD), cq.context.get(CqContext::MAX_COUNT));
             let due = self.chip.function.now.saturating_add(1000 * u64::from(period));
@@ -129,20 +106,18 @@ impl Hca {
                 self.notify(cqn);
             } else {
                 cq.held = Some((due, count + 1));
-                self.objects.timers.insert((due, cqn));
+                self.objects.own.timers.insert((due, cqn));
             }
         }
     }
 
     #[cold]
     fn fail_cq(&mut self, cqn: u32, syndrome: CqErrorSyndrome) {
-        let overran = syndrome == CqErrorSyndrome::OVERRUN;
         if let Some(cq) = self.objects.cqs.get_mut(&cqn) {
-            cq.context
-                .set(CqContext::STATUS, if overran { STATUS_OVERRUN } else { STATUS_WRITE_FAILED });
+            cq.context.set(CqContext::STATUS, failure_status(syndrome));
         }
-        if overran {
-            self.objects.diagnostics.count(CQ_OVERRUNS);
+        if syndrome == CqErrorSyndrome::OVERRUN {
+            self.objects.own.diagnostics.count(CQ_OVERRUNS);
         }
         let event = queue_event(EventType::CQ_ERROR, cqn).with(Eqe::CQ_SYNDROME, syndrome);
         self.objects.events.post(&mut self.chip, event);
@@ -152,7 +127,7 @@ impl Hca {
     /// Drops the event that moderation is holding back, if there is one.
     pub(super) fn cancel_timer(&mut self, cqn: u32) {
         if let Some((due, _)) = self.objects.cqs.get_mut(&cqn).and_then(|cq| cq.held.take()) {
-            self.objects.timers.remove(&(due, cqn));
+            self.objects.own.timers.remove(&(due, cqn));
         }
     }
 
@@ -160,9 +135,8 @@ impl Hca {
     fn notify(&mut self, cqn: u32) {
         self.cancel_timer(cqn);
         if let Some(cq) = self.objects.cqs.get_mut(&cqn)
-            && let Some(arm) = cq.armed.take()
+            && cq.arming.answer()
         {
-            cq.answered = arm.sequence;
             let event = queue_event(EventType::COMPLETION, cqn);
             self.objects.events.post_to(
                 &mut self.chip,
@@ -173,7 +147,8 @@ impl Hca {
     }
 
     pub(super) fn expire_moderation(&mut self) -> bool {
-        let first = self.objects.timers.first().filter(|(due, _)| *due <= self.chip.function.now);
+        let first =
+            self.objects.own.timers.first().filter(|(due, _)| *due <= self.chip.function.now);
         first.copied().map(|(_, cqn)| self.notify(cqn)).is_some()
     }
 
@@ -200,16 +175,7 @@ impl Hca {
                 && record.get(CqRecord::ARM_CONSUMER) == consumer;
             require!(chip, same, ArmRecord, "CQ {cqn} has {record:?} for {doorbell:?}");
         }
-        // The driver has not yet seen the event for this sequence number, so it needs no other.
-        if sequence == cq.answered {
-            return Ok(());
-        }
-        let solicited_only =
-            command == ArmCommand::SOLICITED && cq.armed.is_none_or(|arm| arm.solicited_only);
-        cq.armed = Some(Arm { sequence, solicited_only });
-        let unread = cq.ahead_of(consumer);
-        cq.solicited = cq.solicited.filter(|&after| cq.ahead_of(after) < unread);
-        if unread != 0 && (!solicited_only || cq.solicited.is_some()) {
+        if cq.arming.arm(sequence, command == ArmCommand::SOLICITED, cq.producer, consumer) {
             self.notify(cqn);
         }
         Ok(())

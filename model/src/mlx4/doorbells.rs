@@ -6,10 +6,11 @@ use alloc::vec::Vec;
 use bareverbs::Qpn;
 use bareverbs::layout::Layout;
 
+use super::Card;
 use super::limits::{LOG_BLUEFLAME, LOG_UAR_AREA};
-use super::{Card, Stage};
 use crate::Rule;
 use crate::function::{require, violation};
+use crate::mellanox::card::Stage;
 use crate::mellanox::layout::*;
 
 const UAR_AREA: usize = 1 << LOG_UAR_AREA;
@@ -17,14 +18,8 @@ const UAR_AREA: usize = 1 << LOG_UAR_AREA;
 const BURST: usize = 1 << (LOG_BLUEFLAME - 1);
 const CQ_DOORBELL_END: usize = CQ_DOORBELL + 4;
 
-/// Doorbells that have only partly arrived.
-#[derive(Default)]
-pub(super) struct Doorbells {
-    /// The first word of a CQ doorbell from a 32-bit CPU, by page.
-    halves: BTreeMap<u32, [u8; 4]>,
-    /// BlueFlame bursts, by the offset at which they start.
-    bursts: BTreeMap<usize, Vec<u8>>,
-}
+/// BlueFlame bursts that have only partly arrived, by the offset at which they start.
+pub(super) type Bursts = BTreeMap<usize, Vec<u8>>;
 
 impl Card {
     /// Tells whether the write gave the card something to do.
@@ -53,22 +48,10 @@ impl Card {
             (SEND_DOORBELL, &[a, b, c, d]) => {
                 self.send_doorbell(page, SendDoorbell([a, b, c, d]).get(SendDoorbell::QPN), None)?;
             }
-            (CQ_DOORBELL, &[a, b, c, d, e, f, g, h]) => {
-                self.hca.arm_cq(page, CqDoorbell([a, b, c, d, e, f, g, h]))?;
-            }
-            (CQ_DOORBELL, &[a, b, c, d]) => {
-                let alone = self.doorbells.halves.insert(page, [a, b, c, d]).is_none();
-                require!(chip, alone, RegisterAccess, "two CQ doorbells are mixed in page {page}");
-            }
-            (CQ_DOORBELL_END, &[e, f, g, h]) => {
-                let Some([a, b, c, d]) = self.doorbells.halves.remove(&page) else {
-                    return Err(violation!(
-                        chip,
-                        RegisterAccess,
-                        "half a CQ doorbell in page {page}"
-                    ));
-                };
-                self.hca.arm_cq(page, CqDoorbell([a, b, c, d, e, f, g, h]))?;
+            (CQ_DOORBELL | CQ_DOORBELL_END, _) => {
+                if let Some(doorbell) = self.hca.objects.halves.join(chip, (page, offset), bytes)? {
+                    self.hca.arm_cq(page, CqDoorbell(doorbell))?;
+                }
             }
             (_, &[a, b, c, d]) if is_eq => {
                 let eqn = page * EQS_PER_UAR + (eq_slot / EQ_DOORBELL_STRIDE) as u32;
@@ -107,7 +90,7 @@ impl Card {
         let chip = &mut self.hca.chip;
         require!(chip, self.spec.blueflame, RegisterAccess, "this card has no BlueFlame");
         let (start, within) = (offset - offset % BURST, offset % BURST);
-        let mut burst = self.doorbells.bursts.remove(&start).unwrap_or_default();
+        let mut burst = self.hca.objects.own.bursts.remove(&start).unwrap_or_default();
         let due = burst.len();
         require!(chip, within == due, BlueFlame, "a store to byte {within} when {due} was next");
         require!(chip, within + bytes.len() <= BURST, BlueFlame, "a store past half a register");
@@ -121,7 +104,7 @@ impl Card {
                 return Ok(true);
             }
         }
-        self.doorbells.bursts.insert(start, burst);
+        self.hca.objects.own.bursts.insert(start, burst);
         Ok(false)
     }
 }

@@ -5,21 +5,17 @@ use bareverbs::{Guid, Mtu};
 use crate::CardSpec;
 use crate::function::config::{Bar, Header};
 use crate::mellanox::layout::*;
+use crate::mellanox::limits::{
+    CLEAR_INTERRUPT, ERROR_BUFFER, ERROR_BUFFER_WORDS, MAX_ICM, MELLANOX_OUI,
+};
 use crate::subnet::Identity;
 
 const DEVICE_ID: u16 = 0x1003;
-const MELLANOX_OUI: u32 = 0x02c9;
 const NETWORK_CONTROLLER: u32 = 0x0280_0000;
 const FIRMWARE_VERSION: [u16; 3] = [2, 42, 5000];
-const BOARD_ID: &[u8; 16] = b"BAREVERBS_MODEL\0";
 
-pub(super) const CLEAR_INTERRUPT: usize = 0xf_0058;
-pub(super) const INTERRUPT_PIN: u8 = 0x23;
-pub(super) const ERROR_BUFFER: usize = 0x1_f020;
-pub(super) const ERROR_BUFFER_WORDS: usize = 16;
 pub(super) const LOG_UAR_AREA: u8 = 23;
 pub(super) const LOG_BLUEFLAME: u8 = 9;
-pub(super) const MAX_ICM: u64 = 1 << 44;
 pub(super) const MAX_VLS: u8 = 4;
 pub(super) const MAX_MTU: Mtu = Mtu::B4096;
 const LOG_GIDS: u8 = 5;
@@ -46,10 +42,6 @@ pub(super) const LOG_MAX_PAGE: u32 = 31;
 const LOG_MAX_DEPTH: u8 = 7;
 const MAX_SEND_WQE: u16 = 1008;
 pub(super) const MAX_RECEIVE_WQE: usize = 512;
-
-/// However large the tables, no more queues of one kind, or keys, are live at once.
-pub(super) const MAX_LIVE_QUEUES: usize = 1 << 16;
-pub(super) const MAX_LIVE_KEYS: usize = 1 << 19;
 
 pub(super) const QPC_ENTRY: u16 = 256;
 pub(super) const AUXC_ENTRY: u16 = 128;
@@ -99,14 +91,6 @@ pub(super) fn firmware(spec: &CardSpec) -> QueryFirmware {
         .with(F::CLEAR_INTERRUPT, CLEAR_INTERRUPT as u64)
         .with(F::ERROR_BUFFER, ERROR_BUFFER as u64)
         .with(F::ERROR_BUFFER_WORDS, ERROR_BUFFER_WORDS as u32)
-}
-
-pub(super) fn adapter() -> QueryAdapter {
-    let mut name = *BOARD_ID;
-    name.chunks_exact_mut(4).for_each(<[u8]>::reverse);
-    QueryAdapter::ZERO
-        .with(QueryAdapter::INTERRUPT_PIN, INTERRUPT_PIN)
-        .with(QueryAdapter::BOARD_ID, name)
 }
 
 pub(super) fn port(link_up: bool) -> QueryPort {

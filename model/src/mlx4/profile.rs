@@ -1,7 +1,9 @@
 //! The tables that `INIT_HCA` places in context memory, and the checks that every object shares.
 
+use alloc::vec;
 use core::ops::RangeInclusive;
 
+use super::Profile;
 use super::limits::*;
 use crate::function::require;
 use crate::mellanox::Chip;
@@ -9,32 +11,19 @@ use crate::mellanox::icm::Table;
 use crate::mellanox::layout::*;
 use crate::mellanox::multicast::Multicast;
 use crate::mellanox::pages::Pages;
+use crate::mellanox::profile::COUNT_BITS;
 use crate::{CardSpec, Rule};
 
 const LOG_MULTICAST_ENTRY: RangeInclusive<u8> = 6..=12;
 /// A hash is returned in 16 bits.
 const LOG_MAX_HASH: u8 = 16;
-/// The bits of a table's base that hold its count.
-const COUNT_BITS: u64 = 0x1f;
 
-/// Each object has an entry in every table of its array, the context itself first.
 #[derive(Default)]
-pub(super) struct Profile {
-    pub(super) qps: [Table; 5],
-    pub(super) srqs: [Table; 2],
-    pub(super) cqs: [Table; 2],
-    pub(super) eqs: [Table; 2],
-    pub(super) keys: Table,
-    /// Only its reserved entries: the card is not told where the table ends.
-    pub(super) mtts: Table,
-    pub(super) multicast: Multicast,
+pub(super) struct Settings {
     pub(super) cqe_size: usize,
     pub(super) eqe_size: usize,
-    pub(super) uar_shift: u32,
-    uars: u32,
     pub(super) log_responder_depth: u8,
     pub(super) windows: bool,
-    pub(super) check_av_port: bool,
     pub(super) mailbox: Option<InitHca>,
 }
 
@@ -102,16 +91,16 @@ impl Profile {
         let groups = table("multicast", I::MULTICAST_BASE, group_size, I::LOG_MULTICAST_TABLE, 0);
         let entry_size = |large| if init.get(large) { 64 } else { 32 };
         let profile = Self {
-            qps: [
+            qps: vec![
                 qps,
                 per_qp("AUXC", I::AUXC_BASE, AUXC_ENTRY),
                 per_qp("ALTC", I::ALTC_BASE, ALTC_ENTRY),
                 per_qp("RDMARC", I::RDMARC_BASE, RDMARC_ENTRY << log_responder_depth),
                 cmpt("QP cMPT", CmptKind::QP, qps),
             ],
-            srqs: [srqs, cmpt("SRQ cMPT", CmptKind::SRQ, srqs)],
-            cqs: [cqs, cmpt("CQ cMPT", CmptKind::CQ, cqs)],
-            eqs: [eqs, cmpt("EQ cMPT", CmptKind::EQ, eqs)],
+            srqs: vec![srqs, cmpt("SRQ cMPT", CmptKind::SRQ, srqs)],
+            cqs: vec![cqs, cmpt("CQ cMPT", CmptKind::CQ, cqs)],
+            eqs: vec![eqs, cmpt("EQ cMPT", CmptKind::EQ, eqs)],
             keys: table("MPT", I::MPT_BASE, KEY_ENTRY, I::LOG_MPTS, RESERVED_MPTS),
             mtts: Table {
                 name: "MTT",
@@ -124,26 +113,20 @@ impl Profile {
                 table: Table { reserved: groups.count, ..groups },
                 log_hash: init.get(I::LOG_MULTICAST_HASH),
             },
-            cqe_size: entry_size(I::CQE_64),
-            eqe_size: entry_size(I::EQE_64),
+            key_rotation: KEY_ROTATION,
             uar_shift: ICM_PAGE_SHIFT + u32::from(init.get(I::LOG_UAR_PAGE)),
-            uars: 1 << init.get(I::LOG_UARS),
-            log_responder_depth,
-            windows: init.get(I::WINDOWS),
+            uars: FIRST_QUEUE_UAR..1 << init.get(I::LOG_UARS),
             check_av_port: init.get(I::CHECK_AV_PORT),
-            mailbox: Some(init),
+            own: Settings {
+                cqe_size: entry_size(I::CQE_64),
+                eqe_size: entry_size(I::EQE_64),
+                log_responder_depth,
+                windows: init.get(I::WINDOWS),
+                mailbox: Some(init),
+            },
         };
-        let tables = profile.tables();
-        for (index, table) in tables.iter().enumerate() {
-            table.check(chip, &tables[..index])?;
-        }
-        profile.multicast.clear(chip)?;
+        profile.install(chip, &[])?;
         Ok(profile)
-    }
-
-    pub(super) fn tables(&self) -> alloc::vec::Vec<Table> {
-        let single = [self.keys, self.mtts, self.multicast.table];
-        [&self.qps[..], &self.srqs, &self.cqs, &self.eqs, &single].concat()
     }
 
     /// The page list at `offset` in the translation table, with pages of two to the `shift`.
@@ -181,16 +164,6 @@ impl Profile {
         }
         Ok(pages)
     }
-
-    pub(super) fn check_uar(&self, chip: &mut Chip, uar: u32) -> Result<(), Rule> {
-        let valid = FIRST_QUEUE_UAR..self.uars;
-        require!(chip, valid.contains(&uar), BadNumber, "doorbell page {uar} is outside {valid:?}");
-        Ok(())
-    }
-}
-
-pub(super) fn claim(chip: &mut Chip, tables: &[Table], index: u32) -> Result<(), Rule> {
-    tables.iter().try_for_each(|table| table.claim(chip, index))
 }
 
 pub(super) fn check_pd(chip: &mut Chip, pd: u32) -> Result<(), Rule> {

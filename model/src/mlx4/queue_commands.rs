@@ -1,65 +1,17 @@
 //! The commands for event queues, completion queues and shared receive queues.
 
-use alloc::collections::BTreeMap;
-
 use super::completions::Cq;
-use super::profile::{Profile, check_pd, check_record, claim};
+use super::profile::{check_pd, check_record};
 use super::receive::{ReceiveRing, Srq};
-use super::{Hca, limits};
+use super::{Hca, Profile, limits};
 use crate::Rule;
-use crate::function::{require, violation};
+use crate::function::require;
 use crate::mellanox::command::Call;
 use crate::mellanox::events::EventQueue;
-use crate::mellanox::icm::Table;
 use crate::mellanox::layout::*;
 use crate::mellanox::pages::EntryRing;
-use crate::mellanox::{Chip, Outcome, Refusal, has_room};
-
-/// The object that a command names.
-fn named<'a, T>(
-    chip: &mut Chip,
-    objects: &'a mut BTreeMap<u32, T>,
-    call: &Call,
-) -> Outcome<&'a mut T> {
-    let (opcode, number) = (call.opcode, call.modifier);
-    objects
-        .get_mut(&number)
-        .ok_or_else(|| violation!(chip, ObjectState, "{opcode:?} names no queue: {number}").into())
-}
-
-/// Checks that the object which a command names can be created.
-fn check_new<T>(
-    chip: &mut Chip,
-    tables: &[Table],
-    objects: &BTreeMap<u32, T>,
-    call: &Call,
-) -> Outcome {
-    let (opcode, number) = (call.opcode, call.modifier);
-    claim(chip, tables, number)?;
-    require!(
-        chip,
-        !objects.contains_key(&number),
-        ObjectState,
-        "{opcode:?} names a live queue: {number}"
-    );
-    has_room(objects.len(), limits::MAX_LIVE_QUEUES)
-}
-
-/// Answers a query, or a `HW2SW_*` that wants the context, unless the queue cannot go yet.
-fn reply(chip: &mut Chip, call: &mut Call, destroys: bool, users: u32, context: &[u8]) -> Outcome {
-    let (opcode, number) = (call.opcode, call.modifier);
-    require!(
-        chip,
-        !destroys || users == 0,
-        ObjectInUse,
-        "{opcode:?} of {number}, which {users} queues use"
-    );
-    if destroys && call.variant & NO_OUTPUT != 0 {
-        Ok(())
-    } else {
-        call.reply(&mut chip.function, context)
-    }
-}
+use crate::mellanox::profile::{check_new, named, reply};
+use crate::mellanox::{Chip, Outcome, Refusal};
 
 impl Profile {
     fn ring(
@@ -83,7 +35,7 @@ impl Profile {
         let plain = context.get(CqContext::PAGE_OFFSET) == 0 && !context.get(CqContext::COLLAPSED);
         require!(chip, plain, BadParameter, "this card has no CQ with an offset or one slot");
         let list = (context.get(CqContext::MTT_OFFSET), context.get(CqContext::LOG_PAGE_SIZE));
-        self.ring(chip, list, context.get(CqContext::LOG_SIZE), self.cqe_size)
+        self.ring(chip, list, context.get(CqContext::LOG_SIZE), self.own.cqe_size)
     }
 }
 
@@ -92,7 +44,7 @@ impl Hca {
         use EqContext as E;
         let (chip, profile, queues) =
             (&mut self.chip, &self.profile, &mut self.objects.events.queues);
-        check_new(chip, &profile.eqs, queues, call)?;
+        check_new(chip, &profile.eqs, queues, call.modifier)?;
         let context: E = call.load(&mut chip.function)?;
         let (state, vector) = (context.get(E::STATE), context.get(E::VECTOR).into());
         require!(chip, state.name().is_some(), BadParameter, "an EQ starts in {state:?}");
@@ -109,7 +61,7 @@ impl Hca {
             "this card has no EQ with an offset"
         );
         let list = (context.get(E::MTT_OFFSET), context.get(E::LOG_PAGE_SIZE));
-        let mut ring = profile.ring(chip, list, context.get(E::LOG_SIZE), profile.eqe_size)?;
+        let mut ring = profile.ring(chip, list, context.get(E::LOG_SIZE), profile.own.eqe_size)?;
         let (producer, consumer) = (context.get(E::PRODUCER), context.get(E::CONSUMER));
         ring.clear(chip, producer)?;
         chip.store_icm(profile.eqs[0].address(call.modifier), context)?;
@@ -123,7 +75,7 @@ impl Hca {
 
     pub(super) fn query_or_destroy_eq(&mut self, call: &mut Call) -> Outcome {
         let (chip, queues) = (&mut self.chip, &mut self.objects.events.queues);
-        let queue = named(chip, queues, call)?;
+        let queue = named(chip, queues, call, call.modifier)?;
         let mut context: EqContext = chip.load_icm(self.profile.eqs[0].address(call.modifier))?;
         context.set(EqContext::PRODUCER, queue.producer);
         context.set(EqContext::CONSUMER, queue.consumer);
@@ -144,7 +96,7 @@ impl Hca {
         if call.variant != 0 {
             return call.unknown(&mut chip.function);
         }
-        check_new(chip, &profile.cqs, &objects.cqs, call)?;
+        check_new(chip, &profile.cqs, &objects.cqs, call.modifier)?;
         let context = call.load::<CqContext>(&mut chip.function)?.with(CqContext::STATUS, 0);
         let eqn = context.get(CqContext::EQN).into();
         require!(
@@ -165,7 +117,7 @@ impl Hca {
     pub(super) fn modify_cq(&mut self, call: &mut Call) -> Outcome {
         use CqContext as C;
         let (chip, cqn) = (&mut self.chip, call.modifier);
-        let cq = named(chip, &mut self.objects.cqs, call)?;
+        let cq = named(chip, &mut self.objects.cqs, call, call.modifier)?;
         let given: C = call.load(&mut chip.function)?;
         match call.variant {
             MODIFY_CQ_MODERATION => {
@@ -195,7 +147,7 @@ impl Hca {
     }
 
     pub(super) fn query_or_destroy_cq(&mut self, call: &mut Call) -> Outcome {
-        let cq = named(&mut self.chip, &mut self.objects.cqs, call)?;
+        let cq = named(&mut self.chip, &mut self.objects.cqs, call, call.modifier)?;
         let context = cq
             .context
             .with(CqContext::PRODUCER, cq.producer)
@@ -212,7 +164,7 @@ impl Hca {
     pub(super) fn create_srq(&mut self, call: &mut Call) -> Outcome {
         use SrqContext as S;
         let (chip, profile, objects) = (&mut self.chip, &self.profile, &mut self.objects);
-        check_new(chip, &profile.srqs, &objects.srqs, call)?;
+        check_new(chip, &profile.srqs, &objects.srqs, call.modifier)?;
         let context = call.load::<S>(&mut chip.function)?.with(S::STATE, 0);
         let (srqn, cqn, xrcd) = (context.get(S::SRQN), context.get(S::CQN), context.get(S::XRCD));
         require!(
@@ -262,7 +214,7 @@ impl Hca {
 
     pub(super) fn arm_srq(&mut self, call: &mut Call) -> Outcome {
         let (chip, limit) = (&mut self.chip, call.input);
-        let srq = named(chip, &mut self.objects.srqs, call)?;
+        let srq = named(chip, &mut self.objects.srqs, call, call.modifier)?;
         let size = 1 << srq.context.get(SrqContext::LOG_SIZE);
         require!(chip, limit < size, BadParameter, "a limit of {limit} for an SRQ of {size}");
         srq.context.set(SrqContext::LIMIT, limit as u16);
@@ -272,7 +224,7 @@ impl Hca {
     pub(super) fn query_or_destroy_srq(&mut self, call: &mut Call) -> Outcome {
         use SrqContext as S;
         let (chip, objects) = (&mut self.chip, &mut self.objects);
-        let srq = named(chip, &mut objects.srqs, call)?;
+        let srq = named(chip, &mut objects.srqs, call, call.modifier)?;
         let destroys = call.opcode == Opcode::HW2SW_SRQ;
         let mut context = srq.context.with(S::WQE_COUNTER, srq.ring.taken);
         if !destroys {

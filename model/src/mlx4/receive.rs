@@ -1,11 +1,12 @@
 //! Receive queues, shared or not. Their only doorbell is a count in memory.
 
+use super::Hca;
 use super::limits::MAX_RECEIVE_WQE;
 use super::profile::check_record;
-use super::{Casualty, Hca};
 use crate::Rule;
 use crate::function::require;
 use crate::mellanox::Chip;
+use crate::mellanox::card::{Casualty, Used};
 use crate::mellanox::layout::{EventType, ReceiveRecord, SEGMENT_SIZE, SrqContext, SrqLinkSegment};
 use crate::mellanox::pages::Pages;
 use crate::mellanox::segments::scatter;
@@ -94,6 +95,12 @@ pub(super) struct Srq {
     pub(super) next: u16,
     /// The queue pairs that receive from it, other than through XRC.
     pub(super) users: u32,
+}
+
+impl Used for Srq {
+    fn users(&mut self) -> &mut u32 {
+        &mut self.users
+    }
 }
 
 impl Srq {

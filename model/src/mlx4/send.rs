@@ -10,8 +10,8 @@ use crate::function::{require, violation};
 use crate::mellanox::Chip;
 use crate::mellanox::layout::*;
 use crate::mellanox::pages::Pages;
-use crate::mellanox::segments::{Malformed, Segments};
-use crate::transport::{Address, Datagram, Global, Operation, SendWqe, Status};
+use crate::mellanox::segments::{Malformed, Segments, datagram};
+use crate::transport::{Operation, SendWqe, Status};
 
 /// The largest stride.
 pub(super) const MAX_WQE: usize = 1024;
@@ -238,24 +238,6 @@ pub(super) struct Sender {
     pub(super) pd: u32,
     /// The port that an address vector must name.
     pub(super) port: Option<u8>,
-}
-
-fn datagram(segment: &DatagramSegment) -> Datagram {
-    use AddressVector as A;
-    let vector = segment.get(DatagramSegment::ADDRESS);
-    let global = vector.get(A::HAS_GRH).then(|| Global {
-        dgid: vector.get(A::DGID),
-        sgid_index: vector.get(A::GID_INDEX),
-        hop_limit: vector.get(A::HOP_LIMIT),
-        traffic_class: vector.get(A::TRAFFIC_CLASS),
-        flow_label: vector.get(A::FLOW_LABEL),
-    });
-    let (dlid, path_bits, sl) = (vector.get(A::DLID), vector.get(A::PATH_BITS), vector.get(A::SL));
-    Datagram {
-        address: Address { dlid, path_bits, sl, global, ..Address::default() },
-        qpn: segment.get(DatagramSegment::QPN),
-        qkey: segment.get(DatagramSegment::QKEY),
-    }
 }
 
 /// Fills in `wqe`. A request that is well formed but not allowed gets a fault; the error is for

@@ -5,18 +5,19 @@ use alloc::vec::Vec;
 use bareverbs::layout::Layout;
 use bareverbs::{Gid, Qpn, Srqn};
 
-use super::qp::{Qp, migrate};
 use super::qp_commands::members;
 use super::receive::TAG_SRQ_SHIFT;
 use super::send::{MAX_WQE, Sender, TAG_OPCODE_SHIFT, parse};
-use super::{Casualty, Hca};
+use super::{Hca, Qp};
 use crate::Fault;
 use crate::function::violation;
+use crate::mellanox::card::Casualty;
 use crate::mellanox::events::{port_event, qp_event_type};
 use crate::mellanox::layout::{
     BindSegment, Cqe, CqeOpcode, FastRegisterSegment, MulticastMember, Path, QpContext, SendOpcode,
     SrqContext, Syndrome,
 };
+use crate::mellanox::qp::migrate;
 use crate::mellanox::segments::syndrome;
 use crate::subnet::PortEvent;
 use crate::transport::{
@@ -95,8 +96,7 @@ impl Host for Hca {
     }
 
     fn check(&mut self, qp: &mut Qp, range: Sge, access: Access) -> Result<(), MemoryFault> {
-        let bytes = (range.address, range.length.into());
-        self.objects.keys.resolve(&self.profile, qp.asker, range.key, bytes, access).map(drop)
+        self.check_memory(qp.asker, range, access)
     }
 
     fn read(
@@ -107,14 +107,7 @@ impl Host for Hca {
         access: Access,
         into: &mut [u8],
     ) -> Result<(), MemoryFault> {
-        let bytes = (address, into.len() as u64);
-        let (region, address) =
-            self.objects.keys.resolve(&self.profile, qp.asker, key, bytes, access)?;
-        region
-            .walk(&mut self.chip, address, into.len(), |function, bus, part| {
-                function.read(bus, &mut into[part])
-            })
-            .map_err(|_| MemoryFault)
+        self.read_memory(qp.asker, key, address, access, into)
     }
 
     fn write(
@@ -125,14 +118,7 @@ impl Host for Hca {
         access: Access,
         from: &[u8],
     ) -> Result<(), MemoryFault> {
-        let bytes = (address, from.len() as u64);
-        let (region, address) =
-            self.objects.keys.resolve(&self.profile, qp.asker, key, bytes, access)?;
-        region
-            .walk(&mut self.chip, address, from.len(), |function, bus, part| {
-                function.write(bus, &from[part])
-            })
-            .map_err(|_| MemoryFault)
+        self.write_memory(qp.asker, key, address, access, from)
     }
 
     fn complete_send(&mut self, qp: &mut Qp, wqe: &SendWqe, status: Status) {

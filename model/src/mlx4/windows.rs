@@ -1,7 +1,7 @@
 //! The work requests that change a key: bind, fast registration and invalidation.
 
 use super::Hca;
-use super::keys::{Asker, Key};
+use crate::mellanox::keys::{Asker, Key};
 use crate::mellanox::layout::{
     BindSegment, FastRegisterSegment, KEY_ROTATION, Mpt, MptStatus, MttEntry,
 };
