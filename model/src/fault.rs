@@ -3,6 +3,7 @@
 use alloc::vec::Vec;
 
 use crate::CompletionStatus;
+use crate::transport::SendWqe;
 
 /// Something that goes wrong in a card or its host. Each kind counts its own occasions.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -82,6 +83,16 @@ impl Faults {
     #[inline]
     pub(crate) fn strikes(&mut self, fault: Fault) -> bool {
         self.strike(|waiting| waiting == fault).is_some()
+    }
+
+    /// Counts an occasion for [`Fault::Completion`], and fails the request if it strikes.
+    #[inline]
+    pub(crate) fn spoil_request(&mut self, wqe: &mut SendWqe) {
+        if let Some(Fault::Completion(status)) =
+            self.strike(|fault| matches!(fault, Fault::Completion(_)))
+        {
+            wqe.fault = Some(status).filter(|&status| status != CompletionStatus::Success);
+        }
     }
 
     #[cold]

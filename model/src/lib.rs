@@ -22,6 +22,7 @@ mod host;
 mod lock;
 mod mellanox;
 mod mlx4;
+mod mthca;
 #[cfg(all(feature = "serve", target_os = "linux"))]
 pub mod serve;
 mod slot;

@@ -8,7 +8,7 @@ use bareverbs::Guid;
 
 use crate::function::FrontEnd;
 use crate::switch::Switch;
-use crate::{Error, mlx4};
+use crate::{Error, mlx4, mthca};
 
 /// A kind of software card.
 ///
@@ -23,6 +23,10 @@ use crate::{Error, mlx4};
 pub enum Model {
     /// A Mellanox ConnectX-3 on InfiniBand.
     Mlx4,
+    /// A Mellanox InfiniHost III Ex that acts as a Tavor, with its contexts in its own memory.
+    MthcaTavor,
+    /// A mem-free Mellanox InfiniHost III Ex.
+    MthcaArbel,
 }
 
 /// Plugs a new card with this node GUID into the switch. The seed is for its faults.
@@ -39,7 +43,7 @@ const PREFIX: &str = "model:";
 
 impl Model {
     /// Every kind.
-    pub const ALL: &[Self] = &[Self::Mlx4];
+    pub const ALL: &[Self] = &[Self::Mlx4, Self::MthcaTavor, Self::MthcaArbel];
 
     const fn row(self) -> Row {
         match self {
@@ -48,6 +52,18 @@ impl Model {
                 description: "Mellanox ConnectX-3, InfiniBand",
                 max_ports: 2,
                 build: mlx4::build,
+            },
+            Self::MthcaTavor => Row {
+                name: "model:mthca-tavor",
+                description: "Mellanox InfiniHost III Ex in Tavor mode, InfiniBand",
+                max_ports: 2,
+                build: mthca::build,
+            },
+            Self::MthcaArbel => Row {
+                name: "model:mthca-arbel",
+                description: "Mellanox InfiniHost III Ex, mem-free, InfiniBand",
+                max_ports: 2,
+                build: mthca::build,
             },
         }
     }

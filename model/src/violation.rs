@@ -87,6 +87,14 @@ rules! {
     ArmRecord = "arm-record",
     /// An event was lost because its queue was full.
     EventOverrun = "event-overrun",
+    /// A ring lies outside its region, or the region's key, domain or rights are wrong.
+    RingKey = "ring-key",
+    /// A completion or event entry had not been handed to the card when the card needed it.
+    EntryOwnership = "entry-ownership",
+    /// A request is not linked from the one before it, or its link and its doorbell differ.
+    BrokenLink = "broken-link",
+    /// A doorbell record is marked as another queue's, or as of another kind.
+    WrongRecord = "wrong-record",
 }
 
 impl fmt::Display for Rule {

@@ -37,7 +37,7 @@ struct Arm {
 #[derive(Default)]
 pub(crate) struct Arming {
     /// The producer index after the last entry that was solicited or failed.
-    solicited: Option<u32>,
+    pub(crate) solicited: Option<u32>,
     armed: Option<Arm>,
     /// The sequence number of the last arm that was answered.
     pub(crate) answered: u8,

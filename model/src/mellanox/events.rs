@@ -25,11 +25,14 @@ impl EventQueue {
         self.producer.wrapping_sub(self.consumer) & INDEX_MASK
     }
 
-    fn interrupt_if_due(&mut self, chip: &mut Chip) {
-        if self.armed && self.unread() != 0 {
+    /// Tells whether it did.
+    fn interrupt_if_due(&mut self, chip: &mut Chip) -> bool {
+        let due = self.armed && self.unread() != 0;
+        if due {
             self.armed = self.always_armed;
             chip.function.interrupt(self.vector);
         }
+        due
     }
 }
 
@@ -37,11 +40,13 @@ pub(crate) struct Events {
     pub(crate) queues: BTreeMap<u32, EventQueue>,
     /// The queue for each event type.
     routes: [Option<u32>; 64],
+    /// A bit for each queue that has interrupted, by its number modulo 64.
+    pub(crate) causes: u64,
 }
 
 impl Default for Events {
     fn default() -> Self {
-        Self { queues: BTreeMap::new(), routes: [None; _] }
+        Self { queues: BTreeMap::new(), routes: [None; _], causes: 0 }
     }
 }
 
@@ -69,17 +74,24 @@ impl Events {
         queue.consumer = consumer;
         if arm {
             queue.armed = true;
-            queue.interrupt_if_due(chip);
+            self.causes |= u64::from(queue.interrupt_if_due(chip)).rotate_left(eqn);
+        }
+    }
+
+    /// Arms a queue, and leaves its consumer index as it is.
+    pub(crate) fn arm(&mut self, chip: &mut Chip, eqn: u32) {
+        if let Some(queue) = self.queues.get(&eqn) {
+            self.doorbell(chip, eqn, queue.consumer, true);
         }
     }
 
     pub(crate) fn post_to(&mut self, chip: &mut Chip, eqn: u32, event: Eqe) {
         let Some(queue) = self.queues.get_mut(&eqn) else { return };
-        if queue.unread() >= queue.ring.size() {
+        if queue.unread() >= queue.ring.capacity() {
             violation!(chip, EventOverrun, "EQ {eqn} has no room for {:?}", event.get(Eqe::TYPE));
         } else if queue.ring.write(chip, queue.producer, event.0).is_ok() {
             queue.producer = queue.producer.wrapping_add(1);
-            queue.interrupt_if_due(chip);
+            self.causes |= u64::from(queue.interrupt_if_due(chip)).rotate_left(eqn);
         }
     }
 

@@ -7,6 +7,7 @@ use core::ops::Range;
 
 use bareverbs::layout::Layout;
 
+use super::attached::Attached;
 use super::command::Call;
 use super::layout::{ICM_PAGE_SHIFT, MAILBOX_SIZE, MapRecord};
 use super::{Chip, Outcome, has_room};
@@ -100,6 +101,10 @@ pub(crate) struct Icm {
     pub(crate) size: u64,
     pub(crate) auxiliary: Area,
     pieces: BTreeMap<u64, Piece>,
+    /// The card's own memory, which takes the place of lent pieces up to `size`.
+    pub(crate) attached: Option<Attached>,
+    /// Where a piece may be mapped again, as Linux does with a page of doorbell records.
+    pub(crate) replaceable: Range<u64>,
 }
 
 impl Icm {
@@ -121,6 +126,9 @@ impl Icm {
     }
 
     pub(crate) fn covers(&self, mut range: Range<u64>) -> bool {
+        if let Some(memory) = &self.attached {
+            return memory.start <= range.start && range.end <= self.size;
+        }
         while !range.is_empty() {
             let Some((_, room)) = self.locate(range.start) else { return false };
             range.start += room;
@@ -160,7 +168,14 @@ impl Chip {
             require!(self, aligned, Misaligned, "MAP_ICM at {address:#x}");
             let inside = range.end <= self.icm.size + OVERHANG;
             require!(self, inside, IcmLayout, "{range:#x?} lies past SET_ICM_SIZE");
-            require!(self, !self.icm.touches(&range), IcmLayout, "{address:#x} is mapped already");
+            let again = self.icm.replaceable.contains(&address)
+                && self.icm.pieces.get(&address).is_some_and(|old| old.size == piece.size);
+            require!(
+                self,
+                again || !self.icm.touches(&range),
+                IcmLayout,
+                "{address:#x} is mapped already"
+            );
             self.icm.pieces.insert(address, piece);
         }
         Ok(())
@@ -198,14 +213,37 @@ impl Chip {
         }
     }
 
+    /// The card's own memory, if it has any. An entry must lie inside it.
+    fn attached(&mut self, address: u64, length: usize) -> Result<Option<&mut Attached>, Rule> {
+        let inside = self.icm.attached.is_none()
+            || self.icm.covers(address..address.saturating_add(length as u64));
+        require!(self, inside, IcmLayout, "{length} bytes at {address:#x} are not the card's");
+        Ok(self.icm.attached.as_mut())
+    }
+
+    pub(crate) fn read_icm(&mut self, address: u64, into: &mut [u8]) -> Result<(), Rule> {
+        if let Some(memory) = self.attached(address, into.len())? {
+            memory.read(address, into);
+            return Ok(());
+        }
+        let bus = self.bus_address(address, into.len())?;
+        self.function.read(bus, into)
+    }
+
     pub(crate) fn load_icm<L: Layout>(&mut self, address: u64) -> Result<L, Rule> {
-        let bus = self.bus_address(address, L::SIZE)?;
-        self.function.load(bus)
+        let mut value = L::ZERO;
+        self.read_icm(address, value.as_mut())?;
+        Ok(value)
     }
 
     pub(crate) fn store_icm(&mut self, address: u64, bytes: impl AsRef<[u8]>) -> Result<(), Rule> {
-        let bus = self.bus_address(address, bytes.as_ref().len())?;
-        self.function.write(bus, bytes.as_ref())
+        let bytes = bytes.as_ref();
+        if let Some(memory) = self.attached(address, bytes.len())? {
+            memory.write(address, bytes);
+            return Ok(());
+        }
+        let bus = self.bus_address(address, bytes.len())?;
+        self.function.write(bus, bytes)
     }
 }
 
@@ -259,7 +297,7 @@ impl Table {
             chip,
             range.end <= chip.icm.size,
             IcmLayout,
-            "the {name} table ends past SET_ICM_SIZE"
+            "the {name} table ends past context memory"
         );
         require!(chip, aligned, Misaligned, "the {name} table at {:#x}", self.base);
         for other in others {

@@ -1,5 +1,6 @@
 //! What the mlx4 and mthca cards have in common.
 
+pub(crate) mod attached;
 pub(crate) mod card;
 pub(crate) mod command;
 pub(crate) mod completions;

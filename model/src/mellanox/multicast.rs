@@ -45,8 +45,7 @@ impl Multicast {
     fn entry(&self, chip: &mut Chip, index: u32) -> Result<Vec<u8>, Rule> {
         let mut entry = vec![0; self.table.entry as usize];
         let address = self.address(chip, index)?;
-        let bus = chip.bus_address(address, entry.len())?;
-        chip.function.read(bus, &mut entry)?;
+        chip.read_icm(address, &mut entry)?;
         Ok(entry)
     }
 

@@ -20,6 +20,12 @@ impl Pages {
         Self { list, shift, cached: None }
     }
 
+    /// The bus itself around `address`, as one huge page.
+    pub(crate) fn physical(address: u64) -> Self {
+        let shift = u64::BITS - 1;
+        Self { list: 0, shift, cached: Some((address >> shift, address >> shift << shift)) }
+    }
+
     pub(crate) fn page_size(&self) -> u64 {
         1 << self.shift
     }
@@ -57,11 +63,22 @@ impl Pages {
     }
 }
 
-/// A ring of completion or event entries. Each has its contents in its last 32 bytes, and an
-/// owner bit that is the parity of the pass that wrote it.
+/// What the owner bit of a completion or event entry means.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Ownership {
+    /// The parity of the pass that wrote the entry.
+    Parity,
+    /// That the card owns the entry: the card clears it, and the driver sets it again.
+    Flag,
+}
+
+/// A ring of completion or event entries. Each has its contents in its last 32 bytes.
 #[derive(Clone, Copy)]
 pub(crate) struct EntryRing {
     pub(crate) pages: Pages,
+    /// Where it starts in them: a multiple of the stride, and zero under [`Ownership::Parity`].
+    pub(crate) start: u64,
+    pub(crate) ownership: Ownership,
     pub(crate) log_size: u8,
     /// 32 or 64.
     pub(crate) stride: usize,
@@ -77,12 +94,17 @@ impl EntryRing {
         1 << self.log_size
     }
 
+    /// How many entries may be unread. With flags, one stays free to tell full from empty.
+    pub(crate) fn capacity(&self) -> u32 {
+        self.size() - u32::from(self.ownership == Ownership::Flag)
+    }
+
     fn offset(&self, index: u32) -> u64 {
-        u64::from(index & (self.size() - 1)) * self.stride as u64
+        self.start + u64::from(index & (self.size() - 1)) * self.stride as u64
     }
 
     fn owner(&self, index: u32) -> u8 {
-        if index & self.size() == 0 { 0 } else { OWNER }
+        if index & self.size() == 0 || self.ownership == Ownership::Flag { 0 } else { OWNER }
     }
 
     /// Marks the whole ring as not yet written, for a pass that starts at index `next`.
@@ -101,6 +123,32 @@ impl EntryRing {
         Ok(())
     }
 
+    /// Whether the driver has set the flag of the entry at `index`.
+    pub(crate) fn is_flagged(&mut self, chip: &mut Chip, index: u32) -> Result<bool, Rule> {
+        let mut last = [0; 4];
+        let bus =
+            self.pages.locate(chip, self.offset(index) + (self.stride - last.len()) as u64)?;
+        chip.function.read(bus, &mut last)?;
+        Ok(last[3] & OWNER != 0)
+    }
+
+    /// Checks that the driver has set every entry's flag.
+    pub(crate) fn check_flags(&mut self, chip: &mut Chip) -> Result<(), Rule> {
+        let (mut index, mut run) = (0, [0; RUN]);
+        while index < self.size() {
+            let (offset, left) = (self.offset(index), (self.size() - index) as usize * self.stride);
+            let run = &mut run[..self.pages.room(offset).min(left.min(RUN) as u64) as usize];
+            let bus = self.pages.locate(chip, offset)?;
+            chip.function.read(bus, run)?;
+            for entry in run.chunks_exact(self.stride) {
+                let flagged = entry[self.stride - 1] & OWNER != 0;
+                require!(chip, flagged, EntryOwnership, "entry {index} of a new ring");
+                index += 1;
+            }
+        }
+        Ok(())
+    }
+
     /// Writes the entry at `index` with its owner bit.
     #[inline]
     pub(crate) fn write(
@@ -109,6 +157,10 @@ impl EntryRing {
         index: u32,
         mut entry: [u8; CONTENTS],
     ) -> Result<(), Rule> {
+        if self.ownership == Ownership::Flag {
+            let flagged = self.is_flagged(chip, index)?;
+            require!(chip, flagged, EntryOwnership, "entry {index} was freed without its flag");
+        }
         entry[CONTENTS - 1] = entry[CONTENTS - 1] & !OWNER | self.owner(index);
         let bus = self.pages.locate(chip, self.offset(index) + (self.stride - CONTENTS) as u64)?;
         chip.function.publish(bus, &entry)

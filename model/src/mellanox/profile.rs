@@ -2,7 +2,7 @@
 
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
-use core::ops::Range;
+use core::ops::{Range, RangeInclusive};
 
 use super::card::Family;
 use super::command::Call;
@@ -62,6 +62,25 @@ impl<F: Family> Profile<F> {
         require!(chip, valid.contains(&uar), BadNumber, "doorbell page {uar} is outside {valid:?}");
         Ok(())
     }
+}
+
+/// Checks some of `INIT_HCA`'s numbers, each with its name and its range, and the CPU's byte order.
+pub(crate) fn check_init_hca(
+    chip: &mut Chip,
+    limits: impl IntoIterator<Item = (&'static str, u8, RangeInclusive<u8>)>,
+    big_endian: bool,
+) -> Result<(), Rule> {
+    for (name, value, valid) in limits {
+        require!(
+            chip,
+            valid.contains(&value),
+            BadParameter,
+            "INIT_HCA's {name} is {value}, outside {valid:?}"
+        );
+    }
+    let plausible = big_endian == cfg!(target_endian = "big") || !chip.function.synchronous;
+    require!(chip, plausible, BadParameter, "INIT_HCA names the wrong byte order");
+    Ok(())
 }
 
 pub(crate) fn claim(chip: &mut Chip, tables: &[Table], index: u32) -> Result<(), Rule> {

@@ -86,7 +86,7 @@ impl<F: Family> Card<F> {
             );
         }
         chip.store_icm(profile.qps[0].address(index), context)?;
-        let (cqs, srq) = (qp.cqs(), qp.fixed_srq());
+        let (cqs, srq, context) = (qp.cqs(), qp.fixed_srq(), *qp.context);
         if let Err(error) = self.engine.create(qpn, service, qp) {
             return Err(violation!(chip, BadParameter, "QP {qpn}: {error:?}").into());
         }

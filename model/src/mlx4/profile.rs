@@ -11,7 +11,7 @@ use crate::mellanox::icm::Table;
 use crate::mellanox::layout::*;
 use crate::mellanox::multicast::Multicast;
 use crate::mellanox::pages::Pages;
-use crate::mellanox::profile::COUNT_BITS;
+use crate::mellanox::profile::{COUNT_BITS, check_init_hca};
 use crate::{CardSpec, Rule};
 
 const LOG_MULTICAST_ENTRY: RangeInclusive<u8> = 6..=12;
@@ -30,7 +30,7 @@ pub(super) struct Settings {
 fn check_parameters(chip: &mut Chip, init: &InitHca, spec: &CardSpec) -> Result<(), Rule> {
     use InitHca as I;
     let log_groups = init.get(I::LOG_MULTICAST_TABLE);
-    for (name, value, valid) in [
+    let limits = [
         ("version", init.get(I::VERSION), INIT_HCA_VERSION..=INIT_HCA_VERSION),
         ("log of QPs", init.get(I::LOG_QPS), 0..=LOG_MAX_OBJECTS),
         ("log of SRQs", init.get(I::LOG_SRQS), 0..=LOG_MAX_OBJECTS),
@@ -45,24 +45,10 @@ fn check_parameters(chip: &mut Chip, init: &InitHca, spec: &CardSpec) -> Result<
             init.get(I::LOG_UARS).saturating_add(init.get(I::LOG_UAR_PAGE)),
             0..=LOG_UAR_AREA - ICM_PAGE_SHIFT as u8,
         ),
-    ] {
-        require!(
-            chip,
-            valid.contains(&value),
-            BadParameter,
-            "INIT_HCA's {name} is {value}, outside {valid:?}"
-        );
-    }
+    ];
     let large = init.get(I::CQE_64) || init.get(I::EQE_64);
     require!(chip, spec.large_entries || !large, BadParameter, "this card has no 64-byte entries");
-    let same_order = init.get(I::BIG_ENDIAN_HOST) == cfg!(target_endian = "big");
-    require!(
-        chip,
-        same_order || !chip.function.synchronous,
-        BadParameter,
-        "INIT_HCA names the wrong byte order"
-    );
-    Ok(())
+    check_init_hca(chip, limits, init.get(I::BIG_ENDIAN_HOST))
 }
 
 impl Profile {

@@ -9,7 +9,7 @@ use crate::function::require;
 use crate::mellanox::command::Call;
 use crate::mellanox::events::EventQueue;
 use crate::mellanox::layout::*;
-use crate::mellanox::pages::EntryRing;
+use crate::mellanox::pages::{EntryRing, Ownership};
 use crate::mellanox::profile::{check_new, named, reply};
 use crate::mellanox::{Chip, Outcome, Refusal};
 
@@ -28,7 +28,7 @@ impl Profile {
             "a ring of 2^{log_size} entries"
         );
         let pages = self.buffer(chip, offset, log_page, (stride as u64) << log_size)?;
-        Ok(EntryRing { pages, log_size, stride })
+        Ok(EntryRing { pages, start: 0, ownership: Ownership::Parity, log_size, stride })
     }
 
     fn cq_ring(&self, chip: &mut Chip, context: &CqContext) -> Result<EntryRing, Rule> {

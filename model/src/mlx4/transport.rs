@@ -9,7 +9,6 @@ use super::qp_commands::members;
 use super::receive::TAG_SRQ_SHIFT;
 use super::send::{MAX_WQE, Sender, TAG_OPCODE_SHIFT, parse};
 use super::{Hca, Qp};
-use crate::Fault;
 use crate::function::violation;
 use crate::mellanox::card::Casualty;
 use crate::mellanox::events::{port_event, qp_event_type};
@@ -75,11 +74,7 @@ impl Host for Hca {
             violation!(chip, MalformedWqe, "WQE {index} of QP {qpn}: {why}");
             wqe.fault = Some(Status::LocalQpOperation);
         }
-        if let Some(Fault::Completion(status)) =
-            chip.function.faults.strike(|fault| matches!(fault, Fault::Completion(_)))
-        {
-            wqe.fault = Some(status).filter(|&status| status != Status::Success);
-        }
+        chip.function.faults.spoil_request(wqe);
         true
     }
 

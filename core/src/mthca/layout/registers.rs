@@ -32,8 +32,9 @@ pub const EQ_DOORBELL: usize = 0x28;
 pub const TAVOR_MAX_RECEIVES: u32 = 256;
 /// The most requests that one [`ArbelSendDoorbell`] announces.
 pub const ARBEL_MAX_SENDS: u32 = 255;
-/// The [`TavorCqDoorbell::VALUE`] of an arm: only entries that come after it count.
-pub const TAVOR_ARM_FROM_NOW: u32 = 0xffff_ffff;
+/// The [`TavorCqDoorbell::VALUE`] of an arm. An unconsumed entry that came after the last event
+/// answers the arm at once.
+pub const TAVOR_ARM_VALUE: u32 = 0xffff_ffff;
 /// How many records lie in one page of a doorbell page's context.
 pub const RECORDS_PER_PAGE: u32 = 512;
 

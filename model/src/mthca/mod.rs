@@ -1,0 +1,85 @@
+//! A Mellanox InfiniHost III Ex, as Linux's `ib_mthca` and libmthca know it: acting as a Tavor, or
+//! mem-free.
+
+mod chain;
+mod completions;
+mod context;
+mod doorbells;
+mod events;
+mod firmware;
+mod limits;
+mod memory;
+mod profile;
+mod qp;
+mod receive;
+mod send;
+mod shared;
+mod transport;
+
+use alloc::boxed::Box;
+use alloc::collections::BTreeMap;
+
+use bareverbs::Guid;
+use bareverbs::mthca::layout::{EqContext, REGISTER_BAR, Variant};
+
+use crate::function::FrontEnd;
+use crate::mellanox::card::{self, Family};
+use crate::mellanox::command::Call;
+use crate::mellanox::transition::Transition;
+use crate::mellanox::{self, Outcome};
+use crate::switch::Switch;
+use crate::{CardSpec, Error, Model};
+
+type Card = card::Card<Mthca>;
+type Hca = card::Hca<Mthca>;
+type Profile = mellanox::profile::Profile<Mthca>;
+type Qp = mellanox::qp::Qp<Mthca>;
+
+#[derive(Default)]
+struct Mthca;
+
+fn variant(spec: &CardSpec) -> Variant {
+    if spec.model == Model::MthcaTavor { Variant::Tavor } else { Variant::Arbel }
+}
+
+pub(crate) fn build(
+    spec: &CardSpec,
+    guid: Guid,
+    seed: u64,
+    switch: &mut Switch,
+) -> Result<Box<dyn FrontEnd>, Error> {
+    Card::build(spec, limits::header(variant(spec)), limits::identity(spec, guid), seed, switch)
+}
+
+impl Family for Mthca {
+    type Settings = profile::Settings;
+    /// Each event queue's context, as it was created.
+    type Objects = BTreeMap<u32, EqContext>;
+    type Cq = completions::Cq;
+    type Srq = shared::Srq;
+    type SendQueue = send::SendQueue;
+    type ReceiveQueue = receive::ReceiveQueue;
+
+    const TOGGLES: bool = false;
+
+    fn read_register(card: &mut Card, bar: u8, offset: usize) -> [u8; 4] {
+        card.read(bar, offset)
+    }
+
+    fn write_register(card: &mut Card, bar: u8, offset: usize, bytes: &[u8]) -> bool {
+        if bar == REGISTER_BAR { card.write(offset, bytes) } else { card.ring(offset, bytes) }
+    }
+
+    fn execute(card: &mut Card, call: &mut Call) -> Outcome {
+        card.execute(call)
+    }
+
+    fn change_qp(
+        hca: &mut Hca,
+        qp: &Qp,
+        call: &mut Call,
+        transition: &Transition,
+    ) -> Outcome<context::Kept> {
+        hca.change_qp(qp, call, transition)
+    }
+}
