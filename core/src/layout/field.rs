@@ -58,18 +58,37 @@ impl Place {
         u64::MAX >> (64 - self.width)
     }
 
+    /// Where the `N` bytes of the place start in `size` bytes. Slicing would do, but a build for
+    /// size leaves its helpers as calls, and then no access folds to a load or a store.
+    #[inline(always)]
+    fn within<const N: usize>(self, size: usize) -> usize {
+        assert!(self.offset <= size && N <= size - self.offset, "the field lies outside its bytes");
+        self.offset
+    }
+
+    #[inline(always)]
+    fn run<const N: usize>(self, bytes: &[u8]) -> [u8; N] {
+        // SAFETY: the run is inside the slice, and needs no alignment.
+        unsafe { *bytes.as_ptr().add(self.within::<N>(bytes.len())).cast() }
+    }
+
+    #[inline(always)]
+    fn put_run<const N: usize>(self, bytes: &mut [u8], run: [u8; N]) {
+        let offset = self.within::<N>(bytes.len());
+        // SAFETY: as in `run`.
+        unsafe { *bytes.as_mut_ptr().add(offset).cast() = run }
+    }
+
     #[inline(always)]
     fn load(self, bytes: &[u8], order: ByteOrder) -> u64 {
-        let (source, mut number) = (&bytes[self.offset..][..self.unit], [0; 8]);
-        match order {
-            ByteOrder::Big => {
-                number[8 - self.unit..].copy_from_slice(source);
-                u64::from_be_bytes(number)
-            }
-            ByteOrder::Little => {
-                number[..self.unit].copy_from_slice(source);
-                u64::from_le_bytes(number)
-            }
+        match (self.unit, order) {
+            (1, _) => u8::from_ne_bytes(self.run(bytes)).into(),
+            (2, ByteOrder::Big) => u16::from_be_bytes(self.run(bytes)).into(),
+            (2, ByteOrder::Little) => u16::from_le_bytes(self.run(bytes)).into(),
+            (4, ByteOrder::Big) => u32::from_be_bytes(self.run(bytes)).into(),
+            (4, ByteOrder::Little) => u32::from_le_bytes(self.run(bytes)).into(),
+            (_, ByteOrder::Big) => u64::from_be_bytes(self.run(bytes)),
+            (_, ByteOrder::Little) => u64::from_le_bytes(self.run(bytes)),
         }
     }
 
@@ -82,10 +101,14 @@ impl Place {
     fn set(self, bytes: &mut [u8], order: ByteOrder, value: u64) {
         let others = self.load(bytes, order) & !(self.mask() << self.shift);
         let number = others | (value & self.mask()) << self.shift;
-        let target = &mut bytes[self.offset..][..self.unit];
-        match order {
-            ByteOrder::Big => target.copy_from_slice(&number.to_be_bytes()[8 - self.unit..]),
-            ByteOrder::Little => target.copy_from_slice(&number.to_le_bytes()[..self.unit]),
+        match (self.unit, order) {
+            (1, _) => self.put_run(bytes, [number as u8]),
+            (2, ByteOrder::Big) => self.put_run(bytes, (number as u16).to_be_bytes()),
+            (2, ByteOrder::Little) => self.put_run(bytes, (number as u16).to_le_bytes()),
+            (4, ByteOrder::Big) => self.put_run(bytes, (number as u32).to_be_bytes()),
+            (4, ByteOrder::Little) => self.put_run(bytes, (number as u32).to_le_bytes()),
+            (_, ByteOrder::Big) => self.put_run(bytes, number.to_be_bytes()),
+            (_, ByteOrder::Little) => self.put_run(bytes, number.to_le_bytes()),
         }
     }
 }
@@ -140,14 +163,12 @@ impl<const N: usize> Value for [u8; N] {
 
     #[inline(always)]
     fn read(bytes: &[u8], place: Place, _: ByteOrder) -> Self {
-        let mut run = [0; N];
-        run.copy_from_slice(&bytes[place.offset..][..N]);
-        run
+        place.run(bytes)
     }
 
     #[inline(always)]
     fn write(self, bytes: &mut [u8], place: Place, _: ByteOrder) {
-        bytes[place.offset..][..N].copy_from_slice(&self);
+        place.put_run(bytes, self);
     }
 }
 
