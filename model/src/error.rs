@@ -21,4 +21,7 @@ pub enum Error {
     /// Another host or slot holds the card.
     #[error("the card is in use; drop its host or slot first")]
     InUse,
+    /// The driver could not bring the card up.
+    #[error(transparent)]
+    Open(#[from] bareverbs::Error),
 }

@@ -4,6 +4,34 @@
 //! InfiniBand packets with the other cards of its [`Fabric`], and reports each mistake of its
 //! driver as a named [`Violation`]. A driver in this process gets it as a [`Host`]; a virtual
 //! machine gets it through a [`Slot`].
+//!
+//! ```
+//! use std::time::Duration;
+//!
+//! use bareverbs::{Access, QpConfig, Request};
+//! use bareverbs_model::{Fabric, Mishap, Model, PacketFault};
+//!
+//! let fabric = Fabric::new();
+//! let [a, b] = fabric.open_pair(Model::Mlx4)?;
+//!
+//! let (pd_a, mut cq_a) = (a.create_pd()?, a.create_cq(32)?);
+//! let (pd_b, cq_b) = (b.create_pd()?, b.create_cq(32)?);
+//! let mut qp_a = pd_a.create_qp(&cq_a, &cq_a, QpConfig::reliable())?;
+//! let mut qp_b = pd_b.create_qp(&cq_b, &cq_b, QpConfig::reliable())?;
+//! qp_a.connect(&qp_b.endpoint()?)?;
+//! qp_b.connect(&qp_a.endpoint()?)?;
+//!
+//! // The first packet is lost, and the write arrives all the same.
+//! fabric.add_fault(PacketFault::nth(Mishap::Loss, 1));
+//! let (mut pool, target) = (pd_a.create_pool(1, 5)?, pd_b.expose(5, Access::REMOTE_WRITE)?);
+//! qp_a.post_send(Request::write(pool.take_with(b"hello")?, target.remote()))?;
+//! cq_a.wait(Duration::from_secs(5))?.check()?;
+//!
+//! let mut written = [0; 5];
+//! target.read(0, &mut written)?;
+//! assert_eq!((&written, fabric.statistics().lost), (b"hello", 1));
+//! # Ok::<(), Box<dyn std::error::Error>>(())
+//! ```
 #![no_std]
 #![deny(unsafe_code)]
 
@@ -23,6 +51,7 @@ mod lock;
 mod mellanox;
 mod mlx4;
 mod mthca;
+mod open;
 #[cfg(all(feature = "serve", target_os = "linux"))]
 pub mod serve;
 mod slot;
