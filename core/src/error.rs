@@ -101,6 +101,9 @@ pub enum Error {
     /// The platform could not supply private memory.
     #[error("cannot get {bytes} bytes of private memory")]
     OutOfMemory { bytes: usize },
+    /// The kernel that drives the card refused a command, with that `errno`.
+    #[error("the kernel refused {what}: {} (errno {errno})", meaning(*errno))]
+    Kernel { what: &'static str, errno: i32 },
     /// A deadline passed.
     #[error("gave up waiting for {what} after {millis} ms")]
     Timeout { what: &'static str, millis: u32 },
@@ -118,6 +121,22 @@ pub enum Error {
 impl Error {
     pub(crate) fn timeout(what: &'static str, waited: core::time::Duration) -> Self {
         Self::Timeout { what, millis: waited.as_millis().try_into().unwrap_or(u32::MAX) }
+    }
+}
+
+/// What Linux means by an `errno` from a verb.
+fn meaning(errno: i32) -> &'static str {
+    match errno {
+        1 | 13 => "it needs a privilege or a right that is missing",
+        5 => "the card failed the command; see `dmesg`",
+        11 | 12 | 28 => "memory, or the card's or the cgroup's share of such objects, has run out",
+        14 => "the memory is not mapped, is not writable, or is of a kind that cannot be pinned",
+        16 => "the object is still in use",
+        22 => "the driver does not accept those arguments",
+        23 | 24 => "too many files are open; raise `ulimit -n`, or create queues without events",
+        95 => "the driver does not support it",
+        101 | 110 | 113 => "the peer's address cannot be reached on the network",
+        _ => "see `dmesg`",
     }
 }
 

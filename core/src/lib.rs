@@ -10,6 +10,11 @@
 //!
 //! The crate needs no operating system and no heap: [`hal`] says what it needs instead.
 #![no_std]
+// With Soft-RoCE alone, nothing uses what the drivers of cards share.
+#![cfg_attr(
+    not(any(feature = "mlx4", feature = "mthca", feature = "bnxt_re")),
+    allow(dead_code, unused)
+)]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
@@ -37,6 +42,8 @@ mod pci;
 mod profile;
 mod queue;
 pub mod raw;
+#[cfg(feature = "rxe")]
+mod rxe;
 mod sync;
 mod verbs;
 

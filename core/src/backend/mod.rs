@@ -25,3 +25,9 @@ pub use crate::sync::{Deadline, Lock};
 pub mod mlx4 {
     pub use crate::mlx4::queues::*;
 }
+
+/// Soft-RoCE's rings, over memory that the kernel shares.
+#[cfg(feature = "rxe")]
+pub mod rxe {
+    pub use crate::rxe::queues::*;
+}

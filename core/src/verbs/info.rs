@@ -11,12 +11,15 @@ use crate::{Error, Gid, Guid, Lid, Mtu, Result};
 pub enum Family {
     /// Mellanox ConnectX, ConnectX-2 and ConnectX-3.
     Mlx4,
+    /// Soft-RoCE, the software device of Linux.
+    Rxe,
 }
 
 impl fmt::Display for Family {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Mlx4 => "mlx4",
+            Self::Rxe => "rxe",
         })
     }
 }
