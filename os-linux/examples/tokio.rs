@@ -1,0 +1,108 @@
+//! Two queue pairs on one card exchange messages under tokio, with no thread that spins.
+//!
+//!     cargo run --example tokio -- rxe0
+
+use std::error::Error;
+use std::time::Duration;
+
+use bareverbs::{Completion, Cq, Notify, Opcode, Pd, Pool, QpConfig, QueuePair, Request};
+use bareverbs_linux::{Channel, Options};
+use tokio::io::unix::AsyncFd;
+use tokio::time::{sleep, timeout};
+
+type Result<T> = std::result::Result<T, Box<dyn Error>>;
+
+const ROUNDS: u32 = 10;
+
+/// A completion queue that can be awaited.
+struct AsyncCq {
+    cq: Cq,
+    channel: AsyncFd<Channel>,
+}
+
+impl AsyncCq {
+    async fn next(&mut self) -> Result<Completion> {
+        loop {
+            if let Some(completion) = self.cq.poll()? {
+                return Ok(completion);
+            }
+            self.cq.arm(Notify::Any)?;
+            // A completion that came just before the arming raises no event.
+            if let Some(completion) = self.cq.poll()? {
+                return Ok(completion);
+            }
+            self.channel.readable().await?.clear_ready();
+            self.cq.take_event()?;
+        }
+    }
+}
+
+struct End {
+    qp: QueuePair,
+    cq: AsyncCq,
+    pool: Pool,
+}
+
+impl End {
+    fn new(pd: &Pd) -> Result<Self> {
+        let cq = pd.device().create_cq(32)?;
+        let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable())?;
+        let mut pool = pd.create_pool(8, 64)?;
+        qp.post_recv(0, pool.take()?)?;
+        // SAFETY: a channel owns one descriptor for as long as it lives.
+        let channel = unsafe { AsyncFd::register(Channel::of_cq(&cq)?) }?;
+        Ok(Self { qp, cq: AsyncCq { cq, channel }, pool })
+    }
+
+    fn send(&mut self, text: &str) -> Result<()> {
+        Ok(self.qp.post_send(Request::send(self.pool.take_with(text.as_bytes())?))?)
+    }
+
+    async fn receive(&mut self) -> Result<String> {
+        loop {
+            let completion = self.cq.next().await?.success()?;
+            if completion.opcode() == Opcode::Recv {
+                self.qp.post_recv(0, self.pool.take()?)?;
+                return Ok(String::from_utf8_lossy(completion.data()).into());
+            }
+        }
+    }
+}
+
+async fn ask(end: &mut End) -> Result<()> {
+    for round in 1..=ROUNDS {
+        sleep(Duration::from_millis(20)).await;
+        end.send(&format!("round {round}"))?;
+        println!("{}", end.receive().await?);
+    }
+    Ok(())
+}
+
+async fn answer(end: &mut End) -> Result<()> {
+    for _ in 0..ROUNDS {
+        let text = end.receive().await?;
+        end.send(&text.to_uppercase())?;
+    }
+    Ok(())
+}
+
+async fn run() -> Result<()> {
+    let device = match std::env::args().nth(1) {
+        Some(name) => bareverbs_linux::open(&name)?,
+        None => Options::new().open_first()?,
+    };
+    let pd = device.create_pd()?;
+    let (mut client, mut server) = (End::new(&pd)?, End::new(&pd)?);
+    client.qp.connect(&server.qp.endpoint()?)?;
+    server.qp.connect(&client.qp.endpoint()?)?;
+    let both = async { tokio::try_join!(ask(&mut client), answer(&mut server)) };
+    timeout(Duration::from_secs(60), both).await?.map(drop)
+}
+
+#[tokio::main(flavor = "current_thread")]
+async fn main() {
+    if let Err(error) = run().await {
+        eprintln!("error: {error}");
+        std::process::exit(1);
+    }
+}

@@ -1,0 +1,185 @@
+//! The two envelopes that carry a command: the ioctl, and the older `write`.
+//!
+//! The kernel refuses `write` once a process has changed its credentials, so the ioctl is used
+//! wherever there is one.
+
+use std::marker::PhantomData;
+
+use zerocopy::IntoBytes;
+
+use super::records;
+
+records! {
+    IoctlHeader = "ib_uverbs_ioctl_hdr", 24 {
+        length: u16, object_id: u16, method_id: u16, num_attrs: u16, reserved1: u64,
+        driver_id: u32, reserved2: u32,
+    }
+    IoctlAttribute = "ib_uverbs_attr", 16 {
+        attr_id: u16, len: u16, flags: u16, attr_data: u16, data: [u8; 8],
+    }
+    WriteHeader = "ib_uverbs_cmd_hdr", 8 { command: u32, in_words: u16, out_words: u16, }
+}
+
+/// A command and the room for its reply. Each has a neutral part, and a part for the driver.
+#[derive(Debug)]
+pub struct Message<'a> {
+    pub command: u32,
+    pub request: &'a [u8],
+    pub reply: &'a mut [u8],
+    pub driver_request: &'a [u8],
+    pub driver_reply: &'a mut [u8],
+}
+
+/// The argument of `RDMA_VERBS_IOCTL`, with the buffers that it points to borrowed.
+#[derive(Debug)]
+#[repr(C, align(8))]
+pub struct Ioctl<'a> {
+    header: IoctlHeader,
+    attributes: [IoctlAttribute; 5],
+    buffers: PhantomData<&'a mut [u8]>,
+}
+
+impl<'a> Ioctl<'a> {
+    /// The type and the number in the ioctl's code.
+    pub const CODE: (u32, u32) = (0x1b, 1);
+
+    /// A method of the device, which is object 0.
+    fn method(method_id: u16, driver_id: u32) -> Self {
+        let length = size_of::<IoctlHeader>() as u16;
+        let header = IoctlHeader { length, method_id, driver_id, ..Default::default() };
+        Self { header, attributes: Default::default(), buffers: PhantomData }
+    }
+
+    /// Carries any command.
+    pub fn command(driver_id: u32, message: &'a mut Message<'_>) -> Self {
+        const INVOKE_WRITE: u16 = 0;
+        const CORE_IN: u16 = 0;
+        const CORE_OUT: u16 = 1;
+        const COMMAND: u16 = 2;
+        const DRIVER_IN: u16 = 0x1000;
+        const DRIVER_OUT: u16 = 0x1001;
+        Self::method(INVOKE_WRITE, driver_id)
+            .constant(COMMAND, message.command.into())
+            .input(CORE_IN, message.request)
+            .output(CORE_OUT, message.reply)
+            .input(DRIVER_IN, message.driver_request)
+            .output(DRIVER_OUT, message.driver_reply)
+    }
+
+    fn constant(self, id: u16, value: u64) -> Self {
+        self.attribute(id, size_of::<u64>(), value.to_ne_bytes())
+    }
+
+    /// An input that fits in the place of its pointer goes there.
+    fn input(self, id: u16, bytes: &'a [u8]) -> Self {
+        let mut data = [0; 8];
+        match data.get_mut(..bytes.len()) {
+            Some(inline) => inline.copy_from_slice(bytes),
+            None => data = address(bytes.as_ptr()),
+        }
+        self.attribute(id, bytes.len(), data)
+    }
+
+    fn output(self, id: u16, room: &'a mut [u8]) -> Self {
+        self.attribute(id, room.len(), address(room.as_mut_ptr()))
+    }
+
+    fn attribute(mut self, attr_id: u16, len: usize, data: [u8; 8]) -> Self {
+        const MANDATORY: u16 = 1;
+        if len != 0 {
+            self.attributes[usize::from(self.header.num_attrs)] =
+                IoctlAttribute { attr_id, len: len as u16, flags: MANDATORY, attr_data: 0, data };
+            self.header.num_attrs += 1;
+            self.header.length += size_of::<IoctlAttribute>() as u16;
+        }
+        self
+    }
+}
+
+fn address(pointer: *const u8) -> [u8; 8] {
+    (pointer.expose_provenance() as u64).to_ne_bytes()
+}
+
+impl Message<'_> {
+    /// Frames the command for `write`, has `send` deliver it, and sorts out the reply. In this
+    /// form the driver's part directly follows the neutral one, in both directions.
+    pub fn write<E>(&mut self, send: impl FnOnce(&[u8]) -> Result<(), E>) -> Result<(), E> {
+        /// More than any command or reply. It keeps Soft-RoCE's doorbell off the heap.
+        const ROOM: usize = 512;
+        const WORD: usize = 4;
+        const HEADER: usize = size_of::<WriteHeader>();
+        let (mut frame, mut answer) = ([0; ROOM], [0; ROOM]);
+        let answer = &mut answer[..self.reply.len() + self.driver_reply.len()];
+        let frame = &mut frame[..HEADER + self.request.len() + self.driver_request.len()];
+        let header = WriteHeader {
+            command: self.command,
+            in_words: (frame.len() / WORD) as u16,
+            out_words: (answer.len() / WORD) as u16,
+        };
+        let parts = header.as_bytes().iter().chain(self.request).chain(self.driver_request);
+        frame.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
+        if !answer.is_empty() {
+            frame[HEADER..][..size_of::<u64>()].copy_from_slice(&address(answer.as_mut_ptr()));
+        }
+        send(frame)?;
+        let (reply, driver_reply) = answer.split_at(self.reply.len());
+        self.reply.copy_from_slice(reply);
+        self.driver_reply.copy_from_slice(driver_reply);
+        Ok(())
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use zerocopy::FromBytes;
+
+    use super::*;
+
+    #[test]
+    fn an_ioctl_holds_short_inputs_points_to_long_ones_and_omits_empty_ones() {
+        let (request, mut reply) = ([7; 16], [0; 8]);
+        let (request_at, reply_at) = (address(request.as_ptr()), address(reply.as_ptr()));
+        let mut message = Message {
+            command: 19,
+            request: &request,
+            reply: &mut reply,
+            driver_request: &[1, 2, 3, 4],
+            driver_reply: &mut [],
+        };
+        let Ioctl { header, attributes, .. } = Ioctl::command(2, &mut message);
+        assert_eq!((header.length, header.num_attrs, header.driver_id), (24 + 4 * 16, 4, 2));
+        assert_eq!(
+            attributes.map(|attribute| (attribute.attr_id, attribute.len, attribute.data))[..4],
+            [
+                (2, 8, 19u64.to_ne_bytes()),
+                (0, 16, request_at),
+                (1, 8, reply_at),
+                (0x1000, 4, [1, 2, 3, 4, 0, 0, 0, 0])
+            ]
+        );
+    }
+
+    #[test]
+    fn a_write_counts_words_and_puts_the_drivers_part_right_after_the_neutral_one() {
+        let (mut reply, mut driver_reply) = ([0; 4], [0; 8]);
+        let mut message = Message {
+            command: 3,
+            request: &[0; 8],
+            reply: &mut reply,
+            driver_request: &[9; 4],
+            driver_reply: &mut driver_reply,
+        };
+        let kernel = |frame: &[u8]| {
+            let (header, rest) = WriteHeader::read_from_prefix(frame).unwrap();
+            assert_eq!(header, WriteHeader { command: 3, in_words: 5, out_words: 3 });
+            let (at, rest) = u64::read_from_prefix(rest).unwrap();
+            assert_eq!(rest, [9; 4]);
+            let answer = std::ptr::with_exposed_provenance_mut::<[u8; 12]>(at as usize);
+            // SAFETY: the header has just promised three words there.
+            unsafe { answer.write(*b"coredriver!!") };
+            Ok::<_, ()>(())
+        };
+        message.write(kernel).unwrap();
+        assert_eq!((&reply, &driver_reply), (b"core", b"driver!!"));
+    }
+}

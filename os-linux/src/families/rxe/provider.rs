@@ -1,0 +1,176 @@
+//! Soft-RoCE's side of a context: the rings are the kernel's, and we map them.
+
+use std::sync::Arc;
+
+use bareverbs::backend::rxe::{self, Doorbells, Queue};
+use bareverbs::backend::{AddressVector, Id, NewRing, QpSpec, SrqSpec};
+use bareverbs::{Device, DeviceInfo, Error, Features, Notify, Path, QpState, Quantity, Result};
+
+use super::abi::{self, RingPlace};
+use crate::abi::verbs::{
+    AllocPd, CreateAh, CreateCq, CreateQp, ModifyQp, ModifySrq, NotifyCq, PostSend, QpPath,
+    ResizeCq,
+};
+use crate::sys::Mapping;
+use crate::uverbs::{
+    self, CqRings, Handle, Kind, Node, Provider, QpParts, Session, SrqCommand, SrqParts,
+};
+
+/// The kernel's limit, which it does not report.
+const MAX_INLINE: u32 = 512;
+
+pub fn open(node: Node) -> Result<Device> {
+    let (session, ()) = node.into_session(&())?;
+    uverbs::device(session.clone(), Rxe(session))
+}
+
+impl Doorbells for Session {
+    fn send(&self, qp_handle: u32) {
+        /// The size of `ib_uverbs_send_wr`, which is checked even though none is sent.
+        const REQUEST_BYTES: u32 = 56;
+        self.ring(&PostSend { qp_handle, wqe_size: REQUEST_BYTES, ..Default::default() });
+    }
+
+    fn arm(&self, cq_handle: u32, notify: Notify) {
+        self.ring(&NotifyCq { cq_handle, solicited_only: (notify == Notify::Solicited).into() });
+    }
+}
+
+/// The doorbells of an object, for its rings.
+///
+/// # Safety
+///
+/// They are not used once the handle has been dropped.
+unsafe fn doorbells(owner: &Handle) -> &'static dyn Doorbells {
+    // SAFETY: the handle keeps the session in place.
+    unsafe { &*Arc::as_ptr(&owner.session) }
+}
+
+/// Maps one of an object's rings.
+///
+/// # Safety
+///
+/// The queue is not used once the mapping has been dropped.
+unsafe fn map(owner: &Handle, place: RingPlace) -> Result<(Mapping, Queue)> {
+    let mapping = owner.session.map(place.offset, place.size as usize)?;
+    // SAFETY: the mapping is new and starts on a page, and the caller keeps it.
+    unsafe { Queue::new(mapping.memory()) }.map(|queue| (mapping, queue))
+}
+
+struct Rxe(Arc<Session>);
+
+// SAFETY: each ring is the one that the kernel named, and is returned with its mapping.
+unsafe impl Provider for Rxe {
+    fn describe(&self, info: &mut DeviceInfo) {
+        info.features |=
+            Features::UNRELIABLE | Features::DATAGRAM | Features::CQ_RESIZE | Features::SEND_DRAIN;
+        // It has the flag, and stores an alternate path, but never moves to it.
+        info.features -= Features::PATH_MIGRATION;
+        info.limits.queue_depth = info.limits.queue_depth.saturating_sub(rxe::entries_for(0));
+    }
+
+    fn key_bits(&self) -> (u32, u32) {
+        (24, 0)
+    }
+
+    fn create_pd(&self) -> Result<Handle> {
+        self.0
+            .call(&AllocPd::default())
+            .map(|handle| Handle::new(&self.0, Kind::Pd, handle, handle))
+    }
+
+    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
+        let (reply, place) = self.0.call_driver(&command, &())?;
+        let handle =
+            Handle::new(&self.0, Kind::Cq(command.user_handle), reply.cq_handle, reply.cq_handle);
+        let mut memory = CqMemory(Vec::new());
+        let ring = memory.add(&handle, place)?;
+        Ok((handle, Box::new(memory), ring))
+    }
+
+    fn create_qp(&self, mut command: CreateQp, spec: &QpSpec) -> Result<QpParts> {
+        let mut sizes = spec.sizes;
+        Quantity::InlineBytes.at_most(sizes.inline_bytes, MAX_INLINE)?;
+        command.max_send_wr = rxe::entries_for(sizes.send_depth);
+        command.max_recv_wr = rxe::entries_for(sizes.recv_depth);
+        let (reply, places): (_, abi::QpReply) = self.0.call_driver(&command, &())?;
+        let handle =
+            Handle::new(&self.0, Kind::Qp(command.user_handle), reply.qp_handle, reply.qpn);
+        (sizes.send_sges, sizes.inline_bytes) = (reply.max_send_sge, reply.max_inline_data);
+        // SAFETY: the queue pair's object keeps the handle and the mappings, and outlives its rings.
+        unsafe {
+            let (send_memory, send) = map(&handle, places.sq_mi)?;
+            let (recv_memory, recv) =
+                spec.srq.is_none().then(|| map(&handle, places.rq_mi)).transpose()?.unzip();
+            let rings = rxe::qp_rings(send, recv, sizes, doorbells(&handle), reply.qp_handle)?;
+            Ok(QpParts {
+                handle,
+                memory: Box::new((send_memory, recv_memory)),
+                key: reply.qpn,
+                rings,
+            })
+        }
+    }
+
+    fn modify_qp(&self, _: &Handle, command: &ModifyQp) -> Result<()> {
+        // A reset notes where the next send will be before it discards those that are outstanding.
+        // Only a second one gets that right.
+        if command.qp_state == QpState::Reset as u8 {
+            self.0.call(command)?;
+        }
+        self.0.call(command)
+    }
+
+    fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts> {
+        let (reply, abi::SrqReply { mi, srq_num, .. }) = command.send(&self.0, &(), 0)?;
+        let handle =
+            Handle::new(&self.0, Kind::Srq(command.plain.user_handle), reply.srq_handle, srq_num);
+        // SAFETY: the queue's object keeps the mapping, and outlives its ring.
+        let (memory, queue) = unsafe { map(&handle, mi) }?;
+        let ring = rxe::srq_ring(queue, spec.depth, reply.max_sge)?;
+        Ok(SrqParts { handle, memory: Box::new(memory), ring, sges: reply.max_sge })
+    }
+
+    fn modify_srq(&self, _: &Handle, command: &ModifySrq) -> Result<()> {
+        self.0.call_driver(command, &abi::ModifySrq::default()).map(|((), ())| ())
+    }
+
+    fn create_address(&self, pd: Id, path: &Path) -> Result<(Option<Handle>, AddressVector)> {
+        let command = CreateAh {
+            pd_handle: pd.handle,
+            attr: QpPath::encode(path)?.into(),
+            ..Default::default()
+        };
+        let (handle, abi::AddressReply { ah_num, .. }) = self.0.call_driver(&command, &())?;
+        let handle = Handle::new(&self.0, Kind::Address, handle, ah_num);
+        if ah_num == 0 {
+            return Err(Error::Invalid("datagrams on Soft-RoCE need Linux 5.16 or later"));
+        }
+        Ok((Some(handle), rxe::address_vector(ah_num)))
+    }
+}
+
+/// A completion queue's rings, the one in use last.
+struct CqMemory(Vec<Mapping>);
+
+impl CqMemory {
+    fn add(&mut self, cq: &Handle, place: RingPlace) -> Result<NewRing> {
+        // SAFETY: the queue's object keeps the handle and this value, and outlives its ring.
+        let ((memory, queue), doorbells) = unsafe { (map(cq, place)?, doorbells(cq)) };
+        self.0.push(memory);
+        rxe::cq_ring(queue, doorbells, cq.id.handle)
+    }
+}
+
+impl CqRings for CqMemory {
+    fn resize(&mut self, cq: &Handle, cqe: u32) -> Result<NewRing> {
+        let (_, place) = cq
+            .session
+            .call_driver(&ResizeCq { cq_handle: cq.id.handle, cqe, ..Default::default() }, &())?;
+        self.add(cq, place)
+    }
+
+    fn resized(&mut self, _: &Handle) {
+        self.0.drain(..self.0.len() - 1);
+    }
+}

@@ -1,0 +1,84 @@
+//! Opening a card.
+
+use std::path::Path;
+
+use bareverbs::{Device, Profile};
+
+use crate::discovery::{self, Way};
+use crate::{Error, Selector, fork, uverbs, vfio};
+
+/// Opens the card that `name` stands for: the kernel's name for it (`mlx4_0`, `rxe0`), its GUID, or
+/// `vfio:` and its PCI address. Opening a card through VFIO resets it.
+pub fn open(name: &str) -> Result<Device, Error> {
+    Options::new().open(name)
+}
+
+/// When to keep the memory that a card uses out of forked children.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum ForkProtection {
+    /// Under VFIO, and on kernels that do not give a child its own copy of pinned pages.
+    #[default]
+    WhereNeeded,
+    /// On every kernel. That also spares `fork` the copying.
+    Always,
+}
+
+/// How to open a card.
+///
+/// ```no_run
+/// use bareverbs_linux::{ForkProtection, Options};
+///
+/// let device = Options::new().fork_protection(ForkProtection::Always).open_first()?;
+/// # Ok::<(), bareverbs_linux::Error>(())
+/// ```
+#[derive(Clone, Debug, Default)]
+pub struct Options {
+    fork_protection: ForkProtection,
+    profile: Profile,
+}
+
+impl Options {
+    /// The defaults, which [`open`] uses.
+    pub fn new() -> Self {
+        Self::default()
+    }
+
+    /// Chooses when rings and registered memory are kept out of forked children. Whole pages go
+    /// missing there, so memory that a child needs should not share a page with a region.
+    #[must_use]
+    pub fn fork_protection(mut self, when: ForkProtection) -> Self {
+        self.fork_protection = when;
+        self
+    }
+
+    /// Chooses how many objects a card that is opened through VFIO has room for. Under uverbs the
+    /// kernel has chosen.
+    #[must_use]
+    pub fn profile(mut self, profile: Profile) -> Self {
+        self.profile = profile;
+        self
+    }
+
+    /// Opens the card that `name` stands for, as [`open`] does.
+    pub fn open(&self, name: &str) -> Result<Device, Error> {
+        self.open_selected(Some(&name.parse()?))
+    }
+
+    /// Opens the first of the kernel's RDMA devices that can be driven.
+    pub fn open_first(&self) -> Result<Device, Error> {
+        self.open_selected(None)
+    }
+
+    fn open_selected(&self, selector: Option<&Selector>) -> Result<Device, Error> {
+        match discovery::find(Path::new("/"), selector)?.way? {
+            Way::Uverbs(node) => uverbs::open(
+                &node,
+                self.fork_protection == ForkProtection::Always || !fork::kernel_copies(),
+            ),
+            Way::Vfio { address, group } => {
+                Ok(Device::open_with(vfio::Function::open(address, &group)?, &self.profile)?)
+            }
+        }
+    }
+}

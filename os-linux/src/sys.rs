@@ -1,0 +1,180 @@
+//! System calls, each behind a safe function or an owner.
+
+use std::ffi::CString;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::unix::ffi::OsStrExt;
+use std::path::Path;
+use std::ptr::{self, NonNull};
+use std::sync::LazyLock;
+use std::time::{Duration, Instant};
+
+use bareverbs::hal::{Clock, DmaError, MappedRegisters};
+use libc::c_int;
+
+/// Turns a call's -1 into its error.
+pub fn checked(result: c_int) -> io::Result<c_int> {
+    if result < 0 { Err(io::Error::last_os_error()) } else { Ok(result) }
+}
+
+/// Takes charge of the descriptor that a call returned.
+///
+/// # Safety
+///
+/// It is new: nothing else will close it.
+pub unsafe fn new_file(result: c_int) -> io::Result<File> {
+    // SAFETY: the caller's duty is the same.
+    checked(result).map(|descriptor| unsafe { File::from_raw_fd(descriptor) })
+}
+
+pub fn page_size() -> usize {
+    // SAFETY: it only reads a constant.
+    unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// Whether this process may open a file to read and write it, without doing so.
+pub fn may_open(path: &Path) -> io::Result<()> {
+    let path = CString::new(path.as_os_str().as_bytes())?;
+    let wanted = libc::R_OK | libc::W_OK;
+    // SAFETY: the path is terminated.
+    checked(unsafe { libc::faccessat(libc::AT_FDCWD, path.as_ptr(), wanted, libc::AT_EACCESS) })
+        .map(drop)
+}
+
+/// Reads an attribute under an open folder, whatever that is called by now.
+pub fn attribute(folder: &File, path: &str) -> io::Result<String> {
+    let (path, flags) = (CString::new(path)?, libc::O_RDONLY | libc::O_CLOEXEC);
+    // SAFETY: the path is terminated, and the descriptor is new.
+    let file = unsafe { new_file(libc::openat(folder.as_raw_fd(), path.as_ptr(), flags)) }?;
+    Ok(io::read_to_string(file)?.trim().into())
+}
+
+pub fn interface_index(name: &str) -> Option<u32> {
+    let name = CString::new(name).ok()?;
+    // SAFETY: the name is terminated.
+    Some(unsafe { libc::if_nametoindex(name.as_ptr()) }).filter(|&index| index != 0)
+}
+
+pub fn set_nonblocking(file: &File) -> io::Result<()> {
+    // SAFETY: it changes only the open file's flags.
+    checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
+}
+
+/// Blocks until `file` is readable or has failed, a signal comes, or `timeout` passes.
+pub fn wait_readable(file: impl AsFd, timeout: Duration) {
+    let mut wanted =
+        libc::pollfd { fd: file.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    let millis = timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX);
+    // SAFETY: it points to one entry. Every caller looks again, so any outcome will do.
+    unsafe { libc::poll(&raw mut wanted, 1, millis) };
+}
+
+/// Sends one request to the kernel, which answers before the call returns.
+pub fn netlink(protocol: c_int, request: &[u8]) -> io::Result<Vec<u8>> {
+    let kind = libc::SOCK_RAW | libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK;
+    // SAFETY: the descriptor is new.
+    let mut socket = unsafe { new_file(libc::socket(libc::AF_NETLINK, kind, protocol)) }?;
+    socket.write_all(request)?;
+    let mut answer = vec![0; 32 << 10];
+    let len = socket.read(&mut answer)?;
+    answer.truncate(len);
+    Ok(answer)
+}
+
+/// The locked-memory limit, if it is why `bytes` more could not be pinned. `counter` is the line of
+/// the process's status that the subsystem charges.
+pub fn lock_limit(counter: &str, bytes: usize) -> Option<DmaError> {
+    let mut limit = libc::rlimit64 { rlim_cur: 0, rlim_max: 0 };
+    // SAFETY: it fills in the struct.
+    checked(unsafe { libc::getrlimit64(libc::RLIMIT_MEMLOCK, &raw mut limit) }).ok()?;
+    let status = fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let used = status.lines().find_map(|line| kibibytes(line, counter)).unwrap_or(0);
+    // A range may touch a page more at each end, and a ring comes with the page of its record.
+    let wanted = (used as u64).saturating_add(bytes as u64).saturating_add(2 * page_size() as u64);
+    (wanted > limit.rlim_cur).then_some(DmaError::LockLimit(limit.rlim_cur))
+}
+
+/// The bytes in a line such as `VmPin:  16 kB`, if it has that name.
+pub fn kibibytes(line: &str, name: &str) -> Option<usize> {
+    let value = line.strip_prefix(name)?.strip_prefix(':')?.strip_suffix("kB")?;
+    value.trim().parse::<usize>().ok()?.checked_mul(1024)
+}
+
+/// Memory from `mmap`, unmapped on drop.
+#[derive(Debug)]
+pub struct Mapping(NonNull<[u8]>);
+
+// SAFETY: it gives out only a raw pointer, and any thread may unmap.
+unsafe impl Send for Mapping {}
+// SAFETY: as above.
+unsafe impl Sync for Mapping {}
+
+impl Mapping {
+    /// Zeroed memory of this process's own.
+    pub fn anonymous(len: usize, flags: c_int) -> io::Result<Self> {
+        Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags, -1, 0)
+    }
+
+    /// What a device offers at `offset`.
+    pub fn device(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        Self::new(len, libc::MAP_SHARED, file.as_raw_fd(), offset)
+    }
+
+    fn new(len: usize, flags: c_int, file: c_int, offset: u64) -> io::Result<Self> {
+        let rights = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: the kernel chooses the address, so nothing is replaced.
+        let start = unsafe { libc::mmap64(ptr::null_mut(), len, rights, flags, file, offset as _) };
+        let start = NonNull::new(start).filter(|start| start.as_ptr() != libc::MAP_FAILED);
+        Ok(Self(NonNull::slice_from_raw_parts(
+            start.ok_or_else(io::Error::last_os_error)?.cast(),
+            len,
+        )))
+    }
+
+    pub fn memory(&self) -> NonNull<[u8]> {
+        self.0
+    }
+
+    pub fn start(&self) -> NonNull<u8> {
+        self.0.cast()
+    }
+}
+
+impl Drop for Mapping {
+    fn drop(&mut self) {
+        // SAFETY: the range is this value's own.
+        unsafe { libc::munmap(self.0.as_ptr().cast(), self.0.len()) };
+    }
+}
+
+/// A card's registers, with the mapping that they are reached through.
+#[derive(Debug)]
+pub struct Registers {
+    pub window: MappedRegisters,
+    _mapping: Mapping,
+}
+
+impl Registers {
+    pub fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        let mapping = Mapping::device(file, offset, len)?;
+        // SAFETY: the mapping starts on a page, and lives beside the window.
+        let window = unsafe { MappedRegisters::new(mapping.start(), len) };
+        Ok(Self { window, _mapping: mapping })
+    }
+}
+
+/// The system's monotonic clock.
+#[derive(Debug)]
+pub struct SystemClock;
+
+impl Clock for SystemClock {
+    fn now(&self) -> Duration {
+        static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+        START.elapsed()
+    }
+
+    fn pause(&self, duration: Duration) {
+        std::thread::sleep(duration);
+    }
+}

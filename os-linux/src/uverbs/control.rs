@@ -1,0 +1,208 @@
+//! The verbs that create things, as commands.
+
+use std::sync::{Arc, Mutex};
+use std::time::Duration;
+
+use bareverbs::backend::{
+    Control, CqSpec, Id, Keys, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
+    Owned, QpObject, QpSpec, Service, Setup, SrqSpec,
+};
+use bareverbs::{Device, Event, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, WindowKind};
+
+use super::events::EventFile;
+use super::objects::{Cq, Mr, Qp, Srq, fork_guard};
+use super::{Handle, Kind, Provider, QpParts, Session, SrqCommand, SrqParts};
+use crate::abi::attributes::qp_type;
+use crate::abi::verbs::{
+    AllocMw, CreateChannel, CreateCq, CreateQp, CreateSrq, OpenQp, OpenXrcd, QueryDevice, RegMr,
+};
+
+/// What a command has in place of a descriptor when there is none.
+const NO_FILE: i32 = -1;
+
+/// Makes a device of a context and its family's side of it.
+pub fn device(session: Arc<Session>, provider: impl Provider) -> Result<Device> {
+    let mut info =
+        session.call(&QueryDevice::default())?.decode(session.node.row.family, session.vectors);
+    provider.describe(&mut info);
+    let (qp_key_bits, srq_key_bits) = provider.key_bits();
+    let setup = Setup { info, services: session.services(), qp_key_bits, srq_key_bits, host: None };
+    Device::from_backend(Uverbs { provider: Arc::new(provider), session }, setup)
+}
+
+struct Uverbs {
+    provider: Arc<dyn Provider>,
+    session: Arc<Session>,
+}
+
+impl Uverbs {
+    fn own<T: Object, Erased: From<Owned<T>>>(&self, object: T) -> Result<Erased> {
+        Owned::new(self.session.services().private, object).map(Erased::from)
+    }
+}
+
+// SAFETY: each object holds the memory of its rings, for which its provider vouches. The kernel
+// finishes a destruction or a reset before it returns.
+unsafe impl Control for Uverbs {
+    fn port(&self, port: u8) -> Result<PortInfo> {
+        self.session.port(port)
+    }
+
+    fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>> {
+        self.session.gid(port, index)
+    }
+
+    fn pkey(&self, port: u8, index: u16) -> Result<u16> {
+        self.session.pkey(port, index)
+    }
+
+    fn create_pd(&self) -> Result<Owned<dyn Object>> {
+        self.own(self.provider.create_pd()?)
+    }
+
+    unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
+        let guard = fork_guard(&self.session, spec)?;
+        let start = spec.start.as_ptr().expose_provenance() as u64;
+        let command = RegMr {
+            start,
+            length: spec.len as u64,
+            hca_va: start,
+            pd_handle: spec.pd.handle,
+            access_flags: spec.access.bits(),
+            ..Default::default()
+        };
+        let reply = self.provider.register(&self.session, &command)?;
+        let handle = Handle::new(&self.session, Kind::Region, reply.mr_handle, reply.lkey);
+        let keys = Keys { local: Lkey(reply.lkey), remote: Rkey(reply.rkey) };
+        Ok(NewMr { object: self.own(Mr { handle, guard: Mutex::new(guard) })?, keys })
+    }
+
+    fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
+        // SAFETY: the kernel makes the descriptor for us.
+        let channel = |_| unsafe { EventFile::new(self.session.call(&CreateChannel::default())?) };
+        let channel = spec.vector.map(channel).transpose()?;
+        let (handle, rings, ring) = self.provider.create_cq(CreateCq {
+            user_handle: self.session.events.new_token(),
+            cqe: spec.capacity,
+            comp_vector: spec.vector.unwrap_or(0),
+            comp_channel: channel.as_ref().map_or(NO_FILE, EventFile::descriptor),
+            ..Default::default()
+        })?;
+        Ok(NewCq { object: self.own(Cq { handle, rings: Mutex::new(rings), channel })?, ring })
+    }
+
+    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
+        let command = CreateQp {
+            user_handle: self.session.events.new_token(),
+            pd_handle: spec.pd.handle,
+            send_cq_handle: spec.send_cq.handle,
+            recv_cq_handle: spec.recv_cq.handle,
+            srq_handle: spec.srq.map_or(0, |srq| srq.handle),
+            is_srq: spec.srq.is_some().into(),
+            max_send_wr: spec.sizes.send_depth,
+            max_recv_wr: spec.sizes.recv_depth,
+            max_send_sge: spec.sizes.send_sges,
+            max_recv_sge: spec.sizes.recv_sges,
+            max_inline_data: spec.sizes.inline_bytes,
+            qp_type: qp_type(spec.service),
+            ..Default::default()
+        };
+        let QpParts { handle, memory, key, rings } = self.provider.create_qp(command, spec)?;
+        Ok(NewQp {
+            object: self.own(Qp { handle, _memory: memory, provider: self.provider.clone() })?,
+            key,
+            rings,
+        })
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
+        let plain = CreateSrq {
+            user_handle: self.session.events.new_token(),
+            pd_handle: spec.pd.handle,
+            max_wr: spec.depth,
+            max_sge: spec.sges.max(1),
+            ..Default::default()
+        };
+        let command =
+            SrqCommand { plain, xrc: spec.xrc.map(|(domain, cq)| (domain.handle, cq.handle)) };
+        let SrqParts { handle, memory, ring, sges } = self.provider.create_srq(command, spec)?;
+        Ok(NewSrq {
+            object: self.own(Srq { handle, _memory: memory, provider: self.provider.clone() })?,
+            ring,
+            sges,
+        })
+    }
+
+    fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
+        let (handle, vector) = self.provider.create_address(pd, path)?;
+        Ok(NewAddress { object: handle.map(|handle| self.own(handle)).transpose()?, vector })
+    }
+
+    fn create_window(&self, pd: Id, kind: WindowKind) -> Result<NewWindow> {
+        let mw_type = if kind == WindowKind::Type1 { 1 } else { 2 };
+        let reply =
+            self.session.call(&AllocMw { pd_handle: pd.handle, mw_type, ..Default::default() })?;
+        let handle = Handle::new(&self.session, Kind::Window, reply.mw_handle, reply.rkey);
+        Ok(NewWindow { object: self.own(handle)?, rkey: Rkey(reply.rkey) })
+    }
+
+    fn open_xrc_domain(&self, shared: Option<i32>) -> Result<Owned<dyn Object>> {
+        let command =
+            OpenXrcd { fd: shared.unwrap_or(NO_FILE), oflags: libc::O_CREAT, ..Default::default() };
+        let handle = self.session.call(&command)?;
+        self.own(Handle::new(&self.session, Kind::XrcDomain, handle, handle))
+    }
+
+    fn open_xrc_receiver(&self, domain: Id, existing: Option<Qpn>) -> Result<Owned<dyn QpObject>> {
+        // Both commands take the domain in the place of a protection domain.
+        let (user_handle, pd_handle) = (self.session.events.new_token(), domain.handle);
+        let qp_type = qp_type(Service::XrcReceive);
+        let reply = match existing {
+            Some(Qpn(qpn)) => self.session.call(&OpenQp {
+                user_handle,
+                pd_handle,
+                qpn,
+                qp_type,
+                ..Default::default()
+            }),
+            None => self.session.call(&CreateQp {
+                user_handle,
+                pd_handle,
+                qp_type,
+                ..Default::default()
+            }),
+        }
+        .map_err(|error| match error {
+            bareverbs::Error::Kernel { errno: libc::EINVAL, .. } if existing.is_some() => {
+                bareverbs::Error::Invalid(
+                    "the XRC domain has no receive queue pair with that number",
+                )
+            }
+            _ => error,
+        })?;
+        let handle = Handle::new(&self.session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
+        self.own(Qp { handle, _memory: Box::new(()), provider: self.provider.clone() })
+    }
+
+    fn service(&self) -> Result<()> {
+        self.session.check_present()
+    }
+
+    fn next_event(&self) -> Result<Option<Event>> {
+        self.session.events.next()
+    }
+
+    fn wait_for_event(&self, timeout: Duration) -> Result<()> {
+        self.session.events.file.wait(timeout);
+        Ok(())
+    }
+
+    fn descriptor(&self) -> Option<i32> {
+        Some(self.session.events.file.descriptor())
+    }
+
+    /// The card is the kernel's, and the context ends with its file.
+    fn shut_down(&self) -> Result<()> {
+        Ok(())
+    }
+}

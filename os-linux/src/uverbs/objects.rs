@@ -1,0 +1,172 @@
+//! The verbs on things that exist, as commands. In each, the handle goes before the memory.
+
+use std::any::Any;
+use std::sync::{Arc, Mutex, PoisonError};
+use std::time::Duration;
+
+use bareverbs::backend::{
+    CqObject, Id, Keys, MrObject, MrSpec, NewRing, Object, QpObject, SrqObject, Transition,
+};
+use bareverbs::hal::DmaError;
+use bareverbs::{Error, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
+
+use super::events::EventFile;
+use super::{CqRings, Handle, Provider, Session};
+use crate::abi::attributes::EVERYTHING;
+use crate::abi::verbs::{
+    AttachGroup, DetachGroup, ModifyQp, ModifySrq, QueryQp, QuerySrq, ReregMr,
+};
+use crate::fork::Guard;
+
+macro_rules! objects {
+    ($($name:ident),*) => {$(
+        impl Object for $name {
+            fn id(&self) -> Id {
+                self.handle.id
+            }
+
+            fn destroy(&self) -> Result<()> {
+                self.handle.destroy()
+            }
+        }
+    )*};
+}
+objects!(Mr, Cq, Qp, Srq);
+
+pub struct Mr {
+    pub handle: Handle,
+    pub guard: Mutex<Option<Guard>>,
+}
+
+/// Keeps a region out of forked children, if this context does so and the allocator has not.
+pub fn fork_guard(session: &Session, spec: &MrSpec) -> Result<Option<Guard>> {
+    let guard =
+        (session.node.guard_forks && spec.bus.is_none()).then(|| Guard::new(spec.start, spec.len));
+    guard.transpose().map_err(|_| Error::Dma { bytes: spec.len, cause: DmaError::Unmappable })
+}
+
+impl MrObject for Mr {
+    unsafe fn reregister(&self, old: &MrSpec, new: &MrSpec) -> Result<Keys> {
+        let session = &self.handle.session;
+        let moves = (old.start, old.len) != (new.start, new.len);
+        let flag = |set: bool, flag| if set { flag } else { 0 };
+        let start = new.start.as_ptr().expose_provenance() as u64;
+        let command = ReregMr {
+            mr_handle: self.handle.id.handle,
+            flags: ReregMr::ACCESS
+                | flag(moves, ReregMr::MEMORY)
+                | flag(old.pd != new.pd, ReregMr::PD),
+            start,
+            length: new.len as u64,
+            hca_va: start,
+            pd_handle: new.pd.handle,
+            access_flags: new.access.bits(),
+            ..Default::default()
+        };
+        let guard = fork_guard(session, new)?;
+        let (keys, ()) = session.call_pinning(&command, &(), if moves { new.len } else { 0 })?;
+        *self.guard.lock().unwrap_or_else(PoisonError::into_inner) = guard;
+        Ok(Keys { local: Lkey(keys.lkey), remote: Rkey(keys.rkey) })
+    }
+}
+
+pub struct Cq {
+    pub handle: Handle,
+    pub rings: Mutex<Box<dyn CqRings>>,
+    /// Each queue has a channel to itself, so that its events need no sorting and no lock.
+    pub channel: Option<EventFile>,
+}
+
+impl CqObject for Cq {
+    fn take_events(&self) -> Result<u32> {
+        if self.handle.token().is_some_and(|token| self.handle.session.events.overran(token)) {
+            return Err(Error::CqOverrun);
+        }
+        let mut events = 0;
+        while let Some(channel) = &self.channel
+            && channel.take::<u64>()?.is_some()
+        {
+            events += 1;
+        }
+        Ok(events)
+    }
+
+    fn wait(&self, timeout: Duration) -> Result<()> {
+        self.channel.iter().for_each(|channel| channel.wait(timeout));
+        Ok(())
+    }
+
+    fn descriptor(&self) -> Option<i32> {
+        self.channel.as_ref().map(EventFile::descriptor)
+    }
+
+    fn resize(&self, capacity: u32) -> Result<NewRing> {
+        self.rings.lock().unwrap_or_else(PoisonError::into_inner).resize(&self.handle, capacity)
+    }
+
+    fn resized(&self) {
+        self.rings.lock().unwrap_or_else(PoisonError::into_inner).resized(&self.handle);
+    }
+}
+
+pub struct Qp {
+    pub handle: Handle,
+    pub _memory: Box<dyn Any + Send + Sync>,
+    pub provider: Arc<dyn Provider>,
+}
+
+impl QpObject for Qp {
+    fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        self.provider.modify_qp(&self.handle, &ModifyQp::encode(self.handle.id.handle, step)?)
+    }
+
+    fn query(&self) -> Result<(QpState, QpAttributes)> {
+        let command = QueryQp {
+            qp_handle: self.handle.id.handle,
+            attr_mask: EVERYTHING,
+            ..Default::default()
+        };
+        self.handle.session.call(&command)?.decode()
+    }
+
+    fn attach(&self, Gid(gid): Gid, Lid(mlid): Lid) -> Result<()> {
+        self.handle.session.call(&AttachGroup {
+            gid,
+            qp_handle: self.handle.id.handle,
+            mlid,
+            reserved: 0,
+        })
+    }
+
+    fn detach(&self, Gid(gid): Gid, Lid(mlid): Lid) -> Result<()> {
+        self.handle.session.call(&DetachGroup {
+            gid,
+            qp_handle: self.handle.id.handle,
+            mlid,
+            reserved: 0,
+        })
+    }
+}
+
+pub struct Srq {
+    pub handle: Handle,
+    pub _memory: Box<dyn Any + Send + Sync>,
+    pub provider: Arc<dyn Provider>,
+}
+
+impl SrqObject for Srq {
+    fn set_limit(&self, srq_limit: u32) -> Result<()> {
+        let command = ModifySrq {
+            srq_handle: self.handle.id.handle,
+            attr_mask: ModifySrq::LIMIT,
+            max_wr: 0,
+            srq_limit,
+        };
+        self.provider.modify_srq(&self.handle, &command)
+    }
+
+    fn limit(&self) -> Result<u32> {
+        let command = QuerySrq { srq_handle: self.handle.id.handle, ..Default::default() };
+        Ok(self.handle.session.call(&command)?.srq_limit)
+    }
+}

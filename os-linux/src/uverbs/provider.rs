@@ -1,0 +1,112 @@
+//! What each family adds to the kernel's commands.
+
+use std::any::Any;
+
+use bareverbs::backend::{AddressVector, Id, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
+use bareverbs::{DeviceInfo, Path, Result};
+
+use super::{Handle, Session};
+use crate::abi::verbs::{
+    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifyQp, ModifySrq, MrReply, RegMr, SrqReply,
+};
+
+/// A family's side of one context. It outlives every object, and does not move.
+///
+/// A method that is given a command gets it with its neutral part filled in. It adjusts that where
+/// its driver needs it, and sends it with the driver's own part.
+///
+/// # Safety
+///
+/// Rings stay valid for as long as the memory that is returned with them, and are the ones that the
+/// card uses for their queue.
+pub unsafe trait Provider: Send + Sync + 'static {
+    /// Corrects what the kernel says of the device, and adds the features that it has no flag for.
+    fn describe(&self, info: &mut DeviceInfo);
+
+    /// How many low bits tell apart the keys of queue pairs, and those of XRC shared receive queues.
+    fn key_bits(&self) -> (u32, u32);
+
+    fn create_pd(&self) -> Result<Handle>;
+
+    fn register(&self, session: &Session, command: &RegMr) -> Result<MrReply> {
+        session.call_pinning(command, &(), command.length as usize).map(|(reply, ())| reply)
+    }
+
+    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)>;
+
+    fn create_qp(&self, command: CreateQp, spec: &QpSpec) -> Result<QpParts>;
+
+    fn modify_qp(&self, qp: &Handle, command: &ModifyQp) -> Result<()> {
+        qp.session.call(command)
+    }
+
+    fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts>;
+
+    fn modify_srq(&self, srq: &Handle, command: &ModifySrq) -> Result<()> {
+        srq.session.call(command)
+    }
+
+    /// Returns the kernel's object too, if the family needs one.
+    fn create_address(&self, pd: Id, path: &Path) -> Result<(Option<Handle>, AddressVector)>;
+}
+
+/// The memory of a completion queue.
+pub trait CqRings: Send + Sync {
+    /// As [`CqObject::resize`](bareverbs::backend::CqObject::resize).
+    fn resize(&mut self, cq: &Handle, capacity: u32) -> Result<NewRing>;
+
+    /// Lets go of the old ring.
+    fn resized(&mut self, cq: &Handle);
+}
+
+#[derive(Debug)]
+pub struct QpParts {
+    pub handle: Handle,
+    pub memory: Box<dyn Any + Send + Sync>,
+    /// What its completions carry to name it.
+    pub key: u32,
+    pub rings: QpRings,
+}
+
+#[derive(Debug)]
+pub struct SrqParts {
+    pub handle: Handle,
+    pub memory: Box<dyn Any + Send + Sync>,
+    pub ring: SharedRing,
+    pub sges: u32,
+}
+
+/// The command that creates a shared receive queue. Drivers see no difference between the two.
+#[derive(Debug)]
+pub struct SrqCommand {
+    pub plain: CreateSrq,
+    /// The handles of its XRC domain and its completion queue.
+    pub(super) xrc: Option<(u32, u32)>,
+}
+
+impl SrqCommand {
+    /// As [`Session::call_pinning`].
+    pub fn send<Out: zerocopy::FromBytes + zerocopy::IntoBytes>(
+        &self,
+        session: &Session,
+        driver: &(impl zerocopy::IntoBytes + zerocopy::Immutable),
+        bytes: usize,
+    ) -> Result<(SrqReply, Out)> {
+        let Some((xrcd_handle, cq_handle)) = self.xrc else {
+            return session.call_pinning(&self.plain, driver, bytes);
+        };
+        let CreateSrq { user_handle, pd_handle, max_wr, max_sge, .. } = self.plain;
+        let srq_type = CreateXrcSrq::TYPE_XRC;
+        let command = CreateXrcSrq {
+            user_handle,
+            srq_type,
+            pd_handle,
+            max_wr,
+            max_sge,
+            xrcd_handle,
+            cq_handle,
+            ..Default::default()
+        };
+        session.call_pinning(&command, driver, bytes)
+    }
+}

@@ -1,0 +1,195 @@
+//! One context in the kernel, and the commands that are sent to it.
+
+use std::fs::File;
+use std::io::{self, Write};
+use std::os::fd::{AsFd, AsRawFd};
+use std::process;
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+
+use bareverbs::backend::{Allocator, Dma, Services};
+use bareverbs::hal::{BusAddr, Heap};
+use bareverbs::{Error, Result};
+use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
+
+use super::events::Events;
+use super::memory::Pages;
+use crate::abi::framing::{Ioctl, IoctlHeader, Message};
+use crate::abi::verbs::{Command, GetContext, QueryPort};
+use crate::error::{errno, refused};
+use crate::families::Row;
+use crate::sys::{self, Mapping, Registers, SystemClock};
+
+/// A device's node, open but with no context yet.
+#[derive(Debug)]
+pub struct Node {
+    pub row: &'static Row,
+    /// The version of the driver's own ABI.
+    pub abi: u32,
+    pub(super) file: File,
+    pub(super) folder: File,
+    pub(super) guard_forks: bool,
+}
+
+#[derive(Clone, Copy, Debug)]
+enum Envelope {
+    Ioctl,
+    Write,
+}
+
+impl Node {
+    /// Takes a context, with the driver's part of the request, and returns its part of the reply.
+    pub fn into_session<Out: FromBytes + IntoBytes>(
+        self,
+        driver: &(impl IntoBytes + Immutable + ?Sized),
+    ) -> Result<(Arc<Session>, Out)> {
+        let ask = |envelope| {
+            self.send(envelope, &GetContext::default(), driver).map(|reply| (envelope, reply))
+        };
+        let (envelope, (reply, out)) = match ask(Envelope::Ioctl) {
+            // The kernel is older than 5.0.
+            Err(error) if matches!(errno(&error), libc::ENOTTY | libc::EPROTONOSUPPORT) => {
+                ask(Envelope::Write)
+            }
+            result => result,
+        }
+        .map_err(|error| refused(GetContext::NAME, &error))?;
+        // SAFETY: the kernel has just made the descriptor for us.
+        let events = unsafe { Events::new(reply.async_fd) }?;
+        let (vectors, process, gone) =
+            (reply.num_comp_vectors, process::id(), AtomicBool::new(false));
+        Ok((Arc::new(Session { node: self, envelope, events, vectors, process, gone }), out))
+    }
+
+    fn send<C: Command, Out: FromBytes + IntoBytes>(
+        &self,
+        envelope: Envelope,
+        command: &C,
+        driver: &(impl IntoBytes + Immutable + ?Sized),
+    ) -> io::Result<(C::Reply, Out)> {
+        let (mut reply, mut out) = (C::Reply::new_zeroed(), Out::new_zeroed());
+        let mut message = Message {
+            command: C::NUMBER,
+            request: command.as_bytes(),
+            reply: reply.as_mut_bytes(),
+            driver_request: driver.as_bytes(),
+            driver_reply: out.as_mut_bytes(),
+        };
+        loop {
+            match self.deliver(envelope, &mut message) {
+                Err(error) if error.kind() == io::ErrorKind::Interrupted => {}
+                result => break result.map(|()| (reply, out)),
+            }
+        }
+    }
+
+    fn deliver(&self, envelope: Envelope, message: &mut Message<'_>) -> io::Result<()> {
+        match envelope {
+            Envelope::Ioctl => {
+                let code = libc::_IOWR::<IoctlHeader>(Ioctl::CODE.0, Ioctl::CODE.1);
+                let mut argument = Ioctl::command(self.row.driver_id, message);
+                // SAFETY: the argument borrows the buffers that it names, at their full sizes.
+                sys::checked(unsafe { libc::ioctl(self.file.as_raw_fd(), code, &raw mut argument) })
+                    .map(drop)
+            }
+            Envelope::Write => message.write(|frame| (&self.file).write(frame).map(drop)),
+        }
+    }
+}
+
+/// A context. Closing it destroys whatever is left in it.
+#[derive(Debug)]
+pub struct Session {
+    pub(super) node: Node,
+    envelope: Envelope,
+    pub(super) events: Events,
+    /// How many completion vectors the device has.
+    pub(super) vectors: u32,
+    process: u32,
+    gone: AtomicBool,
+}
+
+impl Session {
+    /// Runs a command that has no part for the driver.
+    pub fn call<C: Command>(&self, command: &C) -> Result<C::Reply> {
+        self.call_driver(command, &()).map(|(reply, ())| reply)
+    }
+
+    /// Runs a command with the driver's part, and returns both parts of the reply. Drivers do not
+    /// check lengths, so the types must be those of their headers.
+    pub fn call_driver<C: Command, Out: FromBytes + IntoBytes>(
+        &self,
+        command: &C,
+        driver: &(impl IntoBytes + Immutable + ?Sized),
+    ) -> Result<(C::Reply, Out)> {
+        // A forked child shares the context, and must not destroy what its parent is using.
+        if process::id() != self.process {
+            return Err(Error::DeviceGone);
+        }
+        self.node
+            .send(self.envelope, command, driver)
+            .map_err(|error| self.failure(C::NAME, &error))
+    }
+
+    /// As [`call_driver`](Self::call_driver), for a command that pins about `bytes`.
+    pub fn call_pinning<C: Command, Out: FromBytes + IntoBytes>(
+        &self,
+        command: &C,
+        driver: &(impl IntoBytes + Immutable + ?Sized),
+        bytes: usize,
+    ) -> Result<(C::Reply, Out)> {
+        self.call_driver(command, driver).map_err(|error| match error {
+            // A limit of zero is a lack of permission.
+            Error::Kernel { errno: libc::ENOMEM | libc::EPERM, .. } => {
+                sys::lock_limit("VmPin", bytes).map_or(error, |cause| Error::Dma { bytes, cause })
+            }
+            _ => error,
+        })
+    }
+
+    /// Sends a command in place of a doorbell: one system call, and no answer.
+    pub fn ring(&self, command: &impl Command) {
+        if let Err(error) = self.node.send::<_, ()>(self.envelope, command, &()) {
+            self.failure("a doorbell", &error);
+        }
+    }
+
+    /// Tells a device that has gone from one that has only refused.
+    pub(super) fn failure(&self, what: &'static str, error: &io::Error) -> Error {
+        // No device has a port 0, and that is found out without asking the card.
+        let probe = || self.node.send::<_, ()>(self.envelope, &QueryPort::default(), &());
+        let suspect = matches!(errno(error), libc::EIO | libc::ENOENT | libc::ENODEV);
+        if suspect && probe().is_err_and(|error| errno(&error) == libc::EIO) {
+            self.gone.store(true, Relaxed);
+            return Error::DeviceGone;
+        }
+        refused(what, error)
+    }
+
+    /// Fails once any call has found that the device has gone.
+    pub(super) fn check_present(&self) -> Result<()> {
+        if self.gone.load(Relaxed) { Err(Error::DeviceGone) } else { Ok(()) }
+    }
+
+    /// Maps memory that the driver offers at `offset`.
+    pub fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
+        Mapping::device(self.node.file.as_fd(), offset, len)
+            .map_err(|error| self.failure("mmap", &error))
+    }
+
+    /// Maps the page of registers that the driver offers at `offset`.
+    pub fn map_registers(&self, offset: u64) -> Result<Registers> {
+        Registers::map(self.node.file.as_fd(), offset, sys::page_size())
+            .map_err(|error| self.failure("mmap", &error))
+    }
+
+    pub fn services(&self) -> Services {
+        let source = Pages::get(self.node.guard_forks);
+        Services {
+            private: Allocator(&Heap),
+            dma: Dma { source, limit: BusAddr::MAX },
+            clock: &SystemClock,
+        }
+    }
+}

@@ -1,0 +1,159 @@
+//! Descriptors, waits, tables, and a data path that needs no kernel.
+
+use std::os::fd::AsRawFd;
+use std::time::Duration;
+use std::{fs, thread};
+
+use bareverbs::Scatter;
+use bareverbs::raw::{Request, Srq};
+use bareverbs::{CqConfig, Error, Event, Gid, Notify, QpAttributes, QpConfig, QpEvent, QpState};
+use bareverbs_linux::Channel;
+
+use crate::process::{PAGE, anonymous, shell};
+use crate::{Loopback, PATIENCE, load, name, open};
+
+fn is_readable(channel: &Channel, within: Duration) -> bool {
+    let mut wanted = libc::pollfd { fd: channel.as_raw_fd(), events: libc::POLLIN, revents: 0 };
+    unsafe { libc::poll(&raw mut wanted, 1, within.as_millis() as i32) == 1 }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
+    let device = open();
+    let (pd, vectors) = (device.create_pd().unwrap(), device.info().limits.completion_vectors);
+    for vector in 0..vectors {
+        let mut cq = device.create_raw_cq(CqConfig::new(8).vector(vector)).unwrap();
+        let channel = Channel::of_cq(&cq).unwrap();
+        let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable()).unwrap();
+        unsafe { qp.post_recv(7, Scatter::none()) }.unwrap();
+        cq.arm(Notify::Any).unwrap();
+        assert!(!is_readable(&channel, Duration::from_millis(10)));
+        qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
+        assert!(is_readable(&channel, PATIENCE), "vector {vector}");
+        assert!(cq.take_event().unwrap() && !is_readable(&channel, Duration::ZERO));
+        assert_eq!(cq.poll().unwrap().unwrap().id(), 7);
+    }
+    assert!(matches!(
+        device.create_cq(CqConfig::new(8).vector(vectors)),
+        Err(Error::TooLarge { .. })
+    ));
+    let silent = device.create_cq(CqConfig::new(8).without_events()).unwrap();
+    assert!(matches!(Channel::of_cq(&silent), Err(Error::Invalid(_))));
+
+    let (channel, srq): (_, Srq) =
+        (Channel::of_device(&device).unwrap(), pd.create_srq(4).unwrap());
+    let cq = device.create_raw_cq(8).unwrap();
+    let qp = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable()).unwrap();
+    assert!(!is_readable(&channel, Duration::ZERO));
+    qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
+    assert!(is_readable(&channel, PATIENCE));
+    assert_eq!(device.next_event(), Ok(Some(Event::Qp(qp.qpn(), QpEvent::LastReceive))));
+}
+
+/// Each side sleeps for every message, so one lost wake-up stops both.
+#[test]
+#[ignore = "needs a guest"]
+fn two_threads_that_wake_each_other_never_both_sleep() {
+    const ROUNDS: u32 = 500;
+    let device = open();
+    let pd = device.create_pd().unwrap();
+    let ends = [(); 2].map(|()| {
+        let cq = device.create_raw_cq(64).unwrap();
+        (pd.create_qp(&cq, &cq, QpConfig::reliable()).unwrap(), cq)
+    });
+    for (near, far) in [(0, 1), (1, 0)] {
+        ends[near].0.connect(&ends[far].0.endpoint().unwrap()).unwrap();
+    }
+    thread::scope(|scope| {
+        for (parity, (mut qp, mut cq)) in (0..).zip(ends) {
+            scope.spawn(move || {
+                for round in 0..ROUNDS {
+                    let request = Request::send_with_immediate(b"", round).signaled(true);
+                    let sends = round % 2 == parity;
+                    unsafe {
+                        if sends { qp.post_send(request) } else { qp.post_recv(0, Scatter::none()) }
+                    }
+                    .unwrap();
+                    let started = std::time::Instant::now();
+                    let completion = cq.wait(PATIENCE).unwrap();
+                    // A wait that runs out polls once more, and would hide the loss.
+                    assert!(started.elapsed() < PATIENCE);
+                    completion.check().unwrap();
+                    assert_eq!(completion.immediate(), (!sends).then_some(round));
+                }
+            });
+        }
+    });
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_device_and_its_tables_are_what_libibverbs_sees() {
+    let (device, stock) = (open(), shell("ibv_devinfo -v -d $OURS -i 1"));
+    let values = |key: &str| -> Vec<&str> {
+        let lines = stock.lines().filter_map(|line| line.trim().strip_prefix(key));
+        lines.map(|rest| rest.split_once(':').unwrap().1.trim()).collect()
+    };
+    let value = |key: &str| {
+        stock
+            .lines()
+            .find_map(|line| line.trim().strip_prefix(key)?.strip_prefix(':'))
+            .unwrap()
+            .trim()
+    };
+    let (info, port) = (device.info(), device.port(1).unwrap());
+    assert_eq!(value("node_guid"), info.node_guid.to_string());
+    let limits = info.limits;
+    let figures = [
+        ("vendor_part_id", info.part_id),
+        ("max_qp", limits.qps),
+        ("max_cqe", limits.cq_capacity),
+        ("max_srq_sge", limits.srq_sges),
+        ("port_lid", port.lid.0.into()),
+        ("pkey_tbl_len", port.pkeys.into()),
+    ];
+    figures.iter().for_each(|(key, ours)| assert_eq!(value(key), ours.to_string(), "{key}"));
+    let gid = |text: &&str| {
+        Gid::from(text.split(',').next().unwrap().parse::<std::net::Ipv6Addr>().unwrap())
+    };
+    let ours: Vec<_> = device.gids(1).unwrap().map(|entry| entry.unwrap().gid).collect();
+    assert_eq!(ours, values("GID[").iter().map(gid).collect::<Vec<_>>());
+    assert!(ours.contains(&device.routable_gid(1).unwrap().gid));
+    assert_eq!(device.pkey(1, 0), Ok(0xffff));
+
+    let by_guid = bareverbs_linux::open(value("node_guid")).unwrap();
+    assert_eq!(by_guid.info(), info);
+    assert!(
+        bareverbs_linux::devices()
+            .unwrap()
+            .iter()
+            .any(|card| card.name() == name() && card.problem().is_none())
+    );
+}
+
+/// The rig runs this under `strace`, and looks between the two marks.
+#[test]
+#[ignore = "needs a guest"]
+fn posting_and_polling_between_two_marks() {
+    let mut link = Loopback::new(&open()).unwrap();
+    let region = link.register(anonymous(PAGE, 0)).unwrap();
+    let (from, into) = (link.scratch.sge(0, 512).unwrap(), link.scratch.sge(512, 512).unwrap());
+    let _ = fs::metadata("/mark-begin");
+    for round in 0..200u64 {
+        let bytes = round.to_le_bytes();
+        unsafe {
+            link.ends[1].post_recv(round, into).unwrap();
+            link.ends[0]
+                .post_send(Request::write(&bytes, region.remote()).signaled(false))
+                .unwrap();
+            link.ends[0].post_send(Request::send(from).signaled(true)).unwrap();
+        }
+        let mut finished = 0;
+        while finished < 2 {
+            finished += link.cq.poll_each(2, |completion| completion.check().unwrap()).unwrap();
+        }
+    }
+    let _ = fs::metadata("/mark-end");
+    assert_eq!(load(region.memory())[..8], 199u64.to_le_bytes());
+}

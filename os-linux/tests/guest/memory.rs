@@ -1,0 +1,111 @@
+//! The caller's own memory, of every kind.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::os::unix::fs::FileExt;
+use std::ptr;
+
+use bareverbs::raw::Request;
+use bareverbs::{Access, Error, Quantity};
+
+use crate::process::{HUGE_PAGE, PAGE, anonymous, figure, map_at, set_huge_pages};
+use crate::{Loopback, load, open, part, payload};
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_region_may_start_and_end_anywhere() {
+    let mut link = Loopback::new(&open()).unwrap();
+    for start in [0, 1, 7, 63, PAGE - 1] {
+        for len in [1, 2, 255, PAGE - 1, PAGE, PAGE + 1, 3 * PAGE + 5] {
+            let memory = anonymous(5 * PAGE, 0);
+            let region = link.register(part(memory, start, len)).unwrap();
+            link.check(&region, 0, len, (start * len) as u64);
+            let all = load(memory);
+            assert!(all[..start].iter().chain(&all[start + len..]).all(|&byte| byte == 0));
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_region_may_lie_in_huge_pages() {
+    let mut link = Loopback::new(&open()).unwrap();
+    set_huge_pages(2);
+    let memory = anonymous(2 * HUGE_PAGE, libc::MAP_HUGETLB);
+    for (start, len) in [(0, 2 * HUGE_PAGE), (5 * PAGE + 3, HUGE_PAGE + 2 * PAGE)] {
+        let region = link.register(part(memory, start, len)).unwrap();
+        for offset in [0, HUGE_PAGE - start - PAGE, len - 2 * PAGE] {
+            link.check(&region, offset, 2 * PAGE, offset as u64);
+        }
+    }
+    set_huge_pages(0);
+}
+
+fn file(len: usize) -> File {
+    let file = tempfile::tempfile().unwrap();
+    file.set_len(len as u64).unwrap();
+    file
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn a_region_may_be_a_file_and_a_read_only_one_can_only_be_read() {
+    let mut link = Loopback::new(&open()).unwrap();
+    let file = file(3 * PAGE);
+    let memory = map_at(ptr::null_mut(), 3 * PAGE, libc::MAP_SHARED, file.as_raw_fd());
+    let region = link.register(memory).unwrap();
+    link.check(&region, 0, 3 * PAGE, 1);
+    drop(region);
+
+    assert_eq!(unsafe { libc::mprotect(memory.as_ptr().cast(), memory.len(), libc::PROT_READ) }, 0);
+    println!("{}", link.register(memory).unwrap_err());
+    let region = unsafe { link.pd.register(memory, Access::REMOTE_READ) }.unwrap();
+    file.write_all_at(&payload(2, PAGE), 9).unwrap();
+    link.run(Request::read(link.scratch.sge(0, PAGE).unwrap(), region.remote().offset(9)));
+    assert!(load(link.scratch.memory())[..PAGE] == payload(2, PAGE));
+}
+
+/// The guest has less memory than that, so the first 4 GiB are one file, mapped again and again.
+#[test]
+#[ignore = "needs a guest"]
+fn a_region_may_pass_four_gibibytes() {
+    const WRAP: usize = 1 << 32;
+    const PIECE: usize = 64 << 20;
+    let mut link = Loopback::new(&open()).unwrap();
+    set_huge_pages(PIECE / HUGE_PAGE);
+    let file = unsafe { libc::memfd_create(c"piece".as_ptr(), libc::MFD_HUGETLB) };
+    let room = anonymous(WRAP + 2 * HUGE_PAGE, libc::MAP_NORESERVE);
+    let memory = part(room, room.cast::<u8>().align_offset(HUGE_PAGE), WRAP + 4 * PAGE);
+    for offset in (0..WRAP).step_by(PIECE) {
+        map_at(
+            part(memory, offset, PIECE).as_ptr().cast(),
+            PIECE,
+            libc::MAP_SHARED | libc::MAP_FIXED,
+            file,
+        );
+    }
+    let region = link.register(memory).unwrap();
+    for offset in [0, (1 << 31) - PAGE, WRAP - PAGE, WRAP + 2 * PAGE] {
+        link.check(&region, offset, 2 * PAGE, offset as u64);
+    }
+    assert!(matches!(
+        region.sge(0, WRAP),
+        Err(Error::TooLarge { what: Quantity::MessageBytes, .. })
+    ));
+    set_huge_pages(0);
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_cards_own_memory_is_huge_pages_while_there_are_any() {
+    let free = || figure("/proc/meminfo", "HugePages_Free");
+    set_huge_pages(2);
+    let mut link = Loopback::new(&open()).unwrap();
+    let region =
+        link.pd.allocate(3 * HUGE_PAGE, Access::REMOTE_READ | Access::REMOTE_WRITE).unwrap();
+    link.check(&region, HUGE_PAGE - PAGE, 2 * PAGE, 1);
+    assert_eq!(free(), 0);
+    drop((region, link));
+    assert_eq!(free(), 2);
+    set_huge_pages(0);
+}
