@@ -8,10 +8,14 @@
 #   PARAMETERS    for the driver's module
 #   PORT_A, PORT_B, ONE_CARD  where the two ends are
 #   OPENSM        to run opensm on DEV_A whenever the drivers are loaded
+#   VFIO          to take the second card from its driver, and bind it to vfio-pci
 set -euo pipefail
-: "${PARAMETERS=}" "${GID=}" "${PORT_A=1}" "${PORT_B=1}" "${ONE_CARD=}" "${OPENSM=}"
+: "${PARAMETERS=}" "${GID=}" "${PORT_A=1}" "${PORT_B=1}" "${ONE_CARD=}" "${OPENSM=}" "${VFIO=}"
 source "/rig/scripts/families/$FAMILY.sh"
 [[ -z $ONE_CARD ]] || DEV_B=$DEV_A
+# The name by which bareverbs opens the second card.
+OURS=$DEV_B
+[[ -z $VFIO ]] || OURS=vfio:0000:02:00.0
 
 fail() {
 	echo "failed: $*" >&2
@@ -44,6 +48,14 @@ up() {
 	done
 	[[ -z $OPENSM ]] || start_opensm
 	await_ports ACTIVE
+	[[ -z $VFIO ]] || bind_to_vfio "$(card 2)"
+}
+
+bind_to_vfio() {
+	modprobe -a vfio-pci vfio_iommu_type1
+	echo vfio-pci >"/sys/bus/pci/devices/$1/driver_override"
+	echo "$1" >"/sys/bus/pci/devices/$1/driver/unbind"
+	echo "$1" >/sys/bus/pci/drivers_probe
 }
 
 # It has a session of its own, so that it serves the later checks too.
@@ -99,6 +111,13 @@ both_ends() {
 	local port=$1
 	shift
 	pair "$port" "$@" -d "$DEV_A" -i "$PORT_A" -- "$@" -d "$DEV_B" -i "$PORT_B" 127.0.0.1
+}
+
+# rust_test PROGRAM WORDS: the one ignored test whose name contains WORDS, under $UNDER if that is set.
+# One arena keeps all that malloc holds in the heap, where a search for leaked mappings ignores it.
+rust_test() {
+	OURS=$OURS GID=$GID MALLOC_ARENA_MAX=1 ${UNDER-} "$1" --ignored --nocapture "$2" | tee rust_test.out
+	grep -q 'ok. 1 passed' rust_test.out || fail "not exactly one test is called $2"
 }
 
 # The network interface of port $2 of device $1.

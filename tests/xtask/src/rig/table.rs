@@ -1,13 +1,15 @@
 //! Every boot and every check. A new family is a function here and a script in
 //! `tests/guest/families`.
 
+mod linux;
+
 use std::time::Duration;
 
 use super::plan::{Boot, Check, check, group, slow};
 
 /// All boots, in the order in which they run.
 pub fn boots() -> Vec<Boot> {
-    [mlx4(), vec![rxe()]].concat()
+    [mlx4(), vec![rxe(), linux::rxe(rxe())]].concat()
 }
 
 /// Makes both ends of an exchange use the first card.
@@ -115,6 +117,11 @@ fn mlx4() -> Vec<Boot> {
     let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
     let mut small_entries = [slow(brief()), rules("resize")].concat();
     small_entries.iter_mut().for_each(|check| check.expected.push("but not enabled"));
+    const TRANSPORTS: linux::Transports = &["rc", "uc", "ud", "xrc"];
+    let is_abi_3 = check("version", "grep -x 3 /sys/class/infiniband_verbs/uverbs1/abi_version");
+    let mut abi_3 =
+        with("abi-3", "enable_64b_cqe_eqe=0", [vec![is_abi_3], linux::peers(TRANSPORTS)].concat());
+    abi_3.iter_mut().for_each(|check| check.expected.push("but not enabled"));
     let across = [slow(traffic()), rules("multicast")].concat();
     vec![
         boot(
@@ -150,5 +157,11 @@ fn mlx4() -> Vec<Boot> {
         Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
         pyverbs(boot("mlx4", &[]), "cqex"),
         managed(boot("mlx4", &[])),
+        linux::vfio(boot("mlx4", &[]), TRANSPORTS),
+        linux::uverbs(
+            boot("mlx4", &[]),
+            TRANSPORTS,
+            [vec![linux::failed_mapping(2)], abi_3, vec![linux::unplug()]].concat(),
+        ),
     ]
 }

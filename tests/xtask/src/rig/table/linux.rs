@@ -1,0 +1,131 @@
+//! `bareverbs-linux` in the guest: the same checks for every family, through uverbs and VFIO.
+//!
+//! Our side uses the second card, which `lib.sh` names `OURS`. Stock programs use the first.
+
+use std::time::Duration;
+
+use crate::rig::plan::{Boot, Check, Program, check};
+
+const TESTS: Program = Program {
+    name: "linux-tests",
+    cargo: &["test", "--no-run", "-p", "bareverbs-linux", "--test", "guest"],
+};
+const UNIT_TESTS: Program = Program {
+    name: "linux-unit-tests",
+    cargo: &["test", "--no-run", "-p", "bareverbs-linux", "--lib"],
+};
+const TOKIO: Program = Program {
+    name: "tokio-example",
+    cargo: &["build", "-p", "bareverbs-linux", "--example", "tokio"],
+};
+
+/// The transports that a family has, by the names that the tools give them.
+pub type Transports = &'static [&'static str];
+
+fn using(program: Program, name: &str, command: &str) -> Check {
+    Check { programs: vec![program], ..check(name, command) }
+}
+
+/// The one test of `os-linux/tests/guest` whose name contains `words`.
+fn test(name: &str, words: &str) -> Check {
+    using(TESTS, name, &format!("rust_test linux-tests {words}"))
+}
+
+/// Our programs against libibverbs ones.
+pub fn peers(transports: Transports) -> Vec<Check> {
+    let mut checks = Vec::new();
+    for kind in transports {
+        let ours = format!("rust_test linux-tests checker::{kind}");
+        let stock = format!(
+            "verbs-check -d $DEV_A ${{GID:+-g $GID}} ${{NO_ATOMICS:+--no-atomics}} -t {kind}"
+        );
+        checks.push(
+            using(TESTS, &format!("payload-{kind}"), &format!("pair 18516 {stock} -- {ours}"))
+                .quick(),
+        );
+    }
+    checks
+}
+
+/// What holds whoever owns the card.
+fn either_way(cycles: &'static str) -> Vec<Check> {
+    let cycles = Check {
+        variables: vec![("CYCLES", cycles)],
+        timeout: Duration::from_secs(1800),
+        ..test("cycles", "opening_and_closing")
+    };
+    vec![
+        test("alignment", "may_start_and_end_anywhere").quick(),
+        test("huge-pages", "may_lie_in_huge_pages"),
+        test("file", "may_be_a_file"),
+        test("fork/traffic", "protected_traffic").quick(),
+        test("fork/marks", "pages_are_withheld").quick(),
+        test("wake-ups", "wake_each_other"),
+        test("memlock", "limit_is_given").quick(),
+        test("permission", "may_not_be_opened"),
+        cycles,
+    ]
+}
+
+/// What holds for any device that the kernel drives.
+fn through_uverbs(transports: Transports) -> Vec<Check> {
+    let mut checks = [peers(transports), either_way("1000")].concat();
+    checks.extend([
+        test("tables", "what_libibverbs_sees").quick(),
+        test("channels", "a_channel_is_readable").quick(),
+        using(TOKIO, "tokio", "tokio-example $OURS | grep -x 'ROUND 10'").quick(),
+        test("fork/unprotected", "a_kernel_that_copies"),
+        test("fork/child-drops", "a_child_that_drops"),
+        test("descriptors", "running_out_of_descriptors"),
+        using(TESTS, "old-kernel", "refusing ioctl:error=ENOTTY"),
+    ]);
+    if transports.contains(&"xrc") {
+        checks.push(test("shared-xrc", "xrc::a_receiver").quick());
+    }
+    checks
+}
+
+/// What holds for a card, and not for Soft-RoCE.
+fn on_hardware() -> Vec<Check> {
+    vec![
+        using(TESTS, "no-system-calls", "no_system_calls").quick(),
+        Check { timeout: Duration::from_secs(1800), ..test("4-gib", "four_gibibytes") },
+    ]
+}
+
+/// The cards of `boot` under their kernel driver. `more` runs before the last is unplugged.
+pub fn uverbs(boot: Boot, transports: Transports, more: Vec<Check>) -> Boot {
+    let checks = [
+        through_uverbs(transports),
+        on_hardware(),
+        vec![test("memlock-steps", "running_out_of_locked_memory")],
+        more,
+    ];
+    Boot { name: format!("{}-uverbs", boot.name), checks: checks.concat(), ..boot }
+}
+
+/// For a family that does without the `nth` page that it maps.
+pub fn failed_mapping(nth: u32) -> Check {
+    using(TESTS, "failed-mapping", &format!("refusing mmap:error=EINVAL:when={nth}+{nth}"))
+}
+
+/// For a family whose driver lets go of a card that is still open.
+pub fn unplug() -> Check {
+    using(TESTS, "unplug", "rust_test linux-tests is_unplugged; plug; down").quick()
+}
+
+/// Soft-RoCE, and what needs no RDMA device at all.
+pub fn rxe(boot: Boot) -> Boot {
+    let mut checks = through_uverbs(&["rc", "uc", "ud"]);
+    checks.iter_mut().for_each(|check| check.expected.push("rxe_reg_user_mr: returned err"));
+    checks.push(using(UNIT_TESTS, "neighbours", "neighbours"));
+    Boot { name: "rxe-uverbs".into(), checks, ..boot }
+}
+
+/// The second card of `boot` under `vfio-pci`, and the first under its kernel driver.
+pub fn vfio(boot: Boot, transports: Transports) -> Boot {
+    let own = vec![test("own-huge-pages", "own_memory_is_huge_pages")];
+    let mut checks = [peers(transports), either_way("20"), on_hardware(), own].concat();
+    checks.iter_mut().for_each(|check| check.variables.push(("VFIO", "1")));
+    Boot { name: format!("{}-vfio", boot.name), iommu: true, checks, ..boot }
+}
