@@ -89,6 +89,10 @@ impl Events {
         let Some(queue) = self.queues.get_mut(&eqn) else { return };
         if queue.unread() >= queue.ring.capacity() {
             violation!(chip, EventOverrun, "EQ {eqn} has no room for {:?}", event.get(Eqe::TYPE));
+            // Only a queue of completion events can be reported on: any other may be the reporter.
+            if event.get(Eqe::TYPE) == EventType::COMPLETION {
+                self.post(chip, Eqe::ZERO.with(Eqe::TYPE, EventType::EQ_OVERFLOW));
+            }
         } else if queue.ring.write(chip, queue.producer, event.0).is_ok() {
             queue.producer = queue.producer.wrapping_add(1);
             self.causes |= u64::from(queue.interrupt_if_due(chip)).rotate_left(eqn);
@@ -117,6 +121,7 @@ pub(crate) fn qp_event_type(event: QpEvent) -> EventType {
         QpEvent::InvalidRequest => EventType::QP_INVALID_REQUEST,
         QpEvent::AccessViolation => EventType::QP_ACCESS_ERROR,
         QpEvent::PathMigrated => EventType::PATH_MIGRATED,
+        QpEvent::MigrationFailed => EventType::PATH_MIGRATION_FAILED,
     }
 }
 

@@ -33,6 +33,8 @@ pub(crate) enum QpEvent {
     InvalidRequest,
     AccessViolation,
     PathMigrated,
+    /// The peer has moved to a path that is not this end's alternate.
+    MigrationFailed,
 }
 
 pub(crate) trait Host {

@@ -39,6 +39,8 @@ pub(super) struct Qp<Q> {
     pub ticket: Ticket,
     /// The peer has been seen to have an alternate path too.
     migration_armed: bool,
+    /// The driver has been told that this alternate path is not the peer's.
+    migration_failed: bool,
     established: bool,
     last_wqe_reported: bool,
 }
@@ -57,6 +59,7 @@ impl<Q> Qp<Q> {
             responder: Responder::default(),
             ticket: Ticket::default(),
             migration_armed: false,
+            migration_failed: false,
             established: false,
             last_wqe_reported: false,
         }
@@ -65,6 +68,7 @@ impl<Q> Qp<Q> {
     /// Makes a transition that has been checked.
     pub(super) fn enter(&mut self, to: State, attributes: Attributes) {
         self.migration_armed &= attributes.alternate == self.attributes.alternate;
+        self.migration_failed &= self.migration_armed && to != State::Reset;
         self.attributes = attributes;
         let from = core::mem::replace(&mut self.state, to);
         match (from, to) {
@@ -193,6 +197,9 @@ impl<Q> Qp<Q> {
                 .is_some_and(|global| global.dgid == packet.envelope.global.get(Grh::SOURCE)),
         };
         if port != path.port || !source_matches {
+            if alternate.is_some() && !core::mem::replace(&mut self.migration_failed, true) {
+                cx.host.qp_event(&mut self.front, QpEvent::MigrationFailed);
+            }
             return false;
         }
         let port = &mut cx.ports[usize::from(port) - 1];

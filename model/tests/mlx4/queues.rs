@@ -211,3 +211,32 @@ fn a_multicast_reaches_the_members_in_the_table() {
         assert_eq!(arrival, (members == 1).then_some((true, 49)));
     }
 }
+
+#[test]
+fn a_full_queue_of_completion_events_is_reported_on_the_other() {
+    let [mut a, _] = End::apart(ServiceType::RC);
+    let ring = a.driver.allocate(PAGE);
+    let one_entry = EqContext::ZERO.with(EqContext::MTT_OFFSET, a.driver.list(&[ring]));
+    a.driver.must(Opcode::SW2HW_EQ, EQN + 1, one_entry.with(EqContext::STATE, EqState::FIRED));
+    a.driver.must(Opcode::HW2SW_CQ, CQN, []);
+    let cq: CqContext = a.driver.load(a.driver.outbox);
+    a.driver.must(Opcode::SW2HW_CQ, CQN, cq.with(CqContext::EQN, EQN as u8 + 1));
+    a.connect(QPN, Lid(9));
+    a.post(SendOpcode::NOP, &[]);
+    (0..2).for_each(|_| a.arm(ArmCommand::ANY));
+    assert_eq!(a.driver.event_types(), [EventType::EQ_OVERFLOW]);
+    assert_eq!(a.driver.broken(), [Rule::EventOverrun]);
+}
+
+#[test]
+fn only_the_largest_stride_may_start_unstamped() {
+    for (log_stride, broken) in [(5, &[Rule::StaleBlock][..]), (6, &[])] {
+        let [mut a, _] = End::apart(ServiceType::RC);
+        a.context = a.context.with(QpContext::LOG_SQ_STRIDE, log_stride);
+        a.context.set(QpContext::LOG_SQ_SIZE, 8 - log_stride);
+        a.driver.write(a.slot(0) + WQE_BLOCK as u64, [0; WQE_BLOCK]);
+        a.connect(QPN, Lid(9));
+        a.post(SendOpcode::NOP, &[&[1; WQE_BLOCK]]);
+        assert_eq!(a.driver.broken(), broken);
+    }
+}
