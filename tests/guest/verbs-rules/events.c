@@ -130,21 +130,35 @@ static void load_alternate(struct ibv_qp *qp, const struct side *side, uint16_t 
 	MUST(ibv_modify_qp(qp, &path, IBV_QP_ALT_PATH | IBV_QP_PATH_MIG_STATE));
 }
 
-/* One end moves to its alternate path, and the other follows. */
-void migration(void)
+/* Gives `b` an alternate path to `lid`, and sends from `a` on its own alternate path. */
+static struct link migrate(uint16_t lid)
 {
 	struct link link = open_link((struct shape){0});
 	struct ibv_qp_attr state = {.path_mig_state = IBV_MIG_MIGRATED};
 
 	load_alternate(link.from, &a, b.lid);
-	load_alternate(link.to, &b, a.lid);
+	load_alternate(link.to, &b, lid);
 	ping(link, 0);
 	await_entry(link.sent, IBV_WC_SUCCESS);
 	MUST(ibv_modify_qp(link.from, &state, IBV_QP_PATH_MIG_STATE));
 	ping(link, 1);
-	await_entry(link.sent, IBV_WC_SUCCESS);
-	EXPECT(await_event(&b, IBV_EVENT_PATH_MIG).element.qp == link.to);
-	MUST(ibv_query_qp(link.to, &state, IBV_QP_AV, &(struct ibv_qp_init_attr){0}));
+	return link;
+}
+
+/* One end moves to its alternate path, and the other follows if its own leads there. */
+void migration(void)
+{
+	struct link link = migrate(a.lid + 100);
+	struct ibv_qp_attr state;
+
+	await_entry(link.sent, IBV_WC_RETRY_EXC_ERR);
+	EXPECT(await_event(&b, IBV_EVENT_PATH_MIG_ERR).element.qp == link.to);
+	struct link good = migrate(a.lid);
+
+	await_entry(good.sent, IBV_WC_SUCCESS);
+	EXPECT(await_event(&b, IBV_EVENT_PATH_MIG).element.qp == good.to);
+	MUST(ibv_query_qp(good.to, &state, IBV_QP_AV, &(struct ibv_qp_init_attr){0}));
 	EXPECT(state.ah_attr.sl == 1 && state.path_mig_state == IBV_MIG_MIGRATED);
+	close_link(good);
 	close_link(link);
 }

@@ -135,6 +135,8 @@ fn mlx4() -> Vec<Boot> {
                 rules("qp-events srq-events migration"),
                 vec![
                     check("corruption", "corruption"),
+                    check("flap", "flap"),
+                    check("killed", "killed"),
                     check("reset", "reset_card"),
                     check("replug", "replug"),
                 ],
