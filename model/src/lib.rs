@@ -79,3 +79,8 @@ pub use spec::{CardSpec, Model, UnknownModel};
 pub use switch::{Captured, Mishap, PacketFault, Statistics};
 pub use transport::Status as CompletionStatus;
 pub use violation::{Rule, Violation};
+
+/// Runs the manual's examples.
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/model.md")]
+struct Manual;
