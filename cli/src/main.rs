@@ -1,11 +1,32 @@
 //! The `bareverbs` command.
 
+mod bench;
+mod cards;
+mod devices;
+mod info;
+mod link;
+mod numbers;
+mod output;
+mod pingpong;
 #[cfg(target_os = "linux")]
 mod serve;
+mod site;
+#[cfg(test)]
+mod testing;
+mod watch;
 
+use std::io;
 use std::process::ExitCode;
 
+use clap::error::ErrorKind;
 use clap::{Parser, Subcommand};
+
+use output::Output;
+
+/// The command line was wrong.
+const USAGE: u8 = 2;
+/// Nobody reads the output any more. A shell reports the same for a program that SIGPIPE ended.
+const CLOSED_PIPE: u8 = 141;
 
 /// List, test, measure and serve RDMA cards
 #[derive(Debug, Parser)]
@@ -20,24 +41,54 @@ struct Cli {
 
 #[derive(Debug, Subcommand)]
 enum Command {
+    /// List this machine's cards, and the software models
+    Devices,
+    /// Show what a card is, what it can do, and the state of its ports
+    Info(info::Args),
+    /// Bounce messages between two ends, and check every byte
+    Pingpong(pingpong::Args),
+    /// Measure message rate, bandwidth and latency
+    Bench(bench::Args),
     /// Serve software cards to QEMU over vfio-user
     #[cfg(target_os = "linux")]
     Serve(serve::Args),
 }
 
 fn main() -> ExitCode {
-    match run(Cli::parse()) {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("error: {error:#}");
-            ExitCode::FAILURE
-        }
+    let cli = match Cli::try_parse() {
+        Ok(cli) => cli,
+        Err(error) => return refuse(&error),
+    };
+    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    // Only a write to standard output fails with no words of ours around it.
+    let bare = error.chain().next().and_then(|first| first.downcast_ref::<io::Error>());
+    if bare.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
+        return CLOSED_PIPE.into();
     }
+    output::complain(&format!("error: {error:#}"));
+    ExitCode::FAILURE
 }
 
 fn run(cli: Cli) -> anyhow::Result<()> {
+    let output = Output::new(cli.json);
     match cli.command {
+        Command::Devices => output.report(&devices::list()?),
+        Command::Info(args) => output.report(&info::query(&args)?),
+        Command::Pingpong(args) => output.report(&pingpong::run(&args, output)?),
+        Command::Bench(args) => output.report(&bench::run(&args, output)?),
         #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(&args, cli.json),
     }
+}
+
+/// Prints the help that was asked for, or what is wrong with the command line on one line.
+fn refuse(error: &clap::Error) -> ExitCode {
+    if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
+        error.exit();
+    }
+    let text = error.to_string();
+    let is_footer = |line: &str| line.starts_with("Usage:") || line.starts_with("For more");
+    let lines = text.lines().take_while(|line| !is_footer(line)).map(str::trim);
+    output::complain(&lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" "));
+    USAGE.into()
 }

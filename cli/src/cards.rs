@@ -1,0 +1,130 @@
+//! Opening a card by its name, and looking after it while it is open.
+
+use std::sync::mpsc::{self, RecvTimeoutError, Sender};
+use std::thread::{self, JoinHandle};
+use std::time::Duration;
+
+use anyhow::{Context, Result, bail};
+use bareverbs::Device;
+use bareverbs_model::{Fabric, Model, UnknownModel};
+
+/// The card that is used unless another is named.
+pub const DEFAULT: &str = Model::Mlx4.name();
+
+/// How often a card that has no kernel driver is asked what it needs.
+const SERVICE_INTERVAL: Duration = Duration::from_millis(5);
+/// How long a port may take to come up after a reset: the link trains, and opensm sweeps every 10 s.
+const PORT_START: Duration = Duration::from_secs(60);
+
+/// An open card.
+#[derive(Debug)]
+pub struct Card {
+    pub name: String,
+    pub device: Device,
+    driver: Driver,
+}
+
+#[derive(Debug)]
+#[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+enum Driver {
+    Model(bareverbs_model::Card),
+    Kernel,
+    Ours { _attendant: Attendant },
+}
+
+impl Card {
+    /// Opens a model, on a fabric of its own, or one of this machine's cards.
+    pub fn open(name: &str) -> Result<Self> {
+        match name.parse::<Model>() {
+            Ok(model) => Self::build(&Fabric::new(), model),
+            Err(_) if name.trim().to_ascii_lowercase().starts_with("model") => {
+                bail!("there is no model {name:?}; the models are {}", models())
+            }
+            Err(UnknownModel { .. }) => Self::open_real(name),
+        }
+    }
+
+    /// Builds a model on `fabric`, and opens it.
+    pub fn build(fabric: &Fabric, model: Model) -> Result<Self> {
+        let card = fabric.add(model)?;
+        let device = Device::open(card.host()?).with_context(|| format!("cannot open {model}"))?;
+        Ok(Self { name: model.name().into(), device, driver: Driver::Model(card) })
+    }
+
+    #[cfg(target_os = "linux")]
+    fn open_real(name: &str) -> Result<Self> {
+        use bareverbs_linux::{Error, Selector};
+        let explain = |error| match error {
+            Error::NoDevice { .. } | Error::BadName { .. } => {
+                anyhow::anyhow!("{error}; the models are {}", models())
+            }
+            error => error.into(),
+        };
+        let selector: Selector = name.parse().map_err(explain)?;
+        let device = bareverbs_linux::open(name).map_err(explain)?;
+        let driver = match selector {
+            Selector::Vfio(_) => Driver::Ours { _attendant: Attendant::start(device.clone())? },
+            _ => Driver::Kernel,
+        };
+        Ok(Self { name: selector.to_string(), device, driver })
+    }
+
+    #[cfg(not(target_os = "linux"))]
+    fn open_real(name: &str) -> Result<Self> {
+        bail!("{name:?} is no model, and real cards need Linux; the models are {}", models())
+    }
+
+    /// The software card behind it, if it is a model.
+    pub fn model(&self) -> Option<&bareverbs_model::Card> {
+        match &self.driver {
+            Driver::Model(card) => Some(card),
+            _ => None,
+        }
+    }
+
+    /// How long its ports may take to come up. Only a card that was just reset needs any time.
+    pub fn port_start(&self) -> Duration {
+        if matches!(self.driver, Driver::Kernel) { Duration::ZERO } else { PORT_START }
+    }
+
+    /// Fails if a model caught its driver in a mistake.
+    pub fn check(&self) -> Result<()> {
+        match self.model().and_then(|card| card.take_violations().into_iter().next()) {
+            Some(violation) => bail!("the driver broke a rule of {}: {violation}", self.name),
+            None => Ok(()),
+        }
+    }
+}
+
+fn models() -> String {
+    Model::ALL.iter().map(|model| model.name()).collect::<Vec<_>>().join(", ")
+}
+
+/// A thread that answers the subnet manager, whatever the rest of the program is waiting for.
+#[derive(Debug)]
+struct Attendant {
+    stop: Sender<()>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl Attendant {
+    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
+    fn start(device: Device) -> Result<Self> {
+        let (stop, stopped) = mpsc::channel();
+        let thread = thread::Builder::new().spawn(move || {
+            while stopped.recv_timeout(SERVICE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
+                // A card that has failed says so to whoever uses it next.
+                let _ = device.service();
+            }
+        });
+        Ok(Self { stop, thread: Some(thread.context("cannot start a thread")?) })
+    }
+}
+
+impl Drop for Attendant {
+    /// Waits for the thread, so that the card is stopped before the process ends.
+    fn drop(&mut self) {
+        let _ = self.stop.send(());
+        let _ = self.thread.take().map(JoinHandle::join);
+    }
+}

@@ -1,0 +1,186 @@
+//! Where the two ends of a test are: the flags that `pingpong` and `bench` share.
+
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::{Context, Result, ensure};
+use bareverbs::{
+    Connected, Device, Endpoint, LinkLayer, Mtu, Path, PortInfo, QpAttributes, QpConfig, QpControl,
+    Transport,
+};
+use serde::Serialize;
+
+use crate::cards::{self, Card};
+use crate::link::{Link, Listener};
+use crate::numbers::count;
+use crate::output::Output;
+
+/// The card, its port and the peer.
+#[derive(Debug, clap::Args)]
+#[group(id = "place")]
+#[command(next_help_heading = "Card and peer")]
+pub struct Args {
+    /// The server to connect to. Without it, a real card waits for a client
+    host: Option<String>,
+    /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
+    #[arg(short, long, alias = "ib-dev", default_value = cards::DEFAULT)]
+    device: String,
+    /// Run both ends on one card
+    #[arg(long, conflicts_with = "host")]
+    loopback: bool,
+    /// The server's TCP port
+    #[arg(short, long, default_value = "18515", value_parser = count::<u16>(1..=0xffff))]
+    port: u16,
+    /// The address that the server listens on
+    #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0", conflicts_with = "host")]
+    bind: IpAddr,
+    /// The card's port
+    #[arg(short, long, value_name = "N", default_value = "1", value_parser = count::<u8>(1..=255))]
+    ib_port: u8,
+    /// The local GID [default: none on InfiniBand, the most routable on Ethernet]
+    #[arg(short, long, alias = "gid-idx", value_name = "N", value_parser = count::<u16>(0..=0xffff))]
+    gid_index: Option<u16>,
+    /// The service level
+    #[arg(short = 'l', long, value_name = "N", default_value = "0", value_parser = count::<u8>(0..=15))]
+    sl: u8,
+    /// How long a silent peer or card is waited for
+    #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = count::<u64>(1..=86_400))]
+    timeout: u64,
+}
+
+/// Which ends of a test this process runs.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    Both,
+    Client,
+    Server,
+}
+
+/// A card whose port is up, and how to use it.
+#[derive(Debug)]
+pub struct Site<'a> {
+    pub card: Card,
+    pub port: PortInfo,
+    args: &'a Args,
+}
+
+/// The cards of a test.
+#[derive(Debug)]
+pub struct Sites<'a> {
+    pub role: Role,
+    pub near: Site<'a>,
+    /// A model's twin on the same fabric.
+    twin: Option<Site<'a>>,
+}
+
+impl<'a> Sites<'a> {
+    pub fn open(args: &'a Args, output: Output) -> Result<Self> {
+        let card = Card::open(&args.device)?;
+        let role = match (&args.host, card.model()) {
+            (Some(host), Some(_)) => anyhow::bail!(
+                "{} runs both ends in this process and cannot reach {host:?}; name a real card \
+                 with --device",
+                card.name
+            ),
+            (Some(_), None) => Role::Client,
+            (None, None) if !args.loopback => Role::Server,
+            (None, _) => Role::Both,
+        };
+        let twin = card.model().filter(|_| !args.loopback);
+        let twin = twin.map(|model| Site::new(Card::build(model.fabric(), model.model())?, args));
+        let twin = twin.transpose()?;
+        if card.model().is_none() && !card.port_start().is_zero() {
+            output.note(format_args!("Waiting for port {} to come up", args.ib_port))?;
+        }
+        Ok(Self { role, near: Site::new(card, args)?, twin })
+    }
+
+    /// Where the other end runs, if it runs in this process.
+    pub fn far(&self) -> &Site<'a> {
+        self.twin.as_ref().unwrap_or(&self.near)
+    }
+
+    /// Says in a line what is being used.
+    pub fn describe(&self) -> String {
+        let Card { name, .. } = &self.near.card;
+        let ends = match self.role {
+            Role::Both if self.twin.is_some() => "two cards in this process",
+            Role::Both => "both ends on one card",
+            Role::Client => "the client",
+            Role::Server => "the server",
+        };
+        match self.near.card.model() {
+            Some(card) => {
+                format!("{name}, a software model ({}): {ends}", card.model().description())
+            }
+            None => format!("{name}, port {}: {ends}", self.near.args.ib_port),
+        }
+    }
+
+    /// Connects to the server, or waits for a client.
+    pub fn meet(&self, output: Output) -> Result<Link> {
+        let (args, timeout) = (self.near.args, self.near.timeout());
+        if let Some(host) = &args.host {
+            return Link::connect(host, args.port, timeout);
+        }
+        let listener = Listener::bind((args.bind, args.port).into())?;
+        output.note(format_args!("Waiting for a client on TCP port {}", args.port))?;
+        listener.accept(timeout)
+    }
+
+    /// Fails if a model caught its driver in a mistake, which is then the cause of anything else.
+    pub fn check<T>(&self, outcome: Result<T>) -> Result<T> {
+        self.near.card.check().and(self.far().card.check()).and(outcome)
+    }
+}
+
+impl<'a> Site<'a> {
+    pub fn new(card: Card, args: &'a Args) -> Result<Self> {
+        let port = card.device.wait_until_active(args.ib_port, card.port_start())?;
+        Ok(Self { card, port, args })
+    }
+
+    pub fn device(&self) -> &Device {
+        &self.card.device
+    }
+
+    pub fn timeout(&self) -> Duration {
+        Duration::from_secs(self.args.timeout)
+    }
+
+    /// Whether packets carry GIDs, as they must on Ethernet.
+    pub fn is_routed(&self) -> bool {
+        self.args.gid_index.is_some() || self.port.link_layer == LinkLayer::Ethernet
+    }
+
+    /// Refuses an MTU or a message that the port cannot carry.
+    pub fn check_sizes(&self, mtu: Mtu, size: u32) -> Result<()> {
+        let PortInfo { active_mtu, max_message_bytes: most, .. } = self.port;
+        ensure!(mtu <= active_mtu, "--mtu is {mtu}, but this port takes 256 to {active_mtu}");
+        ensure!(size <= most, "--size is {size}, but this port takes 0 to {most}");
+        Ok(())
+    }
+
+    /// Puts a queue pair on this port.
+    pub fn place<T: Transport>(&self, config: QpConfig<T>) -> QpConfig<T> {
+        let config = config.port(self.args.ib_port);
+        self.args.gid_index.map_or(config, |index| config.gid_index(index))
+    }
+
+    pub fn path<T: Transport>(&self, qp: &QpControl<T>, peer: &Endpoint) -> Result<Path> {
+        let mut path = qp.path_to(peer).context("there is no path to the peer")?;
+        path.service_level = self.args.sl;
+        Ok(path)
+    }
+
+    pub fn connect<T: Connected>(
+        &self,
+        qp: &QpControl<T>,
+        peer: &Endpoint,
+        chosen: QpAttributes,
+    ) -> Result<()> {
+        let chosen = chosen.path(self.path(qp, peer)?);
+        qp.connect_with(peer, &chosen).context("cannot connect the queue pair")
+    }
+}

@@ -1,0 +1,204 @@
+//! `devices`, `info`, `pingpong` and `bench`, as a user runs them.
+
+use std::io;
+use std::process::{Command, Output};
+
+use bareverbs::{Device, Error};
+use bareverbs_model::{Fabric, Model};
+use serde_json::{Value, json};
+
+fn command(line: &str) -> Command {
+    let mut command = Command::new(env!("CARGO_BIN_EXE_bareverbs"));
+    command.args(line.split(' '));
+    command
+}
+
+#[track_caller]
+fn text(line: &str) -> String {
+    let Output { status, stdout, stderr } = command(line).output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    assert!(status.success() && stderr.is_empty(), "{line}: {status}: {stderr}");
+    String::from_utf8(stdout).unwrap()
+}
+
+#[track_caller]
+fn object(line: &str) -> Value {
+    serde_json::from_str(&text(&format!("{line} --json"))).unwrap()
+}
+
+/// The command fails with that status, and prints nothing but one line that has each of `causes`.
+#[track_caller]
+fn assert_refused(line: &str, code: i32, causes: &[&str]) {
+    let Output { status, stdout, stderr } = command(line).output().unwrap();
+    let stderr = String::from_utf8(stderr).unwrap();
+    let error = stderr.strip_suffix('\n').filter(|error| !error.contains(char::is_control));
+    let is_named = error.is_some_and(|error| causes.iter().all(|cause| error.contains(cause)));
+    assert!(is_named && stdout.is_empty(), "{line}: {stderr}");
+    assert_eq!(status.code(), Some(code), "{line}: {stderr}");
+}
+
+/// The models of the families that this build drives.
+fn models() -> impl Iterator<Item = &'static str> {
+    let open = |model| Device::open(Fabric::new().add(model).unwrap().host().unwrap());
+    let is_driven = move |&model: &Model| !matches!(open(model), Err(Error::UnknownCard { .. }));
+    Model::ALL.iter().copied().filter(is_driven).map(Model::name)
+}
+
+fn has(info: &Value, feature: &str) -> bool {
+    feature.is_empty() || info["features"].as_array().unwrap().contains(&feature.into())
+}
+
+fn keys(object: &Value) -> String {
+    object.as_object().unwrap().keys().cloned().collect::<Vec<_>>().join(" ")
+}
+
+#[test]
+fn every_model_is_listed_and_can_be_queried() {
+    let (list, table) = (object("devices"), text("devices"));
+    for model in models() {
+        let entry = list["devices"].as_array().unwrap().iter().find(|it| it["name"] == model);
+        assert_eq!((&entry.unwrap()["model"], table.contains(model)), (&json!(true), true));
+        let info = object(&format!("info --device {}", model.to_uppercase()));
+        assert_eq!(
+            (&info["device"], &info["ports"][0]["state"]),
+            (&json!(model), &json!("active"))
+        );
+        let guid = info["node_guid"].as_str().unwrap();
+        assert!(text(&format!("info -d {model}")).contains(guid));
+    }
+}
+
+#[test]
+fn pingpong_has_the_stock_defaults_and_says_that_the_card_is_a_model() {
+    let report = object("pingpong");
+    let expected = json!({
+        "device": "model:mlx4", "model": true, "role": "both", "peer": "bareverbs",
+        "transport": "rc", "size": 4096, "iters": 1000, "mtu": 1024, "rx_depth": 500,
+        "srq": false, "events": false, "verified": 1000,
+    });
+    assert_eq!(keys(&report), keys(&expected) + " seconds round_trip_us bytes_per_second");
+    expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&report[key], value));
+    assert_eq!(object("pingpong --transport UD -n 1")["size"], 1024);
+    let text = text("pingpong -n 3");
+    assert!(text.contains("software model") && text.contains("3 verified"), "{text}");
+}
+
+#[test]
+fn pingpong_runs_each_transport_that_a_model_has_and_refuses_the_others() {
+    let transports = [("rc", ""), ("uc", "unreliable"), ("ud", "datagram"), ("xrc", "xrc")];
+    let modes =
+        ["-s 0 -r 1", "-s 1 --srq -g 0", "-s 1023 -m 256 -e -l 1", "--loopback --srq -e -r 3"];
+    for model in models() {
+        let info = object(&format!("info -d {model}"));
+        for (transport, feature) in transports {
+            let line = format!("pingpong -d {model} --transport {transport} -n 9");
+            if !has(&info, feature) {
+                assert_refused(&line, 1, &[transport, "it takes --transport rc"]);
+                continue;
+            }
+            for mode in modes {
+                let report = object(&format!("{line} {mode}"));
+                assert_eq!(
+                    (&report["transport"], &report["verified"]),
+                    (&json!(transport), &json!(9))
+                );
+            }
+        }
+    }
+}
+
+#[test]
+fn a_large_message_needs_no_smaller_depth() {
+    let report = object("pingpong --size 1MiB --iters 2");
+    assert_eq!([&report["size"], &report["rx_depth"], &report["verified"]], [1 << 20, 2, 2]);
+}
+
+#[test]
+fn bench_measures_each_operation_on_each_model() {
+    for model in models() {
+        let info = object(&format!("info -d {model}"));
+        for (op, flags) in
+            [("send", "-t 1"), ("write", "--loopback"), ("read", "-t 7"), ("atomic", "-t 4")]
+        {
+            let sizes: &[u32] = if op == "atomic" { &[8] } else { &[0, 64, 65, 4096] };
+            let list = sizes.iter().map(u32::to_string).collect::<Vec<_>>().join(",");
+            let line = format!("bench -d {model} --op {op} -n 50 -s {list} {flags}");
+            if op == "atomic" && !has(&info, "atomics") {
+                assert_refused(&line, 1, &["no atomics"]);
+                continue;
+            }
+            let report = object(&line);
+            assert_eq!(keys(&report), "device model role op iters tx_depth mtu results");
+            assert_eq!((&report["op"], &report["model"]), (&json!(op), &json!(true)));
+            let rows = report["results"].as_array().unwrap();
+            assert_eq!(rows.len(), sizes.len());
+            rows.iter().zip(sizes).for_each(|(row, &size)| assert_consistent(row, size));
+        }
+    }
+    assert!(text("bench --op SEND -n 5 -s 8").contains("the software model's"));
+}
+
+fn assert_consistent(row: &Value, size: u32) {
+    let number = |value: &Value| value.as_f64().unwrap();
+    let (rate, latency) = (number(&row["messages_per_second"]), &row["latency_us"]);
+    assert!(row["size"] == size && rate > 0.0, "{row}");
+    assert!((number(&row["bytes_per_second"]) - rate * f64::from(size)).abs() < 1.0, "{row}");
+    assert_eq!(keys(latency), "min p50 p90 p99 p999 max");
+    assert!(latency.as_object().unwrap().values().map(number).is_sorted(), "{row}");
+    assert!(number(&latency["min"]) > 0.0, "{row}");
+}
+
+#[test]
+fn a_value_that_no_card_takes_is_refused_with_the_valid_ones() {
+    let cases = [
+        ("pingpong --size 4x", "0 to 1073741824"),
+        ("pingpong --size -1", "0 to 1073741824"),
+        ("pingpong --size 2G", "0 to 1073741824"),
+        ("pingpong --iters 0", "1 to 4294967295"),
+        ("pingpong --rx-depth 0", "from 1 to"),
+        ("pingpong --mtu 1500", "256, 512, 1024, 2048 or 4096"),
+        ("pingpong --transport dc", "rc, uc, ud, xrc"),
+        ("pingpong --port 65536", "1 to 65535"),
+        ("pingpong --sise 4", "--size"),
+        ("pingpong --loopback 127.0.0.1", "cannot be used with"),
+        ("bench --op swap", "send, write, read, atomic"),
+        ("bench --size 4,096", "such as 4096"),
+        ("bench --size 1\n\x1b[2J", "such as 4096"),
+    ];
+    cases.into_iter().for_each(|(line, valid)| assert_refused(line, 2, &[valid]));
+}
+
+#[test]
+fn a_value_that_this_card_does_not_take_is_refused_with_its_limit() {
+    let info = object("info");
+    let [depth, srq_depth] =
+        ["queue_depth", "srq_depth"].map(|it| format!("1 to {}", info["limits"][it]));
+    let mtu = format!("0 to {}", info["ports"][0]["active_mtu"]);
+    let cases: [(&str, &[&str]); 13] = [
+        ("info -d model:mlx9", &["model:mlx9", "model:mlx4"]),
+        ("info -d no_such_0", &["no_such_0", "model:mlx4"]),
+        ("pingpong --json -d \x1b[2J\n", &["model:mlx4"]),
+        ("pingpong -r 1000000", &["--rx-depth", &depth]),
+        ("pingpong -r 1000000 --srq", &["--rx-depth", &srq_depth]),
+        ("pingpong -r 500 -s 16M", &["1 to 64 buffers"]),
+        ("pingpong --transport ud -s 4097", &["--size", &mtu]),
+        ("pingpong -i 2", &["port", "most allowed is 1"]),
+        ("pingpong -g 60000", &["GID index", "most allowed"]),
+        ("pingpong 127.0.0.1", &["model:mlx4", "--device"]),
+        ("bench -t 1000000", &["--tx-depth", &depth]),
+        ("bench --op atomic -s 16", &["8 bytes"]),
+        ("bench -g 60000", &["GID index", "most allowed"]),
+    ];
+    cases.into_iter().for_each(|(line, causes)| assert_refused(line, 1, causes));
+}
+
+#[test]
+fn a_closed_pipe_ends_a_command_quietly() {
+    for line in ["devices", "info", "pingpong -n 1", "pingpong -n 1 --json", "bench -n 1 -s 8"] {
+        let (reader, writer) = io::pipe().unwrap();
+        drop(reader);
+        let Output { status, stderr, .. } = command(line).stdout(writer).output().unwrap();
+        // Another test's child may hold the pipe open for a moment, so that the write succeeds.
+        assert!(matches!(status.code(), Some(0 | 141)) && stderr.is_empty(), "{line}: {status}");
+    }
+}
