@@ -1,0 +1,57 @@
+//! The software cards, and their hosts, that every test runs on. A new family is one more row.
+
+use bareverbs::hal::Interrupt;
+use bareverbs::{Features, Profile};
+use bareverbs_model::{CardSpec, HostOptions, Model};
+
+/// One way to set up the two ends of a test.
+#[derive(Clone, Copy, Debug)]
+pub struct Row {
+    /// What its tests' names start with.
+    pub name: &'static str,
+    /// The card.
+    pub card: CardSpec,
+    /// The machine around it.
+    pub host: HostOptions,
+    /// What the driver opens it for.
+    pub profile: Profile,
+    /// The port that carries the traffic.
+    pub port: u8,
+    /// Whether both ends are on one card.
+    pub loopback: bool,
+    /// Whether a low-latency queue pair writes its requests to the card's registers.
+    pub pushes: bool,
+    /// The features that it does not offer. It must offer all others.
+    pub lacks: Features,
+}
+
+impl Row {
+    /// Two cards with every option at its default.
+    const fn new(name: &'static str, model: Model, lacks: Features) -> Self {
+        let (card, host, profile) = (CardSpec::new(model), HostOptions::new(), Profile::new());
+        Self { name, card, host, profile, port: 1, loopback: false, pushes: false, lacks }
+    }
+}
+
+/// Completions of 64 bytes, BlueFlame, MSI-X and pages of 4 KiB.
+const MLX4: Row = Row { pushes: true, ..Row::new("mlx4", Model::Mlx4, Features::empty()) };
+
+/// Every row.
+pub const ALL: &[Row] = &[
+    MLX4,
+    Row {
+        name: "mlx4-plain-16k",
+        card: MLX4.card.large_entries(false).blueflame(false),
+        host: MLX4.host.page_size(16 << 10).interrupt(Interrupt::Pin),
+        pushes: false,
+        ..MLX4
+    },
+    Row {
+        name: "mlx4-loopback-64k",
+        card: MLX4.card.ports(2),
+        host: MLX4.host.page_size(64 << 10).interrupt(Interrupt::None),
+        port: 2,
+        loopback: true,
+        ..MLX4
+    },
+];

@@ -1,0 +1,73 @@
+//! Ending a queue pair while its packets are on their way.
+
+use bareverbs_model::{Mishap, PacketFault};
+
+use crate::harness::prelude::*;
+
+#[apply(case)]
+fn an_answer_to_a_dropped_queue_pair_completes_nothing_and_writes_nothing(lab: &Lab) -> Outcome {
+    // The read is held before its first packet, or loses one of its packets, or none.
+    for round in 0..12 {
+        let (mut a, b) = lab.pair::<Safe>()?;
+        let mut source = b.pd.expose(4096, Access::REMOTE_READ)?;
+        source.write(0, &[1; 4096])?;
+        let mut pool = a.pd.create_pool(1, 4096)?;
+        lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, 1 + round / 2));
+        lab.fabric.hold(round % 2 == 0);
+        a.post(Request::read(pool.take()?, source.remote()))?;
+        a.qp = a.another(QpConfig::reliable())?;
+        assert!(pool.take().is_err(), "the buffer stays out until the next poll");
+        assert!(a.cq.poll()?.is_none());
+
+        let mut buf = pool.take()?;
+        buf.fill(7);
+        lab.fabric.hold(false);
+        lab.a.clock().pause(Duration::from_secs(3));
+        assert_eq!(buf[..], [7; 4096]);
+        a.quiet()?;
+        lab.fabric.clear_faults();
+    }
+    Ok(())
+}
+
+#[apply(case)]
+fn a_shared_receive_that_a_message_was_arriving_in_is_not_lost<L: Kit>(lab: &Lab) -> Outcome {
+    lab.apart(|lab| {
+        let (mut a, mut b) = Plan::reliable().buffers(4, 600).ends::<L>(lab)?;
+        let mut srq = b.pd.create_srq(1)?;
+        for closes in [false, true] {
+            let (mut near, far) =
+                (a.another(QpConfig::reliable())?, b.sharing(&srq, QpConfig::reliable())?);
+            let chosen = none().mtu(Mtu::B256).timeout(0);
+            near.connect_with(&far.endpoint()?, &chosen)?;
+            far.connect_with(&near.endpoint()?, &chosen)?;
+            L::share(&mut srq, b.inboxes(0..1))?;
+            lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, 3));
+            L::post(&mut near, Request::send(a.data(&[1; 600])))?;
+            b.quiet()?;
+            if closes {
+                far.close(&mut b.cq)?
+            } else {
+                drop(far)
+            }
+            b.quiet()?;
+        }
+        b.qp = b.sharing(&srq, QpConfig::reliable())?;
+        join(&a.qp, &b.qp)?;
+        L::share(&mut srq, b.inboxes(5..6))?;
+        a.send(5..6)?;
+        b.gets(5..6)
+    })
+}
+
+#[apply(case)]
+fn a_send_queue_has_drained_only_once_what_it_began_has_been_answered(lab: &Lab) -> Outcome {
+    let (mut a, mut b) = lab.pair::<Safe>()?;
+    let drained = Event::Qp(a.qp.qpn(), QpEvent::Drained);
+    a.send(0..1)?;
+    a.qp.modify(QpState::SendDrained, &none().notify_drained(true))?;
+    assert_eq!(lab.count(&lab.a, drained)?, 0);
+    b.recv(0..1)?;
+    lab.event(&lab.a, drained)?;
+    a.ok(0).map(drop)
+}

@@ -1,0 +1,9 @@
+//! The tests that need a software card's hooks. They know nothing of any one family.
+
+mod doorbells;
+mod events;
+mod firmware;
+mod in_flight;
+mod liar;
+mod packets;
+mod wraps;

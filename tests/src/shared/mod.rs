@@ -1,0 +1,20 @@
+//! The tests that need only two devices.
+
+mod completions;
+mod connecting;
+pub mod datagrams;
+mod device;
+mod errors;
+mod inline;
+mod lifetimes;
+mod long;
+mod notification;
+mod posting;
+mod regions;
+mod srq;
+mod states;
+mod teardown;
+mod transfers;
+mod unreliable;
+mod windows;
+mod xrc;
