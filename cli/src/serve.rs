@@ -7,7 +7,7 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bareverbs_model::serve::{Event, Server};
-use bareverbs_model::{Card, CardSpec, Command, Fabric, FabricOptions, Model};
+use bareverbs_model::{Card, CardSpec, Command, Fabric, FabricOptions, Mishap, Model, PacketFault};
 use serde_json::{Value, json};
 
 /// A card reaches the guest's memory only if QEMU shares it.
@@ -32,6 +32,12 @@ pub struct Args {
     /// Leave InfiniBand ports to a real subnet manager in a guest, such as opensm
     #[arg(long)]
     no_sm: bool,
+    /// Join the Ethernet cards to a QEMU stream netdev, through a Unix socket at this path
+    #[arg(long, value_name = "PATH")]
+    wire: Option<PathBuf>,
+    /// Lose this share of all packets at random, such as 5 or 0.1%
+    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
+    loss: Option<f64>,
     /// Write every firmware command to this file, as one JSON object a line
     #[arg(long, value_name = "FILE")]
     command_log: Option<PathBuf>,
@@ -51,6 +57,11 @@ fn parse_card(text: &str) -> Result<CardSpec> {
     })
 }
 
+fn parse_percent(text: &str) -> Result<f64> {
+    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
+    percent.filter(|it| (0.0..=100.0).contains(it)).context("it is not a number from 0 to 100")
+}
+
 /// Serves until it is interrupted.
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let (devices, sockets) = (args.device.len(), args.socket.len());
@@ -59,28 +70,39 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         "each --device needs one --socket, but there are {devices} and {sockets}"
     );
 
-    // `None` asks to stop.
+    // `None` asks to stop. An event without a card's GUID is the wire's.
     let (sender, events) = mpsc::sync_channel(BACKLOG);
-    let stop = sender.clone();
+    let (stop, from_wire) = (sender.clone(), sender.clone());
     ctrlc::set_handler(move || drop(stop.send(None)))?;
     let fabric = Fabric::with(FabricOptions::new().subnet_manager(!args.no_sm));
-    let mut server =
-        Server::new(&fabric, move |card, event| drop(sender.send(Some((card.guid(), event)))))?;
+    if let Some(percent) = args.loss {
+        fabric.add_fault(PacketFault::at_rate(Mishap::Loss, percent / 100.0));
+    }
+    let mut server = Server::new(&fabric, move |card, event| {
+        drop(sender.send(Some((Some(card.guid()), event))))
+    })?;
     let mut cards = Vec::new();
     for (&spec, socket) in args.device.iter().zip(&args.socket) {
         let context = || format!("cannot serve a card at {socket:?}");
         let path = socket.to_str().context("QEMU needs the path in UTF-8").with_context(context)?;
         cards.push(Served { card: server.add(spec, socket).with_context(context)?, socket: path });
     }
+    let mut wire = None;
+    if let Some(socket) = &args.wire {
+        let context = || format!("cannot lead a wire to {socket:?}");
+        wire = Some(socket.to_str().context("QEMU needs the path in UTF-8").with_context(context)?);
+        let report = move |event| drop(from_wire.send(Some((None, event))));
+        server.add_wire(socket, report).with_context(context)?;
+    }
     // After the sockets, so that a second server's refusal leaves the first one's log alone.
     let create = |path| File::create(path).with_context(|| format!("cannot create {path:?}"));
     let mut commands = args.command_log.as_ref().map(create).transpose()?.map(LineWriter::new);
 
     let mut out = io::stdout();
-    announce(&mut out, &cards, json)?;
+    announce(&mut out, &cards, wire, json)?;
     while let Some((guid, event)) = events.recv()? {
-        let card = cards.iter().find(|served| served.card.guid() == guid);
-        let socket = card.context("an event came from no card")?.socket;
+        let card = cards.iter().find(|served| Some(served.card.guid()) == guid);
+        let socket = card.map(|card| card.socket).or(wire).context("an event came from no card")?;
         if let Event::Command(command) = event {
             if let Some(file) = &mut commands {
                 let line = describe_command(socket, &command);
@@ -102,16 +124,32 @@ struct Served<'a> {
     socket: &'a str,
 }
 
-fn announce(out: &mut impl Write, cards: &[Served<'_>], json: bool) -> Result<()> {
+/// QEMU may run in another folder, but a socket's path has to stay short.
+fn path_for_qemu(socket: &str) -> Result<String> {
+    let absolute = std::path::absolute(socket)?;
+    let fits = std::os::unix::net::SocketAddr::from_pathname(&absolute).is_ok();
+    Ok(absolute.to_str().filter(|_| fits).unwrap_or(socket).into())
+}
+
+fn announce(
+    out: &mut impl Write,
+    cards: &[Served<'_>],
+    wire: Option<&str>,
+    json: bool,
+) -> Result<()> {
     let mut qemu = QEMU_MEMORY.map(String::from).to_vec();
     for Served { socket, .. } in cards {
-        // QEMU may run in another folder, but a socket's path has to stay short.
-        let absolute = std::path::absolute(socket)?;
-        let fits = std::os::unix::net::SocketAddr::from_pathname(&absolute).is_ok();
-        let path = absolute.to_str().filter(|_| fits).unwrap_or(socket);
+        let path = path_for_qemu(socket)?;
         let device =
             json!({ "driver": "vfio-user-pci", "socket": { "type": "unix", "path": path } });
         qemu.extend(["-device".into(), device.to_string()]);
+    }
+    if let Some(socket) = wire {
+        let address = json!({ "type": "unix", "path": path_for_qemu(socket)? });
+        let netdev = json!({ "type": "stream", "id": "wire", "addr": address }).to_string();
+        qemu.extend(
+            ["-netdev", &netdev, "-device", "virtio-net-pci,netdev=wire"].map(String::from),
+        );
     }
     if json {
         let describe = |Served { card, socket }: &Served<'_>| json!({ "device": card.model().name(), "guid": card.guid().to_string(), "socket": socket });

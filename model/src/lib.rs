@@ -39,6 +39,7 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
+mod bnxt_re;
 mod bus;
 mod card;
 mod error;
@@ -56,14 +57,10 @@ mod open;
 pub mod serve;
 mod slot;
 mod spec;
-#[allow(dead_code, unused_imports)]
 mod subnet;
-#[allow(dead_code, unused_imports)]
 mod switch;
-#[allow(dead_code, unused_imports)]
 mod transport;
 mod violation;
-#[allow(dead_code, unused_imports)]
 pub mod wire;
 mod world;
 

@@ -8,7 +8,7 @@ use bareverbs::Guid;
 
 use crate::function::FrontEnd;
 use crate::switch::Switch;
-use crate::{Error, mlx4, mthca};
+use crate::{Error, bnxt_re, mlx4, mthca};
 
 /// A kind of software card.
 ///
@@ -27,6 +27,8 @@ pub enum Model {
     MthcaTavor,
     /// A mem-free Mellanox InfiniHost III Ex.
     MthcaArbel,
+    /// A Broadcom NetXtreme of generation P5, with RoCE over Ethernet.
+    BnxtRe,
 }
 
 /// Plugs a new card with this node GUID into the switch. The seed is for its faults.
@@ -43,7 +45,7 @@ const PREFIX: &str = "model:";
 
 impl Model {
     /// Every kind.
-    pub const ALL: &[Self] = &[Self::Mlx4, Self::MthcaTavor, Self::MthcaArbel];
+    pub const ALL: &[Self] = &[Self::Mlx4, Self::MthcaTavor, Self::MthcaArbel, Self::BnxtRe];
 
     const fn row(self) -> Row {
         match self {
@@ -64,6 +66,12 @@ impl Model {
                 description: "Mellanox InfiniHost III Ex, mem-free, InfiniBand",
                 max_ports: 2,
                 build: mthca::build,
+            },
+            Self::BnxtRe => Row {
+                name: "model:bnxt_re",
+                description: "Broadcom NetXtreme BCM57508, RoCE",
+                max_ports: 1,
+                build: bnxt_re::build,
             },
         }
     }

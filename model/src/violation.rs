@@ -87,6 +87,14 @@ rules! {
     ArmRecord = "arm-record",
     /// An event was lost because its queue was full.
     EventOverrun = "event-overrun",
+    /// The backing store is missing, too small or not marked, or something else has written to it.
+    BackingStore = "backing-store",
+    /// More rings, vectors or contexts were allocated than had been reserved.
+    Unreserved = "unreserved",
+    /// A request's entry in the search area does not hold its sequence numbers.
+    PsnSearch = "psn-search",
+    /// The card had to serve an atomic while PCI Express atomic requests were off.
+    AtomicsOff = "atomics-off",
     /// A ring lies outside its region, or the region's key, domain or rights are wrong.
     RingKey = "ring-key",
     /// A completion or event entry had not been handed to the card when the card needed it.

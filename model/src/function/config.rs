@@ -20,6 +20,8 @@ pub(crate) struct Header {
     pub(crate) msix_table: u32,
     /// Registers that act when they are read, so that a driver must leave them alone.
     pub(crate) hazard: core::ops::Range<u16>,
+    /// Its vital product data, if it has any.
+    pub(crate) vpd: &'static [u8],
 }
 
 const SIZE: usize = 256;
@@ -33,6 +35,7 @@ const SUBSYSTEM: usize = 0x2c;
 const CAPABILITIES: usize = 0x34;
 const INTERRUPT: usize = 0x3c;
 const POWER: usize = 0x40;
+const VPD: usize = 0x48;
 const EXPRESS: usize = 0x60;
 pub(crate) const MSIX: usize = 0x9c;
 
@@ -53,6 +56,10 @@ const POWER_CONTROL: usize = POWER + 4;
 const POWER_NO_SOFT_RESET: u32 = 1 << 3;
 const POWER_STATE: u32 = 3;
 
+const VPD_ID: u32 = 0x03;
+const VPD_ADDRESS: u32 = 0x7ffc << 16;
+const VPD_READY: u32 = 1 << 31;
+
 const EXPRESS_ID: u32 = 0x10;
 const EXPRESS_V2_ENDPOINT: u32 = 2 << 16;
 const DEVICE_CAPABILITIES: usize = EXPRESS + 0x04;
@@ -63,6 +70,7 @@ const DEVICE_CONTROL_2: usize = EXPRESS + 0x28;
 const LINK_CAPABILITIES_2: usize = EXPRESS + 0x2c;
 const CAN_RESET_FUNCTION: u32 = 1 << 28;
 const RESET_FUNCTION: u32 = 1 << 15;
+const REQUEST_ATOMICS: u32 = 1 << 6;
 const READ_REQUEST_512: u32 = 2 << 12;
 const GEN3_X8: u32 = 8 << 4 | 3;
 const SPEEDS_UP_TO_GEN3: u32 = 0b1110;
@@ -105,7 +113,13 @@ impl Config {
         declare(SUBSYSTEM, ids, 0);
         declare(CAPABILITIES, POWER as u32, 0);
         declare(INTERRUPT, PIN_A, 0xff);
-        declare(POWER, POWER_VERSION_3 | next(EXPRESS) | POWER_ID, 0);
+        if header.vpd.is_empty() {
+            declare(POWER, POWER_VERSION_3 | next(EXPRESS) | POWER_ID, 0);
+        } else {
+            declare(POWER, POWER_VERSION_3 | next(VPD) | POWER_ID, 0);
+            // The data is read-only, and each word is there as soon as it is asked for.
+            declare(VPD, VPD_READY | next(EXPRESS) | VPD_ID, VPD_ADDRESS);
+        }
         declare(POWER_CONTROL, POWER_NO_SOFT_RESET, POWER_STATE);
         declare(EXPRESS, EXPRESS_V2_ENDPOINT | next(MSIX) | EXPRESS_ID, 0);
         declare(DEVICE_CAPABILITIES, CAN_RESET_FUNCTION, 0);
@@ -127,6 +141,11 @@ impl Config {
 
     /// The register that holds the byte at `offset`. Extended space is empty.
     pub(crate) fn word(&self, offset: usize) -> u32 {
+        if offset / 4 == VPD / 4 + 1 {
+            let at = (self.words[VPD / 4] & VPD_ADDRESS) as usize >> 16;
+            let byte = |index| self.header.vpd.get(at + index).copied().unwrap_or(0);
+            return u32::from_le_bytes(core::array::from_fn(byte));
+        }
         self.words.get(offset / 4).copied().unwrap_or(0)
     }
 
@@ -167,6 +186,10 @@ impl Config {
     #[inline]
     pub(crate) fn bus_master(&self) -> bool {
         self.word(COMMAND) & BUS_MASTER != 0
+    }
+
+    pub(crate) fn may_request_atomics(&self) -> bool {
+        self.word(DEVICE_CONTROL_2) & REQUEST_ATOMICS != 0
     }
 
     pub(crate) fn msix_enabled(&self) -> bool {

@@ -62,6 +62,7 @@ pub(super) static HEADER: Header = Header {
     msix_vectors: 32,
     msix_table: 0x7_c000,
     hazard: CONFIG_GATEWAY,
+    vpd: &[],
 };
 
 pub(super) fn identity(spec: &CardSpec, node_guid: Guid) -> Identity {

@@ -77,6 +77,7 @@ const fn header_of(chip: Chip) -> Header {
         msix_vectors: 32,
         msix_table: 0x8_2000,
         hazard: CONFIG_GATEWAY,
+        vpd: &[],
     }
 }
 

@@ -5,7 +5,6 @@ use std::panic::{self, AssertUnwindSafe};
 use std::string::String;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
-use std::time::Duration;
 use std::vec::Vec;
 use std::{format, io, mem, thread};
 
@@ -17,15 +16,13 @@ use vfio_user::{DmaMapFlags, DmaUnmapFlags, ServerBackend, ServerRegion};
 
 use super::interrupts::{self, Interrupts};
 use super::memory::Memory;
-use super::socket::Socket;
+use super::socket::{ACCEPT_RETRY, Socket};
 use super::{Event, ServeError, Shared, User, lock};
 use crate::{Bus, BusError, Card, Slot};
 
 const CONFIG_SIZE: u64 = 4096;
 /// A CPU's access is a few bytes, and QEMU reads configuration space whole.
 const MAX_ACCESS: usize = CONFIG_SIZE as usize;
-/// How long to wait after `accept` fails, as it does while the process is out of descriptors.
-const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
 /// The guest's memory and interrupts.
 #[derive(Default)]

@@ -8,6 +8,7 @@ mod clock;
 mod interrupts;
 mod memory;
 mod socket;
+mod wire;
 
 use std::boxed::Box;
 use std::path::Path;
@@ -44,7 +45,7 @@ pub struct Server {
     sockets: Vec<Socket>,
 }
 
-/// Something that happened to a served card.
+/// Something that happened to a served card, or to a wire.
 #[derive(Debug)]
 #[non_exhaustive]
 pub enum Event {
@@ -89,11 +90,12 @@ impl Server {
         report: impl FnMut(&Card, Event) + Send + 'static,
     ) -> Result<Self, ServeError> {
         let reporter = Mutex::new(Reporter { cards: Vec::new(), report: Box::new(report) });
-        let shared = Arc::new(Shared { clock: Clock::new(fabric), reporter });
+        let shared =
+            Arc::new(Shared { clock: Clock::new(fabric), reporter, outlets: Mutex::default() });
         let user = User::new(&shared);
         thread::Builder::new()
             .name("fabric clock".into())
-            .spawn(move || shared.clock.run(|| shared.report_logs()))?;
+            .spawn(move || shared.clock.run(|| shared.pass_on()))?;
         Ok(Self { user, sockets: Vec::new() })
     }
 
@@ -114,6 +116,34 @@ impl Server {
         self.sockets.push(socket);
         Ok(card)
     }
+
+    /// Leads an Ethernet cable from the fabric's switch to `socket`, for a QEMU stream netdev.
+    ///
+    /// It takes one peer at a time, whose coming, going and mistakes go to `report`. Frames that a
+    /// peer is too slow to take are lost. The socket is like a card's.
+    ///
+    /// ```
+    /// use bareverbs_model::serve::Server;
+    /// use bareverbs_model::{Fabric, Model};
+    ///
+    /// # let folder = tempfile::tempdir()?;
+    /// # let (card, wire) = (folder.path().join("card.sock"), folder.path().join("wire.sock"));
+    /// let mut server = Server::new(&Fabric::new(), |_, _| {})?;
+    /// server.add(Model::BnxtRe, card)?;
+    /// server.add_wire(wire, |event| eprintln!("{event:?}"))?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
+    pub fn add_wire(
+        &mut self,
+        socket: impl AsRef<Path>,
+        report: impl FnMut(Event) + Send + 'static,
+    ) -> Result<(), ServeError> {
+        let socket = Socket::listen(socket.as_ref())?;
+        let wire = wire::Wire::new(User::new(&self.user.0), &socket)?;
+        thread::Builder::new().name("wire in".into()).spawn(|| wire.serve(report))?;
+        self.sockets.push(socket);
+        Ok(())
+    }
 }
 
 impl fmt::Debug for Server {
@@ -126,6 +156,7 @@ impl fmt::Debug for Server {
 struct Shared {
     clock: Clock,
     reporter: Mutex<Reporter>,
+    outlets: Mutex<Vec<wire::Outlet>>,
 }
 
 type Report = Box<dyn FnMut(&Card, Event) + Send>;
@@ -141,8 +172,14 @@ impl Shared {
         self.clock.catch_up();
         let result = action();
         self.clock.reschedule();
-        self.report_logs();
+        self.pass_on();
         result
+    }
+
+    /// Hands out what the fabric has made: frames for the wires, and the cards' logs.
+    fn pass_on(&self) {
+        lock(&self.outlets).iter().for_each(|outlet| outlet.drain(&self.clock.fabric));
+        self.report_logs();
     }
 
     /// Empties the logs of all cards, since an access to one can make another work.

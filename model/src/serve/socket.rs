@@ -7,6 +7,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{self, Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::Duration;
 
 use rustix::fs::Mode;
 use rustix::io::Errno;
@@ -18,6 +19,8 @@ use super::ServeError;
 pub(super) const MAX_PATH: usize = 107;
 /// Guests that may wait for their turn.
 const BACKLOG: i32 = 8;
+/// How long to wait after `accept` fails, as it does while the process is out of descriptors.
+pub(super) const ACCEPT_RETRY: Duration = Duration::from_secs(1);
 
 /// Stops listening, and removes its file, when it is dropped.
 #[derive(Debug)]

@@ -9,7 +9,8 @@ use super::mad::{
 #[derive(Clone, Copy, Debug, Default)]
 pub(crate) struct Traffic {
     words: u64,
-    packets: u64,
+    pub bytes: u64,
+    pub packets: u64,
     unicast: u64,
     multicast: u64,
 }
@@ -19,6 +20,7 @@ impl Traffic {
         let kind = if multicast { &mut self.multicast } else { &mut self.unicast };
         *kind = kind.wrapping_add(1);
         self.words = self.words.wrapping_add(bytes as u64 / 4);
+        self.bytes = self.bytes.wrapping_add(bytes as u64);
         self.packets = self.packets.wrapping_add(1);
     }
 }
@@ -35,7 +37,13 @@ pub(crate) struct Counters {
 
 impl Counters {
     pub(crate) fn preset(&mut self, value: u64) {
-        let traffic = Traffic { words: value, packets: value, unicast: value, multicast: value };
+        let traffic = Traffic {
+            words: value,
+            bytes: value,
+            packets: value,
+            unicast: value,
+            multicast: value,
+        };
         (self.transmitted, self.received) = (traffic, traffic);
     }
 

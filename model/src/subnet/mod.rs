@@ -11,7 +11,6 @@ mod settings;
 #[cfg(test)]
 mod tests;
 
-pub(crate) use agent::BadMad;
 pub(crate) use forwarding::PortSet;
 pub(crate) use managed::{ManagedSwitch, SWITCH_PORTS};
 pub(crate) use manager::Assignment;

@@ -269,10 +269,6 @@ impl Port {
         self.settings.info.set(PortInfo::QKEY_VIOLATIONS, 0);
     }
 
-    pub(crate) fn capabilities(&self) -> u32 {
-        self.settings.info.get(PortInfo::CAPABILITIES)
-    }
-
     pub(crate) fn set_capabilities(&mut self, mask: u32) {
         self.settings.info.set(PortInfo::CAPABILITIES, mask);
     }

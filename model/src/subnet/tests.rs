@@ -5,8 +5,9 @@ use alloc::vec::Vec;
 use bareverbs::layout::Layout;
 use bareverbs::{Guid, Lid, Qpn};
 
+use super::agent::BadMad;
 use super::mad::*;
-use super::{BadMad, PortEvent, PortState};
+use super::{PortEvent, PortState};
 use crate::switch::Switch;
 use crate::transport::tests::rig::{Card, Medium, QKEY, QPN, Rig, sge};
 use crate::transport::{Address, Attributes, Datagram, Global, Operation, SendWqe, Service};

@@ -257,6 +257,11 @@ impl<Q> Table<Q> {
                 return port.counters().receive_errors += 1;
             }
         };
+        if let Link::Ethernet { destination, .. } = packet.envelope.link
+            && !cx.host.admits(number, destination)
+        {
+            return;
+        }
         let destination = packet.headers.bth.get(Bth::DESTINATION);
         port.counters().received.count(frame.bytes().len(), destination == MULTICAST_QPN);
         let [smi, gsi] = self.management[index];

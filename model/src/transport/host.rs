@@ -108,6 +108,11 @@ pub(crate) trait Host {
     /// Lists the queue pairs that are attached to a group.
     fn multicast_members(&mut self, _port: u8, _group: Gid, _members: &mut Vec<Qpn>) {}
 
+    /// Whether a RoCE packet for an Ethernet port's own address gets past the card's filters.
+    fn admits(&mut self, _port: u8, _destination: [u8; 6]) -> bool {
+        true
+    }
+
     /// Takes an Ethernet frame that is not RoCE.
     fn ethernet(&mut self, _port: u8, _frame: &[u8]) {}
 }

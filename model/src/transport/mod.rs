@@ -26,7 +26,7 @@ pub use work::Status;
 pub(crate) use work::{Datagram, Operation, Received, ReceivedKind, RecvWqe, Remote, SendWqe, Sge};
 
 /// Sequence numbers on the wire have 24 bits.
-const PSN_MASK: u32 = 0xff_ffff;
+pub(crate) const PSN_MASK: u32 = 0xff_ffff;
 /// Of the numbers that are not the expected one, half lie behind it and half ahead.
 const HALF_PSN_SPACE: u32 = 1 << 23;
 /// The longest message.
@@ -42,6 +42,6 @@ fn psn_distance(base: u32, psn: u32) -> u32 {
 }
 
 /// How many packets carry `length` bytes. An empty message takes one.
-fn packet_count(length: u32, mtu: bareverbs::Mtu) -> u32 {
+pub(crate) fn packet_count(length: u32, mtu: bareverbs::Mtu) -> u32 {
     length.div_ceil(mtu.bytes()).max(1)
 }

@@ -11,10 +11,10 @@ use super::{Ethernet, Grh, Ipv4, LinkLayer, Lrh, MANAGEMENT_LANE, Udp, VlanTag};
 const LRH_NEXT_BTH: u8 = 2;
 const LRH_NEXT_GRH: u8 = 3;
 const PROTOCOL_BTH: u8 = 0x1b;
-const PROTOCOL_UDP: u8 = 17;
-const ETHER_TYPE_IPV4: u16 = 0x0800;
-const ETHER_TYPE_VLAN: u16 = 0x8100;
-const ETHER_TYPE_IPV6: u16 = 0x86dd;
+pub(crate) const PROTOCOL_UDP: u8 = 17;
+pub(crate) const ETHER_TYPE_IPV4: u16 = 0x0800;
+pub(crate) const ETHER_TYPE_VLAN: u16 = 0x8100;
+pub(crate) const ETHER_TYPE_IPV6: u16 = 0x86dd;
 const ETHER_TYPE_ROCE: u16 = 0x8915;
 const ROCE_UDP_PORT: u16 = 4791;
 const IPV4_WORDS: u8 = (Ipv4::SIZE / 4) as u8;
@@ -152,7 +152,7 @@ impl Envelope {
             .with(Ipv4::PROTOCOL, PROTOCOL_UDP)
             .with(Ipv4::SOURCE, address(Grh::SOURCE))
             .with(Ipv4::DESTINATION, address(Grh::DESTINATION));
-        header.with(Ipv4::CHECKSUM, checksum(&header))
+        header.with(Ipv4::CHECKSUM, internet_checksum(&header.0))
     }
 
     pub(super) fn read(layer: LinkLayer, frame: &[u8]) -> Result<(Self, Extent), Unreadable> {
@@ -235,7 +235,7 @@ fn take_ipv4(rest: &mut &[u8]) -> Option<Grh> {
     let header = take(rest).filter(|header: &Ipv4| {
         (header.get(Ipv4::VERSION), header.get(Ipv4::WORDS)) == (4, IPV4_WORDS)
             && (header.get(Ipv4::PROTOCOL), header.get(Ipv4::FRAGMENT)) == (PROTOCOL_UDP, 0)
-            && checksum(header) == 0
+            && internet_checksum(&header.0) == 0
     })?;
     let mapped = |field| Gid::from(Ipv4Addr::from_octets(header.get(field)).to_ipv6_mapped());
     let global = Grh::ZERO
@@ -247,10 +247,11 @@ fn take_ipv4(rest: &mut &[u8]) -> Option<Grh> {
     Some(global)
 }
 
-/// The complement of the ones' complement sum of the header's 16-bit words.
-fn checksum(header: &Ipv4) -> u16 {
-    let words = header.0.as_chunks().0.iter().map(|&word| u16::from_be_bytes(word));
-    !words.fold(0u16, |sum, word| {
+/// The complement of the ones' complement sum of the 16-bit words. An odd byte is padded.
+pub(crate) fn internet_checksum(bytes: &[u8]) -> u16 {
+    let (words, odd) = bytes.as_chunks();
+    let words = words.iter().copied().chain(odd.first().map(|&byte| [byte, 0]));
+    !words.map(u16::from_be_bytes).fold(0u16, |sum, word| {
         let (sum, carry) = sum.overflowing_add(word);
         sum + u16::from(carry)
     })

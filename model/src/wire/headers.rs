@@ -141,6 +141,8 @@ layouts! {
         TRAFFIC_CLASS: u8 = byte(1);
         /// The length with this header.
         LENGTH: u16 = half(2);
+        /// Tells the fragments of one packet from those of another.
+        IDENTIFICATION: u16 = half(4);
         /// Routers must not split the packet.
         DONT_FRAGMENT: bool = half(6)[14];
         /// The more-fragments flag and the fragment's offset.

@@ -20,7 +20,10 @@ mod opcode;
 mod tests;
 
 pub(crate) use crc::variant_crc;
-pub(crate) use envelope::{Envelope, Link, Network};
+pub(crate) use envelope::{
+    ETHER_TYPE_IPV4, ETHER_TYPE_IPV6, ETHER_TYPE_VLAN, Envelope, Link, Network, PROTOCOL_UDP,
+    internet_checksum,
+};
 pub(crate) use frame::{Frame, Headers, Packet, Unreadable};
 pub use headers::{Aeth, AtomicEth, Bth, Deth, Ethernet, Grh, Ipv4, Lrh, Reth, Udp, VlanTag};
 pub use opcode::{AckKind, Nak, Opcode, Transport};

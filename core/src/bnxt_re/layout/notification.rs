@@ -24,7 +24,7 @@ codes! {
         DOORBELL_QUEUE = 0x34;
         /// [`CommandEvent`], [`QpErrorEvent`] or [`CqErrorEvent`], by its opcode.
         COMMAND = 0x38;
-        /// A failure that belongs to no one object.
+        /// [`FunctionEvent`].
         FUNCTION = 0x3a;
     }
 
@@ -102,6 +102,18 @@ codes! {
         COMPLETION = 0x14;
         /// A receive is malformed.
         WQE_FORMAT = 0x16;
+    }
+
+    /// What has failed in the function as a whole.
+    pub struct FunctionFailure(u8) {
+        /// The scheduler.
+        SCHEDULER = 0x06;
+        /// The cache of queue pair contexts.
+        QP_CONTEXT = 0x07;
+        /// The timers.
+        TIMERS = 0x0b;
+        /// The firmware has run out of something.
+        EXHAUSTED = 0x81;
     }
 
     /// Why a completion queue failed.
@@ -205,6 +217,16 @@ layouts! {
         SEND_CONSUMER: u16 = half(0x0c);
         /// How far the receive queue got.
         RECEIVE_CONSUMER: u16 = half(0x0e);
+    }
+
+    /// Something has failed that belongs to no one object.
+    pub struct FunctionEvent[16, Little] {
+        /// [`EntryKind::FUNCTION`].
+        KIND: EntryKind = byte(0x00)[5:0];
+        /// Set on the first pass over the ring.
+        PHASE: bool = byte(0x08)[0];
+        /// What.
+        FAILURE: FunctionFailure = byte(0x09);
     }
 
     /// A completion queue has failed.
