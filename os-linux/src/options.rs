@@ -1,6 +1,6 @@
 //! Opening a card.
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use bareverbs::{Device, Profile};
 
@@ -36,6 +36,7 @@ pub enum ForkProtection {
 pub struct Options {
     fork_protection: ForkProtection,
     profile: Profile,
+    root: Option<PathBuf>,
 }
 
 impl Options {
@@ -60,6 +61,14 @@ impl Options {
         self
     }
 
+    /// Looks for `sys` and `dev` in another folder, where a test stands in for the kernel.
+    #[doc(hidden)]
+    #[must_use]
+    pub fn root(mut self, folder: &Path) -> Self {
+        self.root = Some(folder.into());
+        self
+    }
+
     /// Opens the card that `name` stands for, as [`open`] does.
     pub fn open(&self, name: &str) -> Result<Device, Error> {
         self.open_selected(Some(&name.parse()?))
@@ -71,7 +80,7 @@ impl Options {
     }
 
     fn open_selected(&self, selector: Option<&Selector>) -> Result<Device, Error> {
-        match discovery::find(Path::new("/"), selector)?.way? {
+        match discovery::find(self.root.as_deref().unwrap_or(Path::new("/")), selector)?.way? {
             Way::Uverbs(node) => uverbs::open(
                 &node,
                 self.fork_protection == ForkProtection::Always || !fork::kernel_copies(),

@@ -1,6 +1,7 @@
 //! Rigs and measurements that need QEMU or C.
 
 mod debian;
+mod peer;
 mod qemu;
 mod rig;
 mod workspace;
@@ -15,11 +16,17 @@ use clap::Parser;
 enum Task {
     /// Boot a stock Linux guest with software cards, and run checks in it
     Rig(rig::Args),
+    /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
+    Cost(peer::cost::Args),
+    /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
+    Diff(peer::diff::Args),
 }
 
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Rig(args) => rig::run(&args),
+        Task::Cost(args) => peer::cost::run(&args),
+        Task::Diff(args) => peer::diff::run(&args),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))

@@ -87,7 +87,12 @@ impl<T: Transport> QpControl<T> {
 impl QpControl<Datagram> {
     /// Makes the queue pair ready to send and receive.
     pub fn activate(&self) -> Result<()> {
-        self.start(&QpAttributes::new(), &QpAttributes::new())
+        self.activate_with(&QpAttributes::new())
+    }
+
+    /// Does as [`activate`](Self::activate), but with the attributes in `chosen`.
+    pub fn activate_with(&self, chosen: &QpAttributes) -> Result<()> {
+        self.start(&QpAttributes::new(), chosen)
     }
 
     /// Receives what is sent to a multicast group. Joining twice changes nothing. The subnet's

@@ -1,0 +1,200 @@
+//! Stand-ins for cards. Each reads one stack's rings as its card would, and writes completions.
+//!
+//! A family's file starts with the differences between the stacks that are intended.
+
+mod mlx4;
+
+use std::ptr::{self, NonNull};
+
+use anyhow::Result;
+use bareverbs::layout::Layout;
+
+use crate::kernel::{Command, FIRST_PORT};
+use crate::libibverbs::Verb;
+
+/// Queue pairs and shared queues are numbered from here, in the order of their creation.
+pub const FIRST_QPN: u32 = 0x48;
+pub const FIRST_SRQN: u32 = 0x31;
+
+pub static ALL: &[Row] = &[mlx4::SMALL_ENTRIES, mlx4::LARGE_ENTRIES];
+
+/// A card, as the kernel describes it.
+#[derive(Debug)]
+pub struct Row {
+    pub name: &'static str,
+    /// Whether `cost` runs on it.
+    pub measured: bool,
+    pub pci_id: (u16, u16),
+    pub abi: u32,
+    /// `enum ibv_device_cap_flags`.
+    pub flags: u32,
+    /// The most entries in a list.
+    pub sges: u32,
+    pub has_infiniband: bool,
+    /// The longest batch that `diff` posts.
+    pub batch: usize,
+    pub new: fn() -> Box<dyn Card>,
+}
+
+impl Row {
+    pub fn is_ethernet(&self, port: u8) -> bool {
+        port != FIRST_PORT || !self.has_infiniband
+    }
+}
+
+/// Something that a card can see, with intended differences masked. It must be the same in both stacks.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Sight {
+    pub what: &'static str,
+    /// The queue that it belongs to.
+    pub queue: u32,
+    pub bytes: Vec<u8>,
+}
+
+/// A message that arrives.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Message {
+    /// One of the sends, or a write with an immediate.
+    pub verb: Verb,
+    pub bytes: u32,
+    /// Its immediate, or the key that it invalidates.
+    pub word: u32,
+    pub source_qpn: u32,
+    pub lid: u16,
+    pub service_level: u8,
+    pub path_bits: u8,
+    pub routed: bool,
+}
+
+/// The request that a completion is for.
+#[derive(Clone, Copy, Debug)]
+pub enum Finished {
+    /// The send that follows `silent` others, which succeed without a completion.
+    Send { silent: u32, bytes: u32 },
+    /// The oldest receive.
+    Receive(Message),
+    /// One of a shared queue's outstanding receives, counted from the oldest.
+    Shared { srqn: u32, nth: usize, xrc: bool, message: Message },
+}
+
+/// A completion to write.
+#[derive(Clone, Copy, Debug)]
+pub struct Outcome {
+    pub qpn: u32,
+    pub finished: Finished,
+    /// For a failure, a number from which the card chooses its syndrome and its own code.
+    pub failure: Option<u32>,
+}
+
+pub trait Card {
+    /// Takes the driver's part of a command, and fills in its part of the reply.
+    fn command(&mut self, command: Command, request: &[u8], reply: &mut [u8]);
+
+    /// Takes note of registers that the stack has mapped.
+    fn mapped(&mut self, offset: u64, registers: Memory);
+
+    /// All that has come into view since the last look: new descriptors, records and doorbells.
+    fn look(&mut self) -> Vec<Sight>;
+
+    /// Writes a completion. It fails if the request's descriptor has changed since it was fetched.
+    fn complete(&mut self, outcome: &Outcome) -> Result<()>;
+
+    /// Flips a bit in the next send descriptor of a queue pair, which has been posted and not seen.
+    fn flip(&mut self, qpn: u32);
+}
+
+/// The layout at the start of `bytes`, with zeroes for whatever they lack.
+pub fn view<L: Layout>(bytes: &[u8]) -> L {
+    let mut value = L::ZERO;
+    let len = bytes.len().min(L::SIZE);
+    value.as_mut()[..len].copy_from_slice(&bytes[..len]);
+    value
+}
+
+/// Memory that a stack has given to its card.
+#[derive(Clone, Copy, Debug)]
+pub struct Memory {
+    start: *mut u8,
+    len: usize,
+}
+
+impl From<NonNull<[u8]>> for Memory {
+    fn from(memory: NonNull<[u8]>) -> Self {
+        Self { start: memory.as_ptr().cast(), len: memory.len() }
+    }
+}
+
+impl Memory {
+    /// What a doorbell page holds wherever no doorbell has rung since the last look.
+    const SILENCE: u8 = 0xa5;
+    pub const NONE: Self = Self { start: ptr::dangling_mut(), len: 0 };
+
+    /// # Safety
+    ///
+    /// The stack has given those bytes to the card, and keeps them for as long as the card uses them.
+    pub unsafe fn at(address: u64, len: usize) -> Self {
+        Self { start: ptr::with_exposed_provenance_mut(address as usize), len }
+    }
+
+    pub fn part(self, offset: usize, len: usize) -> Self {
+        assert!(offset + len <= self.len, "{len} bytes at {offset} lie outside {self:?}");
+        Self { start: self.start.wrapping_add(offset), len }
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        // SAFETY: the memory is the card's, and the one thread is not in the stack now.
+        unsafe { &*ptr::slice_from_raw_parts(self.start, self.len) }.into()
+    }
+
+    pub fn get<L: Layout>(self, offset: usize) -> L {
+        view(&self.part(offset, L::SIZE).bytes())
+    }
+
+    pub fn put(self, offset: usize, bytes: impl AsRef<[u8]>) {
+        let bytes = bytes.as_ref();
+        // SAFETY: as in `bytes`.
+        unsafe { self.part(offset, bytes.len()).start.copy_from(bytes.as_ptr(), bytes.len()) }
+    }
+
+    pub fn silence(self) {
+        self.put(0, vec![Self::SILENCE; self.len]);
+    }
+
+    /// The contents and the offsets of the registers of `size` bytes that have been written since
+    /// the last call.
+    pub fn take_writes(self, size: usize) -> Vec<(usize, Vec<u8>)> {
+        let (bytes, silent) = (self.bytes(), vec![Self::SILENCE; size]);
+        self.silence();
+        let written = bytes.chunks(size).enumerate().filter(|(_, register)| **register != silent);
+        written.map(|(index, register)| (index * size, register.into())).collect()
+    }
+}
+
+/// A ring of equal entries, of which there are a power of two.
+#[derive(Clone, Copy, Debug)]
+pub struct Ring {
+    pub memory: Memory,
+    pub entries: u32,
+    pub stride: usize,
+}
+
+impl Ring {
+    pub const NONE: Self = Self { memory: Memory::NONE, entries: 0, stride: 0 };
+
+    /// # Safety
+    ///
+    /// As for [`Memory::at`].
+    pub unsafe fn at(address: u64, entries: u32, stride: usize) -> Self {
+        // SAFETY: the caller's duty is the same.
+        Self { memory: unsafe { Memory::at(address, entries as usize * stride) }, entries, stride }
+    }
+
+    pub fn entry(&self, index: u32) -> Memory {
+        self.memory.part((index % self.entries) as usize * self.stride, self.stride)
+    }
+
+    /// Whether that index is on an odd pass of the ring.
+    pub fn is_odd(&self, index: u32) -> bool {
+        index & self.entries != 0
+    }
+}

@@ -1,0 +1,65 @@
+//! Runs libibverbs' own providers and bareverbs side by side in one process.
+//!
+//! Both open a device through the same stand-in for the kernel, and each gets its own stand-in for
+//! the card. `cargo xtask cost` and `cargo xtask diff` fetch rdma-core, build `c/verbs.c` and run this.
+
+mod cards;
+mod cost;
+mod diff;
+mod kernel;
+mod libibverbs;
+
+use std::path::PathBuf;
+
+use anyhow::{Context, Result};
+use clap::{Parser, Subcommand};
+
+#[derive(Debug, Parser)]
+struct Args {
+    /// The shared library built from `c/verbs.c`
+    #[arg(long)]
+    library: PathBuf,
+    #[command(subcommand)]
+    task: Task,
+}
+
+#[derive(Debug, Subcommand)]
+enum Task {
+    /// List the cards, each with whether its cost is measured
+    Cards,
+    /// Print the stack, the case, the operations and the best nanoseconds of each measurement
+    Cost {
+        card: String,
+        #[arg(long)]
+        rounds: usize,
+    },
+    /// Compare the two stacks on random operations
+    Diff {
+        card: String,
+        #[arg(long)]
+        seed: u64,
+        #[arg(long)]
+        operations: u64,
+        /// Flip one bit of one of our descriptors, which must be noticed
+        #[arg(long)]
+        flip: bool,
+    },
+}
+
+fn main() -> Result<()> {
+    let Args { library, task } = Args::parse();
+    let set_up = |name: &str| -> Result<_> {
+        let row = cards::ALL.iter().find(|row| row.name == name).context("no such card")?;
+        let kernel = kernel::Kernel::start(row)?;
+        libibverbs::load(&library)?;
+        Ok(kernel)
+    };
+    match task {
+        Task::Cards => cards::ALL.iter().for_each(|row| println!("{}\t{}", row.name, row.measured)),
+        Task::Cost { card, rounds } => cost::run(&set_up(&card)?, rounds)?,
+        Task::Diff { card, seed, operations, flip } => {
+            diff::run(&set_up(&card)?, seed, operations, flip)?
+        }
+    }
+    Ok(())
+}
