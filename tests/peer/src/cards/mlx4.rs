@@ -23,7 +23,7 @@ use bareverbs::{Lid, Qpn, layouts};
 
 use super::{Card, Finished, Memory, Message, Outcome, Ring, Row, Sight, view};
 use crate::kernel::Command;
-use crate::libibverbs::Verb;
+use crate::libibverbs::{Sizes, Verb};
 
 const BLUEFLAME_REGISTER: usize = 512;
 /// XRC, memory management extensions, and windows of both types.
@@ -38,6 +38,14 @@ pub const SMALL_ENTRIES: Row = Row {
     sges: 32,
     has_infiniband: true,
     batch: 40,
+    grant: |asked| match asked.recv_depth {
+        0 => asked,
+        depth => Sizes {
+            recv_depth: depth.next_power_of_two(),
+            recv_sges: asked.recv_sges.next_power_of_two(),
+            ..asked
+        },
+    },
     new: || Box::new(Mlx4::new(32)),
 };
 pub const LARGE_ENTRIES: Row =
@@ -289,8 +297,8 @@ impl Card for Mlx4 {
                 });
                 let (send_entries, send_stride) = (1 << shape[0], 1 << shape[1]);
                 let receives = !shares && service != Service::XrcSend;
-                let recv_entries = if receives { sizes.recv_depth.next_power_of_two() } else { 0 };
-                let recv_stride = sizes.recv_sges.next_power_of_two() as usize * DataSegment::SIZE;
+                let recv_entries = if receives { sizes.recv_depth } else { 0 };
+                let recv_stride = sizes.recv_sges as usize * DataSegment::SIZE;
                 let (send_at, recv_at) = match recv_stride > send_stride {
                     true => (recv_entries as usize * recv_stride, 0),
                     false => (0, send_entries as usize * send_stride),

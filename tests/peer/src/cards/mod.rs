@@ -10,7 +10,7 @@ use anyhow::Result;
 use bareverbs::layout::Layout;
 
 use crate::kernel::{Command, FIRST_PORT};
-use crate::libibverbs::Verb;
+use crate::libibverbs::{Sizes, Verb};
 
 /// Queue pairs and shared queues are numbered from here, in the order of their creation.
 pub const FIRST_QPN: u32 = 0x48;
@@ -33,6 +33,8 @@ pub struct Row {
     pub has_infiniband: bool,
     /// The longest batch that `diff` posts.
     pub batch: usize,
+    /// The sizes that the kernel's driver gives a queue pair that asks for these.
+    pub grant: fn(Sizes) -> Sizes,
     pub new: fn() -> Box<dyn Card>,
 }
 

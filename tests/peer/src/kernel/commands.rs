@@ -239,7 +239,14 @@ impl Context {
                 let service = services
                     .into_iter()
                     .find(|&it| qp_type(it) == request.get(Request::QP_TYPE))?;
-                let sizes = Sizes { send_depth, recv_depth, send_sges, recv_sges, inline_bytes };
+                let sizes = (self.row.grant)(Sizes {
+                    send_depth,
+                    recv_depth,
+                    send_sges,
+                    recv_sges,
+                    inline_bytes,
+                });
+                let Sizes { send_depth, recv_depth, send_sges, recv_sges, inline_bytes } = sizes;
                 let command = Command::CreateQp {
                     qpn,
                     service,
