@@ -13,6 +13,8 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
 #[allow(missing_docs, reason = "each variant's message says what its fields are")]
+// A whole word for the tag lets a small CPU pass an error on in fewer instructions.
+#[cfg_attr(target_pointer_width = "32", repr(u32))]
 pub enum Error {
     /// Every entry of the work queue is in use. Polling its completion queue frees them.
     #[error("the work queue is full: all {depth} requests are outstanding")]

@@ -51,6 +51,17 @@ impl Device {
     /// Its ports are enabled, but on InfiniBand they carry traffic only once a subnet manager has
     /// set them up, and that needs [`service`](Self::service) to be called. After a failure the
     /// card has been stopped and everything has been freed.
+    ///
+    /// ```
+    /// use bareverbs::Device;
+    /// use bareverbs_model::{Fabric, Model};
+    ///
+    /// let card = Fabric::new().add(Model::Mlx4)?;
+    /// let device = Device::open(card.host()?)?;
+    /// device.wait_until_active(1, core::time::Duration::from_secs(60))?;
+    /// assert_eq!(device.info().node_guid, card.guid());
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn open(platform: impl Platform) -> Result<Self> {
         Self::open_with(platform, &Profile::new())
     }
@@ -68,6 +79,16 @@ impl Profile {
     /// Only running firmware can tell, so this resets the card, starts its firmware and stops it
     /// again. That borrows the firmware's own area; if even that is not there, the error gives its
     /// size.
+    ///
+    /// ```
+    /// use bareverbs::{Device, Profile};
+    /// use bareverbs_model::{Fabric, Model};
+    ///
+    /// let (mut platform, profile) = (Fabric::new().add(Model::Mlx4)?.host()?, Profile::small());
+    /// assert!(profile.memory(&mut platform)?.dma_bytes < 1 << 20);
+    /// let device = Device::open_with(platform, &profile)?;
+    /// # Ok::<(), Box<dyn std::error::Error>>(())
+    /// ```
     pub fn memory<P: Platform>(&self, platform: &mut P) -> Result<MemoryNeeds> {
         let measure = row_for(MEASURES, platform)?;
         // SAFETY: a `P` holds no borrow, and `measure` keeps nothing that refers to it.

@@ -16,6 +16,8 @@ pub type Lie = Box<dyn FnMut(Opcode, &mut [u8; 256]) + Send>;
 pub struct Board {
     /// The vendor and device numbers, in place of the card's.
     pub identity: Option<u32>,
+    /// Bits of the PCI command register that read as set, whatever was written.
+    pub stuck: u32,
     pub lie: Mutex<Option<Lie>>,
     pub memory: Arc<Memory>,
     command: Mutex<CommandRegister>,
@@ -50,6 +52,7 @@ impl Board {
         let memory = Arc::new(Memory { dma, private, blocks: blocks.map(Some), host });
         Self {
             identity: None,
+            stuck: 0,
             lie: Mutex::new(None),
             memory,
             command: Mutex::new(CommandRegister::ZERO),
@@ -107,9 +110,12 @@ unsafe impl Platform for Board {
 // SAFETY: accesses go on to the host's card.
 unsafe impl PciConfig for Board {
     fn read32(&self, offset: u16) -> u32 {
-        self.identity
-            .filter(|_| offset == 0)
-            .unwrap_or_else(|| self.memory.host.config().read32(offset))
+        let word = self.memory.host.config().read32(offset);
+        match offset {
+            0 => self.identity.unwrap_or(word),
+            4 => word | self.stuck,
+            _ => word,
+        }
     }
 
     unsafe fn write32(&self, offset: u16, value: u32) {

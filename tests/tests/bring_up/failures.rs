@@ -3,7 +3,7 @@
 use bareverbs::hal::Platform;
 use bareverbs::mlx4::layout::{OWNERSHIP_REGISTER, Opcode, QueryPort, SEMAPHORE_REGISTER, Status};
 use bareverbs::{Gid, Lid, WindowKind};
-use bareverbs_model::{Fault, Rule, When};
+use bareverbs_model::Rule;
 
 use super::*;
 
@@ -181,6 +181,22 @@ fn a_card_that_another_driver_holds_is_not_reset() {
         assert!(error.to_string().contains(words), "{error}");
         assert_ne!(card.host().unwrap().bar(0).unwrap().read32(register), 0);
         assert_clean(&card, register);
+    }
+}
+
+#[test]
+fn the_memory_of_a_card_that_cannot_be_stopped_is_never_freed() {
+    const BUS_MASTER: u32 = 1 << 2;
+    for &model in MODELS {
+        let card = plug(model);
+        let mut board = Board::new(&card, 4096, 1 << 20, 1 << 16);
+        board.stuck = BUS_MASTER;
+        let memory = board.memory.clone();
+        let device = Device::open_with(board, &Profile::small()).unwrap();
+        let held = memory.dma.used();
+        card.fail();
+        assert_eq!(device.close().unwrap_err().error, Error::Unstoppable);
+        assert_eq!(memory.dma.used(), held);
     }
 }
 

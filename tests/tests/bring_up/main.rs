@@ -10,7 +10,10 @@ use std::time::Duration;
 
 use bareverbs::hal::Interrupt;
 use bareverbs::{Access, Device, Error, Event, PortEvent, PortState, Profile, QpConfig, Request};
-use bareverbs_model::{Card, CardSpec, Fabric, FabricOptions, HostOptions, Model, Resources};
+use bareverbs_model::{
+    Card, CardSpec, Fabric, FabricOptions, Fault, HostOptions, Mishap, Model, PacketFault,
+    Resources, When,
+};
 use board::Board;
 
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -131,6 +134,30 @@ fn a_port_without_a_manager_says_so() {
         let card = Fabric::with(FabricOptions::new().subnet_manager(false)).add(model).unwrap();
         let outcome = open(&card).wait_until_active(1, Duration::from_millis(5));
         assert_eq!(outcome, Err(Error::NoSubnetManager { port: 1 }));
+    }
+}
+
+#[test]
+fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
+    for &model in MODELS {
+        for (interrupt, lost) in
+            [(Interrupt::MsiX, false), (Interrupt::Pin, false), (Interrupt::MsiX, true)]
+        {
+            let card = plug(model);
+            let host = card.host_with(HostOptions::new().interrupt(interrupt)).unwrap();
+            let device = Device::open_with(host, &Profile::small()).unwrap();
+            if lost {
+                card.inject(Fault::LostInterrupt, When::Always);
+            }
+            for _ in 0..3 {
+                // The completion then comes with the retry, 67 ms into the wait in virtual time.
+                card.fabric().add_fault(PacketFault::nth(Mishap::Loss, 3));
+                let before = card.fabric().now();
+                loop_back(&device, 1, 1).unwrap();
+                let waited = (card.fabric().now() - before).as_millis();
+                assert_eq!(waited, if lost { 100 } else { 67 }, "{interrupt:?}");
+            }
+        }
     }
 }
 

@@ -5,13 +5,13 @@
 use std::sync::mpsc::{Receiver, channel};
 
 use bareverbs::Lid;
-use bareverbs_model::{Fault, When};
 
 use super::*;
 
 const PERMISSIVE: u16 = 0xffff;
 const GET: u8 = 0x01;
 const SET: u8 = 0x02;
+const TRAP: u8 = 0x05;
 const TRAP_REPRESS: u8 = 0x07;
 const RESPONSE: u8 = 0x81;
 const SUBNET: u8 = 0x01;
@@ -189,6 +189,21 @@ fn counters_are_read_on_qp1_with_and_without_a_global_route() {
             (&headers[16..32], &headers[32..48], &answer[4..6]),
             (&ours[..], &theirs[..], &[0, 0][..])
         );
+        subnet.end();
+    }
+}
+
+#[test]
+fn a_trap_of_the_firmware_goes_on_to_the_manager() {
+    for &model in MODELS {
+        let mut subnet = Subnet::new(model, true);
+        let (port, trap) = (subnet.device.port(1).unwrap(), mad(SUBNET, TRAP, 2));
+        subnet.from = Lid(0);
+        subnet.send(port.lid.0, None, &trap);
+        subnet.device.service().unwrap();
+        let packet = subnet.packets.try_iter().last().unwrap();
+        let lids = [2, 6].map(|at| Lid(u16::from_be_bytes([packet[at], packet[at + 1]])));
+        assert_eq!((lids, &packet[28..284]), ([port.sm_lid, port.lid], &trap[..]));
         subnet.end();
     }
 }

@@ -14,7 +14,7 @@ use crate::mellanox::function::Function;
 use crate::memory::load;
 use crate::mlx4::layout::{
     EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext, EqDoorbell, EqState, Eqe, EventType,
-    MAP_EQ_UNMAP, Opcode, QueryAdapter,
+    MAP_EQ_UNMAP, NO_OUTPUT, Opcode, QueryAdapter,
 };
 use crate::{Event, Result};
 
@@ -95,7 +95,7 @@ impl EventQueue {
 
     pub fn stop(commands: &mut Commands, plan: &Plan) -> Result<()> {
         commands.order(Opcode::MAP_EQ.on(plan.eqn | MAP_EQ_UNMAP).input(events::wanted()))?;
-        commands.fetch(Opcode::HW2SW_EQ.on(plan.eqn))
+        commands.order(Opcode::HW2SW_EQ.on(plan.eqn).variant(NO_OUTPUT))
     }
 
     fn next(&mut self, plan: &Plan) -> Option<Eqe> {

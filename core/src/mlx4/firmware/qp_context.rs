@@ -147,7 +147,6 @@ impl Fixed {
         }
         if step.to == QpState::ReadyToReceive {
             primary.set(Route::COUNTER, NO_COUNTER);
-            mask.set(Mask::COUNTER_INDEX, true);
         }
         if let Some(index) = changes.pkey_index {
             primary.set(Route::PKEY_INDEX, index as u8);
