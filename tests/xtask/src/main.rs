@@ -4,6 +4,7 @@ mod debian;
 mod peer;
 mod qemu;
 mod rig;
+mod trace;
 mod workspace;
 
 use std::process::ExitCode;
@@ -20,6 +21,8 @@ enum Task {
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
     Diff(peer::diff::Args),
+    /// Compare our mlx4 driver's firmware commands with those of Linux's
+    Trace,
 }
 
 fn main() -> ExitCode {
@@ -27,6 +30,7 @@ fn main() -> ExitCode {
         Task::Rig(args) => rig::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
+        Task::Trace => trace::run(),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))
