@@ -6,6 +6,24 @@
 //!
 //! A queue pair takes its level from its completion queues: start with
 //! [`Device::create_raw_cq`](crate::Device::create_raw_cq).
+//!
+#![doc = crate::verbs::example!(domains)]
+//! # let peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::reliable())?;
+//! # let mut source = peer_pd.expose(5, Access::REMOTE_READ)?;
+//! # source.write(0, b"hello")?;
+//! let mut cq = device.create_raw_cq(32)?;
+//! let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable())?;
+//! # peer_qp.connect(&qp.endpoint()?)?;
+//! qp.connect(&peer_qp.endpoint()?)?;
+//! let region = pd.allocate(5, Access::LOCAL_WRITE)?;
+//!
+//! // SAFETY: nothing touches the region until the read has completed.
+//! unsafe { qp.post_send(Request::read(region.sge(0, 5)?, source.remote()))? };
+//! cq.wait(timeout)?.check()?;
+//! // SAFETY: no request has the region now, and peers have no access to it.
+//! assert_eq!(unsafe { region.memory().as_ref() }, b"hello");
+//! # Ok::<(), Error>(())
+//! ```
 
 use crate::Reliable;
 pub use crate::verbs::completion::Completion;

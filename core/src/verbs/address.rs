@@ -191,6 +191,24 @@ impl RouteHeader {
 /// A path in the form that the card wants in each datagram.
 ///
 /// Keep it until the sends that use it have completed: some cards look it up only then.
+///
+#[doc = crate::verbs::example!(domains)]
+/// const QKEY: u32 = 0x1234;
+/// # let mut peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::datagram(QKEY))?;
+/// # peer_qp.post_recv(0, peer_pd.create_pool(1, 64)?.take()?)?;
+/// # peer_qp.activate()?;
+/// let mut qp = pd.create_qp(&cq, &cq, QpConfig::datagram(QKEY).inline_bytes(8))?;
+/// qp.activate()?;
+///
+/// let endpoint = peer_qp.endpoint()?;
+/// let address = pd.create_address(&qp.path_to(&endpoint)?)?;
+/// qp.post_send(Request::datagram(b"hello", address.to(endpoint.qpn, QKEY)))?;
+/// cq.wait(timeout)?.check()?;
+///
+/// let received = peer_cq.wait(timeout)?.success()?;
+/// assert_eq!((received.data(), received.source().qpn), (&b"hello"[..], qp.qpn()));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct AddressHandle {
     object: Option<Owned<dyn Object>>,

@@ -55,6 +55,21 @@ struct Core {
 
 /// An open card. Clones share it, and it is stopped when the last of them and of all that was
 /// created from it has been dropped.
+///
+/// ```
+/// use std::time::Duration;
+///
+/// use bareverbs::{Device, PortState};
+/// use bareverbs_model::{Fabric, Model};
+///
+/// // A software card. A board passes its own platform, and Linux has `bareverbs_linux::open`.
+/// let device = Device::open(Fabric::new().add(Model::Mlx4)?.host()?)?;
+/// let port = device.wait_until_active(1, Duration::from_secs(10))?;
+/// assert_eq!(port.state, PortState::Active);
+/// println!("{} has LID {}", device.info().node_guid, port.lid);
+/// device.close()?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
 #[derive(Clone)]
 pub struct Device(Counted<Core>);
 

@@ -5,6 +5,7 @@ pub(crate) mod completion;
 mod cq;
 mod device;
 mod event;
+mod example;
 mod info;
 pub(crate) mod level;
 pub(crate) mod memory;
@@ -15,6 +16,7 @@ mod srq;
 mod transport;
 mod xrc;
 
+pub(crate) use example::example;
 pub(crate) use memory::buf::Header;
 pub(crate) use memory::region::MrCore;
 

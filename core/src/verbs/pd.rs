@@ -10,6 +10,17 @@ struct Core {
 
 /// A protection domain: a queue pair can use only the memory, windows and addresses of its own.
 /// Clones share it, and it is freed after the last of them and of all that was created from it.
+///
+#[doc = crate::verbs::example!()]
+/// let pd = device.create_pd()?;
+/// let pool = pd.create_pool(4, 1024)?;
+///
+/// let refused = pd.close().unwrap_err();
+/// assert_eq!(refused.error, Error::InUse("protection domain"));
+/// drop(pool);
+/// refused.handle.close()?;
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct Pd(Counted<Core>);
 

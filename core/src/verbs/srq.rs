@@ -119,6 +119,26 @@ impl<T: Transport, L: Level> SrqHandle<T, L> {
 ///
 /// It is destroyed after the last of those queue pairs. A receive that a dropped queue pair had
 /// taken yields no completion; its buffer returns to its pool.
+///
+#[doc = crate::verbs::example!(domains)]
+/// let mut srq: Srq = pd.create_srq(8)?;
+/// let mut pool = pd.create_pool(8, 64)?;
+/// while let Ok(buf) = pool.take() {
+///     srq.post(0, buf)?;
+/// }
+///
+/// for _client in 0..2 {
+///     let qp = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable())?;
+/// #   let mut peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::reliable().inline_bytes(8))?;
+/// #   peer_qp.connect(&qp.endpoint()?)?;
+///     qp.connect(&peer_qp.endpoint()?)?;
+///     peer_qp.post_send(Request::send(b"hello"))?;
+///
+///     let received = cq.wait(timeout)?.success()?;
+///     assert_eq!((received.qpn(), received.data()), (qp.qpn(), &b"hello"[..]));
+/// }
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Srq<T: Transport = Reliable, L: Level = Safe> {
     ring: SharedRing,

@@ -12,6 +12,22 @@ struct Core {
 }
 
 /// Joins XRC receivers to the shared receive queues that they may deliver to. Clones share it.
+///
+#[doc = crate::verbs::example!(domains)]
+/// let domain = device.create_xrc_domain()?;
+/// let receiver = domain.create_receiver(QpConfig::xrc())?;
+/// let mut srq = pd.create_xrc_srq(&domain, &cq, 8)?;
+/// srq.post(0, pd.create_pool(1, 64)?.take()?)?;
+///
+/// // On the peer, one sender reaches every shared queue of the domain, by its number.
+/// let mut sender = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::xrc().inline_bytes(8))?;
+/// receiver.connect(&sender.endpoint()?)?;
+/// sender.connect(&receiver.endpoint()?)?;
+/// sender.post_send(Request::send(b"hello").via(srq.number()))?;
+///
+/// assert_eq!(cq.wait(timeout)?.success()?.data(), b"hello");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Clone, Debug)]
 pub struct XrcDomain(Counted<Core>);
 

@@ -101,6 +101,23 @@ impl<L: Level> CqHandle<L> {
 /// is created, so the capacity must cover the sum of their depths.
 ///
 /// A queue pair that is dropped keeps its number and its buffers until the next poll here.
+///
+#[doc = crate::verbs::example!(connected)]
+/// # let (mut pool, target) = (pd.create_pool(2, 8)?, peer_pd.expose(8, Access::REMOTE_WRITE)?);
+/// assert!(cq.poll()?.is_none());
+/// qp.post_send(Request::write(pool.take()?, target.remote()).id(1))?;
+/// qp.post_send(Request::write(pool.take()?, target.remote()).id(2))?;
+///
+/// // Sleep for one completion, and spin for the other.
+/// assert_eq!(cq.wait(timeout)?.success()?.id(), 1);
+/// let second = loop {
+///     if let Some(completion) = cq.poll()? {
+///         break completion;
+///     }
+/// };
+/// assert_eq!((second.id(), second.status()), (2, Status::Success));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Cq<L: Level = Safe> {
     ring: CompletionRing,

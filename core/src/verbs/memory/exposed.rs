@@ -12,6 +12,20 @@ use crate::{Access, CloseError, Error, Pd, Remote, Result, Span};
 /// copies. There is no read-modify-write either: the CPU's need not be atomic against the card's.
 /// An access is ordered after the reads before it, and a store after the stores before it, so a
 /// version number or a flag can guard a copy.
+///
+#[doc = crate::verbs::example!(connected)]
+/// # let mut peer_pool = peer_pd.create_pool(1, 5)?;
+/// let inbox = pd.expose(4096, Access::REMOTE_WRITE)?;
+///
+/// // The peer has been told `inbox.remote()`.
+/// peer_qp.post_send(Request::write(peer_pool.take_with(b"hello")?, inbox.remote().offset(100)))?;
+/// peer_cq.wait(timeout)?.check()?;
+///
+/// let mut bytes = [0; 5];
+/// inbox.read(100, &mut bytes)?;
+/// assert_eq!(&bytes, b"hello");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Exposed(Mr);
 

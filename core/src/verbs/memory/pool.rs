@@ -41,6 +41,19 @@ impl PoolCore {
 
 /// Registered buffers of one size. A [`Buf`] returns when it is dropped, on any thread, and keeps
 /// the pool's memory alive until then.
+///
+#[doc = crate::verbs::example!(connected)]
+/// # let target = peer_pd.expose(64, Access::REMOTE_WRITE)?;
+/// let mut pool = pd.create_pool(1, 64)?;
+/// qp.post_send(Request::write(pool.take_with(b"hello")?, target.remote()))?;
+/// assert!(pool.take().is_err(), "the queue has the only buffer");
+///
+/// let completion = cq.wait(timeout)?.success()?;
+/// assert_eq!(completion.data(), b"hello");
+/// drop(completion);
+/// assert_eq!(pool.take()?.len(), 64);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Pool {
     free: Option<NonNull<Header>>,

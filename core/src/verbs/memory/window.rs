@@ -42,6 +42,25 @@ struct Binding {
 
 /// A memory window, which [`Request::bind`](crate::Request::bind) puts over part of a region. It
 /// keeps that region's memory from being freed.
+///
+#[doc = crate::verbs::example!(connected)]
+/// # let mut peer_pool = peer_pd.create_pool(1, 5)?;
+/// let mut memory = pd.expose(4096, Access::BIND)?;
+/// memory.write(100, b"hello")?;
+/// let window = pd.create_window(WindowKind::Type2)?;
+/// qp.post_send(Request::bind(&window, memory.span(100, 5)?, Access::REMOTE_READ))?;
+/// cq.wait(timeout)?.check()?;
+///
+/// // The peer can read those five bytes, until the key is taken back.
+/// peer_qp.post_send(Request::read(peer_pool.take()?, window.remote()))?;
+/// assert_eq!(peer_cq.wait(timeout)?.success()?.data(), b"hello");
+///
+/// qp.post_send(Request::invalidate(window.rkey()))?;
+/// cq.wait(timeout)?.check()?;
+/// peer_qp.post_send(Request::read(peer_pool.take()?, window.remote()))?;
+/// assert_eq!(peer_cq.wait(timeout)?.status(), Status::RemoteAccess);
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct Window {
     object: Owned<dyn Object>,

@@ -12,6 +12,22 @@ use crate::{
 /// A request for a send queue. Each transport has only the constructors that it can run.
 ///
 /// It asks for a completion, and has the identifier zero, unless told otherwise.
+///
+#[doc = crate::verbs::example!(connected)]
+/// # let (mut pool, counter) = (pd.create_pool(3, 8)?, peer_pd.expose(8, Access::REMOTE)?);
+/// let at = counter.remote();
+/// qp.post_sends([
+///     Request::write(pool.take_with(&40u64.to_ne_bytes())?, at).signaled(false),
+///     Request::fetch_add(pool.take()?, at, 2),
+///     Request::read(pool.take()?, at).fenced(true).id(7),
+/// ])?;
+///
+/// cq.wait(timeout)?.check()?;
+/// assert_eq!(cq.wait(timeout)?.success()?.data(), 40u64.to_ne_bytes());
+/// let read = cq.wait(timeout)?.success()?;
+/// assert_eq!((read.id(), read.data()), (7, &42u64.to_ne_bytes()[..]));
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<'a, T: Transport = Reliable, L: Level = Safe> {

@@ -37,6 +37,22 @@ use crate::{
 /// It is created ready to take receives. [`QpControl`], which it dereferences to, connects it.
 /// Dropping it stops it at once; its buffers return to their pools at the next poll of its
 /// completion queues, and none of its completions is seen again.
+///
+#[doc = crate::verbs::example!(domains)]
+/// # let mut peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::reliable())?;
+/// # peer_qp.post_recv(0, peer_pd.create_pool(1, 64)?.take()?)?;
+/// let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable().depth(8).inline_bytes(32))?;
+///
+/// // Endpoints travel by any other means, such as TCP.
+/// let message = qp.endpoint()?.to_bytes();
+/// peer_qp.connect(&Endpoint::from_bytes(&message)?)?;
+/// qp.connect(&peer_qp.endpoint()?)?;
+///
+/// qp.post_send(Request::send(b"hello"))?;
+/// cq.wait(timeout)?.check()?;
+/// assert_eq!(peer_cq.wait(timeout)?.success()?.data(), b"hello");
+/// # Ok::<(), Error>(())
+/// ```
 #[derive(Debug)]
 pub struct QueuePair<T: Transport = Reliable, L: Level = Safe> {
     send: SendQueue<T, L>,
