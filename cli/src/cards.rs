@@ -37,7 +37,7 @@ impl Card {
     pub fn open(name: &str) -> Result<Self> {
         match name.parse::<Model>() {
             Ok(model) => Self::build(&Fabric::new(), model),
-            Err(_) if name.trim().to_ascii_lowercase().starts_with("model") => {
+            Err(_) if name.trim().to_ascii_lowercase().starts_with("model:") => {
                 bail!("there is no model {name:?}; the models are {}", models())
             }
             Err(UnknownModel { .. }) => Self::open_real(name),

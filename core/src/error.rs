@@ -67,7 +67,9 @@ pub enum Error {
     #[error("port {port} has a link but is not active; start a subnet manager such as opensm")]
     NoSubnetManager { port: u8 },
     /// The GID table has a hole there.
-    #[error("port {port} has no GID at index {index}; on Ethernet, give its interface an IP address")]
+    #[error(
+        "port {port} has no GID at index {index}; on Ethernet, give its interface an IP address"
+    )]
     NoGid { port: u8, index: u16 },
 
     /// No selected family has a driver for the PCI function.

@@ -69,7 +69,10 @@ impl Row {
 impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self { op, iters, tx_depth, mtu, .. } = self;
-        writeln!(f, "{op:?}: {iters} requests of each size, {tx_depth} in flight, MTU {mtu}")?;
+        writeln!(
+            f,
+            "{op:?}: {iters} requests of each size, up to {tx_depth} in flight, MTU {mtu}"
+        )?;
         if self.role == Role::Server {
             return writeln!(f, "The client has finished, and has the figures.");
         }
