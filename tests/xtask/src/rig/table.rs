@@ -2,6 +2,7 @@
 //! `tests/guest/families`.
 
 mod linux;
+mod mthca;
 
 use std::time::Duration;
 
@@ -9,7 +10,7 @@ use super::plan::{Boot, Check, check, group, slow};
 
 /// All boots, in the order in which they run.
 pub fn boots() -> Vec<Boot> {
-    [mlx4(), bnxt_re(), vec![rxe(), linux::rxe(rxe())]].concat()
+    [mlx4(), mthca::boots(), bnxt_re(), vec![rxe(), linux::rxe(rxe())]].concat()
 }
 
 /// Makes both ends of an exchange use the first card.

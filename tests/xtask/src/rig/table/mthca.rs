@@ -1,0 +1,73 @@
+//! The boots with InfiniHost cards, the same for both variants.
+
+use super::{ONE_CARD, brief, managed, pyverbs, rules, srq, traffic, uc};
+use crate::rig::plan::{Boot, Check, check, group, slow};
+
+/// Tables that are small enough for their numbers to be used again, and other sizes of entries.
+const OTHER_PROFILE: &str =
+    "num_qp=8192 num_cq=4096 num_mpt=4096 num_mcg=1024 rdb_per_qp=16 log_mtts_per_seg=1 tune_pci=1";
+
+pub fn boots() -> Vec<Boot> {
+    let tavor = variant("mthca-tavor", "model:mthca-tavor", "model:mthca-tavor,ports=2");
+    let arbel = variant("mthca-arbel", "model:mthca-arbel", "model:mthca-arbel,ports=2");
+    [tavor, arbel].concat()
+}
+
+fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot> {
+    let boot = |suffix: &str, checks: &[Vec<Check>]| Boot {
+        name: format!("{name}{suffix}"),
+        family: "mthca",
+        cards: vec![card; 2],
+        checks: checks.concat(),
+        ..Boot::default()
+    };
+    let with = |name, parameters, checks| group(name, &[("PARAMETERS", parameters)], checks);
+    let everything = || [traffic(), uc(), srq()].concat();
+    let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
+    // The provider splits a list at 256 receives on Tavor, and at 255 sends on Arbel.
+    let lists = "perftest ib_send_bw --tx-depth 600 --rx-depth 600 --post_list 300 --recv_post_list 300 --iters 600 --size 64";
+    let across = [slow(traffic()), rules("multicast")].concat();
+    let mut under_opensm = managed(boot("", &[]));
+    // NVMe needs fast registration, which these cards lack.
+    under_opensm.checks.retain(|check| check.name != "storage");
+    under_opensm.checks = slow(under_opensm.checks);
+    vec![
+        boot(
+            "",
+            &[
+                vec![check("active", "active").quick()],
+                group("two-cards", &[], everything()),
+                group("one-card", &[ONE_CARD], slow(everything())),
+                vec![check("long-lists", lists)],
+                rules("inline huge-pages many-queues multicast resize overrun flush"),
+                rules("qp-events srq-events migration"),
+                vec![
+                    check("corruption", "corruption"),
+                    check("reset", "reset_card"),
+                    check("replug", "replug"),
+                ],
+                group("msix", &[], reload("MSI")),
+                with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
+                with("other-profile", OTHER_PROFILE, [slow(brief()), rules("multicast")].concat()),
+            ],
+        ),
+        Boot {
+            cards: vec![two_ports; 2],
+            ..boot(
+                "-two-ports",
+                &[
+                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], slow(brief())),
+                    group("across", &[ONE_CARD, ("PORT_B", "2")], across),
+                ],
+            )
+        },
+        Boot { iommu: true, ..boot("-iommu", &[slow(brief())]) },
+        Boot {
+            family: "mthca-mlx4",
+            cards: vec![card, "model:mlx4"],
+            ..boot("-with-mlx4", &[slow(everything()), rules("multicast")])
+        },
+        pyverbs(boot("", &[]), ""),
+        under_opensm,
+    ]
+}
