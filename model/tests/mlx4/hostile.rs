@@ -9,52 +9,11 @@ use bareverbs_model::{Bus, BusError, Command, Fabric, HostOptions, Model};
 use fastrand::Rng;
 
 use crate::driver::*;
+use crate::mellanox::{command, mutate, scribble};
 use crate::rings::*;
 
 const SEEDS: u64 = 150;
 const ACTIONS: usize = 300;
-
-/// Changes a few bytes, often to the extremes that arithmetic trips over.
-fn mutate(random: &mut Rng, bytes: &mut [u8]) {
-    for _ in 0..random.usize(..4).min(bytes.len()) {
-        let (at, run) = (random.usize(..bytes.len()), 1 << random.u8(..4));
-        match random.u8(..6) {
-            0 => bytes[at..].iter_mut().take(run).for_each(|byte| *byte = 0xff),
-            1 => bytes[at..].iter_mut().take(run).for_each(|byte| *byte = 0),
-            2 => bytes[at] = random.u8(..),
-            _ => bytes[at] ^= 1 << random.u8(..8),
-        }
-    }
-}
-
-fn scribble(random: &mut Rng, driver: &Driver, address: u64, length: usize) {
-    let mut bytes = driver.read(address, length);
-    mutate(random, &mut bytes);
-    driver.write(address, bytes);
-}
-
-/// Repeats a command that once worked, or its mailbox under another opcode, slightly changed.
-fn command(random: &mut Rng, driver: &mut Driver, log: &[Command]) {
-    use CommandRegister as R;
-    let mut old = log[random.usize(..log.len())].clone();
-    mutate(random, &mut old.inbox);
-    driver.write(driver.inbox, &old.inbox);
-    let opcode = match random.u8(..8) {
-        0 | 1 => random.u16(Opcode::QUERY_HCA.0..=Opcode::ARM_SRQ.0),
-        2 => random.u16(Opcode::RUN_FW.0..=Opcode::MAP_FA.0),
-        _ => old.opcode,
-    };
-    let mut call = driver
-        .call(Opcode(opcode), old.input_modifier + random.u32(..3))
-        .with(R::INPUT, old.input)
-        .with(R::OP_MODIFIER, random.u8(..12).saturating_sub(8))
-        .with(R::EVENT, random.bool());
-    if random.u8(..4) == 0 {
-        mutate(random, &mut call.0[..R::OUTPUT.offset()]);
-    }
-    driver.start(call);
-    driver.finish();
-}
 
 fn request(random: &mut Rng, end: &mut End, peer: u64) {
     let opcode = *random.choice(&[0, 1, 8, 9, 10, 11, 16, 17, 18, 24, 25, 27]).unwrap();

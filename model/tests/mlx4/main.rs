@@ -4,6 +4,8 @@ mod driver;
 mod faults;
 mod hostile;
 mod keys;
+#[path = "../mellanox/mod.rs"]
+mod mellanox;
 mod queues;
 mod rings;
 mod violations;
