@@ -138,10 +138,14 @@ fn announce(
     json: bool,
 ) -> Result<()> {
     let mut qemu = QEMU_MEMORY.map(String::from).to_vec();
-    for Served { socket, .. } in cards {
+    for Served { card, socket } in cards {
         let path = path_for_qemu(socket)?;
-        let device =
+        let mut device =
             json!({ "driver": "vfio-user-pci", "socket": { "type": "unix", "path": path } });
+        if card.model() == Model::MthcaTavor {
+            // Its receives exist only once their doorbell has come, which a peer must not overtake.
+            device["x-no-posted-writes"] = true.into();
+        }
         qemu.extend(["-device".into(), device.to_string()]);
     }
     if let Some(socket) = wire {

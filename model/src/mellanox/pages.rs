@@ -124,7 +124,7 @@ impl EntryRing {
     }
 
     /// Whether the driver has set the flag of the entry at `index`.
-    pub(crate) fn is_flagged(&mut self, chip: &mut Chip, index: u32) -> Result<bool, Rule> {
+    fn is_flagged(&mut self, chip: &mut Chip, index: u32) -> Result<bool, Rule> {
         let mut last = [0; 4];
         let bus =
             self.pages.locate(chip, self.offset(index) + (self.stride - last.len()) as u64)?;

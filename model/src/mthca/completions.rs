@@ -77,12 +77,7 @@ impl Cq {
     #[inline]
     fn is_full(&mut self, chip: &mut Chip) -> Result<bool, Rule> {
         let room = self.ring.capacity();
-        if self.ahead_of(self.consumer) < room || self.unread(chip)? < room {
-            return Ok(false);
-        }
-        // Behind a socket, Tavor's doorbell for entries that were handed back may be on its way.
-        let late = self.records.is_none() && !chip.function.synchronous && room != 0;
-        Ok(!(late && self.ring.is_flagged(chip, self.producer.wrapping_sub(room))?))
+        Ok(self.ahead_of(self.consumer) >= room && self.unread(chip)? >= room)
     }
 
     #[inline]

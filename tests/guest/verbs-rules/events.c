@@ -28,7 +28,7 @@ void overrun(void)
 		ping(link, id);
 	EXPECT(await_event(&a, IBV_EVENT_CQ_ERR).element.cq == link.sent);
 	EXPECT(await_event(&a, IBV_EVENT_QP_FATAL).element.qp == link.from);
-	for (uint64_t id = 0; id < 8; id++)
+	for (uint64_t id = 0; id < 7; id++)
 		EXPECT(await_entry(link.sent, IBV_WC_SUCCESS).wr_id == id);
 	close_link(link);
 }

@@ -16,6 +16,9 @@ pub fn boots() -> Vec<Boot> {
 /// Makes both ends of an exchange use the first card.
 const ONE_CARD: (&str, &str) = ("ONE_CARD", "1");
 
+/// The QEMU flags that make the guest's CPU wait at each doorbell until the server has acted on it.
+const WAIT_AT_DOORBELLS: [&str; 2] = ["-global", "vfio-user-pci.x-no-posted-writes=on"];
+
 /// Sends, writes, reads and atomics on RC, and sends on UD: with stock tools, then byte by byte.
 fn traffic() -> Vec<Check> {
     vec![
@@ -60,10 +63,8 @@ const PYVERBS: &str = "addr atomic cq cq_events device fork mr pd qp relaxed_ord
 fn pyverbs(boot: Boot, more: &str) -> Boot {
     let tests = check("tests", &format!("pyverbs {PYVERBS} {more}")).quick();
     let checks = vec![Check { timeout: Duration::from_secs(1200), ..tests }];
-    // `test_resize_cq` expects sends to have completed as soon as they are posted. So here the
-    // guest's CPU waits at each doorbell until the server has acted on it.
-    let wait = ["-global", "vfio-user-pci.x-no-posted-writes=on"];
-    let qemu_flags = [&boot.qemu_flags[..], &wait].concat();
+    // `test_resize_cq` expects sends to have completed as soon as they are posted.
+    let qemu_flags = [&boot.qemu_flags[..], &WAIT_AT_DOORBELLS].concat();
     Boot { name: format!("{}-pyverbs", boot.name), qemu_flags, checks, ..boot }
 }
 

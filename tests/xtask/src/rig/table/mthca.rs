@@ -1,15 +1,27 @@
 //! The boots with InfiniHost cards, the same for both variants.
 
-use super::{ONE_CARD, brief, managed, pyverbs, rules, srq, traffic, uc};
-use crate::rig::plan::{Boot, Check, check, group, slow};
+use super::{ONE_CARD, WAIT_AT_DOORBELLS, brief, managed, pyverbs, rules, srq, traffic, uc};
+use crate::rig::plan::{Boot, Check, check, group};
 
 /// Tables that are small enough for their numbers to be used again, and other sizes of entries.
 const OTHER_PROFILE: &str =
     "num_qp=8192 num_cq=4096 num_mpt=4096 num_mcg=1024 rdb_per_qp=16 log_mtts_per_seg=1 tune_pci=1";
 
+/// Two variants share the family's time in `--quick`, so each has one boot there, with these.
+const QUICK: [&str; 6] = [
+    "active",
+    "two-cards/rc-events",
+    "two-cards/payload-rc",
+    "two-cards/payload-ud",
+    "two-cards/srq",
+    "rules/flush",
+];
+
 pub fn boots() -> Vec<Boot> {
-    let tavor = variant("mthca-tavor", "model:mthca-tavor", "model:mthca-tavor,ports=2");
+    let mut tavor = variant("mthca-tavor", "model:mthca-tavor", "model:mthca-tavor,ports=2");
     let arbel = variant("mthca-arbel", "model:mthca-arbel", "model:mthca-arbel,ports=2");
+    // As `serve` advises: a message must not overtake the doorbell of its receive.
+    tavor.iter_mut().for_each(|boot| boot.qemu_flags = WAIT_AT_DOORBELLS.into());
     [tavor, arbel].concat()
 }
 
@@ -25,19 +37,19 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
     let everything = || [traffic(), uc(), srq()].concat();
     let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
     // The provider splits a list at 256 receives on Tavor, and at 255 sends on Arbel.
-    let lists = "perftest ib_send_bw --tx-depth 600 --rx-depth 600 --post_list 300 --recv_post_list 300 --iters 600 --size 64";
-    let across = [slow(traffic()), rules("multicast")].concat();
+    let lists = "both_ends 18515 ib_send_bw --CPU-freq --size 64 --iters 1200 \
+        --tx-depth 600 --rx-depth 600 --post_list 300 --recv_post_list 300";
+    let across = [traffic(), rules("multicast")].concat();
     let mut under_opensm = managed(boot("", &[]));
     // NVMe needs fast registration, which these cards lack.
     under_opensm.checks.retain(|check| check.name != "storage");
-    under_opensm.checks = slow(under_opensm.checks);
-    vec![
+    let mut boots = vec![
         boot(
             "",
             &[
-                vec![check("active", "active").quick()],
+                vec![check("active", "active")],
                 group("two-cards", &[], everything()),
-                group("one-card", &[ONE_CARD], slow(everything())),
+                group("one-card", &[ONE_CARD], everything()),
                 vec![check("long-lists", lists)],
                 rules("inline huge-pages many-queues multicast resize overrun flush"),
                 rules("qp-events srq-events migration"),
@@ -48,7 +60,7 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
                 ],
                 group("msix", &[], reload("MSI")),
                 with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
-                with("other-profile", OTHER_PROFILE, [slow(brief()), rules("multicast")].concat()),
+                with("other-profile", OTHER_PROFILE, [brief(), rules("multicast")].concat()),
             ],
         ),
         Boot {
@@ -56,18 +68,24 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
             ..boot(
                 "-two-ports",
                 &[
-                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], slow(brief())),
+                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], brief()),
                     group("across", &[ONE_CARD, ("PORT_B", "2")], across),
                 ],
             )
         },
-        Boot { iommu: true, ..boot("-iommu", &[slow(brief())]) },
+        Boot { iommu: true, ..boot("-iommu", &[brief()]) },
         Boot {
             family: "mthca-mlx4",
             cards: vec![card, "model:mlx4"],
-            ..boot("-with-mlx4", &[slow(everything()), rules("multicast")])
+            ..boot("-with-mlx4", &[everything(), rules("multicast")])
         },
         pyverbs(boot("", &[]), ""),
         under_opensm,
-    ]
+    ];
+    for (index, boot) in boots.iter_mut().enumerate() {
+        for check in &mut boot.checks {
+            check.quick = index == 0 && QUICK.contains(&check.name.as_str());
+        }
+    }
+    boots
 }
