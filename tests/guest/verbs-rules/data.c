@@ -98,7 +98,7 @@ static union ibv_gid group(uint32_t number)
 /* Enough groups that some share a hash. Only those that are still attached get their datagram. */
 void multicast(void)
 {
-	enum { GROUPS = 250, LID = 0xc001 };
+	enum { GROUPS = 500, LID = 0xc001 };
 	struct link link = open_link((struct shape){.datagram = true});
 	struct ibv_ah_attr route = {.dlid = LID, .is_global = 1, .port_num = a.port};
 	struct ibv_sge sge = piece(&a, 0, 100);
@@ -131,6 +131,10 @@ void multicast(void)
 		EXPECT(entry.imm_data == number && entry.wc_flags & IBV_WC_GRH);
 		EXPECT(entry.src_qp == link.from->qp_num && entry.slid == a.lid);
 		MUST(memcmp(&((struct ibv_grh *)b.bytes)->dgid, gid, sizeof(*gid)));
+	}
+	/* Not sooner, or each group would be first in its chain when its turn came. */
+	for (uint32_t number = 1; number < GROUPS; number += 2) {
+		*gid = group(number);
 		MUST(ibv_detach_mcast(link.to, gid, LID));
 	}
 	close_link(link);
