@@ -17,6 +17,8 @@ macro_rules! declare {
     (($(#[$doc:meta])* $ring:ident) $($variant:ident $feature:literal $module:ident;)*) => {
         $(#[$doc])*
         #[derive(Debug)]
+        // A tag of its own is quicker to read than one that hides in a field.
+        #[repr(u32)]
         #[allow(missing_docs, clippy::large_enum_variant, reason = "rings are used in place")]
         pub enum $ring {
             $(#[cfg(feature = $feature)] $variant(crate::$module::$ring),)*

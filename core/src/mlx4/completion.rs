@@ -161,6 +161,12 @@ impl queue::Entry for Entry {
         self.get(Cqe::QPN).0
     }
 
+    #[inline(always)]
+    fn tag(self) -> u32 {
+        // SAFETY: it is an entry of a live ring, and its words are aligned.
+        unsafe { self.at.add(Cqe::QPN.offset()).cast().read_volatile() }
+    }
+
     #[inline]
     fn xrc(self) -> Option<(u32, Qpn)> {
         let qpn = self.get(Cqe::QPN);
@@ -170,6 +176,12 @@ impl queue::Entry for Entry {
     #[inline(always)]
     fn failed(self) -> bool {
         self.opcode() == CqeOpcode::ERROR
+    }
+
+    /// Every send's opcode is below that of an error, so one comparison does.
+    #[inline(always)]
+    fn is_good_send(self) -> bool {
+        self.verdict.wrapping_sub(Cqe::IS_SEND.mask() as u8) < CqeOpcode::ERROR.0
     }
 
     fn failure(self) -> Failure {

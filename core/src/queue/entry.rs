@@ -44,6 +44,12 @@ pub(crate) trait Entry: Copy {
     /// What names its queue pair.
     fn key(self) -> u32;
 
+    /// Bits that are the same only in entries with the same key, if some are quicker to read.
+    #[inline(always)]
+    fn tag(self) -> u32 {
+        self.key()
+    }
+
     /// For a receive through XRC: the shared queue's number, and the receiving queue pair.
     #[inline(always)]
     fn xrc(self) -> Option<(u32, Qpn)> {
@@ -52,6 +58,12 @@ pub(crate) trait Entry: Copy {
 
     /// Whether it reports an error.
     fn failed(self) -> bool;
+
+    /// Whether it is for a send that succeeded. It may say no of one that is, at a cost in speed.
+    #[inline(always)]
+    fn is_good_send(self) -> bool {
+        self.is_send() && !self.failed()
+    }
 
     /// The error.
     fn failure(self) -> Failure;

@@ -16,12 +16,22 @@ mod work;
 
 pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL};
 pub use poller::Done;
-pub(crate) use poller::{Poller, Quick, Tables};
+pub(crate) use poller::{Poller, Tables};
 pub(crate) use ring::{Receives, Ring, Sends, SharedReceives};
-pub(crate) use segments::{SHORT_COPY, Segments, copy_short};
+pub(crate) use segments::{SHORT_COPY, Segments, copy_short, copy_words};
 pub(crate) use shared::{FreeList, SharedSlots};
 pub(crate) use table::Table;
 pub(crate) use track::{FIRST, Note, Side, Track};
 pub(crate) use window::Window;
 pub use work::Payload;
 pub(crate) use work::{Action, Bind, Target, Work};
+
+/// Keeps a test that nearly always holds a branch of its own, with the other way out of line.
+#[inline(always)]
+pub(crate) fn likely(holds: bool) -> bool {
+    if !holds {
+        core::hint::cold_path();
+        return false;
+    }
+    true
+}

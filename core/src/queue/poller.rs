@@ -2,10 +2,11 @@
 
 use core::ptr::NonNull;
 
-use super::{Arrival, Completes, Entry, Extra, Failure, Note, Side, Table, Track};
+use super::{Arrival, Completes, Entry, Extra, Failure, Note, Side, Table, Track, likely};
 use crate::raw::Completion;
 use crate::sync::{Relaxed, Release};
 use crate::verbs::Header;
+use crate::verbs::completion::Summary;
 use crate::{Error, Opcode, Qpn, Result, Source, Status};
 
 /// A finished request. It owns its buffer.
@@ -13,26 +14,20 @@ use crate::{Error, Opcode, Qpn, Result, Source, Status};
 pub struct Done {
     pub(crate) completion: Completion,
     pub(crate) buf: Option<NonNull<Header>>,
-    pub(crate) side: Side,
+    pub(crate) is_receive: bool,
 }
 
 impl Done {
     #[inline(always)]
     fn new(note: Note, qpn: Qpn, side: Side, failure: Option<Failure>) -> Self {
-        let (status, len, extra) = match failure {
-            None => (Status::Success, note.len, Extra::None),
-            Some(Failure { status, vendor_code }) => (status, 0, Extra::VendorCode(vendor_code)),
+        let completion = match failure {
+            None => Completion::new(note.summary, qpn),
+            Some(Failure { status, vendor_code }) => {
+                Completion::new(note.summary.failed(status), qpn)
+                    .with(Extra::VendorCode(vendor_code), Source::NONE)
+            }
         };
-        let completion = Completion {
-            id: note.id,
-            qpn,
-            len,
-            opcode: note.opcode,
-            status,
-            extra,
-            source: Source::NONE,
-        };
-        Self { completion, buf: note.buf, side }
+        Self { completion, buf: note.buf, is_receive: side == Side::Recv }
     }
 
     /// A request that the card never finished.
@@ -49,14 +44,14 @@ impl Done {
     /// of the receive's memory.
     #[inline(always)]
     fn fits(arrival: &Arrival, note: &Note) -> bool {
-        arrival.len <= note.len || arrival.opcode == Opcode::RecvWrite
+        arrival.len <= note.summary.bytes() || arrival.opcode == Opcode::RecvWrite
     }
 
     #[inline(always)]
     fn arrived(note: Note, qpn: Qpn, Arrival { opcode, len, extra, source }: Arrival) -> Self {
         let completion =
-            Completion { id: note.id, qpn, len, opcode, status: Status::Success, extra, source };
-        Self { completion, buf: note.buf, side: Side::Recv }
+            Completion::new(Summary::new(note.summary.id, len, opcode), qpn).with(extra, source);
+        Self { completion, buf: note.buf, is_receive: true }
     }
 
     fn received(note: Note, qpn: Qpn, outcome: Result<Arrival, Failure>) -> Self {
@@ -77,23 +72,15 @@ pub(crate) struct Tables {
     pub xrc_srqs: Table,
 }
 
-/// The outcome of the common cases of a poll.
-pub(crate) enum Quick {
-    Done(Done),
-    Empty,
-    /// Something else. Nothing has changed.
-    Rare,
-}
-
 /// The queue that the last completion of one side was for. Completions come in runs.
 #[derive(Clone, Copy, Debug)]
 struct Recent {
-    key: u32,
+    /// The entry's [`tag`](Entry::tag). It is wider here, so that no tag looks like [`NO_RECENT`].
+    tag: u64,
     track: NonNull<Track>,
 }
 
-/// No key has more than 24 bits.
-const NO_RECENT: Recent = Recent { key: u32::MAX, track: NonNull::dangling() };
+const NO_RECENT: Recent = Recent { tag: u64::MAX, track: NonNull::dangling() };
 
 /// The one reader of a completion queue's entries, and of the slots of the queues that use it.
 ///
@@ -125,44 +112,78 @@ impl Poller {
         unsafe { self.tables.as_ref() }
     }
 
-    /// Forgets the tracks that it has seen, so that one may be removed from its table.
-    pub fn forget(&mut self) {
-        self.recent = [NO_RECENT; 2];
+    /// Does as [`quick_send`](Self::quick_send) does with any entry, but only if it is for the same
+    /// queue as the last send. That needs fewer registers still.
+    #[inline(always)]
+    pub fn next_send<R: Completes>(
+        &mut self,
+        every: bool,
+        ring: &mut R,
+        entry: R::Entry,
+    ) -> Option<Done> {
+        let recent = self.recent[Side::Send as usize];
+        if !entry.is_good_send() || !likely(recent.tag == entry.tag().into()) {
+            return None;
+        }
+        // SAFETY: a track stays alive until this poller has forgotten it.
+        sent(
+            every,
+            entry,
+            unsafe { recent.track.as_ref() },
+            None,
+            #[inline(always)]
+            || ring.consume(),
+        )
     }
 
     #[inline(always)]
-    fn find<'a>(&mut self, key: u32, side: Side) -> Option<&'a Track> {
-        if self.recent[side as usize].key != key {
+    fn find<'a>(&mut self, entry: impl Entry, side: Side) -> Option<&'a Track> {
+        let tag = entry.tag();
+        if !likely(self.recent[side as usize].tag == tag.into()) {
             // SAFETY: we are that identity's poller.
-            let track = unsafe { self.tables().qps.find(key, side, self.identity) }?;
-            self.recent[side as usize] = Recent { key, track };
+            let track = unsafe { self.tables().qps.find(entry.key(), side, self.identity) }?;
+            self.recent[side as usize] = Recent { tag: tag.into(), track };
         }
         // SAFETY: a track stays alive until this poller has forgotten it.
         Some(unsafe { self.recent[side as usize].track.as_ref() })
     }
 
-    /// Polls for a send or a plain receive that succeeded. It makes no call, so that the compiler
-    /// can keep it in registers.
+    /// Finishes the oldest entry, which [is a good send](Entry::is_good_send), or changes nothing.
+    /// It makes no call, so that the compiler can keep it in registers.
     #[inline(always)]
-    pub fn quick(&mut self, every: bool, ring: &mut impl Completes) -> Quick {
-        let Some(entry) = ring.peek() else { return Quick::Empty };
-        let mut common = || {
-            if entry.is_send() {
-                let track = self.find(entry.key(), Side::Send).filter(|_| !entry.failed())?;
-                return sent(every, entry, track, None, || ring.consume());
-            }
-            // A queue pair that receives from a shared queue has nothing posted here.
-            let track = self.find(entry.key(), Side::Recv)?;
-            let tail = track.tail.load(Relaxed);
-            // SAFETY: we are the poller.
-            let note = unsafe { track.posted(tail) }?;
-            let arrival =
-                entry.arrival().filter(|arrival| !entry.failed() && Done::fits(arrival, &note))?;
-            ring.consume();
-            track.tail.store(tail.wrapping_add(1), Release);
-            Some(Done::arrived(note, track.qpn, arrival))
-        };
-        common().map_or(Quick::Rare, Quick::Done)
+    pub fn quick_send<R: Completes>(
+        &mut self,
+        every: bool,
+        ring: &mut R,
+        entry: R::Entry,
+    ) -> Option<Done> {
+        sent(
+            every,
+            entry,
+            self.find(entry, Side::Send)?,
+            None,
+            #[inline(always)]
+            || ring.consume(),
+        )
+    }
+
+    /// Finishes the oldest entry if it is for a plain receive that succeeded, or changes nothing.
+    /// It makes no call either.
+    #[inline(always)]
+    pub fn quick_receive<R: Completes>(&mut self, ring: &mut R, entry: R::Entry) -> Option<Done> {
+        if entry.is_send() || entry.failed() {
+            return None;
+        }
+        // A queue pair that receives from a shared queue has nothing posted here.
+        let track = self.find(entry, Side::Recv)?;
+        let tail = track.tail.load(Relaxed);
+        // SAFETY: we are the poller.
+        let note = unsafe { track.posted(tail) }?;
+        let arrival = entry.arrival().filter(|arrival| Done::fits(arrival, &note))?;
+        let done = Done::arrived(note, track.qpn, arrival);
+        ring.consume();
+        track.tail.store(tail.wrapping_add(1), Release);
+        Some(done)
     }
 
     /// Polls for anything. An entry that fits no request is consumed, and is an error.
@@ -182,7 +203,7 @@ impl Poller {
                     }
                 }
             }
-            None => self.find(key, side),
+            None => self.find(entry, side),
         };
         let what = match track.map(|track| finish(every, entry, track, || ring.consume())) {
             Some(Some(done)) => return Ok(Some(done)),
@@ -194,7 +215,7 @@ impl Poller {
     }
 
     /// Takes a stopped queue's entries out of the ring, oldest first, and keeps the others in order.
-    /// `xrc` says that the track is an XRC shared receive queue's.
+    /// It forgets the track, which may then leave its table. `xrc` says that the track is an XRC shared receive queue's.
     pub fn clean<R: Completes>(
         &mut self,
         every: bool,
@@ -203,6 +224,7 @@ impl Poller {
         xrc: bool,
         deliver: &mut dyn FnMut(Done),
     ) {
+        self.recent = [NO_RECENT; 2];
         let is_ours = |entry: R::Entry| match entry.xrc() {
             Some((srqn, _)) => xrc && srqn == track.key,
             None => {

@@ -6,6 +6,12 @@ use crate::raw::Sge;
 /// A ring that requests are written to in order. They are numbered from [`FIRST`](super::FIRST),
 /// with wrapping.
 pub(crate) trait Ring {
+    /// Whether posting is worth inlining into the caller, where the kind of request is known.
+    #[inline(always)]
+    fn is_inlined(&self) -> bool {
+        true
+    }
+
     /// Gets ready for request `head`, when at most `room` more may be outstanding. It returns how
     /// many, from 1 to `room`, can then be written with no further thought; it is called again
     /// only when they all have been. Whatever is rare (wrapping, stamping) belongs here.
@@ -18,12 +24,19 @@ pub(crate) trait Ring {
 /// A send queue.
 pub(crate) trait Sends: Ring {
     /// Writes request `sequence`. The card may run it at once, or only when the doorbell rings.
+    /// `note` must be called before it can; the later that is, the fewer registers are needed.
     ///
     /// # Safety
     ///
     /// `open` has allowed it, it is within the queue's sizes and features, and the memory that it
     /// names is the card's until it completes.
-    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>);
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        work: &Work<'_>,
+        payload: Payload<'_>,
+        note: impl FnOnce(),
+    );
 
     /// Rings for the requests before `head` that have been written since the last ring.
     ///
@@ -38,10 +51,16 @@ pub(crate) trait Sends: Ring {
     ///
     /// As for [`write`](Self::write).
     #[inline(always)]
-    unsafe fn post(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+    unsafe fn post(
+        &mut self,
+        sequence: u32,
+        work: &Work<'_>,
+        payload: Payload<'_>,
+        note: impl FnOnce(),
+    ) {
         // SAFETY: the caller's duty is the same.
         unsafe {
-            self.write(sequence, work, payload);
+            self.write(sequence, work, payload, note);
             self.ring(sequence.wrapping_add(1));
         }
     }
@@ -49,7 +68,7 @@ pub(crate) trait Sends: Ring {
 
 /// A queue pair's own receive queue.
 pub(crate) trait Receives: Ring {
-    /// Writes receive `sequence`.
+    /// Writes receive `sequence`, which the card does not see until the next ring.
     ///
     /// # Safety
     ///

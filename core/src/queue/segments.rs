@@ -21,8 +21,8 @@ impl Segments {
 
     #[inline(always)]
     pub fn put<L: Layout>(&mut self, segment: L) {
-        // SAFETY: `new`'s caller vouches for the room, and a layout needs no alignment.
-        unsafe { self.entry.add(self.offset).cast().write(segment) };
+        // SAFETY: `new`'s caller vouches for the room.
+        unsafe { copy_words(segment.as_ref(), self.entry.add(self.offset)) };
         self.offset += L::SIZE;
     }
 
@@ -30,6 +30,23 @@ impl Segments {
     #[inline(always)]
     pub fn offset(&self) -> usize {
         self.offset
+    }
+}
+
+/// Copies bytes of a known size eight at a time, which joins a field with the padding beside it.
+///
+/// # Safety
+///
+/// They fit at `to`.
+#[inline(always)]
+pub(crate) unsafe fn copy_words(bytes: &[u8], to: NonNull<u8>) {
+    let (rest, words) = bytes.as_rchunks();
+    // SAFETY: the caller vouches for the room.
+    unsafe {
+        to.as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len());
+        for (index, &word) in words.iter().enumerate() {
+            to.add(rest.len()).cast::<u64>().add(index).write_unaligned(u64::from_ne_bytes(word));
+        }
     }
 }
 

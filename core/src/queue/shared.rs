@@ -70,12 +70,18 @@ impl FreeList {
         Self { first: 0, last: shared.depth() }
     }
 
+    /// Whether one more receive may be written, with no call to [`reserve`](Self::reserve).
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        super::likely(self.first != self.last)
+    }
+
     /// Writes one receive. The doorbell is the caller's to ring.
     ///
     /// # Safety
     ///
-    /// The slots and the ring are this list's, the scatter list is within the ring's size, and the
-    /// memory that it names is the card's until it completes.
+    /// The list is open, the slots and the ring are its own, the scatter list is within the ring's
+    /// size, and the memory that it names is the card's until it completes.
     #[inline(always)]
     pub unsafe fn push(
         &mut self,
@@ -83,11 +89,7 @@ impl FreeList {
         ring: &mut impl SharedReceives,
         note: Note,
         sges: &[Sge],
-    ) -> Result<()> {
-        // SAFETY: the caller's duty covers it.
-        if self.first == self.last && !unsafe { self.refill(shared, ring) } {
-            return Err(Error::QueueFull { depth: shared.depth() });
-        }
+    ) {
         let index = self.first;
         // SAFETY: the list holds only indices of slots, and a slot on it is the poster's alone.
         unsafe {
@@ -97,11 +99,18 @@ impl FreeList {
             slot.sequence.store(POSTED, Release);
             ring.write(index, sges);
         }
-        Ok(())
     }
 
-    #[cold]
-    unsafe fn refill(&mut self, shared: &SharedSlots, ring: &mut impl SharedReceives) -> bool {
+    /// Takes back the slots that have been polled, and makes sure that there is a free one.
+    ///
+    /// # Safety
+    ///
+    /// The slots and the ring are this list's.
+    pub unsafe fn reserve(
+        &mut self,
+        shared: &SharedSlots,
+        ring: &mut impl SharedReceives,
+    ) -> Result<()> {
         let mut index = shared.returned.swap(NONE, Acquire);
         while let Some(slot) = shared.slots.get(index as usize) {
             // SAFETY: both are indices of slots that are not posted.
@@ -111,6 +120,6 @@ impl FreeList {
             }
             (self.last, index) = (index, slot.link.load(Relaxed));
         }
-        self.first != self.last
+        if self.is_open() { Ok(()) } else { Err(Error::QueueFull { depth: shared.depth() }) }
     }
 }

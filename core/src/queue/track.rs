@@ -10,6 +10,7 @@ use super::SharedSlots;
 use crate::memory::{Allocator, Private};
 use crate::sync::{Acquire, AtomicU8, AtomicU32, Handoff, Relaxed, Release};
 use crate::verbs::Header;
+use crate::verbs::completion::Summary;
 use crate::{Buf, Opcode, QpState, Qpn, Result};
 
 /// The number of a queue's first request. Its low 16 bits are zero, as cards expect, and it is
@@ -25,12 +26,9 @@ pub(crate) enum Side {
 /// The private copy of what a request was.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Note {
-    pub id: u64,
+    pub summary: Summary,
     /// The buffer that the request owns, at the safe level.
     pub buf: Option<NonNull<Header>>,
-    /// How many bytes it sends, or has room for.
-    pub len: u32,
-    pub opcode: Opcode,
 }
 
 impl Note {
@@ -59,7 +57,7 @@ pub(crate) struct Slot {
 
 impl Slot {
     pub(super) fn new(sequence: u32, link: u32) -> Self {
-        let note = Handoff::new(Note { id: 0, buf: None, len: 0, opcode: Opcode::Recv });
+        let note = Handoff::new(Note { summary: Summary::new(0, 0, Opcode::Recv), buf: None });
         Self { sequence: AtomicU32::new(sequence), link: AtomicU32::new(link), note }
     }
 }

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::track::Slot;
-use super::{FIRST, Note, Ring, Side, Track};
+use super::{FIRST, Note, Ring, Side, Track, likely};
 use crate::sync::{Acquire, Release};
 use crate::{Error, QpState, Result};
 
@@ -52,6 +52,12 @@ impl Window {
         self.head
     }
 
+    /// Whether one more request may be written, with no call to [`reserve`](Self::reserve).
+    #[inline(always)]
+    pub fn is_open(&self) -> bool {
+        likely(self.head != self.stop)
+    }
+
     /// Whether the next request may be the last that there is room for.
     #[inline(always)]
     pub fn is_closing(&self) -> bool {
@@ -68,10 +74,16 @@ impl Window {
         unsafe { self.track.as_ref() }
     }
 
+    /// Tries to make sure that one more request may be written.
+    #[inline(always)]
+    pub fn try_reserve(&mut self, ring: &mut impl Ring) -> bool {
+        self.is_open() || self.reopen(ring)
+    }
+
     /// Makes sure that one more request may be written.
     #[inline(always)]
     pub fn reserve(&mut self, ring: &mut impl Ring) -> Result<()> {
-        if self.head == self.stop && !self.reopen(ring) {
+        if !self.try_reserve(ring) {
             return Err(self.refusal());
         }
         Ok(())
@@ -112,22 +124,27 @@ impl Window {
         }
     }
 
-    /// Notes the next request, and returns its number. Its descriptor must follow.
+    /// Notes the next request, whose descriptor must not be live yet. `owning` says whether this
+    /// queue's requests may have buffers.
     ///
     /// # Safety
     ///
-    /// `reserve` has succeeded since the last call.
+    /// The window is open, and `sequence` is its head, which the caller has read already.
     #[inline(always)]
-    pub unsafe fn push(&mut self, note: Note) -> u32 {
-        let (sequence, slot) = (self.head, self.slot);
+    pub unsafe fn push(&mut self, sequence: u32, note: Note, owning: bool) {
+        let slot = self.slot;
         self.head = sequence.wrapping_add(1);
         // SAFETY: the slot is inside the open run, so the poller has given it back and will not
         // read it until it sees this number.
         unsafe {
             self.slot = slot.add(1);
-            slot.as_ref().note.with(|place| *place = note);
+            slot.as_ref().note.with(|place| {
+                note.summary.store(&mut place.summary);
+                if owning {
+                    place.buf = note.buf;
+                }
+            });
             slot.as_ref().sequence.store(sequence, Release);
         }
-        sequence
     }
 }

@@ -72,8 +72,7 @@ impl queue::Entry for Completion {
 
     #[inline]
     fn key(self) -> u32 {
-        // The poller takes a key of all ones for none.
-        self.qpn & 0xff_ffff
+        self.qpn
     }
 
     #[inline]

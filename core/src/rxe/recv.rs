@@ -49,6 +49,12 @@ impl RecvRing {
 }
 
 impl queue::Ring for RecvRing {
+    /// The kernel's work on each packet dwarfs a call.
+    #[inline(always)]
+    fn is_inlined(&self) -> bool {
+        false
+    }
+
     fn open(&mut self, _head: u32, room: u32) -> u32 {
         room
     }

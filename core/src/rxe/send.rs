@@ -25,6 +25,12 @@ impl SendRing {
 }
 
 impl queue::Ring for SendRing {
+    /// The doorbell is a system call, which dwarfs the rest.
+    #[inline(always)]
+    fn is_inlined(&self) -> bool {
+        false
+    }
+
     fn open(&mut self, _head: u32, room: u32) -> u32 {
         room
     }
@@ -34,9 +40,14 @@ impl queue::Ring for SendRing {
 }
 
 impl queue::Sends for SendRing {
-    // Inlined, so that a request need not lie in memory for the sake of a family that is not in use.
-    #[inline(always)]
-    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        work: &Work<'_>,
+        payload: Payload<'_>,
+        note: impl FnOnce(),
+    ) {
+        note();
         let entry = self.queue.entry::<Request>(self.producer);
         self.producer = self.queue.wrap(self.producer + 1);
         // SAFETY: the caller has checked that the ring has room, and that the payload fits an entry.

@@ -100,7 +100,7 @@ impl Device {
     ///
     /// `header` is what the card put before the payload: [`Buf::route_header`](crate::Buf::route_header),
     /// or the start of a raw receive's memory.
-    pub fn reply_path(&self, port: u8, source: &Source, header: &[u8; GRH_BYTES]) -> Result<Path> {
+    pub fn reply_path(&self, port: u8, source: Source, header: &[u8; GRH_BYTES]) -> Result<Path> {
         let mut path = Path::new(port, source.lid);
         path.service_level = source.service_level;
         path.path_bits = source.path_bits;

@@ -1,53 +1,191 @@
 //! What a card reports about a finished request.
 
 use core::fmt;
+use core::mem::transmute;
 
+use crate::layout::{Field, Value};
 use crate::queue::Extra;
 use crate::{Error, Lid, Qpn, Result, Rkey};
 
-/// A finished request.
+/// What a work queue notes of a request. A send that succeeds is reported by copying it whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Summary {
+    pub id: u64,
+    /// [`Facts`], as a plain number: the compiler then moves it whole, and hides no tag in it.
+    facts: u64,
+}
+
+impl Summary {
+    /// A request that sends, has room for or has moved `len` bytes, and has not failed.
+    #[inline(always)]
+    pub fn new(id: u64, len: u32, opcode: Opcode) -> Self {
+        Self { id, facts: 0 }.with(Facts::LEN, len).with(Facts::OPCODE, opcode as u8)
+    }
+
+    #[inline(always)]
+    fn with<T: Value>(self, field: Field<Facts, T>, value: T) -> Self {
+        Self {
+            facts: u64::from_le_bytes(Facts(self.facts.to_le_bytes()).with(field, value).0),
+            ..self
+        }
+    }
+
+    #[inline(always)]
+    fn get<T: Value>(self, field: Field<Facts, T>) -> T {
+        Facts(self.facts.to_le_bytes()).get(field)
+    }
+
+    /// Copies it to `place`. A send's size and kind go apart: joining them would take a register.
+    #[inline(always)]
+    pub fn store(self, place: &mut Self) {
+        if self.get(Facts::OPCODE) == Opcode::Recv as u8 {
+            return *place = self;
+        }
+        place.id = self.id;
+        for (index, &half) in self.facts.to_ne_bytes().as_chunks().0.iter().enumerate() {
+            // SAFETY: the number has two aligned halves.
+            unsafe {
+                (&raw mut place.facts)
+                    .cast::<u32>()
+                    .add(index)
+                    .write_volatile(u32::from_ne_bytes(half))
+            }
+        }
+    }
+
+    #[inline(always)]
+    pub fn bytes(self) -> u32 {
+        self.get(Facts::LEN)
+    }
+
+    #[inline(always)]
+    pub fn with_bytes(self, len: u32) -> Self {
+        self.with(Facts::LEN, len)
+    }
+
+    #[inline]
+    pub fn failed(self, status: Status) -> Self {
+        self.with_bytes(0).with(Facts::STATUS, status as u8)
+    }
+}
+
+/// What a completion's spare word holds.
+#[derive(Clone, Copy)]
+enum ExtraKind {
+    None,
+    Immediate,
+    Invalidated,
+    VendorCode,
+}
+
+/// A finished request.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(C)]
 pub struct Completion {
-    pub(crate) id: u64,
-    pub(crate) qpn: Qpn,
-    pub(crate) len: u32,
-    pub(crate) opcode: Opcode,
-    pub(crate) status: Status,
-    pub(crate) extra: Extra,
-    pub(crate) source: Source,
+    pub(crate) summary: Summary,
+    /// The queue pair, and above it the spare word. Whole numbers take a send the fewest stores.
+    numbers: u64,
+    /// A [`Source`].
+    source: u64,
+}
+
+impl Completion {
+    #[inline(always)]
+    pub(crate) fn new(summary: Summary, qpn: Qpn) -> Self {
+        Self { summary, numbers: qpn.0.into(), source: 0 }
+    }
+
+    #[inline(always)]
+    pub(crate) fn with(self, extra: Extra, source: Source) -> Self {
+        let (kind, word) = match extra {
+            Extra::None => (ExtraKind::None, 0),
+            Extra::Immediate(value) => (ExtraKind::Immediate, value),
+            Extra::Invalidated(rkey) => (ExtraKind::Invalidated, rkey.0),
+            Extra::VendorCode(code) => (ExtraKind::VendorCode, code),
+        };
+        let packed = Packed::ZERO
+            .with(Packed::QPN, source.qpn)
+            .with(Packed::PATH_BITS, source.path_bits)
+            .with(Packed::HAS_ROUTE_HEADER, source.has_route_header)
+            .with(Packed::LID, source.lid)
+            .with(Packed::SERVICE_LEVEL, source.service_level);
+        Self {
+            summary: self.summary.with(Facts::EXTRA, kind as u8),
+            numbers: u64::from(word) << u32::BITS | u64::from(self.qpn().0),
+            source: u64::from_le_bytes(packed.0),
+        }
+    }
+
+    #[inline]
+    fn word(&self, kind: ExtraKind) -> Option<u32> {
+        (self.summary.get(Facts::EXTRA) == kind as u8).then_some((self.numbers >> u32::BITS) as u32)
+    }
+}
+
+crate::layouts! {
+    /// All of a [`Summary`] but its identifier.
+    struct Facts[8, Little] {
+        LEN: u32 = quad(0)[31:0];
+        OPCODE: u8 = quad(0)[39:32];
+        STATUS: u8 = quad(0)[47:40];
+        EXTRA: u8 = quad(0)[55:48];
+    }
+    /// A [`Source`] in a completion.
+    struct Packed[8, Little] {
+        QPN: Qpn = quad(0)[23:0];
+        PATH_BITS: u8 = quad(0)[30:24];
+        HAS_ROUTE_HEADER: bool = quad(0)[31];
+        LID: Lid = quad(0)[47:32];
+        SERVICE_LEVEL: u8 = quad(0)[55:48];
+    }
+}
+
+impl fmt::Debug for Completion {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_struct("Completion")
+            .field("id", &self.id())
+            .field("qpn", &self.qpn())
+            .field("opcode", &self.opcode())
+            .field("status", &self.status())
+            .field("bytes", &self.bytes())
+            .finish_non_exhaustive()
+    }
 }
 
 impl Completion {
     /// The number that the request was posted with.
     #[inline]
     pub fn id(&self) -> u64 {
-        self.id
+        self.summary.id
     }
 
     /// The local queue pair.
     #[inline]
     pub fn qpn(&self) -> Qpn {
-        self.qpn
+        Qpn(self.numbers as u32)
     }
 
     /// What the request was. Unlike in C, this holds for a failed one too.
     #[inline]
     pub fn opcode(&self) -> Opcode {
-        self.opcode
+        // SAFETY: only an `Opcode` is ever put there.
+        unsafe { transmute(self.summary.get(Facts::OPCODE)) }
     }
 
     /// How it ended.
     #[inline]
     pub fn status(&self) -> Status {
-        self.status
+        // SAFETY: only a `Status` is ever put there, and zero is one too.
+        unsafe { transmute(self.summary.get(Facts::STATUS)) }
     }
 
     /// Turns a failure into an error.
     #[inline]
     pub fn check(&self) -> Result<()> {
-        match self.status {
+        match self.status() {
             Status::Success => Ok(()),
-            status => Err(Error::Failed { qpn: self.qpn, status }),
+            status => Err(Error::Failed { qpn: self.qpn(), status }),
         }
     }
 
@@ -55,31 +193,38 @@ impl Completion {
     /// includes the [`GRH_BYTES`](crate::GRH_BYTES) before its payload.
     #[inline]
     pub fn bytes(&self) -> u32 {
-        self.len
+        self.summary.bytes()
     }
 
     /// The immediate value that came with a message.
     #[inline]
     pub fn immediate(&self) -> Option<u32> {
-        if let Extra::Immediate(value) = self.extra { Some(value) } else { None }
+        self.word(ExtraKind::Immediate)
     }
 
     /// The key that a message invalidated as it arrived.
     #[inline]
     pub fn invalidated(&self) -> Option<Rkey> {
-        if let Extra::Invalidated(rkey) = self.extra { Some(rkey) } else { None }
+        self.word(ExtraKind::Invalidated).map(Rkey)
     }
 
     /// The card's own code for a failure.
     #[inline]
     pub fn vendor_code(&self) -> Option<u32> {
-        if let Extra::VendorCode(code) = self.extra { Some(code) } else { None }
+        self.word(ExtraKind::VendorCode)
     }
 
     /// Where a datagram came from. For any other completion it means nothing.
     #[inline]
-    pub fn source(&self) -> &Source {
-        &self.source
+    pub fn source(&self) -> Source {
+        let packed = Packed(self.source.to_le_bytes());
+        Source {
+            qpn: packed.get(Packed::QPN),
+            lid: packed.get(Packed::LID),
+            service_level: packed.get(Packed::SERVICE_LEVEL),
+            path_bits: packed.get(Packed::PATH_BITS),
+            has_route_header: packed.get(Packed::HAS_ROUTE_HEADER),
+        }
     }
 }
 
@@ -99,7 +244,7 @@ pub struct Source {
     pub qpn: Qpn,
     /// Its port's LID.
     pub lid: Lid,
-    /// The service level that it came on.
+    /// The service level that it came on; on Ethernet, twice its priority.
     pub service_level: u8,
     /// The low bits of the local LID that it was sent to.
     pub path_bits: u8,
@@ -116,7 +261,10 @@ impl Source {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
+#[repr(u8)]
 pub enum Opcode {
+    /// A receive.
+    Recv,
     /// A send of any kind.
     Send,
     /// An RDMA write, with or without an immediate.
@@ -131,8 +279,6 @@ pub enum Opcode {
     Bind,
     /// A local invalidation.
     Invalidate,
-    /// A receive.
-    Recv,
     /// A receive that a peer's write with an immediate used up. Its memory is untouched.
     RecvWrite,
 }
@@ -143,6 +289,7 @@ macro_rules! statuses {
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
         #[non_exhaustive]
+        #[repr(u8)]
         pub enum Status {
             $(#[doc = concat!("Shown as \"", $text, "\".")] $name,)*
         }

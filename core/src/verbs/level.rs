@@ -3,7 +3,7 @@
 use core::fmt::Debug;
 use core::ops::Deref;
 
-use crate::queue::{Done, Side};
+use crate::queue::Done;
 use crate::{Buf, Opcode, raw};
 
 mod sealed {
@@ -52,15 +52,16 @@ impl Level for Safe {
 
     #[inline(always)]
     fn complete(done: Done) -> Completion {
-        let Done { mut completion, buf, side } = done;
+        let Done { mut completion, buf, is_receive } = done;
         // SAFETY: a `Done` owns its buffer, and is used up here.
         let mut buf = buf.map(|header| unsafe { Buf::from_raw(header) });
-        if side == Side::Recv
-            && let Some(buf) = &mut buf
-        {
-            match completion.opcode {
+        if is_receive && let Some(buf) = &mut buf {
+            match completion.opcode() {
                 Opcode::RecvWrite => drop(buf.received(0)),
-                _ => completion.len = buf.received(completion.len),
+                _ => {
+                    completion.summary =
+                        completion.summary.with_bytes(buf.received(completion.bytes()))
+                }
             }
         }
         Completion { raw: completion, buf }

@@ -5,7 +5,7 @@ use core::ops::Deref;
 
 use super::cq::{Reservation, Retiree, Retiring};
 use super::memory::buf::MAX_SGES;
-use super::post::{Intake, Offers, posts_receives};
+use super::post::{Intake, Offers, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
 use crate::family::dispatch;
 use crate::queue::{FreeList, Note, SharedReceives, SharedSlots, Side, Track};
@@ -178,7 +178,17 @@ impl Pd {
 
 impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
     #[inline(always)]
-    unsafe fn push(&mut self, note: Note, sges: &[Sge]) -> Result<()> {
+    fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
+    fn reserve(&mut self) -> Result<()> {
+        // SAFETY: all three are one queue's.
+        unsafe { self.0.reserve(self.1, self.2) }
+    }
+
+    #[inline(always)]
+    unsafe fn push(&mut self, note: Note, _owning: bool, sges: &[Sge]) {
         // SAFETY: all three are one queue's, and the caller vouches for the rest.
         unsafe { self.0.push(self.1, self.2, note, sges) }
     }
@@ -243,19 +253,10 @@ impl<T: Transport, L: Level> Srq<T, L> {
     pub fn limit(&self) -> Result<u32> {
         self.core.object.limit()
     }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    unsafe fn submit<'a>(
-        &mut self,
-        receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
-    ) -> Result<(), Rejected> {
-        let (free, slots) = (&mut self.free, &*self.handle.core.slots);
-        // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
-        dispatch!(SharedRing, &mut self.ring, ring => unsafe { self.intake.submit((free, slots, ring), receives) })
-    }
 }
 
-posts_receives!(Srq<T: Transport>: post, post_all => submit);
+submits_receives!(Srq: SharedRing, |srq, ring| (&mut srq.free, &*srq.handle.core.slots, ring));
+posts_receives!(Srq<T: Transport>: post, post_all);
 
 impl<T: Receiving, L: Level> Srq<T, L> {
     /// Destroys the queue, and reports what dropping it would not. Nothing else may still use it.

@@ -33,6 +33,7 @@ struct peer {
 	struct ibv_srq *srqs[OBJECTS];
 	struct ibv_ah *addresses[OBJECTS];
 	struct ibv_mw *windows[OBJECTS];
+	struct ibv_send_wr chain[CHAIN];
 };
 
 struct peer *peer_open(const char *name, int capacity, void *memory, size_t bytes)
@@ -176,9 +177,10 @@ int peer_take_event(struct peer *p)
 int peer_burst_sends(struct peer *p, int index, struct work *work, int batch)
 {
 	struct ibv_qp *qp = p->qps[index];
-	struct ibv_send_wr chain[CHAIN], *refused;
+	struct ibv_send_wr *chain = p->chain, *refused;
 	int failed = 0;
-	for (int i = 0; i < batch; i++) {
+	/* A case posts the same requests in every burst, so they are built once. */
+	for (int i = chain->sg_list ? batch : 0; i < batch; i++) {
 		describe(p, qp, work, chain + i);
 		chain[i].next = i + 1 < batch ? chain + i + 1 : NULL;
 	}

@@ -11,6 +11,26 @@ use crate::mlx4::layout::{DataSegment, EMPTY_BYTE_COUNT, InlineSegment, SEGMENT_
 use crate::queue::{Payload, SHORT_COPY, copy_short};
 use crate::raw::Sge;
 
+/// Whether there are inline bytes, and at `offset` they end in the block that they start in.
+#[inline(always)]
+pub(super) fn is_one_piece(offset: usize, bytes: &[u8]) -> bool {
+    (1..=WQE_BLOCK - offset % WQE_BLOCK - InlineSegment::SIZE).contains(&bytes.len())
+}
+
+/// Does as [`write`] does, for inline bytes that are [one piece](is_one_piece).
+#[inline(always)]
+pub(super) unsafe fn one_piece(entry: NonNull<u8>, offset: usize, bytes: &[u8]) -> usize {
+    const { assert!(WQE_BLOCK <= SHORT_COPY) };
+    let end = (offset + InlineSegment::SIZE + bytes.len() + SEGMENT_SIZE - 1) & !(SEGMENT_SIZE - 1);
+    // SAFETY: the caller vouches for the room, and the piece stays inside its block.
+    unsafe {
+        copy_short(bytes, entry.add(offset + InlineSegment::SIZE));
+        close_piece(entry, offset, bytes.len());
+        core::hint::assert_unchecked(end <= (offset + 1).next_multiple_of(WQE_BLOCK));
+    }
+    end
+}
+
 /// Writes `payload` at `offset`, and returns where the request ends.
 ///
 /// # Safety
@@ -18,9 +38,7 @@ use crate::raw::Sge;
 /// `entry` is a send queue entry that the card does not own, and the payload fits it.
 #[inline(always)]
 pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'_>) -> usize {
-    let first_piece = WQE_BLOCK - offset % WQE_BLOCK - InlineSegment::SIZE;
-    const { assert!(WQE_BLOCK <= SHORT_COPY) };
-    // SAFETY: the caller vouches for the room, and a short piece stays inside its block.
+    // SAFETY: the caller vouches for the room.
     unsafe {
         match payload {
             Payload::One(sge) | Payload::List(&[sge]) => {
@@ -29,10 +47,8 @@ pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'
             }
             Payload::List(sges) => gather_list(entry, offset, sges),
             Payload::Inline([]) => offset,
-            Payload::Inline(bytes) if bytes.len() <= first_piece => {
-                copy_short(bytes, entry.add(offset + InlineSegment::SIZE));
-                close_piece(entry, offset, bytes.len());
-                (offset + InlineSegment::SIZE + bytes.len()).next_multiple_of(SEGMENT_SIZE)
+            Payload::Inline(bytes) if is_one_piece(offset, bytes) => {
+                one_piece(entry, offset, bytes)
             }
             Payload::Inline(bytes) => inline_long(entry, offset, bytes),
             Payload::InlineList(parts) => inline_list(entry, offset, parts),
@@ -47,11 +63,12 @@ unsafe fn gather(entry: NonNull<u8>, offset: usize, sge: Sge) {
     // SAFETY: the caller vouches for the room.
     unsafe {
         let at = entry.add(offset);
+        if !offset.is_multiple_of(WQE_BLOCK) {
+            return at.cast().write(segment);
+        }
         at.add(4)
             .copy_from_nonoverlapping(NonNull::from(&segment.0[4..]).cast(), DataSegment::SIZE - 4);
-        if offset.is_multiple_of(WQE_BLOCK) {
-            barrier::before_handover();
-        }
+        barrier::before_handover();
         store(at, segment, DataSegment::BYTE_COUNT);
     }
 }

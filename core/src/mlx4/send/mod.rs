@@ -14,10 +14,16 @@ use super::queues::RingGeometry;
 use crate::Qpn;
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
-use crate::queue::{self, Action, FIRST, Payload, Work};
+use crate::queue::{self, Action, FIRST, Payload, Work, copy_words, likely};
 
 /// How many entries are stamped at a time, which bounds the delay that it adds to one post.
 const STAMP_RUN: u32 = 32;
+
+/// The widest store that is sure to be one access.
+#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
+type Word = core::arch::x86_64::__m128i;
+#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
+type Word = u64;
 
 /// A BlueFlame register. Its two halves are written in turn.
 #[derive(Clone, Copy, Debug)]
@@ -31,8 +37,8 @@ pub struct SendRing {
     /// The entry to write next.
     next: NonNull<u8>,
     stride: usize,
-    /// A control segment with just this pass's owner bit.
-    pass: ControlSegment,
+    /// The word of a control segment that has just this pass's owner bit.
+    pass: u32,
     doorbell: Doorbell,
     ringing: SendDoorbell,
     /// A register whose halves hold nothing, if none is leased.
@@ -52,6 +58,12 @@ unsafe impl Send for SendRing {}
 // SAFETY: a shared ring gives no access to that memory.
 unsafe impl Sync for SendRing {}
 
+/// The word with the owner bit, as it lies in memory.
+#[inline(always)]
+fn first_word(ControlSegment([a, b, c, d, ..]): ControlSegment) -> u32 {
+    u32::from_ne_bytes([a, b, c, d])
+}
+
 impl SendRing {
     /// # Safety
     ///
@@ -66,7 +78,7 @@ impl SendRing {
         let mut ring = Self {
             next: start,
             stride: geometry.stride(),
-            pass: ControlSegment::ZERO,
+            pass: 0,
             doorbell,
             ringing: SendDoorbell::ZERO.with(SendDoorbell::QPN, qpn),
             register: register.unwrap_or(Register { start: doorbell, half: 0 }),
@@ -105,13 +117,52 @@ impl SendRing {
         let entry = self.next;
         // SAFETY: the entry is ours until the last store, and one past the ring is still in bounds.
         unsafe {
-            entry.add(4).copy_from_nonoverlapping(
-                NonNull::from(&control.0[4..]).cast(),
-                ControlSegment::SIZE - 4,
-            );
-            barrier::before_handover();
-            store(entry, control, ControlSegment::OWNER);
+            copy_words(&control.0[4..], entry.add(4));
             self.next = entry.add(self.stride);
+            barrier::before_handover();
+            entry.cast().write_volatile(first_word(control) | self.pass);
+        }
+    }
+
+    /// Hands over a request that is posted alone. It is pushed if it is `whole` and fits the
+    /// register, and rung for otherwise.
+    #[inline(always)]
+    unsafe fn launch(&mut self, sequence: u32, control: ControlSegment, bytes: usize, whole: bool) {
+        let entry = self.next;
+        // SAFETY: the caller has written the rest of the request.
+        unsafe {
+            if whole && bytes <= self.register.half {
+                let control = control
+                    .with(ControlSegment::BLUEFLAME_INDEX, sequence as u16)
+                    .with(ControlSegment::BLUEFLAME_QPN, self.ringing.get(SendDoorbell::QPN));
+                self.hand_over(sequence, control, bytes);
+                self.push(entry, bytes);
+            } else {
+                self.hand_over(sequence, control, bytes);
+                queue::Sends::ring(self, sequence.wrapping_add(1));
+            }
+        }
+    }
+
+    /// The rest of a post whose inline bytes are not one piece. Nothing follows the call, so the
+    /// caller saves no register for it.
+    #[inline(never)]
+    unsafe fn post_inline(
+        &mut self,
+        sequence: u32,
+        control: ControlSegment,
+        offset: usize,
+        bytes: &[u8],
+        whole: bool,
+    ) {
+        // SAFETY: the caller has opened the entry, and checked that the bytes fit it.
+        unsafe {
+            self.launch(
+                sequence,
+                control,
+                data::write(self.next, offset, Payload::InlineList(&[bytes])),
+                whole,
+            )
         }
     }
 
@@ -125,13 +176,15 @@ impl SendRing {
         // SAFETY: the caller checked that the request fits a half, and both that and the entry
         // are whole blocks.
         unsafe {
-            let (from, half) = (entry.cast::<u64>(), self.register.start.add(turn));
+            let half = self.register.start.add(turn);
             match half.direct().filter(|_| cfg!(target_pointer_width = "64")) {
                 Some(to) => {
                     let mut block = 0;
                     loop {
-                        for word in block / 8..block / 8 + WQE_BLOCK / 8 {
-                            to.cast::<u64>().add(word).write_volatile(from.add(word).read());
+                        let (from, to) =
+                            (entry.add(block).cast::<Word>(), to.add(block).cast::<Word>());
+                        for word in 0..WQE_BLOCK / size_of::<Word>() {
+                            to.add(word).write_volatile(from.add(word).read());
                         }
                         block += WQE_BLOCK;
                         if block >= bytes {
@@ -139,7 +192,7 @@ impl SendRing {
                         }
                     }
                 }
-                None => self.push_by_calls(turn, from, bytes),
+                None => self.push_by_calls(turn, entry.cast(), bytes),
             }
         }
         barrier::flush_combined();
@@ -163,7 +216,8 @@ impl queue::Ring for SendRing {
     fn open(&mut self, head: u32, room: u32) -> u32 {
         let entries = self.geometry.entries();
         self.next = self.entry(head);
-        self.pass = ControlSegment::ZERO.with(ControlSegment::OWNER, head & entries != 0);
+        self.pass =
+            first_word(ControlSegment::ZERO.with(ControlSegment::OWNER, head & entries != 0));
         let mut room = room.min(entries - (head & (entries - 1)));
         if self.long.is_some() {
             room = room.min(STAMP_RUN);
@@ -193,11 +247,18 @@ impl queue::Ring for SendRing {
 
 impl queue::Sends for SendRing {
     #[inline(always)]
-    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        work: &Work<'_>,
+        payload: Payload<'_>,
+        note: impl FnOnce(),
+    ) {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe {
-            let bytes = request::write_body(self.next, work, payload);
-            self.hand_over(sequence, request::control(self.pass, work), bytes);
+            let bytes = data::write(self.next, request::write_headers(self.next, work), payload);
+            note();
+            self.hand_over(sequence, request::control(work), bytes);
         }
     }
 
@@ -209,7 +270,13 @@ impl queue::Sends for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn post(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+    unsafe fn post(
+        &mut self,
+        sequence: u32,
+        work: &Work<'_>,
+        payload: Payload<'_>,
+        note: impl FnOnce(),
+    ) {
         // Pushing pays only when the card then has nothing left to fetch.
         let whole = match work.action {
             Action::Read(_) => true,
@@ -218,20 +285,27 @@ impl queue::Sends for SendRing {
             }
             _ => payload.is_inline() && !payload.is_none(),
         };
-        // SAFETY: as for `write` and `ring`; the request is pushed only if it fits the register.
+        // SAFETY: as for `write` and `ring`.
         unsafe {
-            let (entry, control) = (self.next, request::control(self.pass, work));
-            let bytes = request::write_body(entry, work, payload);
-            if whole && bytes <= self.register.half {
-                let control = control
-                    .with(ControlSegment::BLUEFLAME_INDEX, sequence as u16)
-                    .with(ControlSegment::BLUEFLAME_QPN, self.ringing.get(SendDoorbell::QPN));
-                self.hand_over(sequence, control, bytes);
-                self.push(entry, bytes);
-            } else {
-                self.hand_over(sequence, control, bytes);
-                self.ring(sequence.wrapping_add(1));
-            }
+            let offset = request::write_headers(self.next, work);
+            let bytes = match payload {
+                Payload::Inline(bytes) if likely(data::is_one_piece(offset, bytes)) => {
+                    data::one_piece(self.next, offset, bytes)
+                }
+                Payload::Inline(bytes) => {
+                    note();
+                    return self.post_inline(
+                        sequence,
+                        request::control(work),
+                        offset,
+                        bytes,
+                        whole,
+                    );
+                }
+                _ => data::write(self.next, offset, payload),
+            };
+            note();
+            self.launch(sequence, request::control(work), bytes, whole);
         }
     }
 }

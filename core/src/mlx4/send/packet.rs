@@ -53,9 +53,7 @@ impl SendRing {
         append(1, &ICRC);
 
         self.open(sequence, 1);
-        let control = ControlSegment(segment.0)
-            .with(ControlSegment::OWNER, self.pass.get(ControlSegment::OWNER))
-            .with(ControlSegment::OPCODE, SendOpcode::SEND);
+        let control = ControlSegment(segment.0).with(ControlSegment::OPCODE, SendOpcode::SEND);
         // SAFETY: the entry is ours and has that size. The second block's first word replaces its
         // stamp, so it goes after the rest of the block.
         unsafe {

@@ -2,17 +2,16 @@
 
 use core::ptr::NonNull;
 
-use super::data;
 use crate::mlx4::layout::{
     AtomicSegment, BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, RemoteSegment,
     SIGNALED, SendOpcode,
 };
-use crate::queue::{Action, Bind, Payload, Segments, Target, Work};
+use crate::queue::{Action, Bind, Segments, Target, Work};
 use crate::{Access, Remote, WindowKind};
 
-/// The control segment of `work`, but for its size. `pass` brings the owner bit.
+/// The control segment of `work`, but for its size and its owner bit.
 #[inline(always)]
-pub(super) fn control(pass: ControlSegment, work: &Work<'_>) -> ControlSegment {
+pub(super) fn control(work: &Work<'_>) -> ControlSegment {
     let (opcode, immediate) = match work.action {
         Action::Send => (SendOpcode::SEND, 0),
         Action::SendImmediate(value) => (SendOpcode::SEND_IMMEDIATE, value),
@@ -26,7 +25,6 @@ pub(super) fn control(pass: ControlSegment, work: &Work<'_>) -> ControlSegment {
         Action::Invalidate(_) => (SendOpcode::LOCAL_INVALIDATE, 0),
     };
     let mut control = ControlSegment::ZERO
-        .with(ControlSegment::OWNER, pass.get(ControlSegment::OWNER))
         .with(ControlSegment::OPCODE, opcode)
         .with(ControlSegment::FENCE, work.fenced)
         .with(ControlSegment::COMPLETION, if work.signaled { SIGNALED } else { 0 })
@@ -43,17 +41,13 @@ pub(super) fn control(pass: ControlSegment, work: &Work<'_>) -> ControlSegment {
     control
 }
 
-/// Writes all that follows the control segment, and returns the request's size in bytes.
+/// Writes all between the control segment and the payload, and returns where the payload goes.
 ///
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the request fits it.
 #[inline(always)]
-pub(super) unsafe fn write_body(
-    entry: NonNull<u8>,
-    work: &Work<'_>,
-    payload: Payload<'_>,
-) -> usize {
+pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     let mut segments = unsafe { Segments::new(entry, ControlSegment::SIZE) };
     if let Target::Datagram(to) = work.target {
@@ -83,8 +77,7 @@ pub(super) unsafe fn write_body(
             segments.put(InvalidateSegment::ZERO.with(InvalidateSegment::KEY, rkey))
         }
     }
-    // SAFETY: as above.
-    unsafe { data::write(entry, segments.offset(), payload) }
+    segments.offset()
 }
 
 #[inline(always)]

@@ -1,5 +1,6 @@
 //! Completion queues.
 
+mod poll;
 mod retire;
 mod room;
 mod wait;
@@ -14,7 +15,7 @@ pub use wait::Notify;
 
 use crate::backend::{CompletionRing, Counted, CqObject, CqSpec, Deadline, Id, Lock, Owned};
 use crate::family::dispatch;
-use crate::queue::{Completes, Done, Poller, Quick, Track};
+use crate::queue::{Completes, Poller, Track};
 use crate::raw::Raw;
 use crate::{CloseError, Cqn, Device, Error, Features, Level, Quantity, Result, Safe};
 
@@ -166,63 +167,6 @@ impl<L: Level> Cq<L> {
         })
     }
 
-    /// Takes the oldest completion, if there is one.
-    ///
-    /// A request that failed is a completion too: see its status. An error here means that the
-    /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn poll(&mut self) -> Result<Option<L::Completion>> {
-        if self.handle.core.retired.is_quiet() {
-            match dispatch!(CompletionRing, &mut self.ring, ring => self.poller.quick(L::SAFE, ring))
-            {
-                Quick::Done(done) => return Ok(Some(L::complete(done))),
-                Quick::Empty => return Ok(None),
-                Quick::Rare => {}
-            }
-        }
-        self.poll_slowly()
-    }
-
-    /// Hands up to `limit` completions to `each`, oldest first, and returns how many there were.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn poll_each(
-        &mut self,
-        limit: usize,
-        mut each: impl FnMut(L::Completion),
-    ) -> Result<usize> {
-        for count in 0..limit {
-            match self.poll()? {
-                Some(completion) => each(completion),
-                None => return Ok(count),
-            }
-        }
-        Ok(limit)
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
-        self.acknowledge();
-        let mut done = self.take()?;
-        if done.is_none()
-            && let Some(platform) = self.device().idler()
-        {
-            platform.idle();
-            self.acknowledge();
-            done = self.take()?;
-        }
-        Ok(done.map(L::complete))
-    }
-
-    /// Tries the common cases first, so that a software card meets the code that a real one does.
-    fn take(&mut self) -> Result<Option<Done>> {
-        dispatch!(CompletionRing, &mut self.ring, ring => match self.poller.quick(L::SAFE, ring) {
-            Quick::Done(done) => Ok(Some(done)),
-            Quick::Empty => Ok(None),
-            Quick::Rare => self.poller.poll(L::SAFE, ring),
-        })
-    }
-
     /// Takes a stopped queue's entries out of the ring, and forgets its track.
     pub(super) fn clean(
         &mut self,
@@ -231,7 +175,6 @@ impl<L: Level> Cq<L> {
         mut deliver: impl FnMut(L::Completion),
     ) {
         let deliver = &mut |done| deliver(L::complete(done));
-        self.poller.forget();
         dispatch!(CompletionRing, &mut self.ring, ring => self.poller.clean(L::SAFE, ring, track, xrc, deliver));
     }
 

@@ -16,6 +16,9 @@ pub(super) const HEADROOM: usize = 64;
 /// The most entries in any gather or scatter list.
 pub(crate) const MAX_SGES: usize = 64;
 
+/// The entries of a chain of buffers.
+pub(crate) type Chain = heapless::Vec<Sge, MAX_SGES>;
+
 /// All that is known of a buffer. It lies in private memory.
 #[derive(Debug)]
 pub(crate) struct Header {
@@ -192,18 +195,18 @@ impl Buf {
     /// The buffer's one entry, if it is no chain and is of the domain with that identity.
     #[inline(always)]
     pub(crate) fn single(&self, pd: usize, extent: Extent) -> Option<Sge> {
-        (self.header().alone_in == pd).then(|| self.header().sge(extent))
+        crate::queue::likely(self.header().alone_in == pd).then(|| self.header().sge(extent))
     }
 
-    /// The entries of a chain, if it is all of that domain and has at most `most` parts.
+    /// Lists the entries of a chain, if it is all of that domain and has at most `most` parts.
     pub(crate) fn list(
         &self,
         pd: usize,
         mut extent: Extent,
         (what, most): (Quantity, u32),
-    ) -> Result<heapless::Vec<Sge, MAX_SGES>> {
+        sges: &mut Chain,
+    ) -> Result<()> {
         what.at_most(self.headers().count() as u64, most.min(MAX_SGES as u32))?;
-        let mut sges = heapless::Vec::new();
         for header in self.headers() {
             if header.pd != pd {
                 return Err(Error::Invalid("the buffer belongs to another protection domain"));
@@ -213,7 +216,7 @@ impl Buf {
                 *lead = 0;
             }
         }
-        Ok(sges)
+        Ok(())
     }
 
     /// Takes note that a receive is about to offer `lead` bytes of the headroom.

@@ -2,9 +2,10 @@
 
 use core::marker::PhantomData;
 
-use crate::queue::Payload;
+use crate::queue::{Payload, likely};
 use crate::raw::{Raw, Sge};
-use crate::{Buf, Error, Level, Safe};
+use crate::verbs::memory::buf::{Chain, Extent};
+use crate::{Buf, Error, Level, Quantity, Result, Safe};
 
 /// What a send or a write carries.
 ///
@@ -29,6 +30,40 @@ impl<'a, L: Level> Gather<'a, L> {
         Self { payload, buf: None, level: PhantomData }
     }
 
+    /// See [`Request::rebuilt`](super::Request::rebuilt).
+    #[inline(always)]
+    pub(super) fn rebuilt(self) -> Self {
+        Self { payload: self.payload, buf: self.buf, level: PhantomData }
+    }
+
+    /// The payload, unless it is a chain, an entry that is empty or too long, or a buffer of another domain than `pd`.
+    #[inline(always)]
+    pub(super) fn plain(&self, pd: usize, extent: Extent) -> Option<Payload<'a>> {
+        let payload = match &self.buf {
+            Some(buf) => Payload::One(buf.single(pd, extent)?),
+            None => self.payload,
+        };
+        match payload {
+            Payload::One(sge) if !likely(sge.len.cast_signed() > 0) => None,
+            _ => Some(payload),
+        }
+    }
+
+    /// The payload, whatever it is. A buffer's entries, of which there may be `most`, go in `chain`.
+    pub(super) fn resolve<'b>(
+        &self,
+        pd: usize,
+        extent: Extent,
+        most: (Quantity, u32),
+        chain: &'b mut Chain,
+    ) -> Result<Payload<'b>>
+    where
+        'a: 'b,
+    {
+        let Some(buf) = &self.buf else { return Ok(self.payload) };
+        buf.list(pd, extent, most, chain).map(|()| Payload::List(chain))
+    }
+
     /// No bytes.
     #[inline(always)]
     pub fn none() -> Self {
@@ -43,6 +78,12 @@ impl<'a, L: Level> Gather<'a, L> {
 }
 
 impl<L: Level> Scatter<'_, L> {
+    /// See [`Request::rebuilt`](super::Request::rebuilt).
+    #[inline(always)]
+    pub(in crate::verbs) fn rebuilt(self) -> Self {
+        Self(self.0.rebuilt())
+    }
+
     /// No room: enough for an empty message, or for a write with an immediate.
     #[inline(always)]
     pub fn none() -> Self {

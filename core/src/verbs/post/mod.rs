@@ -7,6 +7,6 @@ mod send;
 
 pub use data::{Gather, Rejected, Scatter};
 pub use recv::RecvQueue;
-pub(super) use recv::{Intake, Offers, posts_receives};
+pub(super) use recv::{Intake, Offers, posts_receives, submits_receives};
 pub use request::Request;
 pub use send::SendQueue;

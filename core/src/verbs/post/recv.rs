@@ -2,27 +2,39 @@
 
 use core::marker::PhantomData;
 
-use super::{Rejected, Scatter};
+use super::{Gather, Rejected, Scatter};
 use crate::backend::{RecvRing, Service};
 use crate::family::dispatch;
 use crate::queue::{Note, Payload, Receives, Ring, Side, Window};
 use crate::raw::{Raw, Sge};
-use crate::verbs::memory::buf::Extent;
+use crate::verbs::completion::Summary;
+use crate::verbs::memory::buf::{Chain, Extent};
 use crate::verbs::memory::region::MAX_MESSAGE;
 use crate::verbs::qp::Lease;
 use crate::{
-    Buf, Error, GRH_BYTES, Level, Opcode, Pd, Qpn, Quantity, Receiving, Reliable, Result, Safe,
-    Transport,
+    Buf, GRH_BYTES, Level, Opcode, Pd, Qpn, Quantity, Receiving, Reliable, Result, Safe, Transport,
 };
 
 /// A ring of receives, with the poster's place in it.
 pub(in crate::verbs) trait Offers {
-    /// Writes one receive, if there is room.
+    /// Whether posting is worth inlining into the caller.
+    #[inline(always)]
+    fn is_inlined(&self) -> bool {
+        true
+    }
+
+    /// Whether one more receive may be written, with no call to `reserve`.
+    fn is_open(&self) -> bool;
+
+    /// Makes sure that one more receive may be written.
+    fn reserve(&mut self) -> Result<()>;
+
+    /// Writes one receive. `owning` says whether this queue's receives may have buffers.
     ///
     /// # Safety
     ///
-    /// The list fits the ring, and its memory is the card's until it completes.
-    unsafe fn push(&mut self, note: Note, sges: &[Sge]) -> Result<()>;
+    /// It is open, the list fits the ring, and its memory is the card's until it completes.
+    unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge]);
 
     /// # Safety
     ///
@@ -32,11 +44,27 @@ pub(in crate::verbs) trait Offers {
 
 impl<R: Receives> Offers for (&mut Window, &mut R) {
     #[inline(always)]
-    unsafe fn push(&mut self, note: Note, sges: &[Sge]) -> Result<()> {
-        self.0.reserve(self.1)?;
-        // SAFETY: there is room, and the caller vouches for the rest.
-        unsafe { self.1.write(self.0.push(note), sges) };
-        Ok(())
+    fn is_inlined(&self) -> bool {
+        self.1.is_inlined()
+    }
+
+    #[inline(always)]
+    fn is_open(&self) -> bool {
+        self.0.is_open()
+    }
+
+    fn reserve(&mut self) -> Result<()> {
+        self.0.reserve(self.1)
+    }
+
+    #[inline(always)]
+    unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge]) {
+        // SAFETY: the caller's duty is the same.
+        unsafe {
+            let sequence = self.0.head();
+            self.0.push(sequence, note, owning);
+            self.1.write(sequence, sges);
+        }
     }
 
     #[inline(always)]
@@ -80,77 +108,116 @@ impl<T: Transport, L: Level> Intake<T, L> {
         Self { pd: pd.identity(), sges, types: PhantomData }
     }
 
-    /// Posts receives with one doorbell.
+    #[inline(always)]
+    fn check(&self, payload: Payload<'_>) -> Result<u32> {
+        if let Payload::List(sges) = payload {
+            Quantity::RecvSges.at_most(sges.len() as u64, self.sges)?;
+        }
+        let bytes = payload.bytes();
+        Quantity::MessageBytes.at_most(bytes, MAX_MESSAGE).map(|()| bytes as u32)
+    }
+
+    /// The memory and the size of a receive that can be written at once and is nothing rare.
+    #[inline(always)]
+    pub fn plain<'a>(
+        &self,
+        queue: &impl Offers,
+        Scatter(memory): &Scatter<'a, L>,
+    ) -> Option<(Payload<'a>, u32)> {
+        let payload = memory.plain(self.pd, Self::EXTENT).filter(|_| queue.is_open())?;
+        Some((payload, self.check(payload).ok()?))
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Offers::push`], and `payload` is the buffer's if there is one.
+    #[inline(always)]
+    unsafe fn write(
+        queue: &mut impl Offers,
+        id: u64,
+        buf: Option<Buf>,
+        (payload, len): (Payload<'_>, u32),
+    ) {
+        let buf = buf.map(|mut buf| {
+            buf.offer(Self::LEAD);
+            buf.into_raw()
+        });
+        // SAFETY: the caller's duty is the same.
+        unsafe {
+            queue.push(
+                Note { summary: Summary::new(id, len, Opcode::Recv), buf },
+                L::SAFE,
+                payload.sges(),
+            )
+        }
+    }
+
+    /// Posts a receive that [`plain`](Self::plain) has passed.
     ///
     /// # Safety
     ///
     /// The ring takes lists of this size, and the memory of a raw receive is the card's until it
     /// completes.
     #[inline(always)]
-    pub unsafe fn submit<'a>(
+    pub unsafe fn submit(
         &self,
-        queue: impl Offers,
-        receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
+        mut queue: impl Offers,
+        id: u64,
+        into: Scatter<'_, L>,
+        checked: (Payload<'_>, u32),
+    ) {
+        // SAFETY: the caller's duty covers what has not been checked.
+        unsafe {
+            Self::write(&mut queue, id, into.0.buf, checked);
+            queue.ring();
+        }
+    }
+
+    /// Checks and writes any receive, the `index`th of its batch. It is as unsafe as `submit`.
+    #[cold]
+    #[inline(never)]
+    unsafe fn write_any(
+        &self,
+        queue: &mut impl Offers,
+        id: u64,
+        memory: Gather<'_, L>,
+        index: usize,
     ) -> Result<(), Rejected> {
-        let mut batch = Batch { queue, written: 0 };
-        for (id, memory) in receives {
-            let Scatter(memory) = memory.into();
-            // SAFETY: the caller vouches for raw memory, and a buffer moves into the queue.
-            let outcome = unsafe {
-                match memory.buf.filter(|_| L::SAFE) {
-                    None => self.write(&mut batch.queue, id, memory.payload, None),
-                    Some(buf) => match buf.single(self.pd, Self::EXTENT) {
-                        Some(sge) => self.write(&mut batch.queue, id, Payload::One(sge), Some(buf)),
-                        None => self.write_chain(&mut batch.queue, id, buf),
-                    },
-                }
-            };
-            outcome.map_err(|(error, buf)| Rejected { error, index: batch.written, buf })?;
-            batch.written += 1;
+        let mut chain = Chain::new();
+        let checked = memory
+            .resolve(self.pd, Self::EXTENT, (Quantity::RecvSges, self.sges), &mut chain)
+            .and_then(|payload| {
+                let len = self.check(payload)?;
+                queue.reserve().map(|()| (payload, len))
+            });
+        match checked {
+            // SAFETY: the caller's duty covers what has not been checked.
+            Ok(checked) => unsafe { Self::write(queue, id, memory.buf, checked) },
+            Err(error) => return Err(Rejected { error, index, buf: memory.buf }),
         }
         Ok(())
     }
 
-    #[cold]
-    #[inline(never)]
-    unsafe fn write_chain(
-        &self,
-        queue: &mut impl Offers,
-        id: u64,
-        buf: Buf,
-    ) -> Result<(), (Error, Option<Buf>)> {
-        match buf.list(self.pd, Self::EXTENT, (Quantity::RecvSges, self.sges)) {
-            // SAFETY: the entries are the buffer's, which moves into the queue.
-            Ok(sges) => unsafe { self.write(queue, id, Payload::List(&sges), Some(buf)) },
-            Err(error) => Err((error, Some(buf))),
-        }
-    }
-
+    /// Posts receives with one doorbell. It is as unsafe as `submit`.
     #[inline(always)]
-    unsafe fn write(
+    pub unsafe fn submit_all<'a>(
         &self,
-        queue: &mut impl Offers,
-        id: u64,
-        memory: Payload<'_>,
-        mut buf: Option<Buf>,
-    ) -> Result<(), (Error, Option<Buf>)> {
-        if let Some(buf) = &mut buf {
-            buf.offer(Self::LEAD);
-        }
-        let buf = buf.map(Buf::into_raw);
-        let mut post = || {
-            if let Payload::List(sges) = memory {
-                Quantity::RecvSges.at_most(sges.len() as u64, self.sges)?;
-            }
-            let bytes = memory.bytes();
-            Quantity::MessageBytes.at_most(bytes, MAX_MESSAGE)?;
-            // SAFETY: the list fits, and the caller vouches for its memory.
+        queue: impl Offers,
+        receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
+    ) -> Result<(), Rejected> {
+        let Batch { queue, written } = &mut Batch { queue, written: 0 };
+        for (id, memory) in receives {
+            let memory = memory.into();
+            // SAFETY: the caller's duty covers what is not checked here.
             unsafe {
-                queue.push(Note { id, buf, len: bytes as u32, opcode: Opcode::Recv }, memory.sges())
+                match self.plain(queue, &memory) {
+                    Some(checked) => Self::write(queue, id, memory.0.buf, checked),
+                    None => self.write_any(queue, id, memory.0.rebuilt(), *written)?,
+                }
             }
-        };
-        // SAFETY: a receive that was refused has not taken the buffer.
-        post().map_err(|error| (error, buf.map(|header| unsafe { Buf::from_raw(header) })))
+            *written += 1;
+        }
+        Ok(())
     }
 }
 
@@ -195,25 +262,61 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
     pub fn room(&self) -> u32 {
         self.lease.sizes.recv_depth - self.window.outstanding()
     }
-
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub(in crate::verbs) unsafe fn submit<'a>(
-        &mut self,
-        receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
-    ) -> Result<(), Rejected> {
-        // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
-        dispatch!(RecvRing, &mut self.ring, ring => unsafe { self.intake.submit((&mut self.window, ring), receives) })
-    }
 }
 
-/// Gives a queue that has `submit` its methods for posting at both levels.
+/// Gives a queue its unsafe `submit` and `submit_all`. `$offers` joins `$ring` with the rest of `$this`.
+macro_rules! submits_receives {
+    ($queue:ident: $kind:ident, |$this:ident, $ring:ident| $offers:expr) => {
+        impl<T: Transport, L: Level> $queue<T, L> {
+            /// All that is rare or wrong leaves by one call, which nothing follows.
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            pub(in crate::verbs) unsafe fn submit(&mut self, id: u64, into: Scatter<'_, L>) -> Result<(), Rejected> {
+                let $this = self;
+                // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
+                unsafe {
+                    dispatch!($kind, &mut $this.ring, $ring => {
+                        let queue = $offers;
+                        if queue.is_inlined() && let Some(checked) = $this.intake.plain(&queue, &into) {
+                            $this.intake.submit(queue, id, into, checked);
+                            return Ok(());
+                        }
+                    });
+                    $this.submit_any(id, into.rebuilt())
+                }
+            }
+
+            #[cold]
+            #[inline(never)]
+            unsafe fn submit_any(&mut self, id: u64, into: Scatter<'_, L>) -> Result<(), Rejected> {
+                // SAFETY: the caller's duty is the same.
+                unsafe { self.submit_all(core::iter::once((id, into))) }
+            }
+
+            #[cfg_attr(not(debug_assertions), inline(always))]
+            pub(in crate::verbs) unsafe fn submit_all<'a>(
+                &mut self,
+                receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
+            ) -> Result<(), Rejected> {
+                let $this = self;
+                // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
+                dispatch!($kind, &mut $this.ring, $ring => unsafe { $this.intake.submit_all($offers, receives) })
+            }
+        }
+    };
+}
+pub(in crate::verbs) use submits_receives;
+
+submits_receives!(RecvQueue: RecvRing, |queue, ring| (&mut queue.window, ring));
+
+/// Gives a queue that has `submit` and `submit_all` its methods for posting at both levels.
 macro_rules! posts_receives {
-    ($queue:ident<T: $transport:ident>: $post:ident, $post_all:ident => $($path:ident).+) => {
+    ($queue:ident<T: $transport:ident>: $post:ident, $post_all:ident $(via $half:ident)?) => {
         impl<T: $transport> $queue<T, Safe> {
             /// Posts a receive, whose completion carries `id`.
             #[inline(always)]
             pub fn $post<'a>(&mut self, id: u64, into: impl Into<Scatter<'a>>) -> Result<(), Rejected> {
-                self.$post_all([(id, into)])
+                // SAFETY: a safe receive owns its memory.
+                unsafe { self$(.$half)?.submit(id, into.into()) }
             }
 
             /// Posts receives in order, with one doorbell. It stops at the first that is refused.
@@ -223,7 +326,7 @@ macro_rules! posts_receives {
                 receives: impl IntoIterator<Item = (u64, impl Into<Scatter<'a>>)>,
             ) -> Result<(), Rejected> {
                 // SAFETY: a safe receive owns its memory.
-                unsafe { self.$($path).+(receives.into_iter()) }
+                unsafe { self$(.$half)?.submit_all(receives.into_iter()) }
             }
         }
 
@@ -238,7 +341,7 @@ macro_rules! posts_receives {
             #[inline(always)]
             pub unsafe fn $post<'a>(&mut self, id: u64, into: impl Into<Scatter<'a, Raw>>) -> Result<(), Rejected> {
                 // SAFETY: the caller's duty is the same.
-                unsafe { self.$post_all([(id, into)]) }
+                unsafe { self$(.$half)?.submit(id, into.into()) }
             }
 
             /// Posts receives in order, with one doorbell. It stops at the first that is refused.
@@ -252,11 +355,11 @@ macro_rules! posts_receives {
                 receives: impl IntoIterator<Item = (u64, impl Into<Scatter<'a, Raw>>)>,
             ) -> Result<(), Rejected> {
                 // SAFETY: the caller's duty is the same.
-                unsafe { self.$($path).+(receives.into_iter()) }
+                unsafe { self$(.$half)?.submit_all(receives.into_iter()) }
             }
         }
     };
 }
 pub(in crate::verbs) use posts_receives;
 
-posts_receives!(RecvQueue<T: Receiving>: post, post_all => submit);
+posts_receives!(RecvQueue<T: Receiving>: post, post_all);

@@ -43,6 +43,13 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
         Self { work, data, transport: PhantomData }
     }
 
+    /// The same request, put together anew. Passing this to a call keeps the original in registers
+    /// on every other path.
+    #[inline(always)]
+    pub(super) fn rebuilt(self) -> Self {
+        Self { work: self.work, data: self.data.rebuilt(), transport: PhantomData }
+    }
+
     /// Sets the number that its completion carries.
     #[inline(always)]
     pub fn id(mut self, id: u64) -> Self {

@@ -1,13 +1,15 @@
 //! The send half of a queue pair.
 
 use core::marker::PhantomData;
+use core::mem::ManuallyDrop;
 
 use super::{Rejected, Request};
 use crate::backend::{SendRing, Service};
 use crate::family::dispatch;
-use crate::queue::{Action, Note, Payload, Ring, Sends, Side, Target, Window, Work};
+use crate::queue::{Action, Note, Payload, Ring, Sends, Side, Target, Window, Work, likely};
 use crate::raw::Raw;
-use crate::verbs::memory::buf::Extent;
+use crate::verbs::completion::Summary;
+use crate::verbs::memory::buf::{Chain, Extent};
 use crate::verbs::memory::region::MAX_MESSAGE;
 use crate::verbs::qp::Lease;
 use crate::{Buf, Error, Features, Level, Qpn, Quantity, Reliable, Result, Safe, Transport};
@@ -99,125 +101,151 @@ impl<T: Transport, L: Level> Poster<T, L> {
         Ok(bytes as u32)
     }
 
-    /// Whether `request` would pass every check but that for room.
-    fn accepts(&self, request: &Request<'_, T, L>) -> bool {
-        match &request.data.buf {
-            None => self.check(&request.work, request.data.payload).is_ok(),
-            Some(buf) => buf
-                .list(self.pd, Extent::Contents, (Quantity::SendSges, self.sges))
-                .is_ok_and(|sges| self.check(&request.work, Payload::List(&sges)).is_ok()),
-        }
+    /// The payload and the size of a request that passes every check and is nothing rare.
+    #[inline(always)]
+    fn plain<'a>(&self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
+        let payload = request.data.plain(self.pd, Extent::Contents)?;
+        Some((payload, self.check(&request.work, payload).ok()?))
     }
 
-    /// Checks and writes a request, and rings for it if it is `alone`. `ends_batch` is asked only
-    /// of a request that is sure to be posted, and that would otherwise go unsignalled.
+    /// Writes a request, and rings for it if it is `alone`.
     ///
     /// # Safety
     ///
-    /// The ring is this poster's, and the memory of a raw request is the card's until it completes.
-    #[inline(always)]
-    unsafe fn submit(
-        &mut self,
-        ring: &mut impl Sends,
-        request: Request<'_, T, L>,
-        alone: bool,
-        ends_batch: impl FnOnce(&Self) -> bool,
-    ) -> Result<(), (Error, Option<Buf>)> {
-        let Request { work, data, .. } = request;
-        // SAFETY: the caller vouches for raw memory, and a buffer moves into the queue.
-        unsafe {
-            let (payload, buf) = match data.buf.filter(|_| L::SAFE) {
-                None => (data.payload, None),
-                Some(buf) => match buf.single(self.pd, Extent::Contents) {
-                    Some(sge) => (Payload::One(sge), Some(buf)),
-                    None => return self.submit_chain(ring, work, buf, alone, ends_batch),
-                },
-            };
-            self.write(ring, work, payload, buf, alone, ends_batch)
-        }
-    }
-
-    #[cold]
-    #[inline(never)]
-    unsafe fn submit_chain(
-        &mut self,
-        ring: &mut impl Sends,
-        work: Work<'_>,
-        buf: Buf,
-        alone: bool,
-        ends_batch: impl FnOnce(&Self) -> bool,
-    ) -> Result<(), (Error, Option<Buf>)> {
-        match buf.list(self.pd, Extent::Contents, (Quantity::SendSges, self.sges)) {
-            // SAFETY: the entries are the buffer's, which moves into the queue.
-            Ok(sges) => unsafe {
-                self.write(ring, work, Payload::List(&sges), Some(buf), alone, ends_batch)
-            },
-            Err(error) => Err((error, Some(buf))),
-        }
-    }
-
+    /// The ring is this poster's, the window is open, and `payload` is the request's own and has
+    /// been checked. The memory of a raw request is the card's until it completes.
     #[inline(always)]
     unsafe fn write(
         &mut self,
         ring: &mut impl Sends,
-        mut work: Work<'_>,
-        payload: Payload<'_>,
-        buf: Option<Buf>,
+        request: Request<'_, T, L>,
+        (payload, len): (Payload<'_>, u32),
         alone: bool,
-        ends_batch: impl FnOnce(&Self) -> bool,
-    ) -> Result<(), (Error, Option<Buf>)> {
-        let len = match self
-            .check(&work, payload)
-            .and_then(|len| self.window.reserve(ring).map(|()| len))
-        {
-            Ok(len) => len,
-            Err(error) => return Err((error, buf)),
-        };
+    ) {
+        let Request { mut work, data, .. } = request;
         // A buffer comes back only behind a signalled request, so none may wait for ever for one.
         if L::SAFE && !work.signaled {
             work.signaled = self.window.is_closing()
-                || self.window.head().wrapping_add(1) & self.quiet_mask == 0
-                || ends_batch(self);
+                || self.window.head().wrapping_add(1) & self.quiet_mask == 0;
         }
-        let note =
-            Note { id: work.id, buf: buf.map(Buf::into_raw), len, opcode: work.action.opcode() };
-        // SAFETY: there is room, the request has been checked, and the caller vouches for its memory.
+        let note = Note {
+            summary: Summary::new(work.id, len, work.action.opcode()),
+            buf: data.buf.map(Buf::into_raw),
+        };
+        let sequence = self.window.head();
+        // SAFETY: the caller's duty covers it, and a buffer has moved into the queue.
         unsafe {
-            let sequence = self.window.push(note);
+            let note = || self.window.push(sequence, note, L::SAFE);
             if alone {
-                ring.post(sequence, &work, payload)
+                ring.post(sequence, &work, payload, note)
             } else {
-                ring.write(sequence, &work, payload)
+                ring.write(sequence, &work, payload, note)
             }
         }
         if let Action::Bind(bind) = work.action {
             bind.commit();
         }
+    }
+
+    /// Checks and writes any request, and rings for it if it is `alone`.
+    ///
+    /// # Safety
+    ///
+    /// The ring is this poster's, and the memory of a raw request is the card's until it completes.
+    #[cold]
+    #[inline(never)]
+    unsafe fn submit_any(
+        &mut self,
+        ring: &mut impl Sends,
+        request: Request<'_, T, L>,
+        alone: bool,
+    ) -> Result<(), Rejected> {
+        let mut chain = Chain::new();
+        let checked = request
+            .data
+            .resolve(self.pd, Extent::Contents, (Quantity::SendSges, self.sges), &mut chain)
+            .and_then(|payload| {
+                let len = self.check(&request.work, payload)?;
+                self.window.reserve(ring).map(|()| (payload, len))
+            });
+        match checked {
+            // SAFETY: the caller's duty covers what has not been checked.
+            Ok(checked) => unsafe { self.write(ring, request, checked, alone) },
+            Err(error) => return Err(Rejected { error, index: 0, buf: request.data.buf }),
+        }
         Ok(())
     }
 
+    /// Posts a batch. It is as unsafe as `submit_any`.
     #[inline(always)]
     unsafe fn submit_all<'a>(
         &mut self,
         ring: &mut impl Sends,
         mut requests: impl Iterator<Item = Request<'a, T, L>>,
     ) -> Result<(), Rejected> {
-        let batch = &mut Batch { first: self.window.head(), poster: self, ring };
-        // The next request, if it has been asked for already.
-        let mut following = None;
-        while let Some(request) = following.take().unwrap_or_else(|| requests.next()) {
-            let ends_batch = |poster: &Self| {
-                !following.insert(requests.next()).as_ref().is_some_and(|next| poster.accepts(next))
-            };
-            if let Err((error, buf)) =
-                // SAFETY: the caller's duty is the same.
-                unsafe { batch.poster.submit(batch.ring, request, false, ends_batch) }
-            {
-                let index = batch.poster.window.head().wrapping_sub(batch.first) as usize;
-                return Err(Rejected { error, index, buf });
+        let mut batch = Batch { first: self.window.head(), poster: self, ring };
+        // SAFETY: the caller's duty covers what is not checked here.
+        unsafe {
+            if !L::SAFE {
+                for request in requests {
+                    match batch.admit(&request) {
+                        Some(checked) => batch.poster.write(batch.ring, request, checked, false),
+                        None => batch.add_any(request)?,
+                    }
+                }
+                return Ok(());
+            }
+            // A request is signalled unless the next is sure to follow it, and the next is asked for
+            // only once this one is sure to be posted. With no destructor they stay in registers.
+            let mut next = || requests.next().map(ManuallyDrop::new);
+            let Some(mut request) = next() else { return Ok(()) };
+            loop {
+                let Some(checked) = batch.admit(&request) else {
+                    batch.add_any(ManuallyDrop::into_inner(request).signaled(true))?;
+                    let Some(following) = next() else { return Ok(()) };
+                    request = following;
+                    continue;
+                };
+                let Some(following) = next() else {
+                    batch.poster.write(
+                        batch.ring,
+                        ManuallyDrop::into_inner(request).signaled(true),
+                        checked,
+                        false,
+                    );
+                    return Ok(());
+                };
+                if !request.work.signaled && batch.poster.plain(&following).is_none() {
+                    request.work.signaled = true;
+                }
+                batch.poster.write(batch.ring, ManuallyDrop::into_inner(request), checked, false);
+                request = following;
             }
         }
-        Ok(())
+    }
+}
+
+impl<T: Transport, L: Level, R: Sends> Batch<'_, T, L, R> {
+    /// As [`Poster::plain`], for a request that there is room for too.
+    #[inline(always)]
+    fn admit<'a>(&mut self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
+        if likely(self.poster.window.try_reserve(self.ring)) {
+            self.poster.plain(request)
+        } else {
+            None
+        }
+    }
+
+    /// It is as unsafe as [`Poster::submit_any`].
+    #[inline(always)]
+    unsafe fn add_any(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
+        core::hint::cold_path();
+        // SAFETY: the caller's duty is the same.
+        let outcome = unsafe { self.poster.submit_any(self.ring, request.rebuilt(), false) };
+        outcome.map_err(|rejected| Rejected {
+            index: self.poster.window.head().wrapping_sub(self.first) as usize,
+            ..rejected
+        })
     }
 }
 
@@ -262,11 +290,29 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         self.lease.sizes.send_depth - self.poster.window.outstanding()
     }
 
+    /// All that is rare or wrong leaves by one call, which nothing follows, so that no register has
+    /// to be saved for it.
     #[cfg_attr(not(debug_assertions), inline(always))]
     unsafe fn submit(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
         // SAFETY: the ring is the poster's, and the caller vouches for the memory.
-        dispatch!(SendRing, &mut self.ring, ring => unsafe { self.poster.submit(ring, request, true, |_| false) })
-            .map_err(|(error, buf)| Rejected { error, index: 0, buf })
+        unsafe {
+            if self.poster.window.is_open()
+                && let Some(checked) = self.poster.plain(&request)
+            {
+                dispatch!(SendRing, &mut self.ring, ring => if ring.is_inlined() {
+                    self.poster.write(ring, request, checked, true);
+                    return Ok(());
+                });
+            }
+            self.submit_any(request.rebuilt())
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn submit_any(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
+        // SAFETY: the ring is the poster's, and the caller vouches for the memory.
+        dispatch!(SendRing, &mut self.ring, ring => unsafe { self.poster.submit_any(ring, request, true) })
     }
 
     #[cfg_attr(not(debug_assertions), inline(always))]

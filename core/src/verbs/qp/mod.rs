@@ -238,7 +238,7 @@ impl<T: Transport> QueuePair<T, Raw> {
     }
 }
 
-posts_receives!(QueuePair<T: Receiving>: post_recv, post_recvs => recv.submit);
+posts_receives!(QueuePair<T: Receiving>: post_recv, post_recvs via recv);
 
 impl<T: Transport, L: Level> Deref for QueuePair<T, L> {
     type Target = QpControl<T>;

@@ -26,7 +26,10 @@ pub trait Posting: Level {
     type Slot;
     /// What a request is given.
     type Memory<'a>: Into<Gather<'a, Self>> + Into<Scatter<'a, Self>>;
+    /// What the caller must keep of a completion.
+    type Kept;
 
+    fn keep(completion: Self::Completion) -> Self::Kept;
     fn slot(pool: &mut Pool) -> Result<Self::Slot>;
 
     /// # Safety
@@ -46,6 +49,9 @@ impl Posting for Raw {
     const NAME: &str = "raw";
     type Slot = Sge;
     type Memory<'a> = Sge;
+    type Kept = ();
+
+    fn keep(_: Self::Completion) {}
 
     fn slot(_: &mut Pool) -> Result<Sge> {
         Ok(Sge { address: 0x2000, len: PAYLOAD_BYTES as u32, lkey: Lkey(1) })
@@ -82,6 +88,11 @@ impl Posting for Safe {
     const NAME: &str = "safe";
     type Slot = MaybeUninit<Buf>;
     type Memory<'a> = Buf;
+    type Kept = Option<Buf>;
+
+    fn keep(completion: Self::Completion) -> Option<Buf> {
+        completion.into_buf()
+    }
 
     fn slot(pool: &mut Pool) -> Result<Self::Slot> {
         Ok(MaybeUninit::new(pool.take()?))
@@ -150,17 +161,19 @@ unsafe fn recv<L: Posting>(qp: &mut Qp<L>, id: u64, slot: &L::Slot) -> bool {
     L::recv(qp, id, unsafe { L::take(slot) })
 }
 
-/// Returns how many it stored, or a negative number, as C does.
+type Polled<L> = bareverbs::Result<Option<<L as Level>::Completion>>;
+
 #[inline(never)]
-fn poll_one<L: Level>(cq: &mut Cq<L>, into: &mut MaybeUninit<L::Completion>) -> isize {
-    cq.poll_each(1, |completion| _ = into.write(completion)).map_or(-1, |count| count as isize)
+fn poll_one<L: Level>(cq: &mut Cq<L>) -> Polled<L> {
+    cq.poll()
 }
 
+/// Returns how many it stored, or a negative number, as C does.
 #[inline(never)]
 fn poll_many<L: Level>(cq: &mut Cq<L>, into: &mut [MaybeUninit<L::Completion>]) -> isize {
     let mut next = into.as_mut_ptr();
     // SAFETY: it runs at most once for each place.
-    let store = |completion| unsafe {
+    let store = move |completion| unsafe {
         next.write(MaybeUninit::new(completion));
         next = next.add(1);
     };
@@ -173,7 +186,9 @@ pub struct Ours<L: Posting> {
     pool: Pool,
     common: Common,
     slots: Vec<L::Slot>,
+    /// The burst that was polled last is in one of these.
     polled: Vec<MaybeUninit<L::Completion>>,
+    singles: Vec<(u64, L::Kept)>,
 }
 
 impl<L: Posting> Ours<L> {
@@ -220,6 +235,7 @@ impl<L: Posting> Stack for Ours<L> {
                 common,
                 slots: Vec::new(),
                 polled,
+                singles: Vec::with_capacity(BURST),
             },
             card,
         ))
@@ -259,7 +275,14 @@ impl<L: Posting> Stack for Ours<L> {
     }
 
     fn poll1(&mut self) -> usize {
-        self.polled.iter_mut().map(|into| poll_one(&mut self.cq, into)).sum::<isize>() as usize
+        let places = &mut self.singles.spare_capacity_mut()[..BURST];
+        for place in places {
+            let Ok(Some(completion)) = poll_one(&mut self.cq) else { return 0 };
+            place.write((completion.as_ref().id(), L::keep(completion)));
+        }
+        // SAFETY: it was empty, and that many have just been written.
+        unsafe { self.singles.set_len(BURST) };
+        BURST
     }
 
     fn poll16(&mut self) -> usize {
@@ -275,9 +298,11 @@ impl<L: Posting> Stack for Ours<L> {
     }
 
     fn take_ids(&mut self) -> Vec<Option<u64>> {
+        let id = |it: L::Completion| it.as_ref().check().ok().map(|()| it.as_ref().id());
+        if !self.singles.is_empty() {
+            return self.singles.drain(..).map(|(id, _)| Some(id)).collect();
+        }
         // SAFETY: the meter asks once, after a poll that stored a whole burst.
-        let completions =
-            self.polled.iter().map(|completion| unsafe { completion.assume_init_read() });
-        completions.map(|it| it.as_ref().check().ok().map(|()| it.as_ref().id())).collect()
+        self.polled.iter().map(|completion| id(unsafe { completion.assume_init_read() })).collect()
     }
 }

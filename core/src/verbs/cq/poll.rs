@@ -1,0 +1,118 @@
+//! Polling.
+//!
+//! Only the look at an empty ring is inlined into the caller. Each family then has a function of
+//! its own for what is common, which makes no call and so keeps all in registers.
+
+use super::Cq;
+use crate::family::dispatch;
+use crate::queue::{Completes, Entry, Poller, likely};
+use crate::{Level, Result};
+
+impl<L: Level> Cq<L> {
+    /// Takes the oldest completion, if there is one.
+    ///
+    /// A request that failed is a completion too: see its status. An error here means that the
+    /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll(&mut self) -> Result<Option<L::Completion>> {
+        if !likely(self.handle.core.retired.is_quiet()) {
+            return self.poll_slowly();
+        }
+        dispatch!(CompletionRing, &mut self.ring, ring => match ring.peek() {
+            Some(entry) => take::<L, _>(&mut self.poller, ring, entry),
+            None => Ok(None),
+        })
+    }
+
+    /// Hands up to `limit` completions to `each`, oldest first, and returns how many there were.
+    /// That is fewer only if no more were waiting.
+    #[cfg_attr(not(debug_assertions), inline(always))]
+    pub fn poll_each(&mut self, limit: usize, each: impl FnMut(L::Completion)) -> Result<usize> {
+        if likely(self.handle.core.retired.is_quiet())
+            && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
+        {
+            return Ok(0);
+        }
+        // Taking the result apart keeps that of an empty poll out of memory.
+        let count = self.take_run(limit, each)?;
+        Ok(count)
+    }
+
+    #[inline(never)]
+    fn take_run(&mut self, limit: usize, mut each: impl FnMut(L::Completion)) -> Result<usize> {
+        let mut left = limit;
+        let (poller, retired) = (&mut self.poller, &self.handle.core.retired);
+        // `each` may drop a queue pair, whose completions must then stay unseen.
+        dispatch!(CompletionRing, &mut self.ring, ring => while left != 0 && likely(retired.is_quiet()) {
+            let Some(entry) = ring.peek() else { return Ok(limit - left) };
+            if likely(entry.is_good_send()) {
+                let Some(done) = poller.quick_send(L::SAFE, ring, entry) else { break };
+                each(L::complete(done));
+            } else {
+                let Some(done) = poller.quick_receive(ring, entry) else { break };
+                each(L::complete(done));
+            }
+            left -= 1;
+        });
+        while left != 0
+            && let Some(completion) = self.poll_slowly()?
+        {
+            each(completion);
+            left -= 1;
+        }
+        Ok(limit - left)
+    }
+
+    /// Polls a queue that may have dropped queue pairs to finish with, or a software card to step.
+    #[cold]
+    #[inline(never)]
+    fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
+        if let Some(platform) = self.device().idler()
+            && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
+        {
+            platform.idle();
+        }
+        self.acknowledge();
+        dispatch!(CompletionRing, &mut self.ring, ring => {
+            ring.peek().map_or(Ok(None), |entry| take::<L, _>(&mut self.poller, ring, entry))
+        })
+    }
+}
+
+#[inline(never)]
+fn take<L: Level, R: Completes>(
+    poller: &mut Poller,
+    ring: &mut R,
+    entry: R::Entry,
+) -> Result<Option<L::Completion>> {
+    match poller.next_send(L::SAFE, ring, entry) {
+        Some(done) => Ok(Some(L::complete(done))),
+        None => take_other::<L, R>(poller, ring, entry),
+    }
+}
+
+#[inline(never)]
+fn take_other<L: Level, R: Completes>(
+    poller: &mut Poller,
+    ring: &mut R,
+    entry: R::Entry,
+) -> Result<Option<L::Completion>> {
+    let done = if entry.is_good_send() {
+        poller.quick_send(L::SAFE, ring, entry)
+    } else {
+        poller.quick_receive(ring, entry)
+    };
+    match done {
+        Some(done) => Ok(Some(L::complete(done))),
+        None => take_rare::<L>(poller, ring),
+    }
+}
+
+#[cold]
+#[inline(never)]
+fn take_rare<L: Level>(
+    poller: &mut Poller,
+    ring: &mut impl Completes,
+) -> Result<Option<L::Completion>> {
+    Ok(poller.poll(L::SAFE, ring)?.map(L::complete))
+}
