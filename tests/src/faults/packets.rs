@@ -134,7 +134,7 @@ fn all_24_bits_of_a_datagrams_source_are_kept_beside_the_route_header_flag<L: Ki
         let qkey = packet.windows(4).rposition(|word| word == QKEY.to_be_bytes()).unwrap();
         packet[qkey + 4..][..4].copy_from_slice(&0x12_3456u32.to_be_bytes());
         lab.cards[0].send_packet(lab.port, &packet)?;
-        let source = *b.ok(1)?.source();
+        let source = b.ok(1)?.source();
         assert_eq!((source.qpn, source.has_route_header), (Qpn(0x12_3456), true));
         Ok(())
     })

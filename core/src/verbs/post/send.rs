@@ -58,6 +58,24 @@ impl<T, L, R: Sends> Drop for Batch<'_, T, L, R> {
     }
 }
 
+/// A safe request that has been admitted. Unless another follows, it ends the batch, signalled.
+struct Last<'a, 'b, 'c, T: Transport, L: Level, R: Sends> {
+    batch: &'c mut Batch<'b, T, L, R>,
+    request: ManuallyDrop<Request<'a, T, L>>,
+    checked: (Payload<'a>, u32),
+}
+
+impl<T: Transport, L: Level, R: Sends> Drop for Last<'_, '_, '_, T, L, R> {
+    #[inline(always)]
+    fn drop(&mut self) {
+        // SAFETY: the request is taken once. It has been admitted, and owns its memory.
+        unsafe {
+            let request = ManuallyDrop::take(&mut self.request).signaled(true);
+            self.batch.poster.write(self.batch.ring, request, self.checked, false);
+        }
+    }
+}
+
 impl<T: Transport, L: Level> Poster<T, L> {
     /// Refuses what the queue cannot carry, and returns the size in bytes.
     #[inline(always)]
@@ -196,7 +214,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
                 return Ok(());
             }
             // A request is signalled unless the next is sure to follow it, and the next is asked for
-            // only once this one is sure to be posted. With no destructor they stay in registers.
+            // only once this one is sure to be posted.
             let mut next = || requests.next().map(ManuallyDrop::new);
             let Some(mut request) = next() else { return Ok(()) };
             loop {
@@ -206,15 +224,10 @@ impl<T: Transport, L: Level> Poster<T, L> {
                     request = following;
                     continue;
                 };
-                let Some(following) = next() else {
-                    batch.poster.write(
-                        batch.ring,
-                        ManuallyDrop::into_inner(request).signaled(true),
-                        checked,
-                        false,
-                    );
-                    return Ok(());
-                };
+                let last = Last { batch: &mut batch, request, checked };
+                let Some(following) = next() else { return Ok(()) };
+                request =
+                    ManuallyDrop::new(ManuallyDrop::take(&mut ManuallyDrop::new(last).request));
                 if !request.work.signaled && batch.poster.plain(&following).is_none() {
                     request.work.signaled = true;
                 }
