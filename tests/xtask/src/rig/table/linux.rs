@@ -4,7 +4,7 @@
 
 use std::time::Duration;
 
-use crate::rig::plan::{Boot, Check, Program, check};
+use crate::rig::plan::{Boot, CLI, Check, Program, check};
 
 const TESTS: Program = Program {
     name: "linux-tests",
@@ -81,7 +81,9 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
     ]);
     if transports.contains(&"xrc") {
         checks.push(test("shared-xrc", "xrc::a_receiver").quick());
+        checks.push(using(CLI, "pingpong-xrc", "ours_xrc"));
     }
+    checks.push(using(CLI, "command", &format!("ourselves {}", transports.join(" "))));
     checks
 }
 
