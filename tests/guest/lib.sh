@@ -156,5 +156,6 @@ prompt() {
 	echo 5 >/proc/sys/kernel/printk
 	echo "Devices: $(ls /sys/class/infiniband 2>/dev/null | xargs). Leave with exit." >/dev/ttyS0
 	echo 'source /rig/scripts/lib.sh; set +euo pipefail; PS1="guest# "' >/run/bashrc
-	exec bash --rcfile /run/bashrc -i <>/dev/ttyS0 >&0 2>&0
+	# A check runs in the background, which would make the prompt ignore Ctrl-C.
+	exec env --default-signal bash --rcfile /run/bashrc -i <>/dev/ttyS0 >&0 2>&0
 }
