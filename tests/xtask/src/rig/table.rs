@@ -116,7 +116,7 @@ fn mlx4() -> Vec<Boot> {
     };
     let with = |name, parameters, checks| group(name, &[("PARAMETERS", parameters)], checks);
     let everything = || [traffic(), uc(), srq(), xrc()].concat();
-    let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
+    let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}")).quick()];
     let mut small_entries = [slow(brief()), rules("resize")].concat();
     small_entries.iter_mut().for_each(|check| check.expected.push("but not enabled"));
     const TRANSPORTS: linux::Transports = &["rc", "uc", "ud", "xrc"];
@@ -143,7 +143,7 @@ fn mlx4() -> Vec<Boot> {
                     check("replug", "replug"),
                 ],
                 group("msix", &[], reload("MSI")),
-                with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
+                with("intx", "msi_x=0", [slow(brief()), reload("IO-APIC")].concat()),
                 with("small-entries", "enable_64b_cqe_eqe=0", small_entries),
                 with("other-profile", OTHER_PROFILE, [slow(brief()), rules("multicast")].concat()),
             ],
