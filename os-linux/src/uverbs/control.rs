@@ -189,7 +189,15 @@ unsafe impl Control for Uverbs {
     }
 
     fn next_event(&self) -> Result<Option<Event>> {
-        self.session.events.next()
+        match self.session.events.next()? {
+            // The kernel says this on removal too, and then leaves the file open and silent.
+            Some(Event::DeviceFatal) => {
+                self.session.probe();
+                Ok(Some(Event::DeviceFatal))
+            }
+            None => self.session.check_present().map(|()| None),
+            event => Ok(event),
+        }
     }
 
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {

@@ -157,14 +157,15 @@ impl Session {
 
     /// Tells a device that has gone from one that has only refused.
     pub(super) fn failure(&self, what: &'static str, error: &io::Error) -> Error {
-        // No device has a port 0, and that is found out without asking the card.
-        let probe = || self.node.send::<_, ()>(self.envelope, &QueryPort::default(), &());
         let suspect = matches!(errno(error), libc::EIO | libc::ENOENT | libc::ENODEV);
-        if suspect && probe().is_err_and(|error| errno(&error) == libc::EIO) {
-            self.gone.store(true, Relaxed);
-            return Error::DeviceGone;
-        }
-        refused(what, error)
+        if suspect && self.probe() { Error::DeviceGone } else { refused(what, error) }
+    }
+
+    /// Asks whether the device has gone. None has a port 0, and the kernel knows that without the card.
+    pub(super) fn probe(&self) -> bool {
+        let answer = self.node.send::<_, ()>(self.envelope, &QueryPort::default(), &());
+        let gone = answer.is_err_and(|error| errno(&error) == libc::EIO);
+        self.gone.fetch_or(gone, Relaxed) || gone
     }
 
     /// Fails once any call has found that the device has gone.
