@@ -101,11 +101,13 @@ fn the_cards_own_memory_is_huge_pages_while_there_are_any() {
     let free = || figure("/proc/meminfo", "HugePages_Free");
     set_huge_pages(2);
     let mut link = Loopback::new(&open()).unwrap();
-    let region =
-        link.pd.allocate(3 * HUGE_PAGE, Access::REMOTE_READ | Access::REMOTE_WRITE).unwrap();
-    link.check(&region, HUGE_PAGE - PAGE, 2 * PAGE, 1);
+    let regions = [HUGE_PAGE, 3 * HUGE_PAGE].map(|len| {
+        let region = link.pd.allocate(len, Access::REMOTE_READ | Access::REMOTE_WRITE).unwrap();
+        link.check(&region, len - 2 * PAGE, 2 * PAGE, 1);
+        region
+    });
     assert_eq!(free(), 0);
-    drop((region, link));
+    drop((regions, link));
     assert_eq!(free(), 2);
     set_huge_pages(0);
 }

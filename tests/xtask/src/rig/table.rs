@@ -161,6 +161,7 @@ fn mlx4() -> Vec<Boot> {
         Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
         pyverbs(boot("mlx4", &[]), "cqex"),
         managed(boot("mlx4", &[])),
+        linux::vfio_managed(boot("mlx4", &[])),
         linux::vfio(boot("mlx4", &[]), TRANSPORTS),
         linux::uverbs(
             boot("mlx4", &[]),

@@ -31,10 +31,21 @@ fn test(name: &str, words: &str) -> Check {
     using(TESTS, name, &format!("rust_test linux-tests {words}"))
 }
 
+/// Our ping-pong against the stock one, as the client and as the server.
+fn pingpongs() -> Vec<Check> {
+    vec![
+        using(CLI, "pingpong", "ours rc").quick(),
+        using(CLI, "pingpong-events", "ours rc -e").quick(),
+    ]
+}
+
 /// Our programs against libibverbs ones.
 pub fn peers(transports: Transports) -> Vec<Check> {
-    let mut checks = Vec::new();
+    let mut checks = pingpongs();
     for kind in transports {
+        if ["uc", "ud"].contains(kind) {
+            checks.push(using(CLI, &format!("pingpong-{kind}"), &format!("ours {kind} -e")));
+        }
         let ours = format!("rust_test linux-tests checker::{kind}");
         let stock = format!(
             "verbs-check -d $DEV_A ${{GID:+-g $GID}} ${{NO_ATOMICS:+--no-atomics}} -t {kind}"
@@ -48,10 +59,10 @@ pub fn peers(transports: Transports) -> Vec<Check> {
 }
 
 /// What holds whoever owns the card.
-fn either_way(cycles: &'static str) -> Vec<Check> {
+fn either_way() -> Vec<Check> {
     let cycles = Check {
-        variables: vec![("CYCLES", cycles)],
-        timeout: Duration::from_secs(1800),
+        variables: vec![("CYCLES", "1000")],
+        timeout: Duration::from_secs(3600),
         ..test("cycles", "opening_and_closing")
     };
     vec![
@@ -61,7 +72,8 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
         test("fork/traffic", "protected_traffic").quick(),
         test("fork/marks", "pages_are_withheld").quick(),
         test("wake-ups", "wake_each_other"),
-        test("memlock", "limit_is_given").quick(),
+        Check { expected: vec!["RLIMIT_MEMLOCK"], ..test("memlock", "limit_is_given").quick() },
+        using(CLI, "advice", "advice"),
         test("permission", "may_not_be_opened"),
         cycles,
     ]
@@ -69,7 +81,7 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
 
 /// What holds for any device that the kernel drives.
 fn through_uverbs(transports: Transports) -> Vec<Check> {
-    let mut checks = [peers(transports), either_way("1000")].concat();
+    let mut checks = [peers(transports), either_way()].concat();
     checks.extend([
         test("tables", "what_libibverbs_sees").quick(),
         test("channels", "a_channel_is_readable").quick(),
@@ -90,7 +102,7 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
 /// What holds for a card, and not for Soft-RoCE.
 fn on_hardware() -> Vec<Check> {
     vec![
-        using(TESTS, "no-system-calls", "no_system_calls").quick(),
+        Check { programs: vec![TESTS, CLI], ..check("no-system-calls", "no_system_calls").quick() },
         Check { timeout: Duration::from_secs(1800), ..test("4-gib", "four_gibibytes") },
     ]
 }
@@ -124,10 +136,24 @@ pub fn rxe(boot: Boot) -> Boot {
     Boot { name: "rxe-uverbs".into(), checks, ..boot }
 }
 
+fn second_card_under_vfio(boot: Boot, name: &str, mut checks: Vec<Check>) -> Boot {
+    checks.iter_mut().for_each(|check| check.variables.push(("VFIO", "1")));
+    Boot { name: format!("{}-{name}", boot.name), iommu: true, checks, ..boot }
+}
+
 /// The second card of `boot` under `vfio-pci`, and the first under its kernel driver.
 pub fn vfio(boot: Boot, transports: Transports) -> Boot {
-    let own = vec![test("own-huge-pages", "own_memory_is_huge_pages")];
-    let mut checks = [peers(transports), either_way("20"), on_hardware(), own].concat();
-    checks.iter_mut().for_each(|check| check.variables.push(("VFIO", "1")));
-    Boot { name: format!("{}-vfio", boot.name), iommu: true, checks, ..boot }
+    let own =
+        vec![test("own-huge-pages", "own_memory_is_huge_pages"), using(CLI, "killed", "killed")];
+    let checks = [peers(transports), either_way(), on_hardware(), own];
+    second_card_under_vfio(boot, "vfio", checks.concat())
+}
+
+/// The same on InfiniBand, where only opensm, on the first card, can bring our port up.
+pub fn vfio_managed(boot: Boot) -> Boot {
+    let mut checks = pingpongs();
+    checks.iter_mut().for_each(|check| check.variables.push(("OPENSM", "1")));
+    checks
+        .push(Check { variables: vec![("OPENSM", "1")], ..using(CLI, "managed", "ours_managed") });
+    second_card_under_vfio(Boot { serve_flags: vec!["--no-sm"], ..boot }, "vfio-opensm", checks)
 }
