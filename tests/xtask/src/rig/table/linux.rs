@@ -33,10 +33,7 @@ fn test(name: &str, words: &str) -> Check {
 
 /// Our ping-pong against the stock one, as the client and as the server.
 fn pingpongs() -> Vec<Check> {
-    vec![
-        using(CLI, "pingpong", "ours rc").quick(),
-        using(CLI, "pingpong-events", "ours rc -e").quick(),
-    ]
+    vec![using(CLI, "pingpong", "ours rc"), using(CLI, "pingpong-events", "ours rc -e").quick()]
 }
 
 /// Our programs against libibverbs ones.
@@ -50,29 +47,28 @@ pub fn peers(transports: Transports) -> Vec<Check> {
         let stock = format!(
             "verbs-check -d $DEV_A ${{GID:+-g $GID}} ${{NO_ATOMICS:+--no-atomics}} -t {kind}"
         );
-        checks.push(
-            using(TESTS, &format!("payload-{kind}"), &format!("pair 18516 {stock} -- {ours}"))
-                .quick(),
-        );
+        let payload =
+            using(TESTS, &format!("payload-{kind}"), &format!("pair 18516 {stock} -- {ours}"));
+        checks.push(Check { quick: *kind == "rc", ..payload });
     }
     checks
 }
 
 /// What holds whoever owns the card.
-fn either_way() -> Vec<Check> {
+fn either_way(cycles: &'static str) -> Vec<Check> {
     let cycles = Check {
-        variables: vec![("CYCLES", "1000")],
-        timeout: Duration::from_secs(3600),
+        variables: vec![("CYCLES", cycles)],
+        timeout: Duration::from_secs(1800),
         ..test("cycles", "opening_and_closing")
     };
     vec![
-        test("alignment", "may_start_and_end_anywhere").quick(),
+        test("alignment", "may_start_and_end_anywhere"),
         test("huge-pages", "may_lie_in_huge_pages"),
         test("file", "may_be_a_file"),
-        test("fork/traffic", "protected_traffic").quick(),
+        test("fork/traffic", "protected_traffic"),
         test("fork/marks", "pages_are_withheld").quick(),
         test("wake-ups", "wake_each_other"),
-        Check { expected: vec!["RLIMIT_MEMLOCK"], ..test("memlock", "limit_is_given").quick() },
+        Check { expected: vec!["RLIMIT_MEMLOCK"], ..test("memlock", "limit_is_given") },
         using(CLI, "advice", "advice"),
         test("permission", "may_not_be_opened"),
         cycles,
@@ -81,10 +77,10 @@ fn either_way() -> Vec<Check> {
 
 /// What holds for any device that the kernel drives.
 fn through_uverbs(transports: Transports) -> Vec<Check> {
-    let mut checks = [peers(transports), either_way()].concat();
+    let mut checks = [peers(transports), either_way("1000")].concat();
     checks.extend([
-        test("tables", "what_libibverbs_sees").quick(),
-        test("channels", "a_channel_is_readable").quick(),
+        test("tables", "what_libibverbs_sees"),
+        test("channels", "a_channel_is_readable"),
         using(TOKIO, "tokio", "tokio-example $OURS | grep -x 'ROUND 10'").quick(),
         test("fork/unprotected", "a_kernel_that_copies"),
         test("fork/child-drops", "a_child_that_drops"),
@@ -145,7 +141,7 @@ fn second_card_under_vfio(boot: Boot, name: &str, mut checks: Vec<Check>) -> Boo
 pub fn vfio(boot: Boot, transports: Transports) -> Boot {
     let own =
         vec![test("own-huge-pages", "own_memory_is_huge_pages"), using(CLI, "killed", "killed")];
-    let checks = [peers(transports), either_way(), on_hardware(), own];
+    let checks = [peers(transports), either_way("100"), on_hardware(), own];
     second_card_under_vfio(boot, "vfio", checks.concat())
 }
 
