@@ -25,6 +25,7 @@ extern crate std;
 pub mod backend;
 #[cfg(feature = "bnxt_re")]
 pub mod bnxt_re;
+mod driver;
 mod error;
 mod family;
 pub mod hal;

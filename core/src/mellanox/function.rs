@@ -1,14 +1,14 @@
 //! The card as a PCI function: taking it, resetting it, watching it and stopping it.
 
-use core::alloc::Layout;
-use core::ptr::NonNull;
+use core::ops::Deref;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use core::time::Duration;
 
 use super::layout::{REGISTER_BAR, RESET_QUIET_TIME, RESET_REGISTER, RESET_VALUE};
-use crate::backend::{Allocator, Deadline, Dma};
-use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Mmio, Platform};
+use crate::backend::Deadline;
+use crate::driver::guard::Guard;
+use crate::hal::{Mmio, Platform};
 use crate::pci::{Config, Enable, Saved};
 use crate::{Error, Result};
 
@@ -19,10 +19,6 @@ const OWNERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
 const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
-
-const RUNNING: u8 = 0;
-const STOPPED: u8 = 1;
-const RUNAWAY: u8 = 2;
 
 /// Registers that are taken by reading zero from them, where a family has them.
 #[derive(Clone, Copy)]
@@ -35,11 +31,10 @@ pub struct Locks {
 
 /// One card, and whether it may still touch memory.
 pub struct Function {
-    pub platform: &'static dyn Platform,
+    guard: Guard,
     pub registers: &'static dyn Mmio,
     locks: Locks,
     saved: Saved,
-    health: AtomicU8,
     /// Whether we have taken the card and not given it back.
     owned: AtomicBool,
     /// The BAR and offset of the word that is zero until the card fails. No BAR is `u8::MAX`.
@@ -52,33 +47,15 @@ impl Function {
     pub fn new(platform: &'static dyn Platform, locks: Locks) -> Result<Self> {
         let registers = platform.bar(REGISTER_BAR).filter(|bar| bar.size() >= REGISTER_BYTES);
         Ok(Self {
-            platform,
+            guard: Guard::new(platform),
             registers: registers
                 .ok_or(Error::MissingBar { index: REGISTER_BAR, bytes: REGISTER_BYTES })?,
             locks,
             saved: Config(platform.config()).save(),
-            health: AtomicU8::new(RUNNING),
             owned: AtomicBool::new(false),
             error_bar: AtomicU8::new(u8::MAX),
             error_offset: AtomicUsize::new(0),
         })
-    }
-
-    pub fn config(&self) -> Config<'static> {
-        Config(self.platform.config())
-    }
-
-    pub fn clock(&self) -> &'static dyn Clock {
-        self.platform.clock()
-    }
-
-    pub fn private(&self) -> Allocator {
-        Allocator(self.platform.private())
-    }
-
-    /// DMA memory that is leaked, not freed, if the card cannot be stopped.
-    pub fn dma(&'static self) -> Dma {
-        Dma { source: self, limit: BusAddr::MAX }
     }
 
     /// Takes the card from whoever had it last, resets it and lets it reach memory.
@@ -147,21 +124,6 @@ impl Function {
         Ok(())
     }
 
-    /// Fails if the card is known to have failed.
-    pub fn running(&self) -> Result<()> {
-        match self.health.load(Acquire) {
-            RUNNING => Ok(()),
-            STOPPED => Err(Error::DeviceGone),
-            _ => Err(Error::Unstoppable),
-        }
-    }
-
-    /// The outcome of taking something from the card. One that had to be stopped on the way has
-    /// let go of it too, which [`Error::DeviceGone`] tells the caller.
-    pub fn let_go(&self, outcome: Result<()>) -> Result<()> {
-        outcome.or_else(|error| self.running().and(Err(error)))
-    }
-
     /// Asks the card whether it has failed, and stops it if so. One that has gone reads as all ones.
     pub fn check(&self) -> Result<()> {
         self.running()?;
@@ -170,21 +132,6 @@ impl Function {
             Some(window) if window.read32(self.error_offset.load(Relaxed)) != 0 => Err(self.halt()),
             _ => Ok(()),
         }
-    }
-
-    /// Ends the card's DMA at once, and returns what calls give from now on.
-    ///
-    /// The reset is left to [`release`](Self::release): it takes a second, during which other
-    /// threads must not ring doorbells.
-    pub fn halt(&self) -> Error {
-        // SAFETY: this starts no DMA.
-        let left = unsafe { self.config().switch(Enable::NO_PIN, Enable::BUS_MASTER) };
-        if left.contains(Enable::BUS_MASTER) {
-            self.health.store(RUNAWAY, Release);
-            return Error::Unstoppable;
-        }
-        self.health.store(STOPPED, Release);
-        Error::DeviceGone
     }
 
     /// Stops the card and gives it back. Unless its firmware has been `closed` step by step, it is
@@ -204,41 +151,10 @@ impl Function {
     }
 }
 
-// SAFETY: every call goes unchanged to the platform's allocator, or leaks.
-unsafe impl DmaAlloc for Function {
-    fn page_size(&self) -> usize {
-        self.platform.dma().page_size()
-    }
+impl Deref for Function {
+    type Target = Guard;
 
-    fn alloc(&self, layout: Layout, limit: BusAddr) -> Result<DmaBlock, DmaError> {
-        self.platform.dma().alloc(layout, limit)
-    }
-
-    unsafe fn free(&self, block: DmaBlock) {
-        if self.running() != Err(Error::Unstoppable) {
-            // SAFETY: the caller's duty is the same.
-            unsafe { self.platform.dma().free(block) }
-        }
-    }
-
-    unsafe fn map(
-        &self,
-        start: NonNull<u8>,
-        len: usize,
-        writable: bool,
-    ) -> Result<DmaMapping, DmaError> {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.platform.dma().map(start, len, writable) }
-    }
-
-    fn page(&self, mapping: &DmaMapping, index: usize) -> BusAddr {
-        self.platform.dma().page(mapping, index)
-    }
-
-    unsafe fn unmap(&self, mapping: DmaMapping) {
-        if self.running() != Err(Error::Unstoppable) {
-            // SAFETY: the caller's duty is the same.
-            unsafe { self.platform.dma().unmap(mapping) }
-        }
+    fn deref(&self) -> &Guard {
+        &self.guard
     }
 }

@@ -8,7 +8,6 @@ pub(crate) mod function;
 pub(crate) mod icm;
 pub(crate) mod management;
 pub(crate) mod multicast;
-pub(crate) mod numbers;
 pub(crate) mod pages;
 pub(crate) mod ranges;
 pub(crate) mod relay;

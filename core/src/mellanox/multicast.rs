@@ -2,8 +2,8 @@
 
 use super::commands::Commands;
 use super::layout::{MulticastEntry, MulticastMember, Opcode};
-use super::numbers::Numbers;
 use crate::backend::Allocator;
+use crate::driver::numbers::Numbers;
 use crate::{Error, Gid, Qpn, Result};
 
 /// Where a search for a group ended. The entry itself is the command's last answer.

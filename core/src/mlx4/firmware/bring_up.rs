@@ -3,17 +3,15 @@
 //! Whatever has been handed to the card lives in a value that stops and resets the card before it
 //! frees anything. So a failed step undoes all those before it by returning.
 
-use core::sync::atomic::AtomicBool;
-
 use super::card::{Card, Started, State};
 use super::events::EventQueue;
 use super::management::Management;
 use super::plan::{Kind, MAX_PORTS, Plan, Port};
 use super::{ETHERNET_ONLY, Firmware};
 use crate::backend::{Host, Lock, Private, Services, Setup};
+use crate::driver::events::{Listener, Tallies};
 use crate::hal::{Platform, Region};
 use crate::mellanox::commands::Commands;
-use crate::mellanox::events::Tallies;
 use crate::mellanox::function::{Function, Locks};
 use crate::mellanox::icm::Areas;
 use crate::mellanox::management::{Agent, NodeAttribute, PortAttribute};
@@ -218,7 +216,7 @@ fn assemble(
         tallies: Tallies::new(services.private, plan.own(Kind::Cq), plan.limits.cqs + 1)?,
         state: Lock::new(state),
         receivers: Lock::default(),
-        listening: AtomicBool::new(false),
+        listener: Listener::default(),
         context,
         plan,
         function,

@@ -1,20 +1,20 @@
 //! What an open card's objects share, and the numbers and page lists that they borrow from it.
 
 use core::ops::DerefMut;
-use core::sync::atomic::AtomicBool;
 
 use super::events::EventQueue;
 use super::management::Management;
 use super::plan::{Kind, NUMBER_BITS, Plan, TABLES};
 use super::xrc::Receivers;
 use crate::backend::{DmaBuffer, Id, Lock, Object, Owned, Private};
+use crate::driver::events::{Listener, Tallies};
+use crate::driver::numbers::Numbers;
+use crate::driver::pages::Pages;
 use crate::mellanox::commands::Commands;
-use crate::mellanox::events::Tallies;
 use crate::mellanox::function::Function;
 use crate::mellanox::icm::{Areas, Table};
 use crate::mellanox::multicast::Groups;
-use crate::mellanox::numbers::Numbers;
-use crate::mellanox::pages::{PageList, Pages, Translations};
+use crate::mellanox::pages::{PageList, Translations};
 use crate::mellanox::ranges::Ranges;
 use crate::mlx4::queues::Context;
 use crate::{Error, Result};
@@ -27,8 +27,7 @@ pub struct Card {
     pub management: Lock<Management>,
     pub receivers: Lock<Receivers>,
     pub tallies: Tallies,
-    /// Whether a thread is waiting for the interrupt.
-    pub listening: AtomicBool,
+    pub listener: Listener,
     pub context: Context,
     pub plan: Private<Plan>,
     pub function: &'static Function,

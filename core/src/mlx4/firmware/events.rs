@@ -1,15 +1,15 @@
 //! The card's one event queue, and waiting for it.
 
-use core::sync::atomic::Ordering::{Acquire, Release};
 use core::time::Duration;
 
 use super::bring_up::UAR_BYTES;
 use super::card::{Card, State};
 use super::plan::Plan;
 use crate::backend::DmaBuffer;
+use crate::driver::events::{Backlog, Tallies};
 use crate::hal::{Interrupt, Mmio, barrier};
 use crate::mellanox::commands::Commands;
-use crate::mellanox::events::{self, Backlog, Tallies};
+use crate::mellanox::events;
 use crate::mellanox::function::Function;
 use crate::memory::load;
 use crate::mlx4::layout::{
@@ -17,11 +17,6 @@ use crate::mlx4::layout::{
     MAP_EQ_UNMAP, NO_OUTPUT, Opcode, QueryAdapter,
 };
 use crate::{Event, Result};
-
-/// The longest sleep. A card that fails or is removed sends no interrupt to say so.
-const WATCH_INTERVAL: Duration = Duration::from_millis(100);
-/// How often a thread looks for its event while another has the interrupt.
-const FOLLOW_INTERVAL: Duration = Duration::from_micros(100);
 
 /// A register: its window and its offset there.
 #[derive(Clone, Copy)]
@@ -124,7 +119,7 @@ impl EventQueue {
         let before = self.consumer;
         for _ in 0..plan.eq_entries {
             let Some(entry) = self.next(plan) else { break };
-            tallies.note(&entry);
+            events::tally(tallies, &entry);
             if entry.get(Eqe::TYPE) == EventType::DEVICE_FATAL {
                 function.halt();
             } else if let Some(event) = events::translate(&entry, plan.ports.len() as u8) {
@@ -166,12 +161,6 @@ impl Card {
         if self.drained(|queue| ready(&queue.backlog)) || self.function.running().is_err() {
             return;
         }
-        // An interrupt wakes one thread. With two listeners, the wrong one could take it.
-        if self.listening.swap(true, Acquire) {
-            return self.function.clock().pause(timeout.min(FOLLOW_INTERVAL));
-        }
-        self.function.platform.wait_for_interrupt(timeout.min(WATCH_INTERVAL));
-        self.listening.store(false, Release);
-        self.drained(|_| ());
+        self.listener.sleep(self.function.platform, timeout, || self.drained(|_| ()));
     }
 }

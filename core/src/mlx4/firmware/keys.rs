@@ -1,13 +1,11 @@
 //! Memory regions and windows.
 
-use core::mem::ManuallyDrop;
-
 use super::card::{Card, Listed, Number};
 use super::plan::Kind;
 use crate::backend::{Id, Keys, Lock, MrObject, MrSpec, NewMr, NewWindow, Object};
-use crate::hal::{DmaAlloc, DmaMapping};
+use crate::driver::pages::{Pages, Pinned};
 use crate::mellanox::commands::Commands;
-use crate::mellanox::pages::{PageList, Pages};
+use crate::mellanox::pages::PageList;
 use crate::mlx4::layout::{KEY_ROTATION, Mpt, MptStatus, NO_OUTPUT, Opcode, Status};
 use crate::{Access, Error, Lkey, Result, Rkey, WindowKind};
 
@@ -49,19 +47,6 @@ pub fn revoke(commands: &mut Commands, index: u32) -> Result<()> {
     })
 }
 
-/// A caller's own memory, pinned until this is dropped.
-struct Pinned {
-    mapping: ManuallyDrop<DmaMapping>,
-    dma: &'static dyn DmaAlloc,
-}
-
-impl Drop for Pinned {
-    fn drop(&mut self) {
-        // SAFETY: the mapping came from there, and its region has been taken from the card.
-        unsafe { self.dma.unmap(ManuallyDrop::take(&mut self.mapping)) }
-    }
-}
-
 /// The memory behind a region.
 struct Backing {
     pages: Listed,
@@ -73,24 +58,10 @@ impl Backing {
     ///
     /// The memory outlives the value.
     unsafe fn new(card: &'static Card, spec: &MrSpec) -> Result<Self> {
-        let (start, len) = (spec.start.addr().get() as u64, spec.len as u64);
-        if let Some(bus) = spec.bus {
-            let pages =
-                card.list(&Pages::new(start, len, None, &|at| bus.offset((at - start) as usize)))?;
-            return Ok(Self { pages, _pinned: None });
-        }
-        let (dma, writable) = (card.function, spec.access.contains(Access::LOCAL_WRITE));
-        // SAFETY: the caller keeps the memory, and asks for writes only where it may be written.
-        let mapping = unsafe { dma.map(spec.start, spec.len, writable) };
-        let mapping = mapping.map_err(|cause| Error::Dma { bytes: spec.len, cause })?;
-        let pinned = Pinned { mapping: ManuallyDrop::new(mapping), dma };
-        let shift = dma.page_size().trailing_zeros();
-        let bus = |at: u64| {
-            let page = dma.page(&pinned.mapping, ((at >> shift) - (start >> shift)) as usize);
-            page.offset(at as usize & ((1 << shift) - 1))
-        };
-        let pages = card.list(&Pages::new(start, len, Some(1 << shift), &bus))?;
-        Ok(Self { pages, _pinned: Some(pinned) })
+        // SAFETY: the caller's duty is the same.
+        let (pages, pinned) =
+            unsafe { Pages::of_region(card.function.dma().source, spec, |it| card.list(it)) }?;
+        Ok(Self { pages, _pinned: pinned })
     }
 
     fn hand_over(self, number: &Number, spec: &MrSpec) -> Result<Self> {

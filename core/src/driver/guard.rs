@@ -1,0 +1,113 @@
+//! Whether a card may still touch memory.
+
+use core::alloc::Layout;
+use core::ptr::NonNull;
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::{Acquire, Release};
+
+use crate::backend::{Allocator, Dma};
+use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Platform};
+use crate::pci::{Config, Enable};
+use crate::{Error, Result};
+
+const RUNNING: u8 = 0;
+const STOPPED: u8 = 1;
+const RUNAWAY: u8 = 2;
+
+/// A card's platform, whose memory is freed only while the card can be stopped.
+pub struct Guard {
+    pub platform: &'static dyn Platform,
+    health: AtomicU8,
+}
+
+impl Guard {
+    pub fn new(platform: &'static dyn Platform) -> Self {
+        Self { platform, health: AtomicU8::new(RUNNING) }
+    }
+
+    pub fn config(&self) -> Config<'static> {
+        Config(self.platform.config())
+    }
+
+    pub fn clock(&self) -> &'static dyn Clock {
+        self.platform.clock()
+    }
+
+    pub fn private(&self) -> Allocator {
+        Allocator(self.platform.private())
+    }
+
+    /// DMA memory that is leaked, not freed, if the card cannot be stopped.
+    pub fn dma(&'static self) -> Dma {
+        Dma { source: self, limit: BusAddr::MAX }
+    }
+
+    /// Fails if the card is known to have failed.
+    pub fn running(&self) -> Result<()> {
+        match self.health.load(Acquire) {
+            RUNNING => Ok(()),
+            STOPPED => Err(Error::DeviceGone),
+            _ => Err(Error::Unstoppable),
+        }
+    }
+
+    /// The outcome of taking something from the card. One that had to be stopped on the way has
+    /// let go of it too, which [`Error::DeviceGone`] tells the caller.
+    pub fn let_go(&self, outcome: Result<()>) -> Result<()> {
+        outcome.or_else(|error| self.running().and(Err(error)))
+    }
+
+    /// Ends the card's DMA at once, and returns what calls give from now on.
+    ///
+    /// The reset is left until the card is closed: while it lasts, other threads
+    /// must not ring doorbells.
+    pub fn halt(&self) -> Error {
+        // SAFETY: this starts no DMA.
+        let left = unsafe { self.config().switch(Enable::NO_PIN, Enable::BUS_MASTER) };
+        if left.contains(Enable::BUS_MASTER) {
+            self.health.store(RUNAWAY, Release);
+            return Error::Unstoppable;
+        }
+        self.health.store(STOPPED, Release);
+        Error::DeviceGone
+    }
+}
+
+// SAFETY: every call goes unchanged to the platform's allocator, or leaks.
+unsafe impl DmaAlloc for Guard {
+    fn page_size(&self) -> usize {
+        self.platform.dma().page_size()
+    }
+
+    fn alloc(&self, layout: Layout, limit: BusAddr) -> Result<DmaBlock, DmaError> {
+        self.platform.dma().alloc(layout, limit)
+    }
+
+    unsafe fn free(&self, block: DmaBlock) {
+        if self.running() != Err(Error::Unstoppable) {
+            // SAFETY: the caller's duty is the same.
+            unsafe { self.platform.dma().free(block) }
+        }
+    }
+
+    unsafe fn map(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        writable: bool,
+    ) -> Result<DmaMapping, DmaError> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.platform.dma().map(start, len, writable) }
+    }
+
+    fn page(&self, mapping: &DmaMapping, index: usize) -> BusAddr {
+        self.platform.dma().page(mapping, index)
+    }
+
+    unsafe fn unmap(&self, mapping: DmaMapping) {
+        if self.running() != Err(Error::Unstoppable) {
+            // SAFETY: the caller's duty is the same.
+            unsafe { self.platform.dma().unmap(mapping) }
+        }
+    }
+}
