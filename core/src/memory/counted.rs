@@ -50,9 +50,14 @@ impl<T> Counted<T> {
         unsafe { self.0.as_ref() }
     }
 
+    /// Whether the value has another owner.
+    pub fn is_shared(this: &Self) -> bool {
+        this.inner().count.load(Acquire) != 1
+    }
+
     /// The value, if this is its only owner.
     pub fn get_mut(this: &mut Self) -> Option<&mut T> {
-        if this.inner().count.load(Acquire) != 1 {
+        if Self::is_shared(this) {
             return None;
         }
         // SAFETY: no other owner exists, and this one is borrowed exclusively.

@@ -20,6 +20,12 @@ pub(crate) trait Completes: Sized {
     /// Passes the oldest entry, which `peek` has shown, and lets the card reuse its place.
     fn consume(&mut self);
 
+    /// Whether the next [`consume`](Self::consume) makes no call. If not, it is left to a cold path.
+    #[inline(always)]
+    fn consumes_quickly(&self) -> bool {
+        true
+    }
+
     /// The entry `ahead` after the oldest. There is none a whole ring ahead, whatever the card says.
     fn peek_at(&self, ahead: u32) -> Option<Self::Entry>;
 
@@ -38,6 +44,16 @@ pub(crate) trait Completes: Sized {
 
 /// One completion, as the card wrote it. Nothing that it says is trusted.
 pub(crate) trait Entry: Copy {
+    /// Whether a send's entry may cover earlier requests that asked for a completion too, and may
+    /// name one that did not. The send ring must then give [marks](super::Sends::mark).
+    const COALESCES: bool = false;
+
+    /// What it stands for. Only a [`Role::Request`] may be a good send, or have an arrival.
+    #[inline(always)]
+    fn role(self) -> Role {
+        Role::Request
+    }
+
     /// Whether it is for a send queue.
     fn is_send(self) -> bool;
 
@@ -68,6 +84,13 @@ pub(crate) trait Entry: Copy {
     /// The error.
     fn failure(self) -> Failure;
 
+    /// For a failure: how many later requests of its queue get no entry, and so are flushed in
+    /// software. It may be [`FLUSH_ALL`](super::FLUSH_ALL).
+    #[inline(always)]
+    fn flushes(self, _track: &Track) -> u32 {
+        0
+    }
+
     /// For a send: how far after request `tail`, the oldest outstanding, its own request lies.
     fn ahead(self, tail: u32, track: &Track) -> u32;
 
@@ -76,6 +99,19 @@ pub(crate) trait Entry: Copy {
 
     /// For a receive that succeeded: what arrived, or `None` if that makes no sense.
     fn arrival(self) -> Option<Arrival>;
+}
+
+/// What an entry stands for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[allow(dead_code, reason = "only some families have entries that end no request")]
+pub(crate) enum Role {
+    /// The end of a request.
+    Request,
+    /// The card has stopped a queue pair, and leaves its requests to be flushed in software. If it
+    /// is a send's, the requests up to its own have succeeded.
+    Last,
+    /// Nothing.
+    Padding,
 }
 
 #[derive(Clone, Copy)]

@@ -5,6 +5,8 @@
 //! reports are handled here, once.
 
 mod entry;
+mod finish;
+mod flush;
 mod poller;
 mod ring;
 mod segments;
@@ -14,14 +16,16 @@ mod track;
 mod window;
 mod work;
 
-pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL};
+pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL, Role};
+#[allow(unused_imports, reason = "only some families flush in software")]
+pub(crate) use flush::{FLUSH_ALL, FLUSHING};
 pub use poller::Done;
 pub(crate) use poller::{Poller, Tables};
 pub(crate) use ring::{Receives, Ring, Sends, SharedReceives};
 pub(crate) use segments::{SHORT_COPY, Segments, copy_short, copy_words};
 pub(crate) use shared::{FreeList, SharedSlots};
 pub(crate) use table::Table;
-pub(crate) use track::{FIRST, Note, Side, Track};
+pub(crate) use track::{FIRST, Note, SIGNALED, Side, Track};
 pub(crate) use window::Window;
 pub use work::Payload;
 pub(crate) use work::{Action, Bind, Target, Work};

@@ -2,9 +2,11 @@
 
 use core::ptr::NonNull;
 
-use super::{Arrival, Completes, Entry, Extra, Failure, Note, Side, Table, Track, likely};
+use super::finish::{Step, finish, sent};
+use super::flush::Flushing;
+use super::{Arrival, Completes, Entry, Extra, Failure, Note, Role, Side, Table, Track, likely};
 use crate::raw::Completion;
-use crate::sync::{Relaxed, Release};
+use crate::sync::{AtomicPtr, Relaxed, Release};
 use crate::verbs::Header;
 use crate::verbs::completion::Summary;
 use crate::{Error, Opcode, Qpn, Result, Source, Status};
@@ -19,7 +21,7 @@ pub struct Done {
 
 impl Done {
     #[inline(always)]
-    fn new(note: Note, qpn: Qpn, side: Side, failure: Option<Failure>) -> Self {
+    pub(super) fn new(note: Note, qpn: Qpn, side: Side, failure: Option<Failure>) -> Self {
         let completion = match failure {
             None => Completion::new(note.summary, qpn),
             Some(Failure { status, vendor_code }) => {
@@ -54,7 +56,7 @@ impl Done {
         Self { completion, buf: note.buf, is_receive: true }
     }
 
-    fn received(note: Note, qpn: Qpn, outcome: Result<Arrival, Failure>) -> Self {
+    pub(super) fn received(note: Note, qpn: Qpn, outcome: Result<Arrival, Failure>) -> Self {
         match outcome {
             Ok(arrival) if Self::fits(&arrival, &note) => Self::arrived(note, qpn, arrival),
             Ok(_) => Self::new(note, qpn, Side::Recv, Some(MALFORMED)),
@@ -63,7 +65,10 @@ impl Done {
     }
 }
 
-const MALFORMED: Failure = Failure { status: Status::Malformed, vendor_code: 0 };
+pub(super) const MALFORMED: Failure = Failure { status: Status::Malformed, vendor_code: 0 };
+
+/// How many entries that yield no completion one poll passes, so that no card can hold it for ever.
+const MOST_PASSED: u32 = 1 << 16;
 
 /// A device's tables.
 #[derive(Debug)]
@@ -91,6 +96,7 @@ pub(crate) struct Poller {
     recent: [Recent; 2],
     tables: NonNull<Tables>,
     identity: usize,
+    flushing: Flushing,
 }
 
 // SAFETY: it points to tables and tracks, which are `Sync`.
@@ -101,9 +107,27 @@ unsafe impl Sync for Poller {}
 impl Poller {
     /// # Safety
     ///
-    /// The tables outlive the poller, and no other poller has this identity in them.
-    pub unsafe fn new(tables: &Tables, identity: usize) -> Self {
-        Self { recent: [NO_RECENT; 2], tables: tables.into(), identity }
+    /// The tables and the completion queue's attention word outlive the poller, and no other poller
+    /// has this identity in the tables.
+    pub unsafe fn new(tables: &Tables, identity: usize, attention: &AtomicPtr<()>) -> Self {
+        // SAFETY: the caller's duty covers it.
+        let flushing = unsafe { Flushing::new(attention) };
+        Self { recent: [NO_RECENT; 2], tables: tables.into(), identity, flushing }
+    }
+
+    /// Whether only [`poll`](Self::poll) may be used, and has to be even if the ring is empty.
+    #[inline]
+    pub fn is_flushing(&self) -> bool {
+        !self.flushing.is_empty()
+    }
+
+    /// Flushes a queue that the card has stopped, once the ring is empty.
+    ///
+    /// # Safety
+    ///
+    /// The track is seated for this poller, and the card is in the error state for it.
+    pub unsafe fn flush(&mut self, track: &Track) {
+        self.flushing.admit_stopped(track);
     }
 
     #[inline(always)]
@@ -122,7 +146,10 @@ impl Poller {
         entry: R::Entry,
     ) -> Option<Done> {
         let recent = self.recent[Side::Send as usize];
-        if !entry.is_good_send() || !likely(recent.tag == entry.tag().into()) {
+        if !entry.is_good_send()
+            || !likely(recent.tag == entry.tag().into())
+            || !likely(ring.consumes_quickly())
+        {
             return None;
         }
         // SAFETY: a track stays alive until this poller has forgotten it.
@@ -157,6 +184,9 @@ impl Poller {
         ring: &mut R,
         entry: R::Entry,
     ) -> Option<Done> {
+        if !likely(ring.consumes_quickly()) {
+            return None;
+        }
         sent(
             every,
             entry,
@@ -171,7 +201,7 @@ impl Poller {
     /// It makes no call either.
     #[inline(always)]
     pub fn quick_receive<R: Completes>(&mut self, ring: &mut R, entry: R::Entry) -> Option<Done> {
-        if entry.is_send() || entry.failed() {
+        if entry.is_send() || entry.failed() || !likely(ring.consumes_quickly()) {
             return None;
         }
         // A queue pair that receives from a shared queue has nothing posted here.
@@ -188,7 +218,46 @@ impl Poller {
 
     /// Polls for anything. An entry that fits no request is consumed, and is an error.
     pub fn poll(&mut self, every: bool, ring: &mut impl Completes) -> Result<Option<Done>> {
-        let Some(entry) = ring.peek() else { return Ok(None) };
+        for _ in 0..MOST_PASSED {
+            let Some(entry) = ring.peek() else { return Ok(self.flushing.next()) };
+            let done = match entry.role() {
+                Role::Request => self.request(every, ring, entry)?,
+                Role::Last => self.last(every, ring, entry),
+                Role::Padding => {
+                    ring.consume();
+                    None
+                }
+            };
+            if done.is_some() {
+                return Ok(done);
+            }
+        }
+        Ok(None)
+    }
+
+    /// Delivers what has succeeded before a queue pair's last entry, and then consumes that.
+    fn last<R: Completes>(&mut self, every: bool, ring: &mut R, entry: R::Entry) -> Option<Done> {
+        if let Some(track) = self.find(entry, Side::Send)
+            && let Step::Done(done) = finish(every, entry, track, || {})
+        {
+            return Some(done);
+        }
+        ring.consume();
+        for side in [Side::Recv, Side::Send] {
+            if let Some(track) = self.find(entry, side) {
+                self.flushing.admit_stopped(track);
+            }
+        }
+        None
+    }
+
+    /// It consumes the entry if it returns no completion.
+    fn request<R: Completes>(
+        &mut self,
+        every: bool,
+        ring: &mut R,
+        entry: R::Entry,
+    ) -> Result<Option<Done>> {
         let (key, side) = (entry.key(), if entry.is_send() { Side::Send } else { Side::Recv });
         let track = match entry.xrc() {
             Some((srqn, _)) => {
@@ -205,9 +274,14 @@ impl Poller {
             }
             None => self.find(entry, side),
         };
-        let what = match track.map(|track| finish(every, entry, track, || ring.consume())) {
-            Some(Some(done)) => return Ok(Some(done)),
-            Some(None) => "a completion for a request that is not outstanding, on queue pair",
+        let step = track.map(|track| finish(every, entry, track, || ring.consume()));
+        track.inspect(|track| self.flushing.admit(track));
+        let what = match step {
+            Some(Step::Done(done)) => return Ok(Some(done)),
+            Some(Step::Passed) => return Ok(None),
+            Some(Step::Unfit) => {
+                "a completion for a request that is not outstanding, on queue pair"
+            }
             None => "a completion for an unknown queue pair",
         };
         ring.consume();
@@ -227,19 +301,22 @@ impl Poller {
         self.recent = [NO_RECENT; 2];
         let is_ours = |entry: R::Entry| match entry.xrc() {
             Some((srqn, _)) => xrc && srqn == track.key,
-            None => {
-                !xrc && entry.key() == track.key && entry.is_send() == (track.side == Side::Send)
-            }
+            None if xrc || entry.key() != track.key => false,
+            None => match entry.role() {
+                Role::Request => entry.is_send() == (track.side == Side::Send),
+                role => role == Role::Last,
+            },
         };
         // Whatever the card adds meanwhile is for other queues.
         let mut pending = 0;
         while let Some(entry) = ring.peek_at(pending) {
             pending += 1;
             let mut used = !is_ours(entry);
-            while !used && let Some(done) = finish(every, entry, track, || used = true) {
+            while !used && let Step::Done(done) = finish(every, entry, track, || used = true) {
                 deliver(done);
             }
         }
+        self.flushing.forget(track);
         // The card is writing at the far end, so the gaps close towards it.
         let mut removed = 0;
         for ahead in (0..pending).rev() {
@@ -251,53 +328,4 @@ impl Poller {
         }
         (0..removed).for_each(|_| ring.consume());
     }
-}
-
-/// Finishes the request that `entry` is for, or returns `None` if there is no such request.
-///
-/// `consume` runs if the entry has been used up, and before the poster learns of the room:
-/// otherwise the card could complete a new request into a ring that it still takes for full.
-fn finish(every: bool, entry: impl Entry, track: &Track, consume: impl FnOnce()) -> Option<Done> {
-    let failure = entry.failed().then(|| entry.failure());
-    if track.side == Side::Send {
-        return sent(every, entry, track, failure, consume);
-    }
-    let outcome = failure.map_or_else(|| entry.arrival().ok_or(MALFORMED), Err);
-    let qpn = entry.xrc().map_or(track.qpn, |(_, qpn)| qpn);
-    if let Some(shared) = track.shared() {
-        return Some(Done::received(
-            shared.claim(entry.shared_index(track), consume)?,
-            qpn,
-            outcome,
-        ));
-    }
-    let tail = track.tail.load(Relaxed);
-    // SAFETY: only a poller calls this.
-    let note = unsafe { track.posted(tail) }?;
-    consume();
-    track.tail.store(tail.wrapping_add(1), Release);
-    Some(Done::received(note, qpn, outcome))
-}
-
-#[inline(always)]
-fn sent(
-    every: bool,
-    entry: impl Entry,
-    track: &Track,
-    mut failure: Option<Failure>,
-    consume: impl FnOnce(),
-) -> Option<Done> {
-    let tail = track.tail.load(Relaxed);
-    let mut sequence = tail.wrapping_add(entry.ahead(tail, track));
-    // SAFETY: only a poller calls this, and the request is not before the tail.
-    let mut note = unsafe { track.posted(sequence) }?;
-    if every && sequence != tail {
-        // An earlier request succeeded in silence. The entry stays for the next poll.
-        // SAFETY: as above.
-        (sequence, note, failure) = (tail, unsafe { track.posted(tail) }?, None);
-    } else {
-        consume();
-    }
-    track.tail.store(sequence.wrapping_add(1), Release);
-    Some(Done::new(note, track.qpn, Side::Send, failure))
 }

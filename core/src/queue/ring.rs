@@ -2,6 +2,7 @@
 
 use super::{Payload, Work};
 use crate::raw::Sge;
+use crate::{Mtu, Psn};
 
 /// A ring that requests are written to in order. They are numbered from [`FIRST`](super::FIRST),
 /// with wrapping.
@@ -11,6 +12,11 @@ pub(crate) trait Ring {
     fn is_inlined(&self) -> bool {
         true
     }
+
+    /// Comes before the first [`open`](Self::open) since a reset, with what a ring needs if it
+    /// counts packets itself.
+    #[inline(always)]
+    fn begin(&mut self, _first: Psn, _mtu: Mtu) {}
 
     /// Gets ready for request `head`, when at most `room` more may be outstanding. It returns how
     /// many, from 1 to `room`, can then be written with no further thought; it is called again
@@ -23,6 +29,19 @@ pub(crate) trait Ring {
 
 /// A send queue.
 pub(crate) trait Sends: Ring {
+    /// A word that this queue's completions need to be understood: [`Track::hint`](super::Track).
+    #[inline(always)]
+    fn hint(&self) -> u32 {
+        0
+    }
+
+    /// The same for the request that is written next: [`Track::mark`](super::Track::mark). It must
+    /// leave the bit [`SIGNALED`](super::SIGNALED) clear.
+    #[inline(always)]
+    fn mark(&self) -> Option<u32> {
+        None
+    }
+
     /// Writes request `sequence`. The card may run it at once, or only when the doorbell rings.
     /// `note` must be called before it can; the later that is, the fewer registers are needed.
     ///

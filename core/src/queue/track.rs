@@ -7,15 +7,19 @@
 use core::ptr::NonNull;
 
 use super::SharedSlots;
+use super::flush::Debt;
 use crate::memory::{Allocator, Private};
 use crate::sync::{Acquire, AtomicU8, AtomicU32, Handoff, Relaxed, Release};
 use crate::verbs::Header;
 use crate::verbs::completion::Summary;
-use crate::{Buf, Opcode, QpState, Qpn, Result};
+use crate::{Buf, Mtu, Opcode, Psn, QpState, Qpn, Result};
 
 /// The number of a queue's first request. Its low 16 bits are zero, as cards expect, and it is
 /// close to the wrap so that any busy queue tests that.
 pub(crate) const FIRST: u32 = 0u32.wrapping_sub(1 << 16);
+
+/// The bit of a [mark](Track::mark) that says that the request asked for a completion.
+pub(crate) const SIGNALED: u32 = 1;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Side {
@@ -50,7 +54,7 @@ unsafe impl Send for Note {}
 pub(crate) struct Slot {
     /// The number of the request that was posted here last.
     pub(super) sequence: AtomicU32,
-    /// For a shared queue: the next slot in whichever list this one is on.
+    /// For a shared queue: the next slot in whichever list this one is on. For a send: its mark.
     pub(super) link: AtomicU32,
     pub(super) note: Handoff<Note>,
 }
@@ -77,6 +81,11 @@ pub(crate) struct Track {
     shared: Option<NonNull<SharedSlots>>,
     /// The state that the queue pair was last put in.
     state: AtomicU8,
+    /// The first sequence number of its packets, and the code of its MTU.
+    connection: (AtomicU32, AtomicU8),
+    /// From a send ring's [`hint`](super::Sends::hint).
+    pub hint: u32,
+    pub(super) debt: Debt,
 }
 
 // SAFETY: `shared` points to a value that is `Sync`.
@@ -90,7 +99,9 @@ impl Track {
         let slots =
             allocator.slice(count as usize, |index| Slot::new(Self::unused(index, count), 0))?;
         let (tail, state) = (AtomicU32::new(FIRST), AtomicU8::new(QpState::Reset as u8));
-        Ok(Self { key, qpn, side, depth, tail, mask: count - 1, slots, shared: None, state })
+        let (mask, connection) = (count - 1, (AtomicU32::new(0), AtomicU8::new(0)));
+        let (shared, hint, debt) = (None, 0, Debt::none());
+        Ok(Self { key, qpn, side, depth, tail, mask, slots, shared, state, connection, hint, debt })
     }
 
     /// Makes its receives come from a shared queue.
@@ -137,6 +148,14 @@ impl Track {
         (slot.sequence.load(Acquire) == sequence).then(|| unsafe { slot.note.with(|note| *note) })
     }
 
+    /// What the send ring [marked](super::Sends::mark) request `sequence` with, if that has been
+    /// posted.
+    #[inline(always)]
+    pub fn mark(&self, sequence: u32) -> Option<u32> {
+        let slot = self.slot(sequence);
+        (slot.sequence.load(Acquire) == sequence).then(|| slot.link.load(Relaxed))
+    }
+
     /// Takes the oldest outstanding request, which the card will never complete.
     ///
     /// # Safety
@@ -172,6 +191,17 @@ impl Track {
         QpState::ALL
             .get(usize::from(self.state.load(Acquire)))
             .map_or(QpState::Error, |&state| state)
+    }
+
+    /// What [`set_connection`](Self::set_connection) gave before the state that was read last.
+    pub(super) fn connection(&self) -> (Psn, Mtu) {
+        let (psn, mtu) = &self.connection;
+        (Psn(psn.load(Relaxed)), Mtu::from_code(mtu.load(Relaxed)).unwrap_or(Mtu::B256))
+    }
+
+    pub fn set_connection(&self, first: Psn, mtu: Option<Mtu>) {
+        self.connection.0.store(first.0, Relaxed);
+        self.connection.1.store(mtu.map_or(0, Mtu::code), Relaxed);
     }
 
     pub fn set_state(&self, state: QpState) {

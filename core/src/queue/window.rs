@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 
 use super::track::Slot;
 use super::{FIRST, Note, Ring, Side, Track, likely};
-use crate::sync::{Acquire, Release};
+use crate::sync::{Acquire, Relaxed, Release};
 use crate::{Error, QpState, Result};
 
 /// The run of requests that may be posted without looking at anything else.
@@ -17,6 +17,8 @@ pub(crate) struct Window {
     stop: u32,
     /// The queue pair has stopped, and the queue has not been emptied yet.
     is_suspended: bool,
+    /// The ring has been opened since its reset.
+    has_begun: bool,
     /// The slot of request `head`, while that is before `stop`.
     slot: NonNull<Slot>,
     track: NonNull<Track>,
@@ -36,6 +38,7 @@ impl Window {
             head: FIRST,
             stop: FIRST,
             is_suspended: false,
+            has_begun: false,
             slot: NonNull::dangling(),
             track: track.into(),
         }
@@ -107,7 +110,11 @@ impl Window {
             return false;
         }
         let until_wrap = track.mask - (self.head & track.mask) + 1;
-        self.slot = track.cursor(self.head);
+        if !self.has_begun {
+            let (first, mtu) = track.connection();
+            ring.begin(first, mtu);
+        }
+        (self.slot, self.has_begun) = (track.cursor(self.head), true);
         self.stop = self.head.wrapping_add(ring.open(self.head, room.min(until_wrap)));
         true
     }
@@ -122,6 +129,17 @@ impl Window {
             depth if self.is_ready() => Error::QueueFull { depth },
             _ => Error::WrongState(self.track().state()),
         }
+    }
+
+    /// Marks the next request, which is about to be [pushed](Self::push).
+    ///
+    /// # Safety
+    ///
+    /// The window is open.
+    #[inline(always)]
+    pub unsafe fn mark(&mut self, mark: u32) {
+        // SAFETY: the slot is inside the open run.
+        unsafe { self.slot.as_ref() }.link.store(mark, Relaxed);
     }
 
     /// Notes the next request, whose descriptor must not be live yet. `owning` says whether this

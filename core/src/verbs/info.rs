@@ -13,6 +13,15 @@ pub enum Family {
     Mlx4,
     /// Soft-RoCE, the software device of Linux.
     Rxe,
+    /// Broadcom NetXtreme.
+    BnxtRe,
+}
+
+impl Family {
+    /// Whether its cards write no completion for the requests of a queue pair in the error state.
+    pub(crate) fn flushes_in_software(self) -> bool {
+        self == Self::BnxtRe
+    }
 }
 
 impl fmt::Display for Family {
@@ -20,6 +29,7 @@ impl fmt::Display for Family {
         f.pad(match self {
             Self::Mlx4 => "mlx4",
             Self::Rxe => "rxe",
+            Self::BnxtRe => "bnxt_re",
         })
     }
 }

@@ -155,8 +155,9 @@ impl<L: Level> Cq<L> {
             object: new.object,
             device: device.clone(),
         })?;
-        // SAFETY: the core keeps the device alive, and its identity is this queue's alone.
-        let poller = unsafe { Poller::new(device.tables(), Counted::identity(&core)) };
+        // SAFETY: the core keeps the device and the word alive, and its identity is this queue's alone.
+        let poller =
+            unsafe { Poller::new(device.tables(), Counted::identity(&core), core.retired.word()) };
         let handle = CqHandle { core, level: PhantomData };
         Ok(Self {
             ring: new.ring.ring,
@@ -210,10 +211,10 @@ impl<L: Level> Cq<L> {
     pub fn close(self) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
             this.acknowledge();
-            Counted::get_mut(&mut this.handle.core)
-                .ok_or(Error::InUse("completion queue"))?
-                .object
-                .close()
+            if Counted::is_shared(&this.handle.core) {
+                return Err(Error::InUse("completion queue"));
+            }
+            this.handle.core.object.close()
         })
     }
 }

@@ -63,7 +63,8 @@ impl<L: Level> Cq<L> {
         Ok(limit - left)
     }
 
-    /// Polls a queue that may have dropped queue pairs to finish with, or a software card to step.
+    /// Polls a queue that may have dropped queue pairs to finish with, requests to flush, or a
+    /// software card to step.
     #[cold]
     #[inline(never)]
     fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
@@ -73,8 +74,10 @@ impl<L: Level> Cq<L> {
             platform.idle();
         }
         self.acknowledge();
-        dispatch!(CompletionRing, &mut self.ring, ring => {
-            ring.peek().map_or(Ok(None), |entry| take::<L, _>(&mut self.poller, ring, entry))
+        dispatch!(CompletionRing, &mut self.ring, ring => match ring.peek() {
+            _ if self.poller.is_flushing() => take_rare::<L>(&mut self.poller, ring),
+            Some(entry) => take::<L, _>(&mut self.poller, ring, entry),
+            None => Ok(None),
         })
     }
 }

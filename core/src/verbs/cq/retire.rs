@@ -4,26 +4,33 @@
 //! takes its entries out of the ring and its track out of the table. Only then can its number, its
 //! track and its buffers be used again. Once the completion queue has been dropped there is no
 //! poller, and the dropping thread does that itself.
+//!
+//! The same list tells the poller of a queue pair that was found in the error state, on a card that
+//! leaves flushing to software.
 
 use core::ptr::{self, NonNull};
 
 use super::{Cq, Reservation};
-use crate::Level;
 use crate::backend::Counted;
-use crate::queue::{Side, Track};
+use crate::queue::{FLUSHING, Side, Track};
 use crate::sync::{AcqRel, Acquire, AtomicPtr, Handoff, Relaxed};
 use crate::verbs::qp::QpCore;
 use crate::verbs::srq::SrqCore;
+use crate::{Level, QpState};
 
 /// Flags in the low bits of the list's head, so that a poll has one word to look at.
 const WANTS_IDLE: usize = 1;
 const NO_POLLER: usize = 2;
+/// Those that outlast a change of the list.
+const KEPT: usize = WANTS_IDLE | FLUSHING;
 
 /// A work queue that has been dropped, and the hold that keeps it alive.
 #[derive(Debug)]
 pub(in crate::verbs) enum Retiree {
     Qp(Counted<QpCore>, Side),
     XrcSrq(Counted<SrqCore>),
+    /// It has not been dropped, but has failed.
+    Failed(Counted<QpCore>, Side),
 }
 
 impl Retiree {
@@ -37,14 +44,16 @@ impl Retiree {
             }
             // A queue that cannot be destroyed leaks its buffers, and there is no one to tell.
             Self::XrcSrq(core) => drop(core.leave_cq(|track| clean(track, true))),
+            Self::Failed(..) => {}
         }
     }
 }
 
 /// A work queue's place on the list. It lies in what its retiree keeps alive.
 #[derive(Debug)]
+#[repr(align(8))]
 pub(in crate::verbs) struct Retiring {
-    next: AtomicPtr<Self>,
+    next: AtomicPtr<()>,
     retiree: Handoff<Option<Retiree>>,
 }
 
@@ -55,7 +64,7 @@ impl Default for Retiring {
 }
 
 #[derive(Debug)]
-pub(super) struct Retired(AtomicPtr<Retiring>);
+pub(super) struct Retired(AtomicPtr<()>);
 
 impl Retired {
     pub fn new(wants_idle: bool) -> Self {
@@ -68,8 +77,12 @@ impl Retired {
         self.0.load(Relaxed).is_null()
     }
 
-    fn node(link: *mut Retiring) -> Option<NonNull<Retiring>> {
-        NonNull::new(link.map_addr(|address| address & !(WANTS_IDLE | NO_POLLER)))
+    pub fn word(&self) -> &AtomicPtr<()> {
+        &self.0
+    }
+
+    fn node(link: *mut ()) -> Option<NonNull<Retiring>> {
+        NonNull::new(link.map_addr(|address| address & !(KEPT | NO_POLLER)).cast())
     }
 
     /// Takes the whole list, and adds `flags` to the head. Only the poller does.
@@ -77,7 +90,7 @@ impl Retired {
         let head = self.0.load(Relaxed);
         let mut next = None;
         if flags != 0 || Self::node(head).is_some() {
-            let emptied = ptr::without_provenance_mut(head.addr() & WANTS_IDLE | flags);
+            let emptied = ptr::without_provenance_mut(head.addr() & KEPT | flags);
             next = Self::node(self.0.swap(emptied, AcqRel));
         }
         // SAFETY: a node on the list is alive until its retiree is dropped, and is the taker's alone.
@@ -94,7 +107,7 @@ impl Reservation {
     ///
     /// # Safety
     ///
-    /// It is this reservation's queue, is seated, and is retired once. The retiree keeps `node`
+    /// It is this reservation's queue, is seated, and `node` is on no list. The retiree keeps `node`
     /// alive, and so does the caller, until this returns.
     pub unsafe fn retire(&self, node: &Retiring, retiree: Retiree) {
         // SAFETY: no one else knows of the node yet.
@@ -102,8 +115,9 @@ impl Reservation {
         let pushed = self.cq.retired.0.fetch_update(AcqRel, Acquire, |head| {
             node.next.store(head, Relaxed);
             let ours = ptr::from_ref(node)
+                .cast::<()>()
                 .cast_mut()
-                .map_addr(|address| address | head.addr() & WANTS_IDLE);
+                .map_addr(|address| address | head.addr() & KEPT);
             (head.addr() & NO_POLLER == 0).then_some(ours)
         });
         if pushed.is_err()
@@ -123,6 +137,12 @@ impl<L: Level> Cq<L> {
 
     fn finish_retired(&mut self, flags: usize) {
         for retiree in self.handle.core.retired.take(flags) {
+            if let Retiree::Failed(core, side) = &retiree
+                && core.take_failure(*side) == QpState::Error
+            {
+                // SAFETY: a queue pair leaves the error state before it leaves its seats.
+                unsafe { self.poller.flush(core.track(*side)) };
+            }
             retiree.finish(|track, xrc| self.clean(track, xrc, drop));
         }
     }

@@ -6,7 +6,9 @@ use core::mem::ManuallyDrop;
 use super::{Rejected, Request};
 use crate::backend::{SendRing, Service};
 use crate::family::dispatch;
-use crate::queue::{Action, Note, Payload, Ring, Sends, Side, Target, Window, Work, likely};
+use crate::queue::{
+    Action, Note, Payload, Ring, SIGNALED, Sends, Side, Target, Window, Work, likely,
+};
 use crate::raw::Raw;
 use crate::verbs::completion::Summary;
 use crate::verbs::memory::buf::{Chain, Extent};
@@ -153,6 +155,9 @@ impl<T: Transport, L: Level> Poster<T, L> {
         let sequence = self.window.head();
         // SAFETY: the caller's duty covers it, and a buffer has moved into the queue.
         unsafe {
+            if let Some(mark) = ring.mark() {
+                self.window.mark(mark | if work.signaled { SIGNALED } else { 0 });
+            }
             let note = || self.window.push(sequence, note, L::SAFE);
             if alone {
                 ring.post(sequence, &work, payload, note)

@@ -64,7 +64,13 @@ impl<T: Transport> QpControl<T> {
 
     /// Asks the card for the state and the attributes.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
-        self.machine().object.query()
+        self.machine().object.query().inspect(|&(state, _)| self.found_in(state))
+    }
+
+    fn found_in(&self, state: QpState) {
+        if let Some(lease) = self.lease().filter(|_| state == QpState::Error) {
+            lease.failed();
+        }
     }
 
     /// Takes one step of the state machine. An error names the attribute that is missing or wrong.
@@ -74,7 +80,7 @@ impl<T: Transport> QpControl<T> {
         if to == QpState::Reset && self.lease().is_some() {
             return Err(Error::Invalid("a reset must empty the queues: use `QueuePair::reset`"));
         }
-        self.machine().modify(self.tracks(), to, changes)
+        self.machine().modify(self.tracks(), to, changes).map(|()| self.found_in(to))
     }
 
     /// Takes a queue pair that has been reset to the state that it was created in, where it takes

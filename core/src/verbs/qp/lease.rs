@@ -24,6 +24,8 @@ pub(in crate::verbs) struct QpCore {
     pub pd: Pd,
     pub sizes: QpSizes,
     pub(super) retiring: [Retiring; 2],
+    /// How each side tells its poller of a failure, and whether it is doing so.
+    pub(super) failing: [(Retiring, AtomicBool); 2],
     /// How many leases there are.
     pub(super) users: AtomicU32,
     /// Whether the tracks are in the device's table.
@@ -33,6 +35,12 @@ pub(in crate::verbs) struct QpCore {
 impl QpCore {
     pub fn track(&self, side: Side) -> &Track {
         &self.tracks[side as usize]
+    }
+
+    /// For the poller that has taken a [`Retiree::Failed`]: the state by now.
+    pub fn take_failure(&self, side: Side) -> QpState {
+        self.failing[side as usize].1.swap(false, AcqRel);
+        self.track(side).state()
     }
 
     pub(super) fn stop(&self) -> Result<()> {
@@ -67,6 +75,23 @@ impl Lease {
 
     pub(super) fn is_same(&self, other: &Self) -> bool {
         Counted::identity(&self.0) == Counted::identity(&other.0)
+    }
+
+    /// Has the pollers flush a queue pair that is in the error state, if the card does not.
+    pub(super) fn failed(&self) {
+        if !self.pd.device().info().family.flushes_in_software() {
+            return;
+        }
+        for side in SIDES {
+            let (node, is_listed) = &self.failing[side as usize];
+            self.track(side).set_state(QpState::Error);
+            if self.is_seated.load(Relaxed) && !is_listed.swap(true, AcqRel) {
+                // SAFETY: the flag keeps the node to one use, and the retiree holds the core.
+                unsafe {
+                    self.cqs[side as usize].retire(node, Retiree::Failed(self.0.clone(), side))
+                };
+            }
+        }
     }
 
     /// Lets the pollers find the tracks.

@@ -90,7 +90,10 @@ impl Machine {
             QpState::Reset => Self::fresh_psn(&self.device, known.psn),
             _ => changes.send_psn.unwrap_or(known.psn),
         };
-        tracks.iter().for_each(|track| track.set_state(to));
+        for track in tracks {
+            track.set_connection(known.psn, all.mtu);
+            track.set_state(to);
+        }
         Ok(())
     }
 

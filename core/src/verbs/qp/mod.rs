@@ -24,7 +24,8 @@ use super::cq::Reservation;
 use super::post::posts_receives;
 use super::srq::SrqCore;
 use crate::backend::{Counted, NewQp, QpSpec};
-use crate::queue::{Side, Track};
+use crate::family::dispatch;
+use crate::queue::{Sends, Side, Track};
 use crate::raw::Raw;
 use crate::sync::{AtomicBool, AtomicU32};
 use crate::{
@@ -125,7 +126,8 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             low_latency: config.low_latency,
         })?;
         let (private, qpn) = (device.services().private, Qpn(object.id().number));
-        let send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
+        let mut send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
+        send.hint = dispatch!(SendRing, &rings.send, ring => ring.hint());
         let mut recv = Track::new(private, key, qpn, Side::Recv, sizes.recv_depth)?;
         if let Some(srq) = srq {
             // SAFETY: the core holds the shared queue beside the track.
@@ -139,6 +141,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             pd: pd.clone(),
             sizes: rings.sizes,
             retiring: Default::default(),
+            failing: Default::default(),
             users: AtomicU32::new(0),
             is_seated: AtomicBool::new(false),
         })?;

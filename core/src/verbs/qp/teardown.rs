@@ -75,7 +75,9 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         };
         for side in SIDES {
             let track = lease.track(side);
-            cqs.of(lease, side)?.clean(track, false, &mut deliver);
+            let cq = cqs.of(lease, side)?;
+            cq.acknowledge();
+            cq.clean(track, false, &mut deliver);
             // SAFETY: we have the poller, and the card has stopped.
             while let Some(note) = unsafe { track.abandon() } {
                 deliver(L::complete(Done::flushed(note, track)));
