@@ -1,6 +1,6 @@
 //! The families that cargo features have selected, as one enum for each kind of ring.
 
-#[cfg(not(any(feature = "mlx4", feature = "rxe")))]
+#[cfg(not(any(feature = "mlx4", feature = "mthca", feature = "rxe")))]
 compile_error!("select at least one card family, such as the feature `mlx4`");
 
 /// The table of families: variant, feature and module. It calls `$then` with its rows.
@@ -8,31 +8,60 @@ macro_rules! families {
     ($then:ident! $arguments:tt) => {
         $crate::family::$then! { $arguments
             Mlx4 "mlx4" mlx4;
+            Arbel "mthca" mthca::arbel;
+            Tavor "mthca" mthca::tavor;
             Rxe "rxe" rxe;
         }
     };
 }
 
+macro_rules! rows {
+    (() $($variant:ident $feature:literal $($module:ident)::+;)*) => {
+        /// A family's place in the table.
+        #[allow(dead_code, reason = "a feature may leave a family out")]
+        pub(crate) enum Row {
+            $($variant,)*
+        }
+    };
+}
+
 macro_rules! declare {
-    (($(#[$doc:meta])* $ring:ident) $($variant:ident $feature:literal $module:ident;)*) => {
+    (($(#[$doc:meta])* $ring:ident) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
         $(#[$doc])*
         #[derive(Debug)]
-        // A tag of its own is quicker to read than one that hides in a field.
-        #[repr(u32)]
+        #[repr(u8)]
         #[allow(missing_docs, clippy::large_enum_variant, reason = "rings are used in place")]
         pub enum $ring {
-            $(#[cfg(feature = $feature)] $variant(crate::$module::$ring),)*
+            $(#[cfg(feature = $feature)] $variant(crate::$($module)::+::$ring) = 1 << Row::$variant as u8,)*
+        }
+
+        impl $ring {
+            /// Whether it is that family's. Testing one bit after another is quicker than a jump
+            /// table, and needs no register.
+            #[inline(always)]
+            pub(crate) fn is(&self, row: Row) -> bool {
+                // SAFETY: an enum with this representation starts with its tag.
+                unsafe { *core::ptr::from_ref(self).cast::<u8>() & 1 << row as u8 != 0 }
+            }
         }
     };
 }
 
 macro_rules! arms {
-    (($ring:ident, $value:expr, $name:ident => $body:expr) $($variant:ident $feature:literal $module:ident;)*) => {
+    (($ring:ident, $value:expr, $name:ident => $body:expr) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
         match $value {
-            $(#[cfg(feature = $feature)] $crate::family::$ring::$variant($name) => $body,)*
+            $(#[cfg(feature = $feature)] ring if ring.is($crate::family::Row::$variant) => match ring {
+                $crate::family::$ring::$variant($name) => $body,
+                // SAFETY: each family's tag is its own bit.
+                #[allow(unreachable_patterns, unused_unsafe)]
+                _ => unsafe { core::hint::unreachable_unchecked() },
+            },)*
+            // SAFETY: every family has been tried.
+            #[allow(unused_unsafe)]
+            _ => unsafe { core::hint::unreachable_unchecked() },
         }
     };
-    (($ring:ident, $values:expr, ($a:ident, $b:ident) => $body:expr, else $other:expr) $($variant:ident $feature:literal $module:ident;)*) => {
+    (($ring:ident, $values:expr, ($a:ident, $b:ident) => $body:expr, else $other:expr) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
         match $values {
             $(#[cfg(feature = $feature)] ($crate::family::$ring::$variant($a), $crate::family::$ring::$variant($b)) => $body,)*
             #[allow(unreachable_patterns)]
@@ -46,7 +75,9 @@ macro_rules! dispatch {
     ($($arguments:tt)*) => { $crate::family::families!(arms!($($arguments)*)) };
 }
 
-pub(crate) use {arms, declare, dispatch, families};
+pub(crate) use {arms, declare, dispatch, families, rows};
+
+families!(rows!());
 
 families!(declare!(
     /// The poster's side of a send queue.

@@ -26,6 +26,12 @@ pub mod mlx4 {
     pub use crate::mlx4::queues::*;
 }
 
+/// The queues of the mthca family.
+#[cfg(feature = "mthca")]
+pub mod mthca {
+    pub use crate::mthca::queues::*;
+}
+
 /// Soft-RoCE's rings, over memory that the kernel shares.
 #[cfg(feature = "rxe")]
 pub mod rxe {

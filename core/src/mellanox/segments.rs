@@ -1,10 +1,13 @@
-//! What the data paths of both families share: scatter lists and error syndromes.
+//! What the data paths of both families share: segments, records and error syndromes.
 
 use core::ptr::NonNull;
 
-use super::layout::{DataSegment, END_OF_LIST, Syndrome};
+use super::layout::{
+    AtomicSegment, DataSegment, END_OF_LIST, InlineSegment, RemoteSegment, Syndrome,
+};
 use crate::Status;
-use crate::queue::Segments;
+use crate::hal::barrier;
+use crate::queue::{Action, Segments};
 use crate::raw::Sge;
 
 impl DataSegment {
@@ -14,6 +17,54 @@ impl DataSegment {
             .with(Self::BYTE_COUNT, sge.len)
             .with(Self::LKEY, sge.lkey)
             .with(Self::ADDRESS, sge.address)
+    }
+
+    /// Writes a list from `offset`, and returns where it ends. An entry of no bytes is left out,
+    /// because the card takes a count of zero for 2 GiB.
+    ///
+    /// # Safety
+    ///
+    /// The card does not own those bytes of `entry`, and the list fits them.
+    #[inline(always)]
+    pub(crate) unsafe fn put_all(entry: NonNull<u8>, offset: usize, sges: &[Sge]) -> usize {
+        // SAFETY: the caller vouches for the room.
+        let mut segments = unsafe { Segments::new(entry, offset) };
+        for &sge in sges {
+            if sge.len != 0 {
+                segments.put(Self::of(sge));
+            }
+        }
+        segments.offset()
+    }
+}
+
+/// Writes the peer's address and an atomic's operands, for an action that has them.
+#[inline(always)]
+pub(crate) fn put_remote(segments: &mut Segments, action: &Action<'_>) {
+    let (at, operands) = match *action {
+        Action::Write(at) | Action::WriteImmediate(at, _) | Action::Read(at) => (at, None),
+        Action::CompareSwap { at, compare, swap } => (at, Some((swap, compare))),
+        Action::FetchAdd { at, add } => (at, Some((add, 0))),
+        _ => return,
+    };
+    segments.put(
+        RemoteSegment::ZERO
+            .with(RemoteSegment::ADDRESS, at.address)
+            .with(RemoteSegment::RKEY, at.rkey),
+    );
+    if let Some((swap_add, compare)) = operands {
+        segments.put(
+            AtomicSegment::ZERO
+                .with(AtomicSegment::SWAP_ADD, swap_add)
+                .with(AtomicSegment::COMPARE, compare),
+        );
+    }
+}
+
+impl InlineSegment {
+    #[inline(always)]
+    pub(crate) fn of(len: usize) -> Self {
+        Self::ZERO.with(Self::INLINE, true).with(Self::LENGTH, len as u32)
     }
 }
 
@@ -25,16 +76,25 @@ impl DataSegment {
 #[inline(always)]
 pub(crate) unsafe fn scatter(entry: NonNull<u8>, offset: usize, end: usize, sges: &[Sge]) {
     // SAFETY: the caller vouches for the room.
-    let mut segments = unsafe { Segments::new(entry, offset) };
-    for &sge in sges {
-        // The card takes a count of zero for 2 GiB.
-        if sge.len != 0 {
-            segments.put(DataSegment::of(sge));
+    unsafe {
+        let offset = DataSegment::put_all(entry, offset, sges);
+        if offset < end {
+            Segments::new(entry, offset)
+                .put(DataSegment::ZERO.with(DataSegment::LKEY, END_OF_LIST));
         }
     }
-    if segments.offset() < end {
-        segments.put(DataSegment::ZERO.with(DataSegment::LKEY, END_OF_LIST));
-    }
+}
+
+/// Tells the card how many requests have ever been posted, in the low half of a record's first word.
+///
+/// # Safety
+///
+/// `record` is a work queue's record, and those requests are sound.
+#[inline(always)]
+pub(crate) unsafe fn publish_count(record: NonNull<u8>, count: u32) {
+    barrier::before_handover();
+    // SAFETY: the caller vouches for the record.
+    unsafe { record.cast().write_volatile(u32::from(count as u16).to_be()) }
 }
 
 impl Syndrome {

@@ -2,11 +2,8 @@
 
 use core::ptr::NonNull;
 
-use super::layout::ReceiveRecord;
 use super::queues::RingGeometry;
-use crate::hal::barrier;
-use crate::mellanox::segments::scatter;
-use crate::memory::store;
+use crate::mellanox::segments::{publish_count, scatter};
 use crate::queue;
 use crate::raw::Sge;
 
@@ -44,24 +41,6 @@ impl RecvRing {
     }
 }
 
-/// Tells the card how many receives have ever been posted.
-///
-/// # Safety
-///
-/// `record` is a receive queue's record, and those receives are sound.
-#[inline(always)]
-pub(super) unsafe fn publish(record: NonNull<u8>, count: u32) {
-    barrier::before_handover();
-    // SAFETY: the caller vouches for the record.
-    unsafe {
-        store(
-            record,
-            ReceiveRecord::ZERO.with(ReceiveRecord::COUNT, count as u16),
-            ReceiveRecord::COUNT,
-        )
-    }
-}
-
 impl queue::Ring for RecvRing {
     fn open(&mut self, head: u32, room: u32) -> u32 {
         let index = head & (self.entries - 1);
@@ -73,7 +52,7 @@ impl queue::Ring for RecvRing {
     fn reset(&mut self) {
         if self.entries != 0 {
             // SAFETY: the record is this ring's, and a count of zero offers nothing.
-            unsafe { publish(self.record, 0) }
+            unsafe { publish_count(self.record, 0) }
         }
     }
 }
@@ -92,6 +71,6 @@ impl queue::Receives for RecvRing {
     #[inline(always)]
     unsafe fn ring(&mut self, head: u32) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
-        unsafe { publish(self.record, head) }
+        unsafe { publish_count(self.record, head) }
     }
 }

@@ -4,8 +4,7 @@ use core::ptr::NonNull;
 
 use super::layout::SrqLinkSegment;
 use super::queues::RingGeometry;
-use super::recv::publish;
-use crate::mellanox::segments::scatter;
+use crate::mellanox::segments::{publish_count, scatter};
 use crate::memory::store;
 use crate::queue::{self, SharedReceives};
 use crate::raw::Sge;
@@ -68,6 +67,6 @@ impl queue::SharedReceives for SharedRing {
     #[inline(always)]
     unsafe fn ring(&mut self) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
-        unsafe { publish(self.record, self.posted) }
+        unsafe { publish_count(self.record, self.posted) }
     }
 }

@@ -25,7 +25,7 @@ pub(crate) use ring::{Receives, Ring, Sends, SharedReceives};
 pub(crate) use segments::{SHORT_COPY, Segments, copy_short, copy_words};
 pub(crate) use shared::{FreeList, SharedSlots};
 pub(crate) use table::Table;
-pub(crate) use track::{FIRST, Note, SIGNALED, Side, Track};
+pub(crate) use track::{FIRST, Note, SIGNALED, Shape, Side, Track};
 pub(crate) use window::Window;
 pub use work::Payload;
 pub(crate) use work::{Action, Bind, Target, Work};

@@ -1,12 +1,17 @@
 //! What a family's work queues do.
 
-use super::{Payload, Work};
+use super::{Payload, Shape, Work};
 use crate::raw::Sge;
 use crate::{Mtu, Psn};
 
 /// A ring that requests are written to in order. They are numbered from [`FIRST`](super::FIRST),
 /// with wrapping.
 pub(crate) trait Ring {
+    /// Where its entries lie, if its completions cannot be understood without that.
+    fn shape(&self) -> Shape {
+        Shape::default()
+    }
+
     /// Whether posting is worth inlining into the caller, where the kind of request is known.
     #[inline(always)]
     fn is_inlined(&self) -> bool {
@@ -94,6 +99,20 @@ pub(crate) trait Receives: Ring {
     /// As for [`Sends::write`].
     unsafe fn write(&mut self, sequence: u32, sges: &[Sge]);
 
+    /// Writes a receive that is posted alone, and offers it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`write`](Self::write).
+    #[inline(always)]
+    unsafe fn post(&mut self, sequence: u32, sges: &[Sge]) {
+        // SAFETY: the caller's duty is the same.
+        unsafe {
+            self.write(sequence, sges);
+            self.ring(sequence.wrapping_add(1));
+        }
+    }
+
     /// Offers the card the receives before `head`.
     ///
     /// # Safety
@@ -105,6 +124,11 @@ pub(crate) trait Receives: Ring {
 /// A shared receive queue. Its receives complete in any order, so each has an index from 0 to the
 /// queue's depth, which its completion brings back.
 pub(crate) trait SharedReceives {
+    /// Where its entries lie, if its completions cannot be understood without that.
+    fn shape(&self) -> Shape {
+        Shape::default()
+    }
+
     /// Says that `next` will be posted after `index`, for a card that follows links.
     ///
     /// # Safety

@@ -27,6 +27,22 @@ pub(crate) enum Side {
     Recv,
 }
 
+/// Where a ring's entries lie, for a card whose completions name a request by its offset.
+#[derive(Clone, Copy, Debug, Default)]
+#[cfg_attr(not(feature = "mthca"), allow(dead_code))]
+pub(crate) struct Shape {
+    /// The first entry. The ring lives for as long as its track is in a table.
+    pub start: Option<NonNull<u8>>,
+    /// The offset by which the card names it.
+    pub offset: u32,
+    pub log_stride: u32,
+}
+
+// SAFETY: the pointer is only a description; every access through it is `unsafe` on its own.
+unsafe impl Send for Shape {}
+// SAFETY: as above.
+unsafe impl Sync for Shape {}
+
 /// The private copy of what a request was.
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Note {
@@ -85,6 +101,8 @@ pub(crate) struct Track {
     connection: (AtomicU32, AtomicU8),
     /// From a send ring's [`hint`](super::Sends::hint).
     pub hint: u32,
+    /// That of its own ring, or of the shared one that it receives from.
+    pub shape: Shape,
     pub(super) debt: Debt,
 }
 
@@ -101,7 +119,21 @@ impl Track {
         let (tail, state) = (AtomicU32::new(FIRST), AtomicU8::new(QpState::Reset as u8));
         let (mask, connection) = (count - 1, (AtomicU32::new(0), AtomicU8::new(0)));
         let (shared, hint, debt) = (None, 0, Debt::none());
-        Ok(Self { key, qpn, side, depth, tail, mask, slots, shared, state, connection, hint, debt })
+        Ok(Self {
+            key,
+            qpn,
+            side,
+            depth,
+            tail,
+            mask,
+            slots,
+            shared,
+            state,
+            connection,
+            hint,
+            shape: Shape::default(),
+            debt,
+        })
     }
 
     /// Makes its receives come from a shared queue.
@@ -111,6 +143,19 @@ impl Track {
     /// `shared` stays in place for as long as the track is in a table.
     pub unsafe fn sharing(self, shared: &SharedSlots) -> Self {
         Self { shared: Some(shared.into()), ..self }
+    }
+
+    /// One less than the number of slots, which is the least power of two that holds the depth.
+    #[cfg(feature = "mthca")]
+    #[inline(always)]
+    pub fn mask(&self) -> u32 {
+        self.mask
+    }
+
+    /// The number of the oldest outstanding request. Only the poller asks.
+    #[cfg(feature = "mthca")]
+    pub fn oldest(&self) -> u32 {
+        self.tail.load(Relaxed)
     }
 
     /// The number that a slot would have had, one pass before the first.

@@ -11,6 +11,8 @@ use crate::{Error, Gid, Guid, Lid, Mtu, Result};
 pub enum Family {
     /// Mellanox ConnectX, ConnectX-2 and ConnectX-3.
     Mlx4,
+    /// Mellanox InfiniHost: Tavor, Arbel and Sinai.
+    Mthca,
     /// Soft-RoCE, the software device of Linux.
     Rxe,
     /// Broadcom NetXtreme.
@@ -28,6 +30,7 @@ impl fmt::Display for Family {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(match self {
             Self::Mlx4 => "mlx4",
+            Self::Mthca => "mthca",
             Self::Rxe => "rxe",
             Self::BnxtRe => "bnxt_re",
         })

@@ -8,7 +8,7 @@ use super::memory::buf::MAX_SGES;
 use super::post::{Intake, Offers, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
 use crate::family::dispatch;
-use crate::queue::{FreeList, Note, SharedReceives, SharedSlots, Side, Track};
+use crate::queue::{FreeList, Note, Shape, SharedReceives, SharedSlots, Side, Track};
 use crate::raw::{Raw, Sge};
 use crate::{
     CloseError, Cq, CqHandle, Error, Features, Level, Pd, Qpn, Quantity, Receiving, Rejected,
@@ -57,6 +57,7 @@ struct XrcPart {
 pub(super) struct SrqCore {
     pub object: Owned<dyn SrqObject>,
     pub slots: Private<SharedSlots>,
+    pub shape: Shape,
     xrc: Option<XrcPart>,
     pub pd: Pd,
 }
@@ -188,9 +189,14 @@ impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
     }
 
     #[inline(always)]
-    unsafe fn push(&mut self, note: Note, _owning: bool, sges: &[Sge]) {
+    unsafe fn push(&mut self, note: Note, _owning: bool, sges: &[Sge], alone: bool) {
         // SAFETY: all three are one queue's, and the caller vouches for the rest.
-        unsafe { self.0.push(self.1, self.2, note, sges) }
+        unsafe {
+            self.0.push(self.1, self.2, note, sges);
+            if alone {
+                self.ring();
+            }
+        }
     }
 
     #[inline(always)]
@@ -226,7 +232,9 @@ impl<T: Transport, L: Level> Srq<T, L> {
             }
             None => None,
         };
-        let core = private.counted(SrqCore { object: new.object, slots, xrc, pd: pd.clone() })?;
+        let shape = dispatch!(SharedRing, &new.ring, ring => ring.shape());
+        let core =
+            private.counted(SrqCore { object: new.object, slots, shape, xrc, pd: pd.clone() })?;
         Ok(Self {
             ring: new.ring,
             free: FreeList::new(&core.slots),

@@ -115,6 +115,7 @@ pub(crate) struct UverbsNode {
     pub row: &'static Row,
     /// The version of the driver's own ABI.
     pub abi: u32,
+    pub pci_id: Option<(u16, u16)>,
     pub path: PathBuf,
     /// The major and the minor number that the node must have.
     pub number: (u32, u32),

@@ -67,7 +67,9 @@ impl<'a> Scan<'a> {
         let pci = address.and_then(|address| self.function(address.parse().ok()?));
         let row = software.or_else(|| family_of(pci.as_ref()?));
         let way = match row {
-            Some(row) => self.uverbs_node(&name, row, nodes).map(Way::Uverbs),
+            Some(row) => {
+                self.uverbs_node(&name, row, pci.as_ref().map(|pci| pci.id), nodes).map(Way::Uverbs)
+            }
             None => Err(Error::UnsupportedCard { card: name.clone(), reason: NO_FAMILY }),
         };
         let guid = text(&folder.join("node_guid")).and_then(|text| parse_guid(&text));
@@ -78,6 +80,7 @@ impl<'a> Scan<'a> {
         &self,
         name: &str,
         row: &'static Row,
+        pci_id: Option<(u16, u16)>,
         nodes: &[String],
     ) -> Result<UverbsNode, Error> {
         let class = self.root.join(UVERBS_DEVICES);
@@ -104,7 +107,14 @@ impl<'a> Scan<'a> {
             return Err(Error::NoNode { node: path, major, minor });
         }
         require_access(&path)?;
-        Ok(UverbsNode { row, abi, path, number, folder: self.root.join(RDMA_DEVICES).join(name) })
+        Ok(UverbsNode {
+            row,
+            abi,
+            pci_id,
+            path,
+            number,
+            folder: self.root.join(RDMA_DEVICES).join(name),
+        })
     }
 
     fn folder(&self, address: PciAddress) -> PathBuf {

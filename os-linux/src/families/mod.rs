@@ -2,6 +2,8 @@
 
 #[cfg(feature = "mlx4")]
 mod mlx4;
+#[cfg(feature = "mthca")]
+mod mthca;
 #[cfg(feature = "rxe")]
 mod rxe;
 
@@ -13,6 +15,8 @@ use bareverbs::Family;
 pub(crate) static FAMILIES: &[&Row] = &[
     #[cfg(feature = "mlx4")]
     &mlx4::ROW,
+    #[cfg(feature = "mthca")]
+    &mthca::ROW,
     #[cfg(feature = "rxe")]
     &rxe::ROW,
 ];

@@ -134,8 +134,7 @@ unsafe impl Control for Uverbs {
     }
 
     fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
-        let (handle, vector) = self.provider.create_address(pd, path)?;
-        Ok(NewAddress { object: handle.map(|handle| self.own(handle)).transpose()?, vector })
+        self.provider.create_address(pd, path)
     }
 
     fn create_window(&self, pd: Id, kind: WindowKind) -> Result<NewWindow> {

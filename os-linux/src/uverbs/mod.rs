@@ -26,7 +26,7 @@ use crate::Error;
 use crate::discovery::UverbsNode;
 
 pub fn open(found: &UverbsNode, guard_forks: bool) -> Result<Device, Error> {
-    let UverbsNode { row, abi, ref path, number: (major, minor), ref folder } = *found;
+    let UverbsNode { row, abi, pci_id, ref path, number: (major, minor), ref folder } = *found;
     let file = File::options()
         .read(true)
         .write(true)
@@ -37,5 +37,5 @@ pub fn open(found: &UverbsNode, guard_forks: bool) -> Result<Device, Error> {
         return Err(Error::NoNode { node: path.clone(), major, minor });
     }
     let folder = File::open(folder).map_err(|error| Error::opening(folder, &error))?;
-    Ok((row.open)(Node { row, abi, file, folder, guard_forks })?)
+    Ok((row.open)(Node { row, abi, pci_id, file, folder, guard_forks })?)
 }

@@ -2,7 +2,7 @@
 
 use std::any::Any;
 
-use bareverbs::backend::{AddressVector, Id, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
+use bareverbs::backend::{Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
 use bareverbs::{DeviceInfo, Path, Result};
 
 use super::{Handle, Session};
@@ -46,8 +46,7 @@ pub unsafe trait Provider: Send + Sync + 'static {
         srq.session.call(command)
     }
 
-    /// Returns the kernel's object too, if the family needs one.
-    fn create_address(&self, pd: Id, path: &Path) -> Result<(Option<Handle>, AddressVector)>;
+    fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress>;
 }
 
 /// The memory of a completion queue.

@@ -27,6 +27,8 @@ pub struct Node {
     pub row: &'static Row,
     /// The version of the driver's own ABI.
     pub abi: u32,
+    /// The vendor and the device, if it is a PCI function.
+    pub pci_id: Option<(u16, u16)>,
     pub(super) file: File,
     pub(super) folder: File,
     pub(super) guard_forks: bool,

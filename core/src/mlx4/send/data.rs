@@ -87,9 +87,7 @@ unsafe fn close_piece(entry: NonNull<u8>, offset: usize, len: usize) {
     if offset.is_multiple_of(WQE_BLOCK) {
         barrier::before_handover();
     }
-    let count = InlineSegment::ZERO
-        .with(InlineSegment::INLINE, true)
-        .with(InlineSegment::LENGTH, len as u32);
+    let count = InlineSegment::of(len);
     // SAFETY: the caller vouches for the room.
     unsafe { store(entry.add(offset), count, InlineSegment::LENGTH) }
 }

@@ -2,12 +2,12 @@
 
 use core::ptr::NonNull;
 
+use crate::mellanox::segments::put_remote;
 use crate::mlx4::layout::{
-    AtomicSegment, BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, RemoteSegment,
-    SIGNALED, SendOpcode,
+    BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, SIGNALED, SendOpcode,
 };
 use crate::queue::{Action, Bind, Segments, Target, Work};
-use crate::{Access, Remote, WindowKind};
+use crate::{Access, WindowKind};
 
 /// The control segment of `work`, but for its size and its owner bit.
 #[inline(always)]
@@ -55,34 +55,15 @@ pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize
         segments
             .put(segment.with(DatagramSegment::QPN, to.qpn).with(DatagramSegment::QKEY, to.qkey));
     }
+    put_remote(&mut segments, &work.action);
     match work.action {
-        Action::Send | Action::SendImmediate(_) | Action::SendInvalidate(_) => {}
-        Action::Write(at) | Action::WriteImmediate(at, _) | Action::Read(at) => {
-            segments.put(remote(at))
-        }
-        Action::CompareSwap { at, compare, swap } => {
-            segments.put(remote(at));
-            segments.put(
-                AtomicSegment::ZERO
-                    .with(AtomicSegment::SWAP_ADD, swap)
-                    .with(AtomicSegment::COMPARE, compare),
-            );
-        }
-        Action::FetchAdd { at, add } => {
-            segments.put(remote(at));
-            segments.put(AtomicSegment::ZERO.with(AtomicSegment::SWAP_ADD, add));
-        }
         Action::Bind(request) => segments.put(bind(&request)),
         Action::Invalidate(rkey) => {
             segments.put(InvalidateSegment::ZERO.with(InvalidateSegment::KEY, rkey))
         }
+        _ => {}
     }
     segments.offset()
-}
-
-#[inline(always)]
-fn remote(at: Remote) -> RemoteSegment {
-    RemoteSegment::ZERO.with(RemoteSegment::ADDRESS, at.address).with(RemoteSegment::RKEY, at.rkey)
 }
 
 #[inline]

@@ -194,6 +194,10 @@ impl<L: Level> Cq<L> {
         let waiting = dispatch!(CompletionRing, &self.ring, ring => (0..).map_while(|ahead| ring.peek_at(ahead)).count());
         let least = (waiting as u64).max(room.reserved.into()).max(1);
         Quantity::CqCapacity.within(capacity, least, device.info().limits.cq_capacity)?;
+        // Rings are powers of two, and kernels ignore a resize to the same one.
+        if capacity <= room.capacity && capacity > room.capacity / 2 {
+            return Ok(());
+        }
 
         let new = object.resize(capacity)?;
         self.is_stuck = true;

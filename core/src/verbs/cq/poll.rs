@@ -4,6 +4,7 @@
 //! its own for what is common, which makes no call and so keeps all in registers.
 
 use super::Cq;
+use super::retire::Retired;
 use crate::family::dispatch;
 use crate::queue::{Completes, Entry, Poller, likely};
 use crate::{Level, Result};
@@ -28,33 +29,29 @@ impl<L: Level> Cq<L> {
     /// That is fewer only if no more were waiting.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll_each(&mut self, limit: usize, each: impl FnMut(L::Completion)) -> Result<usize> {
-        if likely(self.handle.core.retired.is_quiet())
-            && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
-        {
-            return Ok(0);
+        // This is `is_idle`, with a way out for each family, so that no flag is made and tested.
+        if likely(self.handle.core.retired.is_quiet()) {
+            dispatch!(CompletionRing, &self.ring, ring => if ring.peek().is_none() {
+                return Ok(0);
+            });
         }
         // Taking the result apart keeps that of an empty poll out of memory.
         let count = self.take_run(limit, each)?;
         Ok(count)
     }
 
+    #[inline(always)]
+    fn is_idle(&self) -> bool {
+        likely(self.handle.core.retired.is_quiet())
+            && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
+    }
+
     #[inline(never)]
-    fn take_run(&mut self, limit: usize, mut each: impl FnMut(L::Completion)) -> Result<usize> {
-        let mut left = limit;
+    fn take_run(&mut self, limit: usize, each: impl FnMut(L::Completion)) -> Result<usize> {
         let (poller, retired) = (&mut self.poller, &self.handle.core.retired);
-        // `each` may drop a queue pair, whose completions must then stay unseen.
-        dispatch!(CompletionRing, &mut self.ring, ring => while left != 0 && likely(retired.is_quiet()) {
-            let Some(entry) = ring.peek() else { return Ok(limit - left) };
-            if likely(entry.is_good_send()) {
-                let Some(done) = poller.quick_send(L::SAFE, ring, entry) else { break };
-                each(L::complete(done));
-            } else {
-                let Some(done) = poller.quick_receive(ring, entry) else { break };
-                each(L::complete(done));
-            }
-            left -= 1;
-        });
+        let (mut left, mut each) = dispatch!(CompletionRing, &mut self.ring, ring => quick_run::<L, _>(poller, ring, retired, limit, each));
         while left != 0
+            && !self.is_idle()
             && let Some(completion) = self.poll_slowly()?
         {
             each(completion);
@@ -80,6 +77,30 @@ impl<L: Level> Cq<L> {
             None => Ok(None),
         })
     }
+}
+
+/// Stops at the first thing that is rare, and hands back what is left of its last two arguments.
+#[inline(never)]
+fn quick_run<L: Level, F: FnMut(L::Completion)>(
+    poller: &mut Poller,
+    ring: &mut impl Completes,
+    retired: &Retired,
+    mut left: usize,
+    mut each: F,
+) -> (usize, F) {
+    // `each` may drop a queue pair, whose completions must then stay unseen.
+    while left != 0 && likely(retired.is_quiet()) {
+        let Some(entry) = ring.peek() else { break };
+        if likely(entry.is_good_send()) {
+            let Some(done) = poller.quick_send(L::SAFE, ring, entry) else { break };
+            each(L::complete(done));
+        } else {
+            let Some(done) = poller.quick_receive(ring, entry) else { break };
+            each(L::complete(done));
+        }
+        left -= 1;
+    }
+    (left, each)
 }
 
 #[inline(never)]

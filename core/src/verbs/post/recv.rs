@@ -29,12 +29,12 @@ pub(in crate::verbs) trait Offers {
     /// Makes sure that one more receive may be written.
     fn reserve(&mut self) -> Result<()>;
 
-    /// Writes one receive. `owning` says whether this queue's receives may have buffers.
+    /// Writes one receive, and rings for it if it is `alone`. `owning` says whether this queue's receives may have buffers.
     ///
     /// # Safety
     ///
     /// It is open, the list fits the ring, and its memory is the card's until it completes.
-    unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge]);
+    unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge], alone: bool);
 
     /// # Safety
     ///
@@ -58,12 +58,12 @@ impl<R: Receives> Offers for (&mut Window, &mut R) {
     }
 
     #[inline(always)]
-    unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge]) {
+    unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge], alone: bool) {
         // SAFETY: the caller's duty is the same.
         unsafe {
             let sequence = self.0.head();
             self.0.push(sequence, note, owning);
-            self.1.write(sequence, sges);
+            if alone { self.1.post(sequence, sges) } else { self.1.write(sequence, sges) }
         }
     }
 
@@ -137,6 +137,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
         id: u64,
         buf: Option<Buf>,
         (payload, len): (Payload<'_>, u32),
+        alone: bool,
     ) {
         let buf = buf.map(|mut buf| {
             buf.offer(Self::LEAD);
@@ -148,6 +149,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
                 Note { summary: Summary::new(id, len, Opcode::Recv), buf },
                 L::SAFE,
                 payload.sges(),
+                alone,
             )
         }
     }
@@ -167,10 +169,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
         checked: (Payload<'_>, u32),
     ) {
         // SAFETY: the caller's duty covers what has not been checked.
-        unsafe {
-            Self::write(&mut queue, id, into.0.buf, checked);
-            queue.ring();
-        }
+        unsafe { Self::write(&mut queue, id, into.0.buf, checked, true) }
     }
 
     /// Checks and writes any receive, the `index`th of its batch. It is as unsafe as `submit`.
@@ -192,7 +191,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
             });
         match checked {
             // SAFETY: the caller's duty covers what has not been checked.
-            Ok(checked) => unsafe { Self::write(queue, id, memory.buf, checked) },
+            Ok(checked) => unsafe { Self::write(queue, id, memory.buf, checked, false) },
             Err(error) => return Err(Rejected { error, index, buf: memory.buf }),
         }
         Ok(())
@@ -211,7 +210,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
             // SAFETY: the caller's duty covers what is not checked here.
             unsafe {
                 match self.plain(queue, &memory) {
-                    Some(checked) => Self::write(queue, id, memory.0.buf, checked),
+                    Some(checked) => Self::write(queue, id, memory.0.buf, checked, false),
                     None => self.write_any(queue, id, memory.0.rebuilt(), *written)?,
                 }
             }

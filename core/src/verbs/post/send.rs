@@ -314,14 +314,15 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
     unsafe fn submit(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
         // SAFETY: the ring is the poster's, and the caller vouches for the memory.
         unsafe {
-            if self.poster.window.is_open()
-                && let Some(checked) = self.poster.plain(&request)
-            {
-                dispatch!(SendRing, &mut self.ring, ring => if ring.is_inlined() {
+            dispatch!(SendRing, &mut self.ring, ring => {
+                if ring.is_inlined()
+                    && let Some(checked) = self.poster.plain(&request)
+                    && self.poster.window.is_open()
+                {
                     self.poster.write(ring, request, checked, true);
                     return Ok(());
-                });
-            }
+                }
+            });
             self.submit_any(request.rebuilt())
         }
     }

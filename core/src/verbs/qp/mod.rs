@@ -25,7 +25,7 @@ use super::post::posts_receives;
 use super::srq::SrqCore;
 use crate::backend::{Counted, NewQp, QpSpec};
 use crate::family::dispatch;
-use crate::queue::{Sends, Side, Track};
+use crate::queue::{Ring, Sends, Side, Track};
 use crate::raw::Raw;
 use crate::sync::{AtomicBool, AtomicU32};
 use crate::{
@@ -129,6 +129,11 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         let mut send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
         send.hint = dispatch!(SendRing, &rings.send, ring => ring.hint());
         let mut recv = Track::new(private, key, qpn, Side::Recv, sizes.recv_depth)?;
+        send.shape = dispatch!(SendRing, &rings.send, ring => ring.shape());
+        recv.shape = srq.map_or_else(
+            || dispatch!(RecvRing, &rings.recv, ring => ring.shape()),
+            |srq| srq.shape,
+        );
         if let Some(srq) = srq {
             // SAFETY: the core holds the shared queue beside the track.
             recv = unsafe { recv.sharing(&srq.slots) };

@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use bareverbs::backend::mlx4::{self, BlueFlamePage, Context, CqBuffer, Page};
-use bareverbs::backend::{AddressVector, Id, NewRing, QpSpec, Record, Service, SrqSpec};
+use bareverbs::backend::{Id, NewAddress, NewRing, QpSpec, Record, Service, SrqSpec};
 use bareverbs::{Device, DeviceInfo, Features, LinkLayer, Path, Qpn, Result};
 
 use super::abi;
@@ -135,11 +135,11 @@ unsafe impl Provider for Mlx4 {
         Ok(SrqParts { handle, sges: memory.sges(), memory: Box::new(memory), ring })
     }
 
-    fn create_address(&self, pd: Id, path: &Path) -> Result<(Option<Handle>, AddressVector)> {
+    fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
         let link_layer = self.session.link_layer(path.port)?;
         let path =
             if link_layer == LinkLayer::Ethernet { self.session.resolve(path)? } else { *path };
-        Ok((None, mlx4::address_vector(pd.number, &path, link_layer)?))
+        Ok(NewAddress { object: None, vector: mlx4::address_vector(pd.number, &path, link_layer)? })
     }
 }
 
@@ -153,9 +153,7 @@ struct CqMemory {
 
 impl CqRings for CqMemory {
     fn resize(&mut self, cq: &Handle, capacity: u32) -> Result<NewRing> {
-        // The kernel ignores a resize to the same size, so the card would never leave the old ring.
-        let same = mlx4::cq_entries(capacity)? == self.ring.entries;
-        let ring = self.context.cq_buffer(if same { self.ring.entries } else { capacity })?;
+        let ring = self.context.cq_buffer(capacity)?;
         let command =
             ResizeCq { cq_handle: cq.id.handle, cqe: ring.entries - 1, ..Default::default() };
         let driver = abi::ResizeCq { buf_addr: address(ring.buffer.cpu()) };

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bareverbs::backend::rxe::{self, Doorbells, Queue};
-use bareverbs::backend::{AddressVector, Id, NewRing, QpSpec, SrqSpec};
+use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
 use bareverbs::{Device, DeviceInfo, Error, Features, Notify, Path, QpState, Quantity, Result};
 
 use super::abi::{self, RingPlace};
@@ -135,7 +135,7 @@ unsafe impl Provider for Rxe {
         self.0.call_driver(command, &abi::ModifySrq::default()).map(|((), ())| ())
     }
 
-    fn create_address(&self, pd: Id, path: &Path) -> Result<(Option<Handle>, AddressVector)> {
+    fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
         let command = CreateAh {
             pd_handle: pd.handle,
             attr: QpPath::encode(path)?.into(),
@@ -146,7 +146,8 @@ unsafe impl Provider for Rxe {
         if ah_num == 0 {
             return Err(Error::Invalid("datagrams on Soft-RoCE need Linux 5.16 or later"));
         }
-        Ok((Some(handle), rxe::address_vector(ah_num)))
+        let object = Owned::new(self.0.services().private, handle)?;
+        Ok(NewAddress { object: Some(object.into()), vector: rxe::address_vector(ah_num) })
     }
 }
 

@@ -21,6 +21,7 @@ use bareverbs::backend::Service;
 use bareverbs::mlx4::layout::*;
 use bareverbs::{Lid, Qpn, layouts};
 
+use super::mellanox::{scatter_list, syndrome};
 use super::{Card, Finished, Memory, Message, Outcome, Ring, Row, Sight, view};
 use crate::kernel::Command;
 use crate::libibverbs::{Sizes, Verb};
@@ -36,9 +37,11 @@ pub const SMALL_ENTRIES: Row = Row {
     abi: 4,
     flags: FLAGS,
     sges: 32,
-    has_infiniband: true,
+    infiniband_ports: 1,
     batch: 40,
-    grant: |asked| match asked.recv_depth {
+    takes_odd_lists: true,
+    ask: |sizes| sizes,
+    grant: |_, asked| match asked.recv_depth {
         0 => asked,
         depth => Sizes {
             recv_depth: depth.next_power_of_two(),
@@ -118,7 +121,7 @@ fn descriptor(mut bytes: Vec<u8>, datagram: bool, pushed: bool) -> Vec<u8> {
             if !address.get(AddressVector::HAS_VLAN) {
                 segment.set(DatagramSegment::VLAN, 0);
             }
-            if address.get(AddressVector::PORT) == crate::kernel::FIRST_PORT {
+            if address.get(AddressVector::PORT) <= SMALL_ENTRIES.infiniband_ports {
                 segment.set(DatagramSegment::MAC, [0; 6]);
             }
             bytes.splice(at..(at + DatagramSegment::SIZE).min(bytes.len()), segment.0);
@@ -137,16 +140,6 @@ fn descriptor(mut bytes: Vec<u8>, datagram: bool, pushed: bool) -> Vec<u8> {
         bytes[end..at].fill(0);
     }
     bytes
-}
-
-/// A scatter list, up to and with the entry that ends it.
-fn scatter_list(bytes: &[u8]) -> Vec<u8> {
-    let ends = |entry: &[u8]| view::<DataSegment>(entry).get(DataSegment::LKEY) == END_OF_LIST;
-    let len = bytes
-        .chunks(DataSegment::SIZE)
-        .position(ends)
-        .map_or(bytes.len(), |last| (last + 1) * DataSegment::SIZE);
-    bytes[..len].into()
 }
 
 impl Qp {
@@ -378,7 +371,7 @@ impl Card for Mlx4 {
         sights
     }
 
-    fn complete(&mut self, outcome: &Outcome) -> Result<()> {
+    fn complete(&mut self, outcome: &Outcome) -> Result<u32> {
         let qp = self.qps.get_mut(&outcome.qpn).context("no such queue pair");
         let mut qpn = outcome.qpn;
         let mut entry = match outcome.finished {
@@ -415,14 +408,12 @@ impl Card for Mlx4 {
             }
         };
         if let Some(choice) = outcome.failure {
-            const SYNDROMES: [u8; 14] =
-                [1, 2, 4, 5, 6, 0x10, 0x11, 0x12, 0x13, 0x14, 0x15, 0x16, 0x22, 0x7f];
             entry.set(Cqe::OPCODE, CqeOpcode::ERROR);
-            entry.set(Cqe::SYNDROME, Syndrome(SYNDROMES[choice as usize % SYNDROMES.len()]));
+            entry.set(Cqe::SYNDROME, syndrome(choice));
             entry.set(Cqe::VENDOR_SYNDROME, (choice >> 8) as u8);
         }
         self.produce(entry.with(Cqe::QPN, Qpn(qpn)));
-        Ok(())
+        Ok(0)
     }
 
     fn flip(&mut self, qpn: u32) {

@@ -2,21 +2,24 @@
 //!
 //! A family's file starts with the differences between the stacks that are intended.
 
+mod mellanox;
 mod mlx4;
+mod mthca;
 
 use std::ptr::{self, NonNull};
 
 use anyhow::Result;
+use bareverbs::backend::Service;
 use bareverbs::layout::Layout;
 
-use crate::kernel::{Command, FIRST_PORT};
+use crate::kernel::Command;
 use crate::libibverbs::{Sizes, Verb};
 
 /// Queue pairs and shared queues are numbered from here, in the order of their creation.
 pub const FIRST_QPN: u32 = 0x48;
 pub const FIRST_SRQN: u32 = 0x31;
 
-pub static ALL: &[Row] = &[mlx4::SMALL_ENTRIES, mlx4::LARGE_ENTRIES];
+pub static ALL: &[Row] = &[mlx4::SMALL_ENTRIES, mlx4::LARGE_ENTRIES, mthca::ARBEL, mthca::TAVOR];
 
 /// A card, as the kernel describes it.
 #[derive(Debug)]
@@ -30,17 +33,22 @@ pub struct Row {
     pub flags: u32,
     /// The most entries in a list.
     pub sges: u32,
-    pub has_infiniband: bool,
+    /// How many of its two ports, from the first, carry InfiniBand. The rest carry Ethernet.
+    pub infiniband_ports: u8,
     /// The longest batch that `diff` posts.
     pub batch: usize,
+    /// Whether C copes with a gather entry of no bytes, and with a request that it must refuse.
+    pub takes_odd_lists: bool,
+    /// Sizes near these that both stacks make the same rings for.
+    pub ask: fn(Sizes) -> Sizes,
     /// The sizes that the kernel's driver gives a queue pair that asks for these.
-    pub grant: fn(Sizes) -> Sizes,
+    pub grant: fn(Service, Sizes) -> Sizes,
     pub new: fn() -> Box<dyn Card>,
 }
 
 impl Row {
     pub fn is_ethernet(&self, port: u8) -> bool {
-        port != FIRST_PORT || !self.has_infiniband
+        port > self.infiniband_ports
     }
 }
 
@@ -98,8 +106,9 @@ pub trait Card {
     /// All that has come into view since the last look: new descriptors, records and doorbells.
     fn look(&mut self) -> Vec<Sight>;
 
-    /// Writes a completion. It fails if the request's descriptor has changed since it was fetched.
-    fn complete(&mut self, outcome: &Outcome) -> Result<()>;
+    /// Writes a completion, and returns how many later requests of its queue it flushes too. It
+    /// fails if the request's descriptor has changed since it was fetched.
+    fn complete(&mut self, outcome: &Outcome) -> Result<u32>;
 
     /// Flips a bit in the next send descriptor of a queue pair, which has been posted and not seen.
     fn flip(&mut self, qpn: u32);

@@ -23,7 +23,7 @@ impl Stack for C {
         let memory = NonNull::from(Vec::leak(vec![0; INLINE_BYTES]));
         let peer = Peer::open(DEVICE, CAPACITY, memory)?;
         for qp in 0..case.qps() {
-            peer.create_qp(qp, Service::Reliable, None, case.sizes())?;
+            peer.create_qp(qp, Service::Reliable, None, (kernel.row.ask)(case.sizes()))?;
             peer.restart(qp, 0)?;
         }
         let work = |verb, flags, len: usize| {

@@ -137,13 +137,13 @@ impl<S: Stack> Meter<S> {
                 _ => self.stack.write(qp),
             };
             ensure!(posted == BURST, "{} refused a request in {case:?}", S::NAME);
+            self.card.card(|card| card.look());
         }
         ensure!(
             self.run(case == Case::Idle, S::idle) == 0,
             "{} found a completion too early",
             S::NAME
         );
-        self.card.card(|card| card.look());
         for pass in 0..case.qps() {
             self.complete()?;
             let polled = match case {
@@ -177,7 +177,8 @@ impl<S: Stack> Meter<S> {
             finished,
             failure: None,
         };
-        self.card.card(|card| (0..BURST).try_for_each(|index| card.complete(&outcome(index))))
+        self.card
+            .card(|card| (0..BURST).try_for_each(|index| card.complete(&outcome(index)).map(drop)))
     }
 }
 

@@ -22,6 +22,8 @@ type Qp<L> = QueuePair<Reliable, L>;
 /// What differs between the levels.
 pub trait Posting: Level {
     const NAME: &str;
+    /// Whether each request needs memory of its own. If not, all name the same, as C's do.
+    const OWNS: bool;
     /// What the caller keeps for each request of a burst.
     type Slot;
     /// What a request is given.
@@ -47,6 +49,7 @@ pub trait Posting: Level {
 
 impl Posting for Raw {
     const NAME: &str = "raw";
+    const OWNS: bool = false;
     type Slot = Sge;
     type Memory<'a> = Sge;
     type Kept = ();
@@ -86,6 +89,7 @@ impl Posting for Raw {
 
 impl Posting for Safe {
     const NAME: &str = "safe";
+    const OWNS: bool = true;
     type Slot = MaybeUninit<Buf>;
     type Memory<'a> = Buf;
     type Kept = Option<Buf>;
@@ -201,7 +205,9 @@ impl<L: Posting> Ours<L> {
         post: impl Fn(&mut Qp<L>, u64, &[L::Slot], &Common) -> bool,
     ) -> usize {
         let (qp, common, mut accepted) = (&mut self.qps[qp], black_box(&self.common), true);
-        for (index, slots) in self.slots[..BURST].chunks_exact(batch).enumerate() {
+        let all = &self.slots[..BURST];
+        for (index, own) in all.chunks_exact(batch).enumerate() {
+            let slots = if L::OWNS { own } else { &all[..batch] };
             accepted &= post(qp, (index * batch) as u64, slots, common);
         }
         self.slots.clear();

@@ -88,7 +88,7 @@ impl Run {
     fn new(kernel: &Kernel, seed: u64) -> Result<Self> {
         let ((device, our_card), row, capacity) = (kernel.open()?, kernel.row, CAPACITIES[0]);
         let features = device.info().features;
-        let mut random = Random::new(seed, features);
+        let mut random = Random::new(seed, features, row.takes_odd_lists);
         let mut ours = Ours::new(&device, capacity, random.region)?;
         let c = Peer::open(DEVICE, capacity, random.region)?;
 
@@ -124,6 +124,7 @@ impl Run {
                 Sizes { send_depth, recv_depth, send_sges, recv_sges, inline_bytes },
                 shares.then_some(0),
             );
+            let asked = (row.ask)(asked);
             let mut sizes = c.create_qp(qps.len(), service, srq, asked)?;
             if recv_depth == 0 {
                 (sizes.recv_depth, sizes.recv_sges) = (0, 0);
@@ -192,10 +193,10 @@ impl Run {
 
     /// The size of a batch, and which of its requests is oversized.
     fn batch(&mut self) -> (usize, Option<usize>) {
-        let len =
-            if self.random.rng.bool() { 1 } else { self.random.rng.usize(2..=self.row.batch) };
+        let most = if self.random.one_in(16) { self.row.batch } else { self.row.batch.min(40) };
+        let len = if self.random.rng.bool() { 1 } else { self.random.rng.usize(2..=most) };
         let place = self.random.rng.usize(..len);
-        (len, (place != 1 && self.random.one_in(16)).then_some(place))
+        (len, (self.row.takes_odd_lists && place != 1 && self.random.one_in(16)).then_some(place))
     }
 
     fn accepted(&mut self, what: &'static str, [c, ours]: [usize; 2], all: usize) -> Result<usize> {
@@ -294,7 +295,18 @@ impl Run {
             outcome.qpn
         });
         self.count("failures", fails.into());
-        self.cards.iter().try_for_each(|opening| opening.card(|card| card.complete(&outcome)))
+        let [c, ours] = self.cards.map(|opening| opening.card(|card| card.complete(&outcome)));
+        let (flushed, qp) = (c.and(ours)? as usize, &mut self.qps[index]);
+        match finished {
+            Finished::Send { .. } => drop(qp.sends.drain(..flushed)),
+            _ => drop(qp.receives.drain(..flushed)),
+        }
+        self.unpolled.extend(std::iter::repeat_n(outcome.qpn, flushed));
+        // C reports those flushes in the entry's place, and we after other queues' later entries.
+        while flushed != 0 && !self.unpolled.is_empty() {
+            self.poll()?;
+        }
+        Ok(())
     }
 
     fn poll(&mut self) -> Result<()> {

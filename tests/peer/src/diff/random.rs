@@ -20,15 +20,22 @@ pub struct Random {
     /// The bytes that inline sends carry, and that windows are bound to.
     pub region: NonNull<[u8]>,
     features: Features,
+    least_gathered: u32,
     posted: u64,
 }
 
 impl Random {
-    pub fn new(seed: u64, features: Features) -> Self {
+    pub fn new(seed: u64, features: Features, empty_entries: bool) -> Self {
         let mut rng = Rng::with_seed(seed);
         let region = Vec::leak(vec![0; REGION_BYTES]);
         rng.fill(region);
-        Self { rng, region: region.into(), features, posted: 0 }
+        Self {
+            rng,
+            region: region.into(),
+            features,
+            least_gathered: (!empty_entries).into(),
+            posted: 0,
+        }
     }
 
     pub fn one_in(&mut self, count: u32) -> bool {
@@ -122,7 +129,11 @@ impl Random {
             }
             _ => self.up_to(sizes.send_sges).max(inline.into()),
         };
-        let mut work = Work { verb, object: self.rng.u32(..ADDRESSES), ..self.work(count, 0) };
+        let mut work = Work {
+            verb,
+            object: self.rng.u32(..ADDRESSES),
+            ..self.work(count, self.least_gathered)
+        };
         work.flags = self.rng.u32(..) & (Work::FENCED | Work::SIGNALED | Work::SOLICITED);
         if matches!(service, Service::Datagram | Service::Unreliable) {
             work.flags &= !Work::FENCED;

@@ -10,7 +10,7 @@ use super::{Context, state};
 use crate::cards::{FIRST_QPN, FIRST_SRQN, view};
 use crate::libibverbs::Sizes;
 
-pub const GIDS: u32 = 4;
+pub const GIDS: u32 = 32;
 const GET_CONTEXT: u32 = 0;
 const QUERY_DEVICE: u32 = 1;
 const QUERY_PORT: u32 = 2;
@@ -39,7 +39,7 @@ const EXTENDED_HEADER: usize = 16;
 pub enum Command {
     Open,
     CreatePd,
-    Register { start: u64, key: u32 },
+    Register { start: u64, address: u64, key: u32 },
     CreateCq { capacity: u32 },
     ResizeCq { capacity: u32 },
     CreateQp { qpn: u32, service: Service, sizes: Sizes, shares: bool },
@@ -70,6 +70,7 @@ layouts! {
         REPLY: u64 = quad(0);
         PORT: u8 = byte(8);
         REGION_START: u64 = quad(8);
+        REGION_ADDRESS: u64 = quad(24);
         CQ_TOKEN: u64 = quad(8);
         CQ_CAPACITY: u32 = word(16);
         NEW_CAPACITY: u32 = word(12);
@@ -204,7 +205,17 @@ impl Context {
                 // The same memory gets the same key in both stacks, whatever else they register.
                 let start = request.get(Request::REGION_START);
                 let key = (start >> 4) as u32 | 1 << 30;
-                (words(&[key, key, key]), Some((Command::Register { start, key }, 40)))
+                (
+                    words(&[key, key, key]),
+                    Some((
+                        Command::Register {
+                            start,
+                            address: request.get(Request::REGION_ADDRESS),
+                            key,
+                        },
+                        40,
+                    )),
+                )
             }
             ALLOC_MW => {
                 (words(&[self.windows, 0x00ab_00fd + (next(&mut self.windows) << 8)]), None)
@@ -239,13 +250,10 @@ impl Context {
                 let service = services
                     .into_iter()
                     .find(|&it| qp_type(it) == request.get(Request::QP_TYPE))?;
-                let sizes = (self.row.grant)(Sizes {
-                    send_depth,
-                    recv_depth,
-                    send_sges,
-                    recv_sges,
-                    inline_bytes,
-                });
+                let sizes = (self.row.grant)(
+                    service,
+                    Sizes { send_depth, recv_depth, send_sges, recv_sges, inline_bytes },
+                );
                 let Sizes { send_depth, recv_depth, send_sges, recv_sges, inline_bytes } = sizes;
                 let command = Command::CreateQp {
                     qpn,

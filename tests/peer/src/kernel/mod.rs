@@ -21,8 +21,6 @@ use crate::cards::{Card, Row};
 
 /// The device's name.
 pub const DEVICE: &str = "peer0";
-/// The port that carries InfiniBand on a card that has it. The other carries Ethernet.
-pub const FIRST_PORT: u8 = 1;
 
 /// One stack's opening of the device.
 pub struct Context {
