@@ -1,0 +1,8 @@
+use bareverbs::*;
+
+fn offer(buf: &Buf, pool: &Pool) {
+    let _ = buf.remote();
+    let _ = pool.remote();
+}
+
+fn main() {}
