@@ -21,6 +21,8 @@ pub struct Row {
     pub loopback: bool,
     /// Whether a low-latency queue pair writes its requests to the card's registers.
     pub pushes: bool,
+    /// Whether it also runs `shared::long`. One row for each kind of ring is enough.
+    pub long: bool,
     /// The features that it does not offer. It must offer all others.
     pub lacks: Features,
 }
@@ -29,7 +31,17 @@ impl Row {
     /// Two cards with every option at its default.
     const fn new(name: &'static str, model: Model, lacks: Features) -> Self {
         let (card, host, profile) = (CardSpec::new(model), HostOptions::new(), Profile::new());
-        Self { name, card, host, profile, port: 1, loopback: false, pushes: false, lacks }
+        Self {
+            name,
+            card,
+            host,
+            profile,
+            port: 1,
+            loopback: false,
+            long: true,
+            pushes: false,
+            lacks,
+        }
     }
 }
 
@@ -44,6 +56,7 @@ pub const ALL: &[Row] = &[
         card: MLX4.card.large_entries(false).blueflame(false),
         host: MLX4.host.page_size(16 << 10).interrupt(Interrupt::Pin),
         pushes: false,
+        long: false,
         ..MLX4
     },
     Row {
@@ -52,6 +65,7 @@ pub const ALL: &[Row] = &[
         host: MLX4.host.page_size(64 << 10).interrupt(Interrupt::None),
         port: 2,
         loopback: true,
+        long: false,
         ..MLX4
     },
 ];

@@ -1,8 +1,9 @@
 //! Ending a queue pair while its packets are on their way.
 
-use bareverbs_model::{Mishap, PacketFault};
+use bareverbs_model::{Mishap, PacketFault, Rule};
 
 use crate::harness::prelude::*;
+use crate::shared::datagrams;
 
 #[apply(case)]
 fn an_answer_to_a_dropped_queue_pair_completes_nothing_and_writes_nothing(lab: &Lab) -> Outcome {
@@ -70,4 +71,20 @@ fn a_send_queue_has_drained_only_once_what_it_began_has_been_answered(lab: &Lab)
     b.recv(0..1)?;
     lab.event(&lab.a, drained)?;
     a.ok(0).map(drop)
+}
+
+/// Safe code can do this, so the datagram may be lost but the card must not read freed memory.
+#[apply(case)]
+fn an_address_that_is_dropped_under_a_datagram_leaves_no_stray_access(lab: &Lab) -> Outcome {
+    let (mut a, b) =
+        (datagrams::ready::<Safe>(lab, &lab.a)?, datagrams::ready::<Safe>(lab, &lab.b)?);
+    let handle = datagrams::address(&a, &b.qp)?;
+    lab.fabric.hold(true);
+    a.post(Request::datagram(a.data(b"x"), handle.to(b.qp.qpn(), QKEY)).id(7))?;
+    drop(handle);
+    lab.fabric.hold(false);
+    assert_eq!(a.next()?.id(), 7);
+    let violations = lab.cards[0].take_violations();
+    assert!(violations.iter().all(|it| it.rule() != Rule::DmaUnmapped), "{violations:?}");
+    Ok(())
 }

@@ -37,7 +37,8 @@ pub fn on_models(rows: &'static [Row]) -> Vec<Trial> {
     let mut trials = Vec::new();
     for row in rows {
         let judge = |outcome| judge(row.name, row.lacks, outcome);
-        trials.extend(inventory::iter::<Case<Bed>>().map(|case| {
+        let is_wanted = |case: &&Case<Bed>| row.long || !case.module.ends_with("::long");
+        trials.extend(inventory::iter::<Case<Bed>>().filter(is_wanted).map(|case| {
             let body = |lab: &Lab| (case.body)(lab);
             Trial::test(name_of(row.name, case), move || judge(Lab::run(*row, body)))
         }));

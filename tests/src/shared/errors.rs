@@ -194,3 +194,16 @@ fn a_peer_that_has_gone_is_given_up_after_the_retries<L: Kit>(bed: &Bed) -> Outc
     a.ends(0, Status::RetryExceeded)?;
     a.ends(1, Status::Flushed).map(drop)
 }
+
+/// Some cards take an entry of no bytes for one of 2 GiB, which would cover the buffers after it.
+#[apply(case)]
+fn a_buffer_with_no_room_takes_only_an_empty_message(bed: &Bed) -> Outcome {
+    let (mut a, mut b) = bed.pair::<Safe>()?;
+    let mut pool = b.pd.create_pool(4, 0)?;
+    b.qp.post_recvs([(0, pool.take()?), (1, pool.take()?)])?;
+    a.post_all(vec![Request::send(Gather::none()), Request::send(a.data(&[1; 64]))])?;
+    b.ok(0)?;
+    b.ends(1, Status::LocalLength)?;
+    assert_eq!(pool.take()?.route_header(), &[0; GRH_BYTES]);
+    Ok(())
+}

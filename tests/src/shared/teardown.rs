@@ -11,9 +11,8 @@ fn a_drain_returns_each_request_once_and_the_cause_apart<L: Kit>(bed: &Bed) -> O
     let mut batch = a.messages(0..2);
     batch.push(Request::write(a.data(b"x"), readonly.remote()).id(2));
     batch.extend(a.messages(3..5));
-    a.cq.arm(Notify::Solicited)?;
     a.post_all(batch)?;
-    a.cq.wait_for_event(PATIENCE)?;
+    until(&bed.a, || Ok(a.qp.state()? == QpState::Error))?;
 
     let mut ids = Vec::new();
     let drained = a.qp.drain(&mut a.cq, |completion| ids.push(completion.as_ref().id()))?;
