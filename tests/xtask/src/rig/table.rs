@@ -3,6 +3,7 @@
 
 mod linux;
 mod mthca;
+mod verbs;
 
 use std::time::Duration;
 
@@ -10,7 +11,7 @@ use super::plan::{Boot, Check, check, group, slow};
 
 /// All boots, in the order in which they run.
 pub fn boots() -> Vec<Boot> {
-    [mlx4(), mthca::boots(), bnxt_re(), vec![rxe(), linux::rxe(rxe())]].concat()
+    [mlx4(), mthca::boots(), bnxt_re(), vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())]].concat()
 }
 
 /// Makes both ends of an exchange use the first card.
@@ -162,6 +163,8 @@ fn mlx4() -> Vec<Boot> {
         pyverbs(boot("mlx4", &[]), "cqex"),
         managed(boot("mlx4", &[])),
         linux::vfio_managed(boot("mlx4", &[])),
+        verbs::uverbs(boot("mlx4", &[]), &["CQ overrun", "fw status = 0x21", "has MWs bound"]),
+        verbs::vfio(boot("mlx4", &[])),
         linux::vfio(boot("mlx4", &[]), TRANSPORTS),
         linux::uverbs(
             boot("mlx4", &[]),

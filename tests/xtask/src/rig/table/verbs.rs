@@ -1,0 +1,64 @@
+//! The shared verbs tests, on the devices of a guest.
+
+use std::time::Duration;
+
+use crate::rig::plan::{Boot, Check, Program, check};
+
+const TESTS: Program = Program {
+    name: "verbs-tests",
+    cargo: &["build", "-p", "bareverbs-tests", "--bin", "verbs-tests"],
+};
+
+/// Runs the tests that `filter` selects on `devices`.
+fn run(name: &str, devices: &str, filter: &str) -> Check {
+    let check = check(name, &format!("verbs-tests --quiet {devices} {filter}"));
+    Check { programs: vec![TESTS], timeout: Duration::from_secs(1800), ..check }
+}
+
+/// Every test on `devices`. `expected` is what the kernel logs about the failures that they provoke.
+fn all(devices: &str, expected: &[&'static str]) -> Vec<Check> {
+    let checks = [
+        run("transfers", devices, "transfers::").quick(),
+        run("others", devices, "--skip transfers:: --skip long::"),
+        run("long", devices, "long::"),
+    ];
+    checks.map(|check| Check { expected: expected.to_vec(), ..check }).into()
+}
+
+/// Between the two cards of `boot`, or on its one device, under the kernel's driver.
+pub fn uverbs(boot: Boot, expected: &[&'static str]) -> Boot {
+    let devices =
+        if boot.cards.len() < 2 { "--device $DEV_A" } else { "--device $DEV_A --device $DEV_B" };
+    Boot { name: format!("{}-verbs", boot.name), checks: all(devices, expected), ..boot }
+}
+
+/// On the second card of `boot`, in loopback, under our own driver.
+pub fn vfio(boot: Boot) -> Boot {
+    let mut checks = all("--device $OURS", &[]);
+    checks.iter_mut().for_each(|check| check.variables.push(("VFIO", "1")));
+    Boot { name: format!("{}-verbs-vfio", boot.name), iommu: true, checks, ..boot }
+}
+
+/// Words in the names of the tests in which Linux's Soft-RoCE departs from InfiniBand's rules.
+/// `docs/verification.md` says how.
+const NOT_ON_RXE: [&str; 11] = [
+    "a_multicast_reaches",
+    "a_bad_local_key",
+    "cannot_be_bound_again",
+    "a_key_of_another_domain",
+    "longer_than_its_receive",
+    "a_buffer_with_no_room",
+    "may_not_be_written",
+    "posted_after_an_error",
+    "a_failure_wakes",
+    "a_drained_send_queue",
+    "opens_only_its_span",
+];
+
+/// On the Soft-RoCE device of `boot`, which logs every request that fails.
+pub fn rxe(boot: Boot) -> Boot {
+    let mut boot = uverbs(boot, &["queue full", "non-flush error status", "rxe_dereg_mr"]);
+    let skips = NOT_ON_RXE.map(|words| format!(" --skip {words}")).concat();
+    boot.checks.iter_mut().for_each(|check| check.command += &skips);
+    boot
+}
