@@ -81,3 +81,8 @@ pub use violation::{Rule, Violation};
 #[cfg(doctest)]
 #[doc = include_str!("../../docs/model.md")]
 struct Manual;
+
+/// Runs the README's example.
+#[cfg(doctest)]
+#[doc = include_str!("../../README.md")]
+struct Readme;

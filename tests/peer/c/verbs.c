@@ -210,11 +210,20 @@ int peer_burst_receives(struct peer *p, struct work *work)
 	return failed ? 0 : BURST;
 }
 
-int peer_burst_polls(struct peer *p, int limit, int stride, struct ibv_wc *into)
+int peer_burst_polls(struct peer *p, int limit, struct ibv_wc *into)
 {
 	struct ibv_cq *cq = p->cq;
 	int found = 0;
-	for (int at = 0; at < BURST; at += stride)
+	for (int at = 0; at < BURST; at += limit)
 		found += ibv_poll_cq(cq, limit, into + at);
+	return found;
+}
+
+int peer_burst_idle(struct peer *p, struct ibv_wc *into)
+{
+	struct ibv_cq *cq = p->cq;
+	int found = 0;
+	for (int i = 0; i < BURST; i++)
+		found += ibv_poll_cq(cq, CHAIN, into);
 	return found;
 }

@@ -8,6 +8,8 @@ use std::sync::OnceLock;
 use anyhow::{Context, Result, ensure};
 use bareverbs::backend::Service;
 
+use crate::cost::BURST;
+
 /// The most entries in a request's list.
 pub const SGES: usize = 32;
 
@@ -168,7 +170,8 @@ calls! {
     take_event(Handle) -> c_int;
     burst_sends(Handle, c_int, &Work, c_int) -> c_int;
     burst_receives(Handle, &Work) -> c_int;
-    burst_polls(Handle, c_int, c_int, *mut Wc) -> c_int;
+    burst_polls(Handle, c_int, *mut Wc) -> c_int;
+    burst_idle(Handle, *mut Wc) -> c_int;
 }
 
 static CALLS: OnceLock<Calls> = OnceLock::new();
@@ -274,13 +277,13 @@ impl Peer {
         call!(self.burst_receives(work)) as usize
     }
 
-    /// Polls for up to `limit` into every `stride`th place of a burst, and returns how many came.
-    pub fn burst_polls(
-        &self,
-        limit: usize,
-        stride: usize,
-        into: &mut [Wc; 2 * crate::cost::BURST],
-    ) -> usize {
-        call!(self.burst_polls(limit as _, stride as _, into.as_mut_ptr())) as usize
+    /// Polls a burst, `limit` to a call, and returns how many came. `limit` divides the burst.
+    pub fn burst_polls(&self, limit: usize, into: &mut [Wc; BURST]) -> usize {
+        call!(self.burst_polls(limit as _, into.as_mut_ptr())) as usize
+    }
+
+    /// Polls a burst's number of times, and returns how many completions came.
+    pub fn burst_idle(&self, into: &mut [Wc; BURST]) -> usize {
+        call!(self.burst_idle(into.as_mut_ptr())) as usize
     }
 }

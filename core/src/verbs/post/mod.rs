@@ -1,12 +1,15 @@
 //! Posting: requests, and the queues that take them.
 
 mod data;
+mod intake;
+mod poster;
 mod recv;
 mod request;
 mod send;
 
 pub use data::{Gather, Rejected, Scatter};
+pub(super) use intake::{Intake, Offers};
 pub use recv::RecvQueue;
-pub(super) use recv::{Intake, Offers, posts_receives, submits_receives};
+pub(super) use recv::{posts_receives, submits_receives};
 pub use request::Request;
 pub use send::SendQueue;

@@ -13,7 +13,7 @@ pub struct C {
     peer: Peer,
     write: Work,
     inline: Work,
-    polled: Box<[Wc; 2 * BURST]>,
+    polled: Box<[Wc; BURST]>,
 }
 
 impl Stack for C {
@@ -64,18 +64,18 @@ impl Stack for C {
     }
 
     fn poll1(&mut self) -> usize {
-        self.peer.burst_polls(1, 1, &mut self.polled)
+        self.peer.burst_polls(1, &mut self.polled)
     }
 
     fn poll16(&mut self) -> usize {
-        self.peer.burst_polls(BATCH, BATCH, &mut self.polled)
+        self.peer.burst_polls(BATCH, &mut self.polled)
     }
 
     fn idle(&mut self) -> usize {
-        self.peer.burst_polls(BATCH, 1, &mut self.polled)
+        self.peer.burst_idle( &mut self.polled)
     }
 
     fn take_ids(&mut self) -> Vec<Option<u64>> {
-        self.polled[..BURST].iter().map(|wc| (wc.status == 0).then_some(wc.id)).collect()
+        self.polled.iter().map(|wc| (wc.status == 0).then_some(wc.id)).collect()
     }
 }
