@@ -4,7 +4,7 @@ Usage: run.py FAMILY 'GROUP...' [ARGUMENT OF THE TESTS...], in the folder that h
 
 The list is common.txt and FAMILY.txt. A line of it is `skipped|failed PATTERN MESSAGE`. Every test
 that it does not name must pass, and every test that it names must end as it says and with that
-message, so that the list stays true.
+message, so that the list stays true. A test that draws lots can be `passed|skipped`.
 """
 
 import collections
@@ -57,7 +57,7 @@ def main():
         expected, _, message = next(entries, ("passed", "", ""))
         print(f"{outcome:7} {time.monotonic() - start:5.1f} s {name} {detail}", flush=True)
         counts[outcome] += 1
-        if outcome != expected or message not in detail:
+        if outcome not in expected.split("|") or (outcome != "passed" and message not in detail):
             last_line = detail.strip().rpartition("\n")[2]
             surprises.append(f"{name} {outcome} ({last_line}), but should have {expected} {message}")
     print("summary:", ", ".join(f"{counts[kind]} {kind}" for kind in ("passed", "skipped", "failed")))

@@ -16,8 +16,10 @@ static void scramble(uint8_t *bytes, size_t length)
 void inline_lengths(void)
 {
 	const uint32_t limits[] = {28, 88, 208, 448, 912};
+	/* No query tells the largest request that a card takes. */
+	int strides = getenv("NO_1K_REQUESTS") ? 4 : 5;
 
-	for (int stride = 0; stride < 5; stride++) {
+	for (int stride = 0; stride < strides; stride++) {
 		uint32_t most = limits[stride];
 		struct link link = open_link((struct shape){.inline_bytes = most});
 

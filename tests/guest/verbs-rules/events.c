@@ -57,6 +57,44 @@ void flush(void)
 	close_link(link);
 }
 
+static void expect_flushed(struct ibv_cq *cq, uint64_t first, uint64_t end)
+{
+	struct ibv_wc entry;
+
+	for (uint64_t id = first; id < end; id++)
+		EXPECT(await_entry(cq, IBV_WC_WR_FLUSH_ERR).wr_id == id);
+	usleep(50000);
+	EXPECT(ibv_poll_cq(cq, 1, &entry) == 0);
+}
+
+/* Lists of requests that wait behind a failure are each flushed once, across the ring's end too. */
+void chains(void)
+{
+	enum { LIST = 3, LISTS = 7 };
+	struct link link = open_link((struct shape){0});
+	struct ibv_send_wr list[LIST], *bad;
+
+	for (uint64_t id = 0; id < LIST * LISTS; id++) {
+		ping(link, id);
+		await_entry(link.sent, IBV_WC_SUCCESS);
+		post_receive(link.to, id);
+	}
+	set_state(link.to, IBV_QPS_ERR);
+	expect_flushed(link.received, 0, LIST * LISTS);
+	for (uint64_t first = 0; first < 2 * LIST * LISTS; first += LIST * LISTS) {
+		for (uint64_t id = first; id < first + LIST * LISTS; id += LIST) {
+			for (int i = 0; i < LIST; i++)
+				list[i] = (struct ibv_send_wr){.wr_id = id + i, .opcode = IBV_WR_RDMA_WRITE,
+							       .next = i + 1 < LIST ? &list[i + 1] : NULL};
+			MUST(ibv_post_send(link.from, list, &bad));
+		}
+		if (!first)
+			EXPECT(await_entry(link.sent, IBV_WC_RETRY_EXC_ERR).wr_id == 0);
+		expect_flushed(link.sent, first ?: 1, first + LIST * LISTS);
+	}
+	close_link(link);
+}
+
 static void provoke(enum ibv_wr_opcode opcode, enum ibv_wc_status status, enum ibv_event_type type)
 {
 	struct link link = open_link((struct shape){0});

@@ -14,7 +14,7 @@ static const struct {
 	{"inline", inline_lengths}, {"huge-pages", huge_pages}, {"many-queues", many_queues},
 	{"multicast", multicast},   {"resize", resize},         {"overrun", overrun},
 	{"flush", flush},           {"qp-events", qp_events},   {"srq-events", srq_events},
-	{"migration", migration},
+	{"migration", migration},   {"chains", chains},
 };
 
 void failed(const char *file, int line, const char *what)

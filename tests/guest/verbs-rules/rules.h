@@ -52,4 +52,5 @@ struct ibv_wc await_entry(struct ibv_cq *cq, enum ibv_wc_status status);
 struct ibv_async_event await_event(const struct side *side, enum ibv_event_type type);
 
 void inline_lengths(void), huge_pages(void), many_queues(void), multicast(void);
-void resize(void), overrun(void), flush(void), qp_events(void), srq_events(void), migration(void);
+void resize(void), overrun(void), flush(void), chains(void);
+void qp_events(void), srq_events(void), migration(void);

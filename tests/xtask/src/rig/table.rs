@@ -134,7 +134,7 @@ fn mlx4() -> Vec<Boot> {
                 group("two-cards", &[], everything()),
                 group("one-card", &[ONE_CARD], slow(everything())),
                 vec![check("timestamps", "pingpong rc -t; grep 'Average.* = [1-9]' pingpong.out")],
-                rules("inline huge-pages many-queues multicast resize overrun flush"),
+                rules("inline huge-pages many-queues multicast resize overrun flush chains"),
                 rules("qp-events srq-events migration"),
                 vec![
                     check("corruption", "corruption"),

@@ -14,14 +14,16 @@ const QUICK: [&str; 6] = [
     "two-cards/payload-rc",
     "two-cards/payload-ud",
     "two-cards/srq",
-    "rules/flush",
+    "rules/chains",
 ];
 
 pub fn boots() -> Vec<Boot> {
     let mut tavor = variant("mthca-tavor", "model:mthca-tavor", "model:mthca-tavor,ports=2");
-    let arbel = variant("mthca-arbel", "model:mthca-arbel", "model:mthca-arbel,ports=2");
+    let mut arbel = variant("mthca-arbel", "model:mthca-arbel", "model:mthca-arbel,ports=2");
     // As `serve` advises: a message must not overtake the doorbell of its receive.
     tavor.iter_mut().for_each(|boot| boot.qemu_flags = WAIT_AT_DOORBELLS.into());
+    // Linux holds Arbel's sends to the size of its receives, which is 512 bytes.
+    arbel[0].checks.iter_mut().for_each(|check| check.variables.push(("NO_1K_REQUESTS", "1")));
     [tavor, arbel].concat()
 }
 
@@ -34,27 +36,36 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
         ..Boot::default()
     };
     let with = |name, parameters, checks| group(name, &[("PARAMETERS", parameters)], checks);
-    let everything = || [traffic(), uc(), srq()].concat();
     let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
     // The provider splits a list at 256 receives on Tavor, and at 255 sends on Arbel.
     let lists = "both_ends 18515 ib_send_bw --CPU-freq --size 64 --iters 1200 \
         --tx-depth 600 --rx-depth 600 --post_list 300 --recv_post_list 300";
-    let across = [traffic(), rules("multicast")].concat();
+    let checked =
+        |transport| check(&format!("payload-{transport}"), &format!("payload {transport}"));
+    // An address vector counts its GID through the tables of both ports.
+    let across =
+        [vec![checked("rc"), check("ud-grh", "pingpong ud -e -g 0")], rules("multicast")].concat();
+    let mixed =
+        vec![check("rc-events", "pingpong rc -e"), checked("rc"), checked("uc"), checked("ud")];
     let mut under_opensm = managed(boot("", &[]));
     // NVMe needs fast registration, which these cards lack.
     under_opensm.checks.retain(|check| check.name != "storage");
+    let mut under_pyverbs = pyverbs(boot("", &[]), "");
+    // A test fails a queue pair and destroys it at once. The driver warns if the interrupt is later.
+    under_pyverbs.checks[0].expected.push("for bogus QP");
     let mut boots = vec![
         boot(
             "",
             &[
                 vec![check("active", "active")],
-                group("two-cards", &[], everything()),
-                group("one-card", &[ONE_CARD], everything()),
+                group("two-cards", &[], [traffic(), uc(), srq()].concat()),
+                group("one-card", &[ONE_CARD], [checked("rc")]),
                 vec![check("long-lists", lists)],
-                rules("inline huge-pages many-queues multicast resize overrun flush"),
+                rules("inline huge-pages many-queues multicast resize overrun flush chains"),
                 rules("qp-events srq-events migration"),
                 vec![
-                    check("corruption", "corruption"),
+                    check("flap", "flap"),
+                    check("killed", "killed"),
                     check("reset", "reset_card"),
                     check("replug", "replug"),
                 ],
@@ -65,21 +76,15 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
         ),
         Boot {
             cards: vec![two_ports; 2],
-            ..boot(
-                "-two-ports",
-                &[
-                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], brief()),
-                    group("across", &[ONE_CARD, ("PORT_B", "2")], across),
-                ],
-            )
+            ..boot("-two-ports", &[group("across", &[ONE_CARD, ("PORT_A", "2")], across)])
         },
         Boot { iommu: true, ..boot("-iommu", &[brief()]) },
         Boot {
             family: "mthca-mlx4",
             cards: vec![card, "model:mlx4"],
-            ..boot("-with-mlx4", &[everything(), rules("multicast")])
+            ..boot("-with-mlx4", &[mixed])
         },
-        pyverbs(boot("", &[]), ""),
+        under_pyverbs,
         under_opensm,
         linux::uverbs(boot("", &[]), &["rc", "uc", "ud"], Vec::new()),
     ];
