@@ -6,6 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::lock;
 use crate::Fabric;
+use crate::fabric::nanoseconds;
 
 pub(super) struct Clock {
     pub(super) fabric: Fabric,
@@ -35,8 +36,14 @@ impl Clock {
         self.origin.1 + self.origin.0.elapsed()
     }
 
+    /// Lets what is under way finish, and then runs each overdue timer once. To replay them all
+    /// would make a sender that retries for ever take longer than the time that it makes up for.
     pub(super) fn catch_up(&self) {
-        self.fabric.advance_to(self.now());
+        self.fabric.change(|world| {
+            world.run();
+            world.now = world.now.max(nanoseconds(self.now()));
+            world.advance(world.now, |_| false);
+        });
     }
 
     /// Wakes the clock's thread if the fabric now has a deadline before its alarm.
