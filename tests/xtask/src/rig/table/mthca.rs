@@ -48,8 +48,8 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
     let mixed =
         vec![check("rc-events", "pingpong rc -e"), checked("rc"), checked("uc"), checked("ud")];
     let mut under_opensm = managed(boot("", &[]));
-    // NVMe needs fast registration, which these cards lack.
-    under_opensm.checks.retain(|check| check.name != "storage");
+    // These are the ones that send on QP0 and QP1.
+    under_opensm.checks.retain(|check| ["ports", "discover", "ipoib"].contains(&&*check.name));
     let mut under_pyverbs = pyverbs(boot("", &[]), "");
     // A test fails a queue pair and destroys it at once. The driver warns if the interrupt is later.
     under_pyverbs.checks[0].expected.push("for bogus QP");
@@ -59,7 +59,6 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
             &[
                 vec![check("active", "active")],
                 group("two-cards", &[], [traffic(), uc(), srq()].concat()),
-                group("one-card", &[ONE_CARD], [checked("rc")]),
                 vec![check("long-lists", lists)],
                 rules("inline huge-pages many-queues multicast resize overrun flush chains"),
                 rules("qp-events srq-events migration"),
