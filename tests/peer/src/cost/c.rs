@@ -72,7 +72,7 @@ impl Stack for C {
     }
 
     fn idle(&mut self) -> usize {
-        self.peer.burst_idle( &mut self.polled)
+        self.peer.burst_idle(&mut self.polled)
     }
 
     fn take_ids(&mut self) -> Vec<Option<u64>> {
