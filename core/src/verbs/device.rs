@@ -129,7 +129,7 @@ impl Device {
             self.service()?;
             let info = self.port(port)?;
             match (info.require_active(port), deadline.remaining("a port")) {
-                (Err(_), Ok(left)) => self.control().wait_for_event(left.min(PORT_POLL))?,
+                (Err(_), Ok(left)) => self.clock().pause(left.min(PORT_POLL)),
                 (active, _) => return active.map(|()| info),
             }
         }
