@@ -66,6 +66,8 @@ unsafe impl Provider for Rxe {
             Features::UNRELIABLE | Features::DATAGRAM | Features::CQ_RESIZE | Features::SEND_DRAIN;
         // It has the flag, and stores an alternate path, but never moves to it.
         info.features -= Features::PATH_MIGRATION;
+        // It checks only the region's bounds, so a window's key would open the whole region.
+        info.features -= Features::WINDOWS_TYPE_1 | Features::WINDOWS_TYPE_2;
         info.limits.queue_depth = info.limits.queue_depth.saturating_sub(rxe::entries_for(0));
     }
 

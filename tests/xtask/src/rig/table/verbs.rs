@@ -41,10 +41,9 @@ pub fn vfio(boot: Boot) -> Boot {
 
 /// Words in the names of the tests in which Linux's Soft-RoCE departs from InfiniBand's rules.
 /// `docs/verification.md` says how.
-const NOT_ON_RXE: [&str; 11] = [
+const NOT_ON_RXE: [&str; 9] = [
     "a_multicast_reaches",
     "a_bad_local_key",
-    "cannot_be_bound_again",
     "a_key_of_another_domain",
     "longer_than_its_receive",
     "a_buffer_with_no_room",
@@ -52,7 +51,6 @@ const NOT_ON_RXE: [&str; 11] = [
     "posted_after_an_error",
     "a_failure_wakes",
     "a_drained_send_queue",
-    "opens_only_its_span",
 ];
 
 /// On the Soft-RoCE device of `boot`, which logs every request that fails.
