@@ -183,6 +183,7 @@ impl Switch {
 
     /// Plugs in a wire that leads out of the fabric. It is served by `inject` and `receive`, and
     /// loses frames rather than hold up their senders.
+    #[cfg(any(test, all(feature = "serve", target_os = "linux")))]
     pub(crate) fn attach_outside(&mut self, layer: LinkLayer) -> Option<Jack> {
         let jack = self.attach(layer)?;
         self.socket(jack.number).outside = true;
