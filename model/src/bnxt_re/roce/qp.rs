@@ -17,7 +17,7 @@ use crate::bnxt_re::pages::{Description, Pages};
 use crate::bnxt_re::ring::Ring;
 use crate::bnxt_re::{Card, Chip, Outcome, PORT, limits};
 use crate::function::{Function, require, violation};
-use crate::transport::{Service, State};
+use crate::transport::Service;
 use crate::wire::GSI_QPN;
 
 pub(super) const WQE_SIZE: usize = FIXED_WQE_SLOTS * SLOT_SIZE;
@@ -220,7 +220,6 @@ impl Card {
 
     pub(in crate::bnxt_re) fn ring_qp(&mut self, rung: Rung) -> Result<(), Rule> {
         let (function, qpn) = (&mut self.chip.function, Qpn(rung.id()));
-        let state = self.engine.state(qpn);
         let qp = self.engine.front_mut(qpn).ok_or_else(|| missing(function, qpn))?;
         rung.check_page(function, qp.creation.get(CreateQp::DOORBELL_PAGE))?;
         // The driver flushes a failed queue pair itself, so the card cannot tell how full it is.
@@ -231,9 +230,6 @@ impl Card {
             return qp.receives.produce(function, rung.doorbell);
         }
         qp.send.produce(function, rung.doorbell)?;
-        let early = matches!(state, Some(State::Reset | State::Init | State::Rtr));
-        let in_order = !early || qp.send.ring.waiting() == 0;
-        require!(function, in_order, ObjectState, "QP {qpn} was given a send before RTS");
         self.engine.doorbell(qpn);
         Ok(())
     }
