@@ -3,6 +3,7 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Lines};
+use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
 use std::thread::sleep;
@@ -87,6 +88,17 @@ fn the_printed_flags_survive_a_shell() {
 }
 
 #[test]
+fn a_wire_is_offered_to_qemu_and_its_peer_is_reported() {
+    let folder = tempfile::tempdir().unwrap();
+    let args = ["--json", "-d", "bnxt_re", "--socket", "a", "--wire", "w"];
+    let mut server = Serving::start(folder.path(), &args);
+    assert!(server.event()["qemu"].as_array().unwrap().contains(&json!("-netdev")));
+    drop(UnixStream::connect(folder.path().join("w")).unwrap());
+    assert_eq!(server.event(), json!({ "event": "connected", "socket": "w" }));
+    assert_eq!(server.event(), json!({ "event": "disconnected", "socket": "w" }));
+}
+
+#[test]
 fn an_idle_server_never_wakes() {
     let folder = tempfile::tempdir().unwrap();
     let mut server = Serving::start(folder.path(), &["--json", "-d", "mlx4", "--socket", "a"]);
@@ -105,10 +117,12 @@ fn an_idle_server_never_wakes() {
 #[test]
 fn a_bad_command_line_names_its_cause() {
     let folder = tempfile::tempdir().unwrap();
-    let cases: [(&[&str], &str); 5] = [
+    let cases: [(&[&str], &str); 7] = [
         (&["-d", "mlx9", "--socket", "a"], "model:mlx4"),
         (&["-d", "mlx4,ports=3", "--socket", "a"], "ports=1|2"),
         (&["-d", "mlx4", "-d", "mlx4", "--socket", "a"], "one --socket"),
+        (&["-d", "bnxt_re", "--socket", "a", "--wire", "a"], "cannot lead a wire"),
+        (&["-d", "bnxt_re", "--socket", "a", "--loss", "101"], "100"),
         (&["-d", "mlx4", "--socket", "missing/a"], "No such file"),
         (&["-d", "mlx4", "--socket", "a", "-d", "mlx4", "--socket", "./a"], "already listening"),
     ];
