@@ -1,15 +1,14 @@
-"""echo.py [HOST]: sends standard input to HOST over TCP and prints what comes back, or is that host."""
+"""echo.py PORT LENGTH: takes that many bytes over one TCP connection, and sends them back."""
 
-import socket
+# `socket` itself takes many seconds to import under emulation.
+import _socket
 import sys
 
-PORT = 7000
-
-if len(sys.argv) == 1:
-    peer, _ = socket.create_server(("", PORT), family=socket.AF_INET6, dualstack_ipv6=True).accept()
-    peer.sendall(peer.makefile("rb").read())
-else:
-    peer = socket.create_connection((sys.argv[1], PORT))
-    peer.sendall(sys.stdin.buffer.read())
-    peer.shutdown(socket.SHUT_WR)
-    sys.stdout.buffer.write(peer.makefile("rb").read())
+port, length = map(int, sys.argv[1:])
+listener = _socket.socket(_socket.AF_INET6)
+listener.setsockopt(_socket.SOL_SOCKET, _socket.SO_REUSEADDR, 1)
+listener.bind(("", port))
+listener.listen()
+peer = _socket.socket(fileno=listener._accept()[0])
+peer.sendall(peer.recv(length, _socket.MSG_WAITALL))
+peer.close()

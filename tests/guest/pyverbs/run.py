@@ -11,6 +11,7 @@ import collections
 import fnmatch
 import importlib
 import os
+import random
 import sys
 import time
 import types
@@ -52,6 +53,10 @@ def main():
     counts, surprises = collections.Counter(), []
     for test in list(load(groups)):
         name, start = test.id().removeprefix("tests.test_"), time.monotonic()
+        # These toss a coin for whether to give creation flags, even empty ones, which libibverbs
+        # refuses for some providers. A family can name a seed with which they give none.
+        seed = os.environ.get("QP_SEED") if name.startswith("qp.") else None
+        random.seed(seed and int(seed))
         outcome, detail = run(test)
         entries = (entry for entry in listed if fnmatch.fnmatchcase(name, entry[1]))
         expected, _, message = next(entries, ("passed", "", ""))

@@ -15,6 +15,7 @@ struct options {
 	int ib_port, gid_index, rounds, timeout;
 	uint32_t size;
 	uint64_t seed;
+	uint8_t ack_timeout;
 	bool one_way, no_atomics;
 };
 

@@ -20,6 +20,7 @@ static const char usage[] =
 	"  -n, --rounds N         how often to do each operation (24)\n"
 	"      --seed N           chooses lengths, offsets and payloads (1)\n"
 	"      --timeout SECONDS  how long to wait for a completion or the peer (30)\n"
+	"      --ack-timeout N    resend after 4 us times 2^N (20, since an emulated guest can stall)\n"
 	"      --no-atomics       for a device that has none\n"
 	"      --one-way          drive the peer, but give it no turn\n"
 	"      --corrupt KIND     spoil one byte of a send, write, read or atomic\n";
@@ -52,10 +53,10 @@ static struct options parse(int argc, char **argv)
 		{ "port", 1, 0, 'p' },       { "transport", 1, 0, 't' }, { "size", 1, 0, 's' },
 		{ "rounds", 1, 0, 'n' },     { "seed", 1, 0, 'S' },      { "timeout", 1, 0, 'T' },
 		{ "no-atomics", 0, 0, 'A' }, { "one-way", 0, 0, 'O' },   { "corrupt", 1, 0, 'C' },
-		{ "help", 0, 0, 'h' },       { 0 },
+		{ "help", 0, 0, 'h' },       { "ack-timeout", 1, 0, 'K' }, { 0 },
 	};
 	struct options options = { .tcp_port = "18516", .ib_port = 1, .gid_index = -1, .rounds = 24,
-				   .timeout = 30, .size = 65536, .seed = 1 };
+				   .timeout = 30, .size = 65536, .seed = 1, .ack_timeout = 20 };
 
 	for (int key; (key = getopt_long(argc, argv, "d:i:g:p:t:s:n:h", names, NULL)) != -1;) {
 		switch (key) {
@@ -68,6 +69,7 @@ static struct options parse(int argc, char **argv)
 		case 'n': options.rounds = number(1, INT32_MAX); break;
 		case 'S': options.seed = number(0, UINT64_MAX); break;
 		case 'T': options.timeout = number(1, 86400); break;
+		case 'K': options.ack_timeout = number(1, 31); break;
 		case 'A': options.no_atomics = true; break;
 		case 'O': options.one_way = true; break;
 		case 'C': options.corrupt = choice(corruptions, CORRUPT_ATOMIC + 1); break;

@@ -11,8 +11,7 @@
 
 /* Shallow queues, so that a short run wraps each ring several times. */
 enum { DEPTH = 8, QKEY = 0x11111111, INLINE = 64 };
-/* About four seconds for an acknowledgement: an emulated guest can stall for long. */
-enum { ACK_TIMEOUT = 20, RETRIES = 7, RNR_TIMER = 12 };
+enum { RETRIES = 7, RNR_TIMER = 12 };
 
 #define CREATED(call) ({ __auto_type made = (call); if (!made) fail(#call ": %m"); made; })
 #define MUST(call) do { int error = (call); if (error) fail(#call ": %s", strerror(error)); } while (0)
@@ -181,7 +180,7 @@ static void bring_up(struct end *end, struct ibv_qp *qp, uint32_t remote_qpn)
 		.max_dest_rd_atomic = 1,
 		.max_rd_atomic = 1,
 		.min_rnr_timer = RNR_TIMER,
-		.timeout = ACK_TIMEOUT,
+		.timeout = end->options.ack_timeout,
 		.retry_cnt = RETRIES,
 		.rnr_retry = RETRIES,
 	};

@@ -12,7 +12,7 @@ void resize(void)
 	for (int turn = 0; turn < 100; turn++) {
 		while (posted - polled < 1u + turn % 6)
 			ping(link, posted++);
-		MUST(ibv_resize_cq(link.sent, (8 << turn % 5) - 1));
+		MUST(ibv_resize_cq(link.sent, (8 << (turn + 1) % 5) - 1));
 		ping(link, posted++);
 		while (posted - polled > turn % 3u)
 			EXPECT(await_entry(link.sent, IBV_WC_SUCCESS).wr_id == polled++);
@@ -37,6 +37,7 @@ void overrun(void)
 void flush(void)
 {
 	struct link link = open_link((struct shape){0});
+	struct ibv_qp_attr now;
 
 	for (int life = 0; life < 2; life++) {
 		ping(link, 0);
@@ -50,6 +51,9 @@ void flush(void)
 		EXPECT(await_entry(link.sent, IBV_WC_RETRY_EXC_ERR).wr_id == 3);
 		ping(link, 4);
 		EXPECT(await_entry(link.sent, IBV_WC_WR_FLUSH_ERR).wr_id == 4);
+		/* This also has bnxt_re take the failure's event, which would undo a reset under way. */
+		MUST(ibv_query_qp(link.from, &now, IBV_QP_STATE, &(struct ibv_qp_init_attr){0}));
+		EXPECT(now.qp_state == IBV_QPS_ERR);
 		set_state(link.from, IBV_QPS_RESET);
 		set_state(link.to, IBV_QPS_RESET);
 		connect_link(link, (struct shape){0});

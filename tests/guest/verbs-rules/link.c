@@ -21,8 +21,8 @@ static struct ibv_qp *create(const struct side *side, struct ibv_cq **cq, int en
 	return qp;
 }
 
-static void connect_qp(struct ibv_qp *qp, const struct side *side, uint32_t peer, uint16_t lid,
-		       bool sends)
+static void connect_qp(struct ibv_qp *qp, const struct side *side, uint32_t peer,
+		       struct ibv_ah_attr route, bool sends)
 {
 	const int masks[][2] = {
 		{IBV_QP_PKEY_INDEX | IBV_QP_PORT | IBV_QP_ACCESS_FLAGS,
@@ -32,9 +32,11 @@ static void connect_qp(struct ibv_qp *qp, const struct side *side, uint32_t peer
 		{IBV_QP_SQ_PSN | IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY |
 		 IBV_QP_MAX_QP_RD_ATOMIC, IBV_QP_SQ_PSN},
 	};
+
+	route.port_num = side->port;
 	struct ibv_qp_attr attributes = {
 		.port_num = side->port, .qkey = QKEY, .qp_access_flags = IBV_ACCESS_REMOTE_WRITE,
-		.ah_attr = {.dlid = lid, .port_num = side->port}, .path_mtu = IBV_MTU_1024,
+		.ah_attr = route, .path_mtu = IBV_MTU_1024,
 		.dest_qp_num = peer, .rq_psn = 0xfffff0, .sq_psn = 0xfffff0, .min_rnr_timer = 1,
 		.max_dest_rd_atomic = 1, .max_rd_atomic = 1, .timeout = 14, .retry_cnt = 2,
 	};
@@ -48,8 +50,8 @@ static void connect_qp(struct ibv_qp *qp, const struct side *side, uint32_t peer
 
 void connect_link(struct link link, struct shape shape)
 {
-	connect_qp(link.from, &a, link.to->qp_num, b.lid, true);
-	connect_qp(link.to, &b, link.from->qp_num, a.lid, !shape.receiver_stays_in_rtr);
+	connect_qp(link.from, &a, link.to->qp_num, b.route, true);
+	connect_qp(link.to, &b, link.from->qp_num, a.route, !shape.receiver_stays_in_rtr);
 }
 
 struct link open_link(struct shape shape)

@@ -1,4 +1,7 @@
-/* verbs-rules DEVICE_A PORT_A DEVICE_B PORT_B RULE...: both ends in one process, on InfiniBand. */
+/*
+ * verbs-rules DEVICE_A PORT_A DEVICE_B PORT_B RULE...: both ends in one process.
+ * On RoCE, the variable GID has the index of both ends' GID.
+ */
 #include "rules.h"
 
 #include <errno.h>
@@ -34,7 +37,15 @@ static struct side open_side(const char *name, const char *port)
 		device++;
 	EXPECT(device && *device && (side.context = ibv_open_device(*device)));
 	MUST(ibv_query_port(side.context, side.port, &attributes));
-	side.lid = attributes.lid;
+	side.route.dlid = side.lid = attributes.lid;
+	if (attributes.link_layer == IBV_LINK_LAYER_ETHERNET) {
+		struct ibv_global_route *grh = &side.route.grh;
+
+		EXPECT(getenv("GID"));
+		side.route.is_global = true;
+		*grh = (struct ibv_global_route){.sgid_index = atoi(getenv("GID")), .hop_limit = 1};
+		MUST(ibv_query_gid(side.context, side.port, grh->sgid_index, &grh->dgid));
+	}
 	EXPECT((side.pd = ibv_alloc_pd(side.context)) && (side.bytes = calloc(1, BUFFER)));
 	EXPECT(side.mr = ibv_reg_mr(side.pd, side.bytes, BUFFER,
 				    IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE));

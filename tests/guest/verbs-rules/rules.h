@@ -16,6 +16,8 @@ struct side {
 	uint8_t *bytes;
 	uint8_t port;
 	uint16_t lid;
+	/* How the other side reaches this one. */
+	struct ibv_ah_attr route;
 };
 extern struct side a, b;
 

@@ -1,6 +1,7 @@
 //! Every boot and every check. A new family is a function here and a script in
 //! `tests/guest/families`.
 
+mod bnxt_re;
 mod linux;
 mod mthca;
 mod verbs;
@@ -11,7 +12,8 @@ use super::plan::{Boot, Check, check, group, slow};
 
 /// All boots, in the order in which they run.
 pub fn boots() -> Vec<Boot> {
-    [mlx4(), mthca::boots(), bnxt_re(), vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())]].concat()
+    [mlx4(), mthca::boots(), bnxt_re::boots(), vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())]]
+        .concat()
 }
 
 /// Makes both ends of an exchange use the first card.
@@ -171,59 +173,5 @@ fn mlx4() -> Vec<Boot> {
             TRANSPORTS,
             [vec![linux::failed_mapping(2)], abi_3, vec![linux::unplug()]].concat(),
         ),
-    ]
-}
-
-/// The two ends' GIDs are link-local, for RoCE v1, or IPv6 ones.
-const ROCE_V1: (&str, &str) = ("GID", "0");
-const IPV6: (&str, &str) = ("GID", "5");
-
-fn bnxt_re() -> Vec<Boot> {
-    let boot = |name: &str, checks: &[Vec<Check>]| Boot {
-        name: name.into(),
-        family: "bnxt_re",
-        cards: vec!["model:bnxt_re"; 2],
-        checks: checks.concat(),
-        ..Boot::default()
-    };
-    let wire = |name, flags: &[&'static str], checks: &[Vec<Check>]| Boot {
-        family: "bnxt_re_wire",
-        cards: vec!["model:bnxt_re"],
-        serve_flags: [&["--wire", "wire.sock"], flags].concat(),
-        qemu_flags: vec![
-            "-netdev",
-            r#"{"type":"stream","id":"wire","addr":{"type":"unix","path":"wire.sock"}}"#,
-            "-device",
-            "virtio-net-pci,netdev=wire,romfile=",
-        ],
-        ..boot(name, checks)
-    };
-    let everything = || slow([traffic(), srq()].concat());
-    let payloads = || vec![check("payload-rc", "payload rc"), check("payload-ud", "payload ud")];
-    let ethernet = || vec![check("ethernet", "ethernet"), check("jumbo", "ethernet 9000")];
-    let rping = || vec![check("rping", "cm_ping far")];
-    let lossy = || vec![check("payload-rc", "payload rc")];
-    vec![
-        boot(
-            "bnxt_re",
-            &[
-                brief(),
-                group("two-cards", &[], everything()),
-                group("one-card", &[ONE_CARD], everything()),
-                group("ipv6", &[IPV6], payloads()),
-                group("v1", &[ROCE_V1], payloads()),
-                rping(),
-                ethernet(),
-                rules("inline huge-pages many-queues resize flush"),
-                vec![check("corruption", "corruption"), check("reload", "reload MSI")],
-            ],
-        ),
-        Boot { iommu: true, ..boot("bnxt_re-iommu", &[slow(brief())]) },
-        wire(
-            "bnxt_re-wire",
-            &[],
-            &[everything(), group("ipv6", &[IPV6], payloads()), rping(), ethernet()],
-        ),
-        wire("bnxt_re-loss", &["--loss", "5"], &[lossy(), group("ipv6", &[IPV6], lossy())]),
     ]
 }
