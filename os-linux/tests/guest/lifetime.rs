@@ -36,6 +36,12 @@ fn use_everything(device: &Device) -> Result<(), Error> {
     Ok(())
 }
 
+#[test]
+#[ignore = "needs a guest"]
+fn one_object_of_each_kind_works() {
+    use_everything(&open()).unwrap();
+}
+
 /// The kernel's count of contexts, and of each kind of object, on every device.
 fn kernel_objects() -> String {
     shell("rdma resource show")
