@@ -32,6 +32,7 @@ macro_rules! drivers {
 
 drivers! {
     "mlx4" mlx4;
+    "mthca" mthca;
 }
 
 /// The row of `table` for the family that drives the platform's card.

@@ -48,6 +48,15 @@ impl Row {
 /// Completions of 64 bytes, BlueFlame, MSI-X and pages of 4 KiB.
 const MLX4: Row = Row { pushes: true, ..Row::new("mlx4", Model::Mlx4, Features::empty()) };
 
+/// What no InfiniHost offers.
+const BEYOND_MTHCA: Features = Features::XRC
+    .union(Features::WINDOWS_TYPE_1)
+    .union(Features::WINDOWS_TYPE_2)
+    .union(Features::INVALIDATE)
+    .union(Features::REREGISTER);
+const TAVOR: Row = Row::new("mthca-tavor", Model::MthcaTavor, BEYOND_MTHCA);
+const ARBEL: Row = Row::new("mthca-arbel", Model::MthcaArbel, BEYOND_MTHCA);
+
 /// Every row.
 pub const ALL: &[Row] = &[
     MLX4,
@@ -67,5 +76,24 @@ pub const ALL: &[Row] = &[
         loopback: true,
         long: false,
         ..MLX4
+    },
+    TAVOR,
+    ARBEL,
+    Row {
+        name: "mthca-tavor-pin-16k",
+        card: TAVOR.card.ports(2),
+        host: TAVOR.host.page_size(16 << 10).interrupt(Interrupt::Pin),
+        port: 2,
+        long: false,
+        ..TAVOR
+    },
+    Row {
+        name: "mthca-arbel-loopback-64k",
+        card: ARBEL.card.ports(2),
+        host: ARBEL.host.page_size(64 << 10).interrupt(Interrupt::None),
+        port: 2,
+        loopback: true,
+        long: false,
+        ..ARBEL
     },
 ];

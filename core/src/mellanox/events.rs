@@ -2,7 +2,7 @@
 
 use super::layout::{Eqe, EventType, PortChange};
 use crate::driver::events::Tallies;
-use crate::{Cqn, Event, PortEvent, QpEvent, Qpn, Srqn};
+use crate::{Cqn, Event, Features, PortEvent, QpEvent, Qpn, Srqn};
 
 const QP_EVENTS: [(EventType, QpEvent); 8] = [
     (EventType::PATH_MIGRATED, QpEvent::PathMigrated),
@@ -15,11 +15,15 @@ const QP_EVENTS: [(EventType, QpEvent); 8] = [
     (EventType::LAST_WQE, QpEvent::LastReceive),
 ];
 
-/// The mask for `MAP_EQ`: every type that [`translate`] knows and that has to be asked for.
-pub fn wanted() -> u64 {
-    let others =
-        [EventType::CQ_ERROR, EventType::PORT_CHANGE, EventType::SRQ_FATAL, EventType::SRQ_LIMIT];
-    QP_EVENTS.iter().map(|&(kind, _)| kind).chain(others).fold(0, |mask, kind| mask | 1 << kind.0)
+/// The mask for `MAP_EQ`: every type that [`translate`] knows and that has to be asked for, and
+/// the card's own failure where that `fatal` event has to be asked for too.
+pub fn wanted(features: Features, fatal: bool) -> u64 {
+    let bit = |kind: EventType| 1u64 << kind.0;
+    let shared = bit(EventType::SRQ_FATAL) | bit(EventType::SRQ_LIMIT) | bit(EventType::LAST_WQE);
+    let others = bit(EventType::CQ_ERROR) | bit(EventType::PORT_CHANGE) | shared;
+    let others = if fatal { others | bit(EventType::DEVICE_FATAL) } else { others };
+    let all = QP_EVENTS.iter().fold(others, |mask, &(kind, _)| mask | bit(kind));
+    if features.contains(Features::SHARED_RECEIVE) { all } else { all & !shared }
 }
 
 /// What an entry means to a user of a card with that many ports, if anything.

@@ -5,8 +5,10 @@ use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release};
 use core::sync::atomic::{AtomicBool, AtomicU8, AtomicUsize};
 use core::time::Duration;
 
-use super::layout::{REGISTER_BAR, RESET_QUIET_TIME, RESET_REGISTER, RESET_VALUE};
-use crate::backend::Deadline;
+use super::layout::{
+    ICM_PAGE_SIZE, REGISTER_BAR, RESET_QUIET_TIME, RESET_REGISTER, RESET_VALUE, UAR_BAR,
+};
+use crate::backend::{Deadline, Services};
 use crate::driver::guard::Guard;
 use crate::hal::{Mmio, Platform};
 use crate::pci::{Config, Enable, Saved};
@@ -58,6 +60,10 @@ impl Function {
         })
     }
 
+    pub fn services(&'static self) -> Services {
+        Services { private: self.private(), dma: self.dma(), clock: self.clock() }
+    }
+
     /// Takes the card from whoever had it last, resets it and lets it reach memory.
     pub fn claim(&self) -> Result<()> {
         // SAFETY: this starts no DMA.
@@ -106,6 +112,14 @@ impl Function {
         )?;
         self.config().restore(&self.saved);
         Ok(())
+    }
+
+    /// The window that starts with two to the `log_pages` doorbell pages, and their size.
+    pub fn doorbells(&self, log_pages: u8) -> Result<(&'static dyn Mmio, usize)> {
+        let bytes = ICM_PAGE_SIZE.checked_shl(log_pages.into()).filter(|&bytes| bytes != 0);
+        let bytes = bytes.unwrap_or(usize::MAX);
+        let window = self.platform.bar(UAR_BAR).filter(|bar| bar.size() >= bytes);
+        Ok((window.ok_or(Error::MissingBar { index: UAR_BAR, bytes })?, bytes))
     }
 
     /// Checks that `bytes` at a place that the firmware named lie inside a BAR.

@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 use super::commands::Commands;
 use super::layout::{ICM_PAGE_SHIFT, ICM_PAGE_SIZE, MAILBOX_SIZE, MapRecord, Opcode};
 use crate::backend::{Allocator, DmaBuffer, List, Private};
-use crate::hal::Region;
+use crate::hal::{BusAddr, Region};
 use crate::{Error, Result};
 
 /// The largest block that is asked of the platform. Even in single pages, it fits one command.
@@ -20,12 +20,12 @@ fn lend(
     commands: &mut Commands,
     opcode: Opcode,
     address: Option<u64>,
-    block: &DmaBuffer,
+    (start, bytes): (BusAddr, usize),
 ) -> Result<()> {
     let (mut done, mut records) = (0, 0);
     commands.stage(&[]);
-    while let Some(most) = (block.size() - done).checked_ilog2() {
-        let (bus, icm) = (block.bus().offset(done).0, address.map_or(0, |at| at + done as u64));
+    while let Some(most) = (bytes - done).checked_ilog2() {
+        let (bus, icm) = (start.offset(done).0, address.map_or(0, |at| at + done as u64));
         let shift = most.min((bus | icm).trailing_zeros());
         let record = MapRecord::ZERO
             .with(MapRecord::ICM_ADDRESS, icm)
@@ -36,6 +36,16 @@ fn lend(
         done += 1 << shift;
     }
     commands.order(commands.staged(opcode.on(records as u32)))
+}
+
+/// Puts `bytes` at `address` in context memory. The caller keeps them until they are unmapped.
+pub fn lend_context(
+    commands: &mut Commands,
+    address: u64,
+    bus: BusAddr,
+    bytes: usize,
+) -> Result<()> {
+    lend(commands, Opcode::MAP_ICM, Some(address), (bus, bytes))
 }
 
 /// Memory that the firmware uses as it likes. It is dropped only once the card has let go.
@@ -59,7 +69,8 @@ impl Areas {
                 other => other,
             })?;
             left -= block.size();
-            lend(commands, opcode, None, self.blocks.push(function.private(), block)?)?;
+            let block = self.blocks.push(function.private(), block)?;
+            lend(commands, opcode, None, (block.bus(), block.size()))?;
         }
         Ok(())
     }
@@ -171,7 +182,7 @@ impl Table {
             self.chunks.get_mut(index).ok_or(Error::Invalid("an entry lies outside its table"))?;
         if chunk.memory.is_none() {
             let memory = commands.function.dma().zeroed(bytes, ICM_PAGE_SIZE)?;
-            lend(commands, Opcode::MAP_ICM, Some(address), &memory)?;
+            lend_context(commands, address, memory.bus(), bytes)?;
             chunk.memory = Some(memory);
         }
         chunk.users += 1;
@@ -204,10 +215,10 @@ impl Table {
 
 /// Places tables from `start` on, largest first so that each is aligned to its size with no gap,
 /// and returns their end.
-pub fn pack(start: u64, shapes: &mut [Shape]) -> u64 {
+pub fn pack<K>(start: u64, tables: &mut [(K, Shape)]) -> u64 {
     let mut end = start;
     for log_bytes in (ICM_PAGE_SHIFT..u64::BITS).rev() {
-        for shape in shapes.iter_mut().filter(|shape| shape.log_bytes() == log_bytes) {
+        for (_, shape) in tables.iter_mut().filter(|(_, shape)| shape.log_bytes() == log_bytes) {
             let slack = (1u64 << log_bytes) - 1;
             shape.base = (end + slack) & !slack;
             end = shape.base + slack + 1;

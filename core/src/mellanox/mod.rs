@@ -4,6 +4,7 @@ pub mod layout;
 
 pub(crate) mod commands;
 pub(crate) mod events;
+pub(crate) mod firmware;
 pub(crate) mod function;
 pub(crate) mod icm;
 pub(crate) mod management;

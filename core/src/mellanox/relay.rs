@@ -65,6 +65,10 @@ impl Peer {
         self.arrival.get(MadReceiveInfo::QPN) == Qpn(0)
     }
 
+    pub fn service_level(&self) -> u8 {
+        self.arrival.get(MadReceiveInfo::SL)
+    }
+
     /// The headers of a datagram to this peer, or `None` if no lane leads there.
     pub fn headers(
         &self,
@@ -72,7 +76,7 @@ impl Peer {
         psn: u32,
     ) -> Result<Option<heapless::Vec<u8, HEADER_BYTES>>> {
         let arrival = &self.arrival;
-        let service_level = arrival.get(MadReceiveInfo::SL);
+        let service_level = self.service_level();
         let (mut lane, mut pkey, mut qkey) = (MANAGEMENT_LANE, DEFAULT_PKEY, 0);
         if !self.on_qp0() {
             lane = agent.lane(service_level)?;

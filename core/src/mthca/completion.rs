@@ -151,7 +151,6 @@ impl<const ARBEL: bool> Entry<ARBEL> {
             .wrapping_shr(track.shape.log_stride)
     }
 
-    #[allow(dead_code, reason = "only our own firmware driver reads whole entries")]
     pub(super) fn copy(self) -> Cqe {
         // SAFETY: it is an entry of a live ring.
         Cqe(unsafe { self.at.cast().read_volatile() })

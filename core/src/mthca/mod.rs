@@ -4,6 +4,7 @@
 //! the moment that it is created.
 
 mod completion;
+pub(crate) mod firmware;
 pub mod layout;
 pub(crate) mod queues;
 mod recv;

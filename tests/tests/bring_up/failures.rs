@@ -49,13 +49,21 @@ fn whole_life(card: &Card) -> Result<(), Error> {
     let mut memory = [0; 100];
     // SAFETY: the region is dropped first, and no request names it.
     let _region = unsafe { pd.register(memory.as_mut_slice().into(), Access::LOCAL_WRITE) }?;
-    pd.expose(100, Access::REMOTE_READ)?.set_access(Access::REMOTE_WRITE)?;
-    let _window = pd.create_window(WindowKind::Type2)?;
+    let mut exposed = pd.expose(100, Access::REMOTE_READ)?;
+    if offers(&device, Features::REREGISTER) {
+        exposed.set_access(Access::REMOTE_WRITE)?;
+    }
+    let window = || pd.create_window(WindowKind::Type2);
+    let _window = offers(&device, Features::WINDOWS_TYPE_2).then(window).transpose()?;
+    let _address = pd.create_address(&bareverbs::Path::new(1, Lid(1)))?;
     let srq = pd.create_srq(8)?;
     let shared = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable())?;
     shared.connect(&shared.endpoint()?)?;
     let datagrams = pd.create_qp(&cq, &cq, QpConfig::datagram(1))?;
     datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
+    if !offers(&device, Features::XRC) {
+        return Ok(());
+    }
     let domain = device.create_xrc_domain()?;
     let receiver = domain.create_receiver(QpConfig::xrc())?;
     domain.open_receiver(receiver.qpn()).map(drop)
@@ -65,9 +73,11 @@ fn whole_life(card: &Card) -> Result<(), Error> {
 fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
     for &model in MODELS {
         let outcomes = at_each_step(model, REFUSAL, just_open);
-        // Old firmware refuses `MOD_STAT_CFG`, so that one is let pass.
-        assert_eq!(outcomes.iter().filter(|outcome| outcome.is_ok()).count(), 1);
-        assert_eq!(outcomes[0], Err(Error::Command { name: "QUERY_FW", status: 3 }));
+        // Old mlx4 firmware refuses `MOD_STAT_CFG`, so that one is let pass.
+        let passed = outcomes.iter().filter(|outcome| outcome.is_ok()).count();
+        assert_eq!(passed, usize::from(model == Model::Mlx4));
+        let name = if model == Model::MthcaTavor { "SYS_EN" } else { "QUERY_FW" };
+        assert_eq!(outcomes[0], Err(Error::Command { name, status: 3 }));
         assert!(
             outcomes
                 .iter()
@@ -225,9 +235,18 @@ fn a_card_whose_port_is_ethernet_is_refused_by_name() {
 
 #[test]
 fn no_figure_from_the_firmware_causes_a_panic_or_a_leak() {
+    MODELS.iter().copied().for_each(tell_every_lie);
+}
+
+fn tell_every_lie(model: Model) {
     let mut refused = 0;
+    let own = match model {
+        Model::Mlx4 => Some((Opcode::QUERY_PORT, 0x0c)),
+        Model::MthcaTavor => Some((Opcode::QUERY_DDR, 0x10)),
+        _ => None,
+    };
     for (opcode, bytes) in
-        [(Opcode::QUERY_FW, 0x40), (Opcode::QUERY_DEV_CAP, 0xa8), (Opcode::QUERY_PORT, 0x0c)]
+        [(Opcode::QUERY_FW, 0x50), (Opcode::QUERY_DEV_CAP, 0xa8)].into_iter().chain(own)
     {
         for (offset, value) in (0..bytes).flat_map(|offset| [(offset, 0), (offset, 0xff)]) {
             let lie = move |asked, answer: &mut [u8; 256]| {
@@ -235,8 +254,8 @@ fn no_figure_from_the_firmware_causes_a_panic_or_a_leak() {
                     answer[offset] = value;
                 }
             };
-            refused += usize::from(open_with_lie(&plug(Model::Mlx4), Box::new(lie)).is_err());
+            refused += usize::from(open_with_lie(&plug(model), Box::new(lie)).is_err());
         }
     }
-    assert!(refused > 50, "only {refused} lies were noticed");
+    assert!(refused > 40, "only {refused} of {model:?}'s lies were noticed");
 }

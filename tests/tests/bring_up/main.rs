@@ -4,12 +4,15 @@ mod board;
 mod failures;
 mod management;
 mod memory;
+mod mthca;
 mod objects;
 
 use std::time::Duration;
 
 use bareverbs::hal::Interrupt;
-use bareverbs::{Access, Device, Error, Event, PortEvent, PortState, Profile, QpConfig, Request};
+use bareverbs::{
+    Access, Device, Error, Event, Features, PortEvent, PortState, Profile, QpConfig, Request,
+};
 use bareverbs_model::{
     Card, CardSpec, Fabric, FabricOptions, Fault, HostOptions, Mishap, Model, PacketFault,
     Resources, When,
@@ -17,9 +20,11 @@ use bareverbs_model::{
 use board::Board;
 
 const PATIENCE: Duration = Duration::from_secs(5);
+/// The size of a message: a few pages, and a few packets.
+const SIZE: usize = 9000;
 const PAGE_SIZES: [usize; 3] = [4 << 10, 16 << 10, 64 << 10];
 /// The cards that these tests know the firmware of.
-const MODELS: &[Model] = &[Model::Mlx4];
+const MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel];
 
 fn plug(spec: impl Into<CardSpec>) -> Card {
     Fabric::new().add(spec).unwrap()
@@ -31,6 +36,10 @@ fn try_open(card: &Card, profile: &Profile) -> Result<Device, Error> {
 
 fn open(card: &Card) -> Device {
     try_open(card, &Profile::small()).unwrap()
+}
+
+fn offers(device: &Device, feature: Features) -> bool {
+    device.info().features.contains(feature)
 }
 
 fn names(card: &Card) -> Vec<&'static str> {
@@ -51,7 +60,6 @@ fn assert_clean(card: &Card, case: impl std::fmt::Debug) {
 /// Writes `rounds` messages of a few pages through a queue pair that is connected to itself, and
 /// sleeps for each completion.
 fn loop_back(device: &Device, port: u8, rounds: usize) -> Result<(), Error> {
-    const SIZE: usize = 9000;
     device.wait_until_active(port, PATIENCE)?;
     let (pd, mut cq) = (device.create_pd()?, device.create_cq(32)?);
     let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable().port(port))?;
@@ -99,7 +107,8 @@ fn closing_takes_everything_back_from_the_firmware_and_the_card_opens_again() {
             loop_back(&device, 1, 1).unwrap();
             let before = card.fabric().now();
             drop(device);
-            assert_eq!(names(&card).last(), Some(&"UNMAP_FA"));
+            let last = if model == Model::MthcaTavor { "SYS_DIS" } else { "UNMAP_FA" };
+            assert_eq!(names(&card).last(), Some(&last));
             assert!(card.fabric().now() - before < Duration::from_secs(1), "it needed a reset");
             assert_clean(&card, model);
         }
@@ -149,9 +158,11 @@ fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
             if lost {
                 card.inject(Fault::LostInterrupt, When::Always);
             }
+            let mtu = device.wait_until_active(1, PATIENCE).unwrap().active_mtu;
+            let last = SIZE.div_ceil(mtu.bytes() as usize).try_into().unwrap();
             for _ in 0..3 {
                 // The completion then comes with the retry, 67 ms into the wait in virtual time.
-                card.fabric().add_fault(PacketFault::nth(Mishap::Loss, 3));
+                card.fabric().add_fault(PacketFault::nth(Mishap::Loss, last));
                 let before = card.fabric().now();
                 loop_back(&device, 1, 1).unwrap();
                 let waited = (card.fabric().now() - before).as_millis();
@@ -164,12 +175,14 @@ fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
 #[test]
 fn event_and_completion_counters_wrap() {
     for &model in MODELS {
-        let card = plug(model);
-        let device = try_open(&card, &Profile::small().first_index((1 << 24) - 5)).unwrap();
-        // More events than their ring holds.
-        loop_back(&device, 1, 140).unwrap();
-        drop(device);
-        assert_clean(&card, model);
+        for first in [(1 << 24) - 5, u32::MAX - 5] {
+            let card = plug(model);
+            let device = try_open(&card, &Profile::small().first_index(first)).unwrap();
+            // More events than their ring holds.
+            loop_back(&device, 1, 140).unwrap();
+            drop(device);
+            assert_clean(&card, model);
+        }
     }
 }
 
@@ -179,6 +192,7 @@ fn a_card_that_cannot_be_driven_is_refused_by_name_and_left_alone() {
     for (identity, words) in [
         (0x6368_15b3, "Ethernet-only ConnectX"),
         (0x1004_15b3, "ConnectX virtual function"),
+        (0x5a44_15b3, "PCI-X InfiniHost"),
         (0x1017_15b3, "15b3:1017"),
         (0x1003_8086, "8086:1003"),
         (0xffff_ffff, "removed"),
@@ -197,6 +211,7 @@ fn a_profile_past_the_cards_limits_is_refused_with_the_limit() {
     let small = Profile::small();
     for &model in MODELS {
         let card = plug(model);
+        let has_xrc = offers(&open(&card), Features::XRC);
         for (name, profile) in [
             ("pds", small.pds(u32::MAX)),
             ("regions", small.regions(u32::MAX)),
@@ -209,6 +224,10 @@ fn a_profile_past_the_cards_limits_is_refused_with_the_limit() {
             ("multicast_groups", small.multicast_groups(u32::MAX)),
             ("group_members", small.group_members(u32::MAX)),
         ] {
+            if name == "xrc_domains" && !has_xrc {
+                assert!(try_open(&card, &profile).is_ok(), "a figure for what it lacks is ignored");
+                continue;
+            }
             let error = try_open(&card, &profile).unwrap_err();
             assert!(
                 matches!(error, Error::ProfileTooLarge { what, limit: 1.., .. } if what == name),

@@ -1,7 +1,7 @@
 //! The memory that a profile is said to need is enough, and not much more.
 
+use bareverbs::MemoryNeeds;
 use bareverbs::mlx4::layout::{ICM_PAGE_SIZE, MapRecord, Opcode};
-use bareverbs::{MemoryNeeds, WindowKind};
 
 use super::*;
 
@@ -68,18 +68,20 @@ fn full_tables_take_what_the_query_gives_but_for_a_few_pages_of_padding() {
             let _qps: Vec<_> = cqs.iter().map(|cq| qp(cq)).collect();
             let _srqs: Vec<bareverbs::Srq> =
                 (0..count).map(|_| pd.create_srq(1).unwrap()).collect();
-            let _windows: Vec<_> =
-                (1..count).map(|_| pd.create_window(WindowKind::Type1).unwrap()).collect();
-            // The rings have taken up to four pages for each count.
-            let mut memory = vec![0; (pages - 4 * count - 1) as usize * page_size];
+            let _keys: Vec<_> =
+                (1..count).map(|_| pd.expose(1, Access::empty()).unwrap()).collect();
+            // Those have taken up to five pages for each count.
+            let mut memory = vec![0; (pages - 5 * count - 1) as usize * page_size];
             // SAFETY: the region is dropped first, and no request names it.
             let _region =
                 unsafe { pd.register(memory.as_mut_slice().into(), Access::empty()) }.unwrap();
 
             let spare =
                 (needs.firmware_bytes + needs.dma_bytes).checked_sub(at_first + lent(&card));
+            // Arbel also keeps a key for each resize, and room to pad each page list.
+            let unused = if model == Model::MthcaArbel { 4 } else { 1 } * ICM_PAGE_SIZE;
             assert!(
-                spare.is_some_and(|spare| spare <= 3 * page_size + ICM_PAGE_SIZE),
+                spare.is_some_and(|spare| spare <= 3 * page_size + unused),
                 "{spare:?} of {needs:?}"
             );
         }
@@ -96,7 +98,8 @@ fn the_small_profile_needs_well_under_a_mebibyte_beyond_the_firmwares_own() {
 
 #[test]
 fn a_firmware_area_that_does_not_fit_is_named_by_its_whole_size() {
-    for &model in MODELS {
+    // Tavor's firmware runs in the card's own memory.
+    for &model in MODELS.iter().filter(|&&model| model != Model::MthcaTavor) {
         let card = plug(CardSpec::new(model).firmware_pages(5000));
         let error =
             Profile::small().memory(&mut Board::new(&card, 4096, 1 << 20, 1 << 16)).unwrap_err();

@@ -26,14 +26,23 @@ fn a_profile_gives_exactly_its_figures_and_what_is_freed_can_be_had_again() {
         let device = try_open(&card, &profile).unwrap();
         exhaust(3, || device.create_pd());
         exhaust(5, || device.create_cq(1));
-        exhaust(2, || device.create_xrc_domain());
         let pd = device.create_pd().unwrap();
         exhaust(65, || pd.expose(1, Access::REMOTE));
-        exhaust(65, || pd.create_window(WindowKind::Type1));
         exhaust::<bareverbs::Srq>(4, || pd.create_srq(1));
-        let domain = device.create_xrc_domain().unwrap();
-        exhaust(33, || domain.create_receiver(QpConfig::xrc()));
-        drop((domain, pd, device));
+        if offers(&device, Features::XRC) {
+            exhaust(65, || pd.create_window(WindowKind::Type1));
+            exhaust(2, || device.create_xrc_domain());
+            let domain = device.create_xrc_domain().unwrap();
+            exhaust(33, || domain.create_receiver(QpConfig::xrc()));
+        }
+        let mut cq = device.create_raw_cq(1).unwrap();
+        for _ in 0..2 {
+            let create = || pd.create_qp(&cq, &cq, QpConfig::reliable());
+            let all: Vec<_> = (0..33).map(|_| create().unwrap()).collect();
+            assert!(matches!(create(), Err(Error::Exhausted { limit: 33, .. })));
+            all.into_iter().for_each(|qp| qp.close(&mut cq).unwrap());
+        }
+        drop((cq, pd, device));
         assert_clean(&card, model);
     }
 }
@@ -56,11 +65,15 @@ fn a_region_with_more_pages_than_are_left_is_refused_and_unpinned() {
 fn a_reused_entry_has_a_new_key_or_queue_pair_number() {
     for &model in MODELS {
         let device = try_open(&plug(model), &Profile::small().qps(1).regions(1)).unwrap();
-        let (pd, domain) = (device.create_pd().unwrap(), device.create_xrc_domain().unwrap());
+        let (pd, mut cq) = (device.create_pd().unwrap(), device.create_cq(32).unwrap());
         let keys: HashSet<_> =
             (0..50).map(|_| pd.expose(1, Access::REMOTE).unwrap().remote().rkey).collect();
-        let qpns: HashSet<_> =
-            (0..50).map(|_| domain.create_receiver(QpConfig::xrc()).unwrap().qpn()).collect();
+        let mut qpns = HashSet::new();
+        for _ in 0..50 {
+            let qp = pd.create_qp(&cq, &cq, QpConfig::reliable()).unwrap();
+            qpns.insert(qp.qpn());
+            qp.close(&mut cq).unwrap();
+        }
         assert_eq!((keys.len(), qpns.len()), (50, 50));
     }
 }
@@ -79,7 +92,7 @@ fn a_query_gives_back_what_was_set() {
 
         let peer = qp.endpoint().unwrap();
         let mut path = qp.path_to(&peer).unwrap();
-        (path.service_level, path.rate) = (5, 3);
+        (path.service_level, path.rate) = (5, 2);
         let chosen = QpAttributes::new()
             .path(path)
             .timeout(9)
@@ -111,19 +124,17 @@ fn a_query_gives_back_what_was_set() {
 
 #[test]
 fn an_xrc_receiver_lives_until_its_last_share_goes_and_only_in_its_own_domain() {
-    for &model in MODELS {
-        let device = try_open(&plug(model), &Profile::small().xrc_domains(2)).unwrap();
-        let [domain, other] = [(); 2].map(|()| device.create_xrc_domain().unwrap());
-        let first = domain.create_receiver(QpConfig::xrc()).unwrap();
-        let qpn = first.qpn();
-        let second = domain.open_receiver(qpn).unwrap();
-        assert!(other.open_receiver(qpn).is_err());
-        drop(first);
-        second.connect(&second.endpoint().unwrap()).unwrap();
-        assert_eq!(second.query().unwrap().1.access, Some(Access::REMOTE));
-        drop(second);
-        assert!(domain.open_receiver(qpn).is_err());
-    }
+    let device = try_open(&plug(Model::Mlx4), &Profile::small().xrc_domains(2)).unwrap();
+    let [domain, other] = [(); 2].map(|()| device.create_xrc_domain().unwrap());
+    let first = domain.create_receiver(QpConfig::xrc()).unwrap();
+    let qpn = first.qpn();
+    let second = domain.open_receiver(qpn).unwrap();
+    assert!(other.open_receiver(qpn).is_err());
+    drop(first);
+    second.connect(&second.endpoint().unwrap()).unwrap();
+    assert_eq!(second.query().unwrap().1.access, Some(Access::REMOTE));
+    drop(second);
+    assert!(domain.open_receiver(qpn).is_err());
 }
 
 #[test]

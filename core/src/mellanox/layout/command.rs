@@ -28,6 +28,10 @@ pub const ICM_PAGE_SHIFT: u32 = 12;
 pub const ICM_PAGE_SIZE: usize = 1 << ICM_PAGE_SHIFT;
 /// The bit of `MAP_EQ`'s input modifier that removes the event types instead.
 pub const MAP_EQ_UNMAP: u32 = 1 << 31;
+/// The operation modifier of the `HW2SW_*` commands that leaves the output mailbox unwritten.
+pub const NO_OUTPUT: u8 = 1;
+/// The most entries in one `WRITE_MTT`. Their count, its input modifier, is padded to be even.
+pub const MAX_WRITE_MTT: usize = 510;
 /// The size of a management datagram.
 pub const MAD_SIZE: usize = 256;
 /// The `MAD_IFC` operation modifier bit that skips the M_Key check.
@@ -250,6 +254,12 @@ layouts! {
         VALUE: u64 = quad(0x00);
         /// Whether the card may use the entry.
         PRESENT: bool = quad(0x00)[0];
+    }
+
+    /// The head of `WRITE_MTT`'s mailbox. The entries follow.
+    pub struct WriteMtt[16, Big] {
+        /// The first entry's address in context memory, which on mthca includes the table's base.
+        ADDRESS: u64 = quad(0x00);
     }
 
     /// What `QUERY_ADAPTER` returns.

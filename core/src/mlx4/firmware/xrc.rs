@@ -3,19 +3,21 @@
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::card::{Card, Number};
-use super::cq::Cq;
-use super::plan::Kind;
-use super::qp::Qp;
+use super::{Card, Mlx4};
 use crate::backend::{
     Counted, Id, List, Object, Owned, QpObject, QpSizes, QpSpec, Service, Transition,
 };
+use crate::mellanox::firmware::card::Number;
+use crate::mellanox::firmware::cq::Cq;
+use crate::mellanox::firmware::plan::Kind;
+use crate::mellanox::firmware::qp::{Qp, Role};
+use crate::mlx4::layout::XRC_QPN_BIT;
 use crate::{Error, QpAttributes, QpState, Qpn, Result};
 
 /// A domain. Its receivers' contexts must name a completion queue, though nothing completes there.
 struct Domain {
-    cq: Cq,
-    number: Number,
+    cq: Cq<Mlx4>,
+    number: Number<Mlx4>,
 }
 
 pub fn open_domain(card: &'static Card, shared: Option<i32>) -> Result<Owned<dyn Object>> {
@@ -25,7 +27,7 @@ pub fn open_domain(card: &'static Card, shared: Option<i32>) -> Result<Owned<dyn
         ));
     }
     let number = card.number(Kind::XrcDomain)?;
-    Ok(card.own(Domain { cq: Cq::new(card, 1)?.0, number })?.into())
+    Ok(card.own(Domain { cq: Cq::new(card.number(Kind::Cq)?, 1)?.0, number })?.into())
 }
 
 impl Object for Domain {
@@ -39,7 +41,7 @@ impl Object for Domain {
 }
 
 pub struct Receiver {
-    qp: Qp,
+    qp: Qp<Mlx4>,
     /// The shares that have not been destroyed. It changes under the list's lock.
     shares: AtomicU32,
 }
@@ -57,7 +59,7 @@ pub fn open_receiver(
     domain: Id,
     existing: Option<Qpn>,
 ) -> Result<Owned<dyn QpObject>> {
-    let mut receivers = card.receivers.lock(card.function.clock());
+    let mut receivers = card.family.receivers.lock(card.function.clock());
     let receiver = match existing {
         Some(qpn) => {
             let wanted = Id { number: qpn.0, handle: domain.number };
@@ -86,8 +88,10 @@ pub fn open_receiver(
                 sizes,
                 low_latency: false,
             };
-            let receiver =
-                Receiver { qp: Qp::new(card, &spec, domain.number)?.0, shares: AtomicU32::new(0) };
+            let mut number = card.number(Kind::Qp)?;
+            number.tagged |= XRC_QPN_BIT;
+            let (qp, _) = Qp::new(number, Role::User(service), &spec, domain.number as u16)?;
+            let receiver = Receiver { qp, shares: AtomicU32::new(0) };
             let private = card.function.private();
             receivers.push(private, private.counted(receiver)?)?
         }
@@ -104,7 +108,7 @@ impl Object for Share {
     }
 
     fn destroy(&self) -> Result<()> {
-        let mut receivers = self.card.receivers.lock(self.card.function.clock());
+        let mut receivers = self.card.family.receivers.lock(self.card.function.clock());
         if self.receiver.shares.load(Relaxed) == 1 {
             match self.receiver.qp.destroy() {
                 Ok(()) | Err(Error::DeviceGone) => {

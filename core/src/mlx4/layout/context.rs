@@ -7,8 +7,6 @@ use crate::{Qpn, Srqn, codes, layouts};
 
 /// A key is its entry's [`Mpt::KEY`] rotated left by this many bits.
 pub const KEY_ROTATION: u32 = 8;
-/// The operation modifier of the `HW2SW_*` commands that leaves the output mailbox unwritten.
-pub const NO_OUTPUT: u8 = 1;
 /// The operation modifier of `SW2HW_CQ` that says that the driver has marked the entries itself.
 pub const CQ_ALREADY_MARKED: u8 = 1;
 /// The operation modifier of `MODIFY_CQ` that moves the queue to a new ring.

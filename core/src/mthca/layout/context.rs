@@ -2,16 +2,12 @@
 
 use crate::{Lkey, Srqn, codes, layouts};
 
-/// The operation modifier of the `HW2SW_*` commands that leaves the output mailbox unwritten.
-pub const NO_OUTPUT: u8 = 1;
 /// The operation modifier of `MODIFY_CQ`, whose mailbox gives a [`CqContext`]'s new size and key.
 pub const MODIFY_CQ_RESIZE: u8 = 1;
 /// The [`Mpt::STATUS`] of an entry that is handed to `SW2HW_MPT`.
 pub const MPT_SOFTWARE: u8 = 0xf;
 /// The [`EqContext::INTERRUPT`] of MSI-X vector zero.
 pub const FIRST_VECTOR: u8 = 0x80;
-/// The most entries in one `WRITE_MTT`. Their count, its input modifier, is padded to be even.
-pub const MAX_WRITE_MTT: usize = 510;
 
 codes! {
     /// Whether an event queue's next entry interrupts.
@@ -60,12 +56,6 @@ layouts! {
         LENGTH: u64 = quad(0x18);
         /// The page list's address in context memory, which includes the table's base.
         MTT_ADDRESS: u64 = quad(0x2c);
-    }
-
-    /// The head of `WRITE_MTT`'s mailbox. The entries follow.
-    pub struct WriteMtt[16, Big] {
-        /// The first entry's address in context memory, which includes the table's base.
-        ADDRESS: u64 = quad(0x00);
     }
 
     /// An event queue.

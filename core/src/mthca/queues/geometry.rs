@@ -58,6 +58,17 @@ fn sges_in(bytes: usize) -> u32 {
     (bytes / DataSegment::SIZE) as u32
 }
 
+/// The most that comes before a send's payload, unless it is an atomic's.
+fn header_bytes(service: Service) -> usize {
+    let datagram = service == Service::Datagram;
+    NextSegment::SIZE + if datagram { ArbelDatagramSegment::SIZE } else { RemoteSegment::SIZE }
+}
+
+/// How much inline data a send of that many bytes holds.
+pub fn inline_in(service: Service, bytes: usize) -> u32 {
+    bytes.saturating_sub(header_bytes(service) + InlineSegment::SIZE) as u32
+}
+
 /// How a queue pair's buffer is divided. Each ring's size is a power of two, or zero.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct QpGeometry {
@@ -77,13 +88,8 @@ impl QpGeometry {
         let entries = |depth: u32| if depth == 0 { 0 } else { depth.next_power_of_two() };
         let recv = RingGeometry::receiving(entries(asked.recv_depth), asked.recv_sges)?;
 
-        let header = NextSegment::SIZE
-            + if service == Service::Datagram {
-                ArbelDatagramSegment::SIZE
-            } else {
-                RemoteSegment::SIZE
-            };
-        let inline_in = |bytes: usize| (bytes - header - InlineSegment::SIZE) as u32;
+        let header = header_bytes(service);
+        let inline_in = |bytes| inline_in(service, bytes);
         Quantity::SendSges.at_most(asked.send_sges, sges_in(MAX_WQE - header))?;
         Quantity::InlineBytes.at_most(asked.inline_bytes, inline_in(MAX_WQE))?;
         const {

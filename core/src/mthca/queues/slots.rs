@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use crate::backend::{Counted, DmaBuffer, List, Lock, Services};
-use crate::hal::BusAddr;
+use crate::hal::{BusAddr, Region};
 use crate::memory::store;
 use crate::mthca::layout::{RECORDS_PER_PAGE, Record, RecordKind};
 use crate::sync::{AcqRel, Acquire, AtomicU32, Release};
@@ -11,6 +11,10 @@ use crate::{Error, Result};
 
 /// The size of a page of records, whatever the system's pages are.
 pub const RECORD_PAGE: usize = RECORDS_PER_PAGE as usize * Record::SIZE;
+
+/// The private memory of such a page: its owner, and its link in the list.
+pub const RECORD_PAGE_PRIVATE: usize = Region::footprint(Counted::<Page>::BYTES)
+    + Region::footprint(size_of::<(Counted<Page>, List<Counted<Page>>)>());
 
 /// Which parts of a page are in use.
 #[derive(Debug, Default)]

@@ -3,6 +3,7 @@
 //! Requests form a chain: each one's opcode, size and fence are in the entry before it. The
 //! doorbell repeats them for the first of a batch, because the card may have left the chain.
 
+mod packet;
 mod request;
 
 use core::ptr::NonNull;

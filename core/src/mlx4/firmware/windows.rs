@@ -1,0 +1,33 @@
+//! Memory windows.
+
+use super::{Card, INVALIDATE_ANY, Mlx4};
+use crate::backend::{Id, NewWindow, Object};
+use crate::mellanox::firmware::card::Number;
+use crate::mellanox::firmware::plan::Kind;
+use crate::mlx4::layout::{Mpt, MptStatus};
+use crate::{Result, WindowKind};
+
+struct Window(Number<Mlx4>);
+
+pub fn create(card: &'static Card, pd: Id, kind: WindowKind) -> Result<NewWindow> {
+    let number = card.number(Kind::Key)?;
+    let mut entry = Mpt::ZERO.with(Mpt::KEY, number.tagged).with(Mpt::PD, pd.number);
+    if kind == WindowKind::Type2 {
+        entry.set(Mpt::STATUS, MptStatus::FREE);
+        entry.set(Mpt::BOUND_TO_QP, true);
+        entry.set(Mpt::INVALIDATE, INVALIDATE_ANY);
+    }
+    number.grant(&entry)?;
+    let rkey = number.keys().remote;
+    Ok(NewWindow { object: card.own(Window(number))?.into(), rkey })
+}
+
+impl Object for Window {
+    fn id(&self) -> Id {
+        self.0.id()
+    }
+
+    fn destroy(&self) -> Result<()> {
+        self.0.revoke()
+    }
+}
