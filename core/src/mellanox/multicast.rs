@@ -18,10 +18,10 @@ struct Found {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Members {
     /// Its head counts them.
-    #[cfg_attr(not(feature = "mlx4"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mlx4"), allow(dead_code))]
     Counted,
     /// Each is marked as valid.
-    #[cfg_attr(not(feature = "mthca"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mthca"), allow(dead_code))]
     Marked,
 }
 

@@ -30,7 +30,7 @@ fn each_variant_exchanges_data_with_the_other_and_with_an_mlx4_card() {
 
         near.post_send(Request::write(pool.take_with(&message).unwrap(), target.remote())).unwrap();
         near.post_send(Request::send(pool.take_with(&message).unwrap())).unwrap();
-        (0..2).for_each(|_| _ = near_cq.wait(PATIENCE).unwrap().check().unwrap());
+        (0..2).for_each(|_| near_cq.wait(PATIENCE).unwrap().check().unwrap());
         let mut written = vec![0; SIZE];
         target.read(0, &mut written).unwrap();
         let arrived = far_cq.wait(PATIENCE).unwrap().into_buf().unwrap();

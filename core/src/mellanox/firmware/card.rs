@@ -253,7 +253,7 @@ impl<F: Family> Drop for Listed<F> {
 /// The card's way to a block of the driver's memory. It is dropped before that memory.
 pub struct Mapped<F: Family> {
     key: Option<OwnKey<F>>,
-    #[cfg_attr(not(feature = "mlx4"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mlx4"), allow(dead_code))]
     pub pages: Listed<F>,
 }
 

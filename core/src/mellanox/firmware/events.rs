@@ -27,7 +27,7 @@ impl Register {
 
 /// How the event queue interrupts.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "mthca"), expect(dead_code))]
+#[cfg_attr(not(feature = "mthca"), allow(dead_code))]
 pub enum Wiring {
     /// By the pin with that number.
     Pin(u8),

@@ -48,10 +48,10 @@ pub struct Report {
 /// An answer on its way out.
 pub struct Packet<'a> {
     pub peer: &'a Peer,
-    #[cfg_attr(not(feature = "mlx4"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mlx4"), allow(dead_code))]
     pub headers: &'a [u8],
     /// Where the card finds the same bytes.
-    #[cfg_attr(not(feature = "mthca"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mthca"), allow(dead_code))]
     pub registered_headers: Sge,
     pub payload: Sge,
 }

@@ -40,7 +40,7 @@ pub enum Kind {
     Group,
     Page,
     /// A table that has a place, but that is mapped by someone else or never.
-    #[cfg_attr(not(feature = "mthca"), expect(dead_code))]
+    #[cfg_attr(not(feature = "mthca"), allow(dead_code))]
     Unmapped,
 }
 

@@ -1,6 +1,8 @@
 //! The boots with InfiniHost cards, the same for both variants.
 
-use super::{ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, managed, pyverbs, rules, srq, traffic, uc};
+use super::{
+    ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, managed, pyverbs, rules, srq, traffic, uc, verbs,
+};
 use crate::rig::plan::{Boot, Check, check, group};
 
 /// Tables that are small enough for their numbers to be used again, and other sizes of entries.
@@ -86,6 +88,7 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
         under_pyverbs,
         under_opensm,
         linux::uverbs(boot("", &[]), &["rc", "uc", "ud"], Vec::new()),
+        verbs::vfio(boot("", &[])),
     ];
     for (index, boot) in boots.iter_mut().enumerate() {
         for check in &mut boot.checks {
