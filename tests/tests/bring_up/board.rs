@@ -10,7 +10,7 @@ use bareverbs::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, Mmio, PciConfig, Platfo
 use bareverbs::mlx4::layout::{COMMAND_REGISTER, CommandRegister, Opcode};
 use bareverbs_model::{Card, Host, HostOptions};
 
-/// Changes the first bytes of a command's answer.
+/// Changes the first bytes of a command's mailbox.
 pub type Lie = Box<dyn FnMut(Opcode, &mut [u8; 256]) + Send>;
 
 pub struct Board {
@@ -19,6 +19,8 @@ pub struct Board {
     /// Bits of the PCI command register that read as set, whatever was written.
     pub stuck: u32,
     pub lie: Mutex<Option<Lie>>,
+    /// The same for the input, before the card reads it.
+    pub censor: Mutex<Option<Lie>>,
     pub memory: Arc<Memory>,
     command: Mutex<CommandRegister>,
 }
@@ -54,6 +56,7 @@ impl Board {
             identity: None,
             stuck: 0,
             lie: Mutex::new(None),
+            censor: Mutex::new(None),
             memory,
             command: Mutex::new(CommandRegister::ZERO),
         }
@@ -63,7 +66,7 @@ impl Board {
         self.memory.host.bar(0).unwrap()
     }
 
-    fn answer_at(&self, bus: u64) -> Option<NonNull<[u8; 256]>> {
+    fn mailbox_at(&self, bus: u64) -> Option<NonNull<[u8; 256]>> {
         let block = self.memory.blocks[0].as_ref()?;
         let offset = bus
             .checked_sub(block.bus().0)
@@ -140,7 +143,7 @@ unsafe impl Mmio for Board {
             command.set(CommandRegister::GO, now.get(CommandRegister::GO));
             if !command.get(CommandRegister::GO)
                 && let Some(lie) = &mut *self.lie.lock().unwrap()
-                && let Some(mut answer) = self.answer_at(command.get(CommandRegister::OUTPUT))
+                && let Some(mut answer) = self.mailbox_at(command.get(CommandRegister::OUTPUT))
             {
                 // SAFETY: the card has written the mailbox, and the driver has not read it yet.
                 lie(command.get(CommandRegister::OPCODE), unsafe { answer.as_mut() });
@@ -150,13 +153,20 @@ unsafe impl Mmio for Board {
     }
 
     unsafe fn write32(&self, offset: usize, value: u32) {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.registers().write32(offset, value) };
         let (mut command, place) =
             (self.command.lock().unwrap(), offset.wrapping_sub(COMMAND_REGISTER));
         if place < CommandRegister::SIZE {
             command.0[place..][..4].copy_from_slice(&value.to_le_bytes());
         }
+        if place == CommandRegister::GO.offset()
+            && let Some(censor) = &mut *self.censor.lock().unwrap()
+            && let Some(mut input) = self.mailbox_at(command.get(CommandRegister::INPUT))
+        {
+            // SAFETY: the driver has written the mailbox, and the card has not been told yet.
+            censor(command.get(CommandRegister::OPCODE), unsafe { input.as_mut() });
+        }
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.registers().write32(offset, value) }
     }
 
     unsafe fn write64(&self, offset: usize, value: u64) {

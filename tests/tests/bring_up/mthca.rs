@@ -46,22 +46,24 @@ fn only_a_sinai_repeats_bit_3_of_each_key_in_bit_23() {
         let card = plug(Model::MthcaArbel);
         let mut board = Board::new(&card, 4096, 2 << 20, 1 << 16);
         board.identity = Some(identity);
+        // The card is an Arbel, which refuses the flag and takes any key.
+        let (tell, flags) = std::sync::mpsc::channel();
+        *board.censor.lock().unwrap() = Some(Box::new(move |opcode, input| {
+            if opcode == Opcode::INIT_HCA {
+                let mut init = InitHca::ZERO;
+                init.0[..input.len()].copy_from_slice(input);
+                tell.send(init.get(InitHca::SINAI_KEYS)).unwrap();
+                input.copy_from_slice(&init.with(InitHca::SINAI_KEYS, false).0[..256]);
+            }
+        }));
         let device = Device::open_with(board, &Profile::small()).unwrap();
         let pd = device.create_pd().unwrap();
         let regions: Vec<_> = (0..16).map(|_| pd.expose(1, Access::REMOTE).unwrap()).collect();
 
-        let commands = card.take_commands();
-        let inboxes = |opcode: Opcode| {
-            commands.iter().filter(move |command| command.opcode == opcode.0).map(|command| {
-                let mut inbox = command.inbox.clone();
-                inbox.resize(InitHca::SIZE, 0);
-                inbox
-            })
-        };
-        let init = InitHca::read_from(&inboxes(Opcode::INIT_HCA).next().unwrap()).unwrap();
-        assert_eq!(init.get(InitHca::SINAI_KEYS), sinai);
-        let key = |inbox: Vec<u8>| Mpt::read_from(&inbox).unwrap().get(Mpt::KEY);
-        let keys: Vec<u32> = inboxes(Opcode::SW2HW_MPT).map(key).collect();
+        assert_eq!(flags.try_iter().collect::<Vec<_>>(), [sinai]);
+        let grants = card.take_commands().into_iter().filter(|it| it.opcode == Opcode::SW2HW_MPT.0);
+        let keys: Vec<u32> =
+            grants.map(|it| Mpt::read_from(&it.inbox).unwrap().get(Mpt::KEY)).collect();
         assert!(keys.iter().all(|key| (key >> 23 == 1) == (sinai && key & 8 != 0)), "{keys:x?}");
         assert!(
             regions.iter().all(|region| keys.contains(&region.remote().rkey.0.rotate_right(8)))
