@@ -1,6 +1,6 @@
 //! The families that cargo features have selected, as one enum for each kind of ring.
 
-#[cfg(not(any(feature = "mlx4", feature = "mthca", feature = "rxe")))]
+#[cfg(not(any(feature = "mlx4", feature = "bnxt_re", feature = "mthca", feature = "rxe")))]
 compile_error!("select at least one card family, such as the feature `mlx4`");
 
 /// The table of families: variant, feature and module. It calls `$then` with its rows.
@@ -8,6 +8,7 @@ macro_rules! families {
     ($then:ident! $arguments:tt) => {
         $crate::family::$then! { $arguments
             Mlx4 "mlx4" mlx4;
+            BnxtRe "bnxt_re" bnxt_re;
             Arbel "mthca" mthca::arbel;
             Tavor "mthca" mthca::tavor;
             Rxe "rxe" rxe;

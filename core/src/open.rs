@@ -33,6 +33,7 @@ macro_rules! drivers {
 drivers! {
     "mlx4" mlx4;
     "mthca" mthca;
+    "bnxt_re" bnxt_re;
 }
 
 /// The row of `table` for the family that drives the platform's card.

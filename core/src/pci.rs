@@ -1,8 +1,12 @@
-//! The parts of PCI configuration space that every family needs.
+//! The parts of PCI configuration space that the families need.
+#![cfg_attr(not(feature = "bnxt_re"), allow(dead_code))]
 
 use core::array;
+use core::time::Duration;
 
-use crate::hal::PciConfig;
+use crate::hal::{Clock, PciConfig};
+use crate::sync::Deadline;
+use crate::{Error, Result};
 
 const IDENTITY: u16 = 0x00;
 const COMMAND: u16 = 0x04;
@@ -14,7 +18,16 @@ const CONTROL_HALF: u32 = 0xffff;
 
 const EXPRESS: u8 = 0x10;
 /// Device control and link control, from the start of the PCI Express capability.
-const EXPRESS_CONTROLS: [u16; 2] = [0x08, 0x10];
+const EXPRESS_CONTROLS: [u16; 2] = [DEVICE_CONTROL, 0x10];
+const DEVICE_CAPABILITIES: u16 = 0x04;
+const CAN_RESET: u32 = 1 << 28;
+const DEVICE_CONTROL: u16 = 0x08;
+const RESET: u32 = 1 << 15;
+const DEVICE_CONTROL_2: u16 = 0x28;
+const REQUEST_ATOMICS: u32 = 1 << 6;
+/// A function must be left alone for this long after its reset, and is back within that long.
+const RESET_QUIET_TIME: Duration = Duration::from_millis(100);
+const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 
 bitflags::bitflags! {
     /// The switches of the command register.
@@ -72,6 +85,43 @@ impl Config<'_> {
             unsafe { self.0.write32(COMMAND, word & CONTROL_HALF & !off.bits() | on.bits()) };
         }
         Enable::from_bits_truncate(read().unwrap_or(0))
+    }
+
+    /// Resets the function in PCI Express's own way, and leaves it with its BARs on and DMA off.
+    pub fn reset_function(self, clock: &dyn Clock) -> Result<()> {
+        self.identity().ok_or(Error::DeviceGone)?;
+        let can_reset = |at: &u16| self.0.read32(at + DEVICE_CAPABILITIES) & CAN_RESET != 0;
+        let express = self.capability(EXPRESS).filter(can_reset);
+        let at = express.ok_or(Error::UndrivableCard { what: "without a function-level reset" })?
+            + DEVICE_CONTROL;
+        let saved = self.save();
+        // SAFETY: both end DMA.
+        unsafe {
+            self.switch(Enable::empty(), Enable::BUS_MASTER);
+            self.0.write32(at, self.0.read32(at) & CONTROL_HALF | RESET);
+        }
+        let quiet = Deadline::after(clock, RESET_QUIET_TIME);
+        while let Ok(left) = quiet.remaining("") {
+            clock.pause(left);
+        }
+        let back = || Ok(self.identity());
+        Deadline::after(clock, RETURN_TIMEOUT).wait_for(
+            "the card's reset",
+            RESET_QUIET_TIME,
+            back,
+        )?;
+        self.restore(&saved);
+        Ok(())
+    }
+
+    /// Lets the function send atomic operations, and tells whether it now may.
+    pub fn request_atomics(self) -> bool {
+        self.capability(EXPRESS).is_some_and(|express| {
+            let at = express + DEVICE_CONTROL_2;
+            // SAFETY: it lets the function reach no more memory than before.
+            unsafe { self.0.write32(at, self.0.read32(at) & CONTROL_HALF | REQUEST_ATOMICS) };
+            self.0.read32(at) & REQUEST_ATOMICS != 0
+        })
     }
 
     /// Notes what the system has set up, for a reset that forgets it.

@@ -1,5 +1,7 @@
 //! How much of a card a driver sets up when it owns the card.
 
+use core::net::{Ipv4Addr, Ipv6Addr};
+
 use crate::{Error, Result};
 
 /// How many of each object a card is opened for, by [`Device::open_with`](crate::Device::open_with).
@@ -26,6 +28,9 @@ pub struct Profile {
     pub(crate) xrc_domains: u32,
     pub(crate) multicast_groups: u32,
     pub(crate) group_members: u32,
+    pub(crate) ethernet_mtu: u16,
+    pub(crate) ipv4: Option<Ipv4Addr>,
+    pub(crate) ipv6: Option<Ipv6Addr>,
     pub(crate) first_index: u32,
 }
 
@@ -53,6 +58,9 @@ impl Profile {
             xrc_domains: 64,
             multicast_groups: 64,
             group_members: 56,
+            ethernet_mtu: 1500,
+            ipv4: None,
+            ipv6: None,
             first_index: 0,
         }
     }
@@ -70,7 +78,7 @@ impl Profile {
             xrc_domains: 1,
             multicast_groups: 4,
             group_members: 8,
-            first_index: 0,
+            ..Self::new()
         }
     }
 
@@ -96,6 +104,13 @@ impl Profile {
         multicast_groups: u32;
         /// Queue pairs in one multicast group.
         group_members: u32;
+        /// On Ethernet, the network's MTU. The default is 1500, which allows RoCE packets of 1024 bytes.
+        ethernet_mtu: u16;
+        /// On Ethernet, the port's IPv4 address, for which it answers ARP. It always has a link-local
+        /// IPv6 address, and by default no other.
+        ipv4: Option<Ipv4Addr>;
+        /// On Ethernet, a further IPv6 address for the port.
+        ipv6: Option<Ipv6Addr>;
         /// For tests: where the counters of event and completion queues start, such as near their wrap.
         #[doc(hidden)]
         first_index: u32;

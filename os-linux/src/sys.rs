@@ -111,18 +111,24 @@ unsafe impl Send for Mapping {}
 unsafe impl Sync for Mapping {}
 
 impl Mapping {
+    const WRITABLE: c_int = libc::PROT_READ | libc::PROT_WRITE;
+
     /// Zeroed memory of this process's own.
     pub fn anonymous(len: usize, flags: c_int) -> io::Result<Self> {
-        Self::new(len, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags, -1, 0)
+        Self::new(len, Self::WRITABLE, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS | flags, -1, 0)
     }
 
     /// What a device offers at `offset`.
     pub fn device(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        Self::new(len, libc::MAP_SHARED, file.as_raw_fd(), offset)
+        Self::new(len, Self::WRITABLE, libc::MAP_SHARED, file.as_raw_fd(), offset)
     }
 
-    fn new(len: usize, flags: c_int, file: c_int, offset: u64) -> io::Result<Self> {
-        let rights = libc::PROT_READ | libc::PROT_WRITE;
+    /// The same, only to be read.
+    pub fn device_read_only(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        Self::new(len, libc::PROT_READ, libc::MAP_SHARED, file.as_raw_fd(), offset)
+    }
+
+    fn new(len: usize, rights: c_int, flags: c_int, file: c_int, offset: u64) -> io::Result<Self> {
         // SAFETY: the kernel chooses the address, so nothing is replaced.
         let start = unsafe { libc::mmap64(ptr::null_mut(), len, rights, flags, file, offset as _) };
         let start = NonNull::new(start).filter(|start| start.as_ptr() != libc::MAP_FAILED);

@@ -57,6 +57,16 @@ const BEYOND_MTHCA: Features = Features::XRC
 const TAVOR: Row = Row::new("mthca-tavor", Model::MthcaTavor, BEYOND_MTHCA);
 const ARBEL: Row = Row::new("mthca-arbel", Model::MthcaArbel, BEYOND_MTHCA);
 
+/// RoCE v2 between link-local addresses, with MSI-X and pages of 4 KiB.
+const BNXT_RE: Row = Row::new(
+    "bnxt_re",
+    Model::BnxtRe,
+    (Features::UNRELIABLE.union(Features::XRC).union(Features::MULTICAST))
+        .union(Features::REREGISTER)
+        .union(Features::PATH_MIGRATION)
+        .union(Features::SEND_DRAIN),
+);
+
 /// Every row.
 pub const ALL: &[Row] = &[
     MLX4,
@@ -95,5 +105,17 @@ pub const ALL: &[Row] = &[
         loopback: true,
         long: false,
         ..ARBEL
+    },
+    BNXT_RE,
+    Row {
+        name: "bnxt_re-ipv4-loopback-64k",
+        host: BNXT_RE.host.page_size(64 << 10).interrupt(Interrupt::None),
+        profile: BNXT_RE
+            .profile
+            .ipv4(Some(std::net::Ipv4Addr::new(192, 0, 2, 1)))
+            .ethernet_mtu(9000),
+        loopback: true,
+        long: false,
+        ..BNXT_RE
     },
 ];

@@ -32,6 +32,12 @@ pub mod mthca {
     pub use crate::mthca::queues::*;
 }
 
+/// The queues of the bnxt_re family, likewise.
+#[cfg(feature = "bnxt_re")]
+pub mod bnxt_re {
+    pub use crate::bnxt_re::queues::*;
+}
+
 /// Soft-RoCE's rings, over memory that the kernel shares.
 #[cfg(feature = "rxe")]
 pub mod rxe {

@@ -78,7 +78,6 @@ impl<'a> Pages<'a> {
     }
 
     /// The same memory, in pages whose size has a logarithm of at most `shift`.
-    #[allow(dead_code)]
     pub fn at_most(&self, shift: u32) -> Self {
         Self { shift: self.shift.min(shift), ..*self }
     }

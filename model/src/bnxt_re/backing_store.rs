@@ -37,7 +37,7 @@ const fn need(noun: &'static str, fields: BackingTable, entry_size: u16, max: u3
     Need { noun, fields, entry_size, max, fill_word: None }
 }
 
-const QP: Need = Need { fill_word: Some(6), ..need("QP", BackingTable::QP, 512, 8192) };
+const QP: Need = Need { fill_word: Some(6), ..need("QP", BackingTable::QP, 512, 9216) };
 const SRQ: Need = Need { fill_word: Some(1), ..need("SRQ", BackingTable::SRQ, 64, 4096) };
 const CQ: Need = Need { fill_word: Some(2), ..need("CQ", BackingTable::CQ, 64, 16384) };
 const REGION: Need = Need { fill_word: Some(3), ..need("region", BackingTable::REGION, 64, 65536) };

@@ -9,7 +9,7 @@ use bareverbs::{
 use super::verbs::{AhPath, GlobalRoute, ModifyQp, QpPath, QpQueryReply};
 
 /// The bits of `ib_qp_attr_mask`.
-mod mask {
+pub mod mask {
     pub const STATE: u32 = 1;
     pub const NOTIFY_DRAINED: u32 = 1 << 2;
     pub const ACCESS: u32 = 1 << 3;

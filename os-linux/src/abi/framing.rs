@@ -35,7 +35,7 @@ pub struct Message<'a> {
 #[repr(C, align(8))]
 pub struct Ioctl<'a> {
     header: IoctlHeader,
-    attributes: [IoctlAttribute; 5],
+    attributes: [IoctlAttribute; 6],
     buffers: PhantomData<&'a mut [u8]>,
 }
 
@@ -43,22 +43,23 @@ impl<'a> Ioctl<'a> {
     /// The type and the number in the ioctl's code.
     pub const CODE: (u32, u32) = (0x1b, 1);
 
-    /// A method of the device, which is object 0.
-    fn method(method_id: u16, driver_id: u32) -> Self {
+    /// A method of a kind of object, with no attributes yet.
+    pub fn method(object_id: u16, method_id: u16, driver_id: u32) -> Self {
         let length = size_of::<IoctlHeader>() as u16;
-        let header = IoctlHeader { length, method_id, driver_id, ..Default::default() };
+        let header = IoctlHeader { length, object_id, method_id, driver_id, ..Default::default() };
         Self { header, attributes: Default::default(), buffers: PhantomData }
     }
 
     /// Carries any command.
     pub fn command(driver_id: u32, message: &'a mut Message<'_>) -> Self {
+        const DEVICE: u16 = 0;
         const INVOKE_WRITE: u16 = 0;
         const CORE_IN: u16 = 0;
         const CORE_OUT: u16 = 1;
         const COMMAND: u16 = 2;
         const DRIVER_IN: u16 = 0x1000;
         const DRIVER_OUT: u16 = 0x1001;
-        Self::method(INVOKE_WRITE, driver_id)
+        Self::method(DEVICE, INVOKE_WRITE, driver_id)
             .constant(COMMAND, message.command.into())
             .input(CORE_IN, message.request)
             .output(CORE_OUT, message.reply)
@@ -66,12 +67,22 @@ impl<'a> Ioctl<'a> {
             .output(DRIVER_OUT, message.driver_reply)
     }
 
-    fn constant(self, id: u16, value: u64) -> Self {
+    /// Names an object, or is where the kernel puts the handle of a new one.
+    pub fn object(self, id: u16, handle: u32) -> Self {
+        self.push(id, 0, u64::from(handle).to_ne_bytes())
+    }
+
+    /// The object that the first attribute names.
+    pub fn handle(&self) -> u32 {
+        u64::from_ne_bytes(self.attributes[0].data) as u32
+    }
+
+    pub fn constant(self, id: u16, value: u64) -> Self {
         self.attribute(id, size_of::<u64>(), value.to_ne_bytes())
     }
 
     /// An input that fits in the place of its pointer goes there.
-    fn input(self, id: u16, bytes: &'a [u8]) -> Self {
+    pub fn input(self, id: u16, bytes: &'a [u8]) -> Self {
         let mut data = [0; 8];
         match data.get_mut(..bytes.len()) {
             Some(inline) => inline.copy_from_slice(bytes),
@@ -80,18 +91,20 @@ impl<'a> Ioctl<'a> {
         self.attribute(id, bytes.len(), data)
     }
 
-    fn output(self, id: u16, room: &'a mut [u8]) -> Self {
+    pub fn output(self, id: u16, room: &'a mut [u8]) -> Self {
         self.attribute(id, room.len(), address(room.as_mut_ptr()))
     }
 
-    fn attribute(mut self, attr_id: u16, len: usize, data: [u8; 8]) -> Self {
+    fn attribute(self, id: u16, len: usize, data: [u8; 8]) -> Self {
+        if len == 0 { self } else { self.push(id, len, data) }
+    }
+
+    fn push(mut self, attr_id: u16, len: usize, data: [u8; 8]) -> Self {
         const MANDATORY: u16 = 1;
-        if len != 0 {
-            self.attributes[usize::from(self.header.num_attrs)] =
-                IoctlAttribute { attr_id, len: len as u16, flags: MANDATORY, attr_data: 0, data };
-            self.header.num_attrs += 1;
-            self.header.length += size_of::<IoctlAttribute>() as u16;
-        }
+        self.attributes[usize::from(self.header.num_attrs)] =
+            IoctlAttribute { attr_id, len: len as u16, flags: MANDATORY, attr_data: 0, data };
+        self.header.num_attrs += 1;
+        self.header.length += size_of::<IoctlAttribute>() as u16;
         self
     }
 }

@@ -45,6 +45,7 @@ commands! {
     CREATE_CQ = 18: CreateCq -> CqReply;
     RESIZE_CQ = 19: ResizeCq -> ResizeReply;
     DESTROY_CQ = 20: DestroyCq -> [u32; 2];
+    POLL_CQ = 21: PollCq -> [u32; 2];
     REQ_NOTIFY_CQ = 23: NotifyCq -> ();
     CREATE_QP = 24: CreateQp -> QpReply;
     QUERY_QP = 25: QueryQp -> QpQueryReply;
@@ -122,6 +123,7 @@ records! {
     CqReply = "ib_uverbs_create_cq_resp", 8 { cq_handle: u32, cqe: u32, }
     ResizeCq = "ib_uverbs_resize_cq", 16 { response: u64, cq_handle: u32, cqe: u32, }
     ResizeReply = "ib_uverbs_resize_cq_resp", 8 { cqe: u32, reserved: u32, }
+    PollCq = "ib_uverbs_poll_cq", 16 { response: u64, cq_handle: u32, ne: u32, }
     NotifyCq = "ib_uverbs_req_notify_cq", 8 { cq_handle: u32, solicited_only: u32, }
     DestroyCq = "ib_uverbs_destroy_cq", 16 { response: u64, cq_handle: u32, reserved: u32, }
 

@@ -1,5 +1,7 @@
 //! What differs between families of cards: one folder each, and one row in [`FAMILIES`].
 
+#[cfg(feature = "bnxt_re")]
+mod bnxt_re;
 #[cfg(feature = "mlx4")]
 mod mlx4;
 #[cfg(feature = "mthca")]
@@ -17,6 +19,8 @@ pub(crate) static FAMILIES: &[&Row] = &[
     &mlx4::ROW,
     #[cfg(feature = "mthca")]
     &mthca::ROW,
+    #[cfg(feature = "bnxt_re")]
+    &bnxt_re::ROW,
     #[cfg(feature = "rxe")]
     &rxe::ROW,
 ];

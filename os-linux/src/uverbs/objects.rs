@@ -126,7 +126,9 @@ impl QpObject for Qp {
             attr_mask: EVERYTHING,
             ..Default::default()
         };
-        self.handle.session.call(&command)?.decode()
+        let (state, mut attributes) = self.handle.session.call(&command)?.decode()?;
+        self.provider.correct_query(&mut attributes);
+        Ok((state, attributes))
     }
 
     fn attach(&self, Gid(gid): Gid, Lid(mlid): Lid) -> Result<()> {

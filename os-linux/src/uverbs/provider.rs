@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use bareverbs::backend::{Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
-use bareverbs::{DeviceInfo, Path, Result};
+use bareverbs::{DeviceInfo, Path, QpAttributes, Result};
 
 use super::{Handle, Session};
 use crate::abi::verbs::{
@@ -39,6 +39,9 @@ pub unsafe trait Provider: Send + Sync + 'static {
     fn modify_qp(&self, qp: &Handle, command: &ModifyQp) -> Result<()> {
         qp.session.call(command)
     }
+
+    /// Corrects what the kernel says of a queue pair.
+    fn correct_query(&self, _attributes: &mut QpAttributes) {}
 
     fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts>;
 

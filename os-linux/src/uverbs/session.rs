@@ -86,15 +86,16 @@ impl Node {
         }
     }
 
+    fn ioctl(&self, argument: &mut Ioctl<'_>) -> io::Result<()> {
+        let code = libc::_IOWR::<IoctlHeader>(Ioctl::CODE.0, Ioctl::CODE.1);
+        // SAFETY: the argument borrows the buffers that it names, at their full sizes.
+        sys::checked(unsafe { libc::ioctl(self.file.as_raw_fd(), code, &raw mut *argument) })
+            .map(drop)
+    }
+
     fn deliver(&self, envelope: Envelope, message: &mut Message<'_>) -> io::Result<()> {
         match envelope {
-            Envelope::Ioctl => {
-                let code = libc::_IOWR::<IoctlHeader>(Ioctl::CODE.0, Ioctl::CODE.1);
-                let mut argument = Ioctl::command(self.row.driver_id, message);
-                // SAFETY: the argument borrows the buffers that it names, at their full sizes.
-                sys::checked(unsafe { libc::ioctl(self.file.as_raw_fd(), code, &raw mut argument) })
-                    .map(drop)
-            }
+            Envelope::Ioctl => self.ioctl(&mut Ioctl::command(self.row.driver_id, message)),
             Envelope::Write => message.write(|frame| (&self.file).write(frame).map(drop)),
         }
     }
@@ -125,13 +126,27 @@ impl Session {
         command: &C,
         driver: &(impl IntoBytes + Immutable + ?Sized),
     ) -> Result<(C::Reply, Out)> {
-        // A forked child shares the context, and must not destroy what its parent is using.
-        if process::id() != self.process {
-            return Err(Error::DeviceGone);
-        }
+        self.check_process()?;
         self.node
             .send(self.envelope, command, driver)
             .map_err(|error| self.failure(C::NAME, &error))
+    }
+
+    /// A forked child shares the context, and must not destroy what its parent is using.
+    fn check_process(&self) -> Result<()> {
+        if process::id() == self.process { Ok(()) } else { Err(Error::DeviceGone) }
+    }
+
+    /// Starts a call of one of the driver's own methods.
+    pub fn method<'a>(&self, object: u16, method: u16) -> Ioctl<'a> {
+        Ioctl::method(object, method, self.node.row.driver_id)
+    }
+
+    /// Runs a [`method`](Self::method), and returns the handle in its first attribute.
+    pub fn invoke(&self, name: &'static str, mut method: Ioctl<'_>) -> Result<u32> {
+        self.check_process()?;
+        self.node.ioctl(&mut method).map_err(|error| self.failure(name, &error))?;
+        Ok(method.handle())
     }
 
     /// As [`call_driver`](Self::call_driver), for a command that pins about `bytes`.
@@ -178,6 +193,12 @@ impl Session {
     /// Maps memory that the driver offers at `offset`.
     pub fn map(&self, offset: u64, len: usize) -> Result<Mapping> {
         Mapping::device(self.node.file.as_fd(), offset, len)
+            .map_err(|error| self.failure("mmap", &error))
+    }
+
+    /// As [`map`](Self::map), for memory that the driver refuses to let a process write.
+    pub fn map_read_only(&self, offset: u64, len: usize) -> Result<Mapping> {
+        Mapping::device_read_only(self.node.file.as_fd(), offset, len)
             .map_err(|error| self.failure("mmap", &error))
     }
 

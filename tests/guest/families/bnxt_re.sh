@@ -1,6 +1,8 @@
 # NetXtreme cards on Ethernet. DEV_A has 192.0.2.1 and 2001:db8::1, and DEV_B the same ending in 2.
 # The GIDs are, from 0: link-local, IPv4 and IPv6, each as RoCE v1 and then as v2.
 DEV_A=bnxt_re0 DEV_B=bnxt_re1 DRIVER=bnxt
+# Under our own driver a card has only its link-local address, unless its program gives it another.
+[[ -z $VFIO ]] || : "${GID:=0}"
 : "${GID:=3}"
 
 # DEV_B's interface has a network namespace of its own, or the kernel would answer without the cards.

@@ -1,5 +1,6 @@
 //! Failures of requests, queues and whole cards, and the interrupts that tell of them.
 
+use bareverbs::Family;
 use bareverbs_model::{Card, CompletionStatus, Fault, When};
 
 use crate::harness::prelude::*;
@@ -40,6 +41,12 @@ fn a_datagram_queue_whose_send_failed_goes_on_receiving_and_can_be_started_again
     lab.cards[0].inject(Fault::Completion(CompletionStatus::LocalProtection), When::Nth(1));
     a.post_all((0..2).map(|id| Request::datagram(b"lost", to_b).id(id)).collect())?;
     a.ends(0, Status::LocalProtection)?;
+    if lab.a.info().family == Family::BnxtRe {
+        // It fails the whole queue pair.
+        assert_eq!(a.qp.state()?, QpState::Error);
+        assert_eq!(a.qp.drain(&mut a.cq, drop)?.flushed, 2);
+        return Ok(());
+    }
     a.ends(1, Status::Flushed)?;
     assert_eq!(a.qp.state()?, QpState::SendError);
     b.post(Request::datagram(b"in", to_a))?;
@@ -59,7 +66,9 @@ fn the_first_packet_at_a_queue_pair_that_only_receives_raises_one_event(lab: &La
     b.qp.modify(QpState::ReadyToReceive, &receiving.recv_psn(peer.psn).reads_in(1).rnr_timer(1))?;
     a.qp.connect(&b.qp.endpoint()?)?;
     a.talks_to(&mut b, 0..3)?;
-    assert_eq!(lab.count(&lab.b, Event::Qp(b.qp.qpn(), QpEvent::Established))?, 1);
+    let count = lab.count(&lab.b, Event::Qp(b.qp.qpn(), QpEvent::Established))?;
+    // A NetXtreme has no such event.
+    assert_eq!(count, usize::from(lab.b.info().family != Family::BnxtRe));
     Ok(())
 }
 
@@ -68,7 +77,7 @@ fn an_overrun_fails_the_queue_pair_and_its_buffers_still_come_back(lab: &Lab) ->
     let (mut a, b) = lab.pair::<Safe>()?;
     let (target, spare) = (b.pd.expose(1, Access::REMOTE_WRITE)?, a.spare_buffers());
     lab.cards[0].inject(Fault::CqOverrun, When::Nth(2));
-    a.post_all((0..3).map(|id| Request::write(a.data(b"x"), target.remote()).id(id)).collect())?;
+    a.post_apart((0..3).map(|id| Request::write(a.data(b"x"), target.remote()).id(id)).collect())?;
     lab.event(&lab.a, Event::CqError(a.cq.number()))?;
     lab.event(&lab.a, Event::Qp(a.qp.qpn(), QpEvent::Fatal))?;
     assert_eq!(a.cq.wait(PATIENCE)?.success()?.id(), 0);

@@ -184,6 +184,7 @@ fn random_entries_amid_traffic_lose_no_buffer_and_return_none_twice(lab: &Lab) -
             survive(&mut a, &Vec::from_iter(0..16), 16)?.iter().filter(|it| it.is_err()).count();
         assert_eq!(a.spare_buffers(), 16);
     }
-    assert!(errors > 100, "{errors}");
+    // Fewer entries are struck where one entry covers many sends.
+    assert!(errors > 25, "{errors}");
     Ok(())
 }

@@ -170,6 +170,18 @@ impl<L: Kit, T: Transport> End<L, T> {
         L::post_all(&mut self.qp, requests)
     }
 
+    /// The same, so that each request has an entry of its own in the completion ring.
+    pub fn post_apart(&mut self, requests: Vec<Request<T, L>>) -> Result<(), Rejected> {
+        if self.pd.device().info().family != bareverbs::Family::BnxtRe {
+            return self.post_all(requests);
+        }
+        for request in requests {
+            self.post_all(vec![request])?;
+            self.pd.device().clock().pause(MOMENT);
+        }
+        Ok(())
+    }
+
     pub fn recv(&mut self, ids: Range<u64>) -> Result<(), Rejected>
     where
         T: Receiving,

@@ -128,12 +128,13 @@ fn events_go_on_after_a_resize(bed: &Bed) -> Outcome {
 #[apply(case)]
 fn an_overrun_raises_an_event_and_overwrites_nothing(bed: &Bed) -> Outcome {
     let capacity = bed.a.create_raw_cq(4)?.capacity();
-    let depth = 2 * capacity + 4;
+    // A ring may have room for twice its capacity, rounded up.
+    let depth = 4 * capacity + 4;
     let plan = Plan::of(QpConfig::reliable().depth(depth)).cq(4).buffers(depth as usize, 8);
     let (mut a, b) = plan.connect::<Raw>(bed)?;
     let target = b.pd.expose(1, Access::REMOTE_WRITE)?;
     let write = |id| Request::write(a.data(b"x"), target.remote()).id(id);
-    a.post_all((0..depth.into()).map(write).collect())?;
+    a.post_apart((0..depth.into()).map(write).collect())?;
     bed.event(&bed.a, Event::CqError(a.cq.number()))?;
     a.all_ok(0..capacity.into())?;
     a.qp.close(&mut a.cq)?;

@@ -1,5 +1,6 @@
 //! Our own firmware drivers against the software cards: opening, closing, failing and managing.
 
+mod bnxt_re;
 mod board;
 mod failures;
 mod management;

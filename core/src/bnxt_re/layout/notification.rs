@@ -80,6 +80,8 @@ codes! {
     pub struct ResponderFailure(u8) {
         /// It did not.
         NONE = 0x00;
+        /// A message is longer than any may be.
+        TOO_LONG = 0x01;
         /// A packet has the wrong length.
         PAYLOAD_LENGTH = 0x02;
         /// A message is longer than its receive.
@@ -90,6 +92,12 @@ codes! {
         INVALID_KEY = 0x06;
         /// A write is not allowed.
         NO_PERMISSION = 0x08;
+        /// A read reaches outside its region. The codes from `INVALID_KEY` to this are all about access.
+        READ_RANGE = 0x0d;
+        /// More reads and atomics have come than are answered at a time.
+        TOO_MANY_READS = 0x0e;
+        /// A packet's opcode is not known.
+        UNSUPPORTED_OPCODE = 0x0f;
         /// An atomic is not aligned.
         UNALIGNED_ATOMIC = 0x10;
         /// A key could not be invalidated.
