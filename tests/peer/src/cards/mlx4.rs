@@ -22,7 +22,7 @@ use bareverbs::mlx4::layout::*;
 use bareverbs::{Lid, Qpn, layouts};
 
 use super::mellanox::{scatter_list, syndrome};
-use super::{Card, Finished, Memory, Message, Outcome, Ring, Row, Sight, view};
+use super::{Card, Finished, Habits, Memory, Message, Outcome, Ring, Row, Sight, view};
 use crate::kernel::Command;
 use crate::libibverbs::{Sizes, Verb};
 
@@ -49,6 +49,7 @@ pub const SMALL_ENTRIES: Row = Row {
             ..asked
         },
     },
+    habits: Habits::NONE,
     new: || Box::new(Mlx4::new(32)),
 };
 pub const LARGE_ENTRIES: Row =

@@ -2,6 +2,7 @@
 //!
 //! A family's file starts with the differences between the stacks that are intended.
 
+mod bnxt_re;
 mod mellanox;
 mod mlx4;
 mod mthca;
@@ -19,7 +20,16 @@ use crate::libibverbs::{Sizes, Verb};
 pub const FIRST_QPN: u32 = 0x48;
 pub const FIRST_SRQN: u32 = 0x31;
 
-pub static ALL: &[Row] = &[mlx4::SMALL_ENTRIES, mlx4::LARGE_ENTRIES, mthca::ARBEL, mthca::TAVOR];
+pub static ALL: &[Row] = &[
+    mlx4::SMALL_ENTRIES,
+    mlx4::LARGE_ENTRIES,
+    mthca::ARBEL,
+    mthca::TAVOR,
+    bnxt_re::P4,
+    bnxt_re::P5,
+    bnxt_re::P5_MSN,
+    bnxt_re::P7,
+];
 
 /// A card, as the kernel describes it.
 #[derive(Debug)]
@@ -43,7 +53,24 @@ pub struct Row {
     pub ask: fn(Sizes) -> Sizes,
     /// The sizes that the kernel's driver gives a queue pair that asks for these.
     pub grant: fn(Service, Sizes) -> Sizes,
+    pub habits: Habits,
     pub new: fn() -> Box<dyn Card>,
+}
+
+/// Where a family keeps `diff` from its usual operations.
+#[derive(Clone, Copy, Debug)]
+pub struct Habits {
+    pub inline_bytes: u32,
+    /// The one length of list that its shared receive queues have.
+    pub srq_sges: Option<u32>,
+    /// Whether a failure stops its queue pair, whose other requests the stacks then flush. Such a
+    /// family's C queues may also hold more than they say.
+    pub flushes_in_software: bool,
+}
+
+impl Habits {
+    pub const NONE: Self =
+        Self { inline_bytes: u32::MAX, srq_sges: None, flushes_in_software: false };
 }
 
 impl Row {
@@ -99,6 +126,11 @@ pub struct Outcome {
 pub trait Card {
     /// Takes the driver's part of a command, and fills in its part of the reply.
     fn command(&mut self, command: Command, request: &[u8], reply: &mut [u8]);
+
+    /// Runs a method of one of the driver's own objects, and tells whether it has that.
+    fn method(&mut self, _object: u16, _attributes: &[u8]) -> bool {
+        false
+    }
 
     /// Takes note of registers that the stack has mapped.
     fn mapped(&mut self, offset: u64, registers: Memory);
@@ -181,7 +213,7 @@ impl Memory {
     }
 }
 
-/// A ring of equal entries, of which there are a power of two.
+/// A ring of equal entries.
 #[derive(Clone, Copy, Debug)]
 pub struct Ring {
     pub memory: Memory,
@@ -204,7 +236,7 @@ impl Ring {
         self.memory.part((index % self.entries) as usize * self.stride, self.stride)
     }
 
-    /// Whether that index is on an odd pass of the ring.
+    /// Whether that index is on an odd pass of a ring that has a power of two of them.
     pub fn is_odd(&self, index: u32) -> bool {
         index & self.entries != 0
     }

@@ -47,6 +47,7 @@ pub const TAVOR: Row = Row {
         ..powers_of_two(sizes)
     },
     grant,
+    habits: super::Habits::NONE,
     new: || Box::new(Mthca::new(Variant::Tavor)),
 };
 pub const ARBEL: Row = Row {

@@ -1,5 +1,6 @@
 //! Runs both stacks on the same seeded operations, and after each compares what their cards see.
 
+mod flush;
 pub mod ours;
 mod random;
 mod report;
@@ -62,6 +63,8 @@ struct Run {
     capacity: u32,
     /// The queue pair of each completion that has not been polled.
     unpolled: VecDeque<u32>,
+    /// How many of those came before the last resize.
+    set_aside: usize,
     must_flip: bool,
     counts: BTreeMap<&'static str, u64>,
 }
@@ -108,6 +111,7 @@ impl Run {
         for (xrc, depth, sges) in
             SRQS.into_iter().filter(|srq| !srq.0 || features.contains(Features::XRC))
         {
+            let sges = row.habits.srq_sges.unwrap_or(sges);
             c.create_srq(srqs.len(), xrc, depth, sges)?;
             ours.create_srq(xrc, depth, sges)?;
             srqs.push(Srq { xrc, sges, receives: Vec::new() });
@@ -120,6 +124,7 @@ impl Run {
                 _ => {}
             }
             let (send_sges, recv_sges) = (send_sges.min(row.sges), recv_sges.min(row.sges));
+            let inline_bytes = inline_bytes.min(row.habits.inline_bytes);
             let (asked, srq) = (
                 Sizes { send_depth, recv_depth, send_sges, recv_sges, inline_bytes },
                 shares.then_some(0),
@@ -156,6 +161,7 @@ impl Run {
             srqs,
             capacity,
             unpolled: VecDeque::new(),
+            set_aside: 0,
             must_flip: false,
             counts: BTreeMap::new(),
         })
@@ -216,7 +222,11 @@ impl Run {
         if let Some(last) = works.get_mut(room.wrapping_sub(1)) {
             last.flags |= Work::SIGNALED;
         }
-        let posted = [self.c.post_sends(index, &works), self.ours.post_sends(index, &works)];
+        let ours = self.ours.post_sends(index, &works);
+        let fitting = room.min(oversized.unwrap_or(len)).min(works.len());
+        ensure!(ours == fitting, "we accept {ours} of {fitting} sends that fit");
+        let offered = self.offered_to_c(&works, ours, oversized);
+        let posted = [offered.map_or(0, |works| self.c.post_sends(index, works)), ours];
         let posted = self.accepted("sends", posted, works.len())?;
         self.qps[index]
             .sends
@@ -238,10 +248,9 @@ impl Run {
         let (len, oversized) = self.batch();
         let works: Vec<_> =
             (0..len).map(|at| self.random.receive(sges, datagram, oversized == Some(at))).collect();
-        let posted = [
-            self.c.post_receives(index, shared, &works),
-            self.ours.post_receives(index, shared, &works),
-        ];
+        let ours = self.ours.post_receives(index, shared, &works);
+        let offered = self.offered_to_c(&works, ours, oversized);
+        let posted = [offered.map_or(0, |works| self.c.post_receives(index, shared, works)), ours];
         let rooms = works
             [..self.accepted(if shared { "shared receives" } else { "receives" }, posted, len)?]
             .iter()
@@ -281,8 +290,11 @@ impl Run {
         if self.unpolled.len() >= self.capacity as usize {
             return Ok(());
         }
+        if index != 0 && self.row.habits.flushes_in_software && self.random.one_in(400) {
+            return self.fail_and_flush(index);
+        }
         let Some(finished) = self.finish(index) else { return Ok(()) };
-        let fails = index != 0 && self.random.one_in(40);
+        let fails = index != 0 && !self.row.habits.flushes_in_software && self.random.one_in(40);
         let outcome = Outcome {
             qpn: FIRST_QPN + index as u32,
             finished,
@@ -311,6 +323,11 @@ impl Run {
 
     fn poll(&mut self) -> Result<()> {
         let limit = if self.random.one_in(4) { 1 } else { self.random.rng.usize(1..64) };
+        self.poll_up_to(limit)
+    }
+
+    /// What C and we poll.
+    fn reports(&mut self, limit: usize) -> Result<[Vec<Report>; 2]> {
         let is_datagram = |qpn: u32| {
             self.qps
                 .get(qpn.wrapping_sub(FIRST_QPN) as usize)
@@ -322,7 +339,11 @@ impl Run {
         self.ours
             .cq
             .poll_each(limit, |completion| ours.push(Report::of_ours(&completion, is_datagram)))?;
-        let expected = limit.min(self.unpolled.len());
+        Ok([c, ours])
+    }
+
+    fn poll_up_to(&mut self, limit: usize) -> Result<()> {
+        let ([c, ours], expected) = (self.reports(limit)?, limit.min(self.unpolled.len()));
         ensure!(
             c.len() == expected && ours.len() == expected,
             "of {expected} completions, C finds {} and we find {}",
@@ -333,6 +354,7 @@ impl Run {
             bail!("C polls\n  {c:x?}\nand we poll\n  {ours:x?}");
         }
         self.unpolled.drain(..expected);
+        self.set_aside = self.set_aside.saturating_sub(expected);
         self.count("completions", expected);
         Ok(())
     }
@@ -354,7 +376,7 @@ impl Run {
         if capacity != self.capacity && capacity as usize >= self.unpolled.len() {
             self.c.resize(capacity)?;
             self.ours.cq.resize(capacity)?;
-            self.capacity = capacity;
+            (self.capacity, self.set_aside) = (capacity, self.unpolled.len());
             self.count("resizes", 1);
         }
         Ok(())
@@ -362,12 +384,15 @@ impl Run {
 
     fn reset(&mut self, index: usize) -> Result<()> {
         let psn = self.random.rng.u32(..1 << 24);
+        if self.qps[index].shares || self.set_aside != 0 {
+            self.catch_up()?;
+        }
         self.c.restart(index, psn)?;
         self.ours.restart(index, psn)?;
         self.unpolled.retain(|&qpn| qpn != FIRST_QPN + index as u32);
         self.qps[index].sends.clear();
         self.qps[index].receives.clear();
         self.count("resets", 1);
-        Ok(())
+        self.catch_up()
     }
 }

@@ -8,7 +8,7 @@ use crate::libibverbs::Wc;
 /// size for a send or a write.
 #[derive(Debug, PartialEq, Eq)]
 pub struct Report {
-    id: u64,
+    pub id: u64,
     qpn: u32,
     status: Option<Status>,
     vendor_code: Option<u32>,

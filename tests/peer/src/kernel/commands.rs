@@ -11,6 +11,8 @@ use crate::cards::{FIRST_QPN, FIRST_SRQN, view};
 use crate::libibverbs::Sizes;
 
 pub const GIDS: u32 = 32;
+/// The limit on every count and depth.
+pub const MOST: u32 = 1 << 14;
 const GET_CONTEXT: u32 = 0;
 const QUERY_DEVICE: u32 = 1;
 const QUERY_PORT: u32 = 2;
@@ -302,13 +304,13 @@ impl Context {
             DeviceReply::SRQ_DEPTH,
         ];
         let reply =
-            counts.into_iter().fold(DeviceReply::ZERO, |reply, field| reply.with(field, 1 << 14));
+            counts.into_iter().fold(DeviceReply::ZERO, |reply, field| reply.with(field, MOST));
         reply
             .with(DeviceReply::REGION_BYTES, u64::MAX)
             .with(DeviceReply::PART, self.row.pci_id.1.into())
             .with(DeviceReply::FLAGS, self.row.flags)
             .with(DeviceReply::SGES, self.row.sges)
-            .with(DeviceReply::SRQ_SGES, self.row.sges)
+            .with(DeviceReply::SRQ_SGES, self.row.habits.srq_sges.unwrap_or(self.row.sges))
             .with(DeviceReply::READS_IN, 16)
             .with(DeviceReply::READS_OUT, 16)
             .with(DeviceReply::ATOMICS, 1)

@@ -83,6 +83,23 @@ unsafe extern "C" fn write(descriptor: c_int, bytes: *const c_void, len: size_t)
     }
 }
 
+/// Only the methods of a driver's own objects are known.
+#[unsafe(no_mangle)]
+unsafe extern "C" fn ioctl(descriptor: c_int, code: libc::c_ulong, argument: *mut u16) -> c_int {
+    const FIRST_OWN_OBJECT: u16 = 0x1000;
+    const HEADER_BYTES: usize = 24;
+    // SAFETY: the arguments are the caller's, and a method starts with its length and its object.
+    unsafe {
+        if !is_node(descriptor) || *argument.add(1) < FIRST_OWN_OBJECT {
+            return libc::syscall(libc::SYS_ioctl, descriptor, code, argument) as c_int;
+        }
+        let attributes =
+            &slice::from_raw_parts(argument.cast(), (*argument).into())[HEADER_BYTES..];
+        let run = |context: &mut super::Context| context.card.method(*argument.add(1), attributes);
+        if state().contexts.get_mut(&descriptor).is_some_and(run) { 0 } else { fail(libc::EINVAL) }
+    }
+}
+
 /// A card's registers are plain memory here, which its stand-in looks at afterwards.
 #[unsafe(no_mangle)]
 unsafe extern "C" fn mmap(

@@ -1,6 +1,6 @@
 //! A stand-in for the kernel's uverbs, which both stacks open.
 //!
-//! The node is `/dev/zero`. It has no ioctl, so both fall back on `write`, which `hooks` catches.
+//! The node is `/dev/zero`. It has no ioctl for commands, so both fall back on `write`, which `hooks` catches.
 
 mod commands;
 mod hooks;
@@ -14,7 +14,7 @@ use std::{env, fs};
 
 use anyhow::{Context as _, Result};
 use bareverbs::Device;
-pub use commands::{Command, qp_type};
+pub use commands::{Command, MOST, qp_type};
 use tempfile::TempDir;
 
 use crate::cards::{Card, Row};
