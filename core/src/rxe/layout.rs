@@ -110,7 +110,6 @@ pub union Operands {
     pub remote: RemoteOperands,
     pub atomic: AtomicOperands,
     pub datagram: DatagramOperands,
-    pub bind: BindOperands,
 }
 
 #[derive(Clone, Copy)]
@@ -136,17 +135,6 @@ pub struct DatagramOperands {
     pub qkey: u32,
     pub pkey_index: u32,
     pub address_number: u32,
-}
-
-#[derive(Clone, Copy)]
-#[repr(C)]
-pub struct BindOperands {
-    pub address: u64,
-    pub len: u64,
-    pub lkey: u32,
-    pub old_rkey: u32,
-    pub new_rkey: u32,
-    pub access: u32,
 }
 
 /// `ib_uverbs_wc`.

@@ -3,12 +3,12 @@
 use core::sync::atomic::Ordering::Release;
 
 use super::layout::{
-    AtomicOperands, BindOperands, DatagramOperands, Operands, RemoteOperands, Request, RequestCode,
-    Segment, Transfer,
+    AtomicOperands, DatagramOperands, Operands, RemoteOperands, Request, RequestCode, Segment,
+    Transfer,
 };
 use super::queues::{Doorbells, Queue, address_number};
 use crate::Remote;
-use crate::queue::{self, Action, Bind, Payload, Target, Work};
+use crate::queue::{self, Action, Payload, Target, Work};
 
 #[derive(Debug)]
 pub struct SendRing {
@@ -89,6 +89,7 @@ fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
         Action::Read(_) => (RequestCode::Read, 0),
         Action::CompareSwap { .. } => (RequestCode::CompareSwap, 0),
         Action::FetchAdd { .. } => (RequestCode::FetchAdd, 0),
+        // There are no windows here, so the verbs have refused a bind.
         Action::Bind(_) => (RequestCode::Bind, 0),
         Action::Invalidate(rkey) => (RequestCode::Invalidate, rkey.0),
     };
@@ -110,7 +111,6 @@ fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
         Action::FetchAdd { at, add } => {
             (operands.atomic, remote_address) = (atomic(at, add, 0), at.address)
         }
-        Action::Bind(request) => operands.bind = bind(&request),
         _ => {}
     }
     if let Target::Datagram(to) = work.target {
@@ -139,17 +139,5 @@ fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
         remote_address,
         progress: [0; _],
         transfer: Transfer::new(payload.bytes() as u32, segments),
-    }
-}
-
-#[inline]
-fn bind(request: &Bind<'_>) -> BindOperands {
-    BindOperands {
-        address: request.address(),
-        len: request.len as u64,
-        lkey: request.lkey().0,
-        old_rkey: request.window.rkey().0,
-        new_rkey: request.rkey().0,
-        access: request.access.bits(),
     }
 }

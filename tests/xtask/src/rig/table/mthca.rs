@@ -19,6 +19,9 @@ const QUICK: [&str; 6] = [
     "rules/chains",
 ];
 
+/// The driver warns if a queue pair is failed and destroyed before its interrupt comes.
+const LATE_EVENT: &str = "for bogus QP";
+
 pub fn boots() -> Vec<Boot> {
     let mut tavor = variant("mthca-tavor", "model:mthca-tavor", "model:mthca-tavor,ports=2");
     let mut arbel = variant("mthca-arbel", "model:mthca-arbel", "model:mthca-arbel,ports=2");
@@ -53,8 +56,9 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
     // These are the ones that send on QP0 and QP1.
     under_opensm.checks.retain(|check| ["ports", "discover", "ipoib"].contains(&&*check.name));
     let mut under_pyverbs = pyverbs(boot("", &[]), "");
-    // A test fails a queue pair and destroys it at once. The driver warns if the interrupt is later.
-    under_pyverbs.checks[0].expected.push("for bogus QP");
+    under_pyverbs.checks[0].expected.push(LATE_EVENT);
+    let mut through_uverbs = linux::uverbs(boot("", &[]), &["rc", "uc", "ud"], Vec::new());
+    through_uverbs.checks.iter_mut().for_each(|check| check.expected.push(LATE_EVENT));
     let mut boots = vec![
         boot(
             "",
@@ -87,7 +91,8 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
         },
         under_pyverbs,
         under_opensm,
-        linux::uverbs(boot("", &[]), &["rc", "uc", "ud"], Vec::new()),
+        through_uverbs,
+        verbs::uverbs(boot("", &[]), &[LATE_EVENT, "CQ overrun"]),
         verbs::vfio(boot("", &[])),
     ];
     for (index, boot) in boots.iter_mut().enumerate() {

@@ -20,7 +20,8 @@ fn all(devices: &str, expected: &[&'static str]) -> Vec<Check> {
     let checks = [
         run("transfers", devices, "transfers::").quick(),
         run("others", devices, "--skip transfers:: --skip long::"),
-        run("long", devices, "long::"),
+        // Under emulation, all of the long tests would take hours.
+        run("wrap", devices, "across_the_16_bit_wrap::raw"),
     ];
     checks.map(|check| Check { expected: expected.to_vec(), ..check }).into()
 }
