@@ -2,11 +2,15 @@
 
 use std::ptr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU32;
+use std::sync::atomic::Ordering::Relaxed;
 
 use bareverbs::backend::mthca::{self, Context, CqBuffer, CqRecords, DoorbellRecord, Lend};
-use bareverbs::backend::{DmaBuffer, Id, NewAddress, NewRing, QpSpec, SrqSpec};
-use bareverbs::mthca::layout::Variant;
-use bareverbs::{Access, Device, DeviceInfo, Error, Features, Path, Qpn, Result};
+use bareverbs::backend::{DmaBuffer, Id, NewAddress, NewRing, QpSpec, Service, SrqSpec};
+use bareverbs::mthca::layout::{
+    ArbelDatagramSegment, DataSegment, InlineSegment, RemoteSegment, Variant,
+};
+use bareverbs::{Access, Device, DeviceInfo, Error, Features, Path, Qpn, Quantity, Result};
 
 use super::abi;
 use super::addresses::Pages;
@@ -31,7 +35,10 @@ pub fn open(node: Node) -> Result<Device> {
     let context = Context::new(session.services(), variant, window, 0, uarc_size)?;
     let shared = Arc::new(Shared { own_pd: create_pd(&session)?, context, _registers: registers });
     let qp_bits = qp_tab_size.checked_next_power_of_two().map_or(u32::BITS, u32::ilog2);
-    uverbs::device(session.clone(), Mthca { shared, addresses: Pages::default(), session, qp_bits })
+    uverbs::device(
+        session.clone(),
+        Mthca { shared, addresses: Pages::default(), session, qp_bits, sges: AtomicU32::new(0) },
+    )
 }
 
 /// What completion queues need for as long as they live.
@@ -47,6 +54,8 @@ struct Mthca {
     addresses: Pages,
     session: Arc<Session>,
     qp_bits: u32,
+    /// The most gather entries, as the kernel has reported them.
+    sges: AtomicU32,
 }
 
 fn create_pd(session: &Arc<Session>) -> Result<Handle> {
@@ -93,6 +102,7 @@ unsafe impl Provider for Mthca {
             | Features::PATH_MIGRATION;
         info.features |=
             Features::UNRELIABLE | Features::DATAGRAM | Features::CQ_RESIZE | Features::SEND_DRAIN;
+        self.sges.store(info.limits.send_sges, Relaxed);
         // Our rings are powers of two on Tavor too.
         info.limits.queue_depth = info.limits.queue_depth.checked_ilog2().map_or(0, |log| 1 << log);
     }
@@ -133,6 +143,16 @@ unsafe impl Provider for Mthca {
     }
 
     fn create_qp(&self, command: CreateQp, spec: &QpSpec) -> Result<QpParts> {
+        // The kernel keeps the card's largest descriptor to itself, but one holds a datagram with the
+        // most gather entries.
+        let spare = if spec.service == Service::Datagram {
+            0
+        } else {
+            ArbelDatagramSegment::SIZE - RemoteSegment::SIZE
+        };
+        let room = self.sges.load(Relaxed) as usize * DataSegment::SIZE + spare;
+        Quantity::InlineBytes
+            .at_most(spec.sizes.inline_bytes, room.saturating_sub(InlineSegment::SIZE) as u64)?;
         let mut memory = self.shared.context.qp_memory(spec, BY_KERNEL)?;
         let region = register_ring(&self.session, spec.pd, &memory.buffer, Access::empty())?;
         let ((sq_db_page, sq_db_index), (rq_db_page, rq_db_index)) =
