@@ -5,7 +5,6 @@ use std::thread;
 use std::time::Duration;
 
 use anyhow::Result;
-use bareverbs::Error;
 use bareverbs_model::{Fabric, Model};
 use clap::FromArgMatches;
 
@@ -54,12 +53,4 @@ pub fn together<A: Send, B>(
 pub fn assert_fails<T>(outcome: Result<T>, cause: &str) {
     let error = format!("{:#}", outcome.err().unwrap_or_else(|| panic!("expected {cause:?}")));
     assert!(error.contains(cause), "expected {cause:?} in {error:?}");
-}
-
-/// The models of the families that this build drives.
-pub fn models() -> impl Iterator<Item = Model> {
-    Model::ALL.iter().copied().filter(|&model| {
-        let error = Card::build(&Fabric::new(), model).err();
-        !matches!(error.and_then(|it| it.downcast().ok()), Some(Error::UnknownCard { .. }))
-    })
 }

@@ -3,8 +3,7 @@
 use std::io;
 use std::process::{Command, Output};
 
-use bareverbs::{Device, Error};
-use bareverbs_model::{Fabric, Model};
+use bareverbs_model::Model;
 use serde_json::{Value, json};
 
 fn command(line: &str) -> Command {
@@ -37,11 +36,8 @@ fn assert_refused(line: &str, code: i32, causes: &[&str]) {
     assert_eq!(status.code(), Some(code), "{line}: {stderr}");
 }
 
-/// The models of the families that this build drives.
 fn models() -> impl Iterator<Item = &'static str> {
-    let open = |model| Device::open(Fabric::new().add(model).unwrap().host().unwrap());
-    let is_driven = move |&model: &Model| !matches!(open(model), Err(Error::UnknownCard { .. }));
-    Model::ALL.iter().copied().filter(is_driven).map(Model::name)
+    Model::ALL.iter().copied().map(Model::name)
 }
 
 fn has(info: &Value, feature: &str) -> bool {

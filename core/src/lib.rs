@@ -10,11 +10,8 @@
 //!
 //! The crate needs no operating system and no heap: [`hal`] says what it needs instead.
 #![no_std]
-// With Soft-RoCE alone, nothing uses what the drivers of cards share.
-#![cfg_attr(
-    not(any(feature = "mlx4", feature = "mthca", feature = "bnxt_re")),
-    allow(dead_code, unused)
-)]
+// The neutral code serves every family, and only mlx4 has a use for all the verbs in it.
+#![cfg_attr(not(feature = "mlx4"), allow(dead_code, unused_imports, unused_macros))]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;

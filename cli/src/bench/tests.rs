@@ -32,7 +32,7 @@ fn serve_client(plan: Plan, timeout: Duration, next: fn(Link) -> Option<Link>, c
 
 #[test]
 fn a_server_does_what_its_client_asks_for() {
-    for model in testing::models() {
+    for &model in Model::ALL {
         for op in [Op::Send, Op::Write, Op::Read, Op::Atomic] {
             with_sites(model, |client, server| {
                 let plan = Plan { op, ..PLAN };

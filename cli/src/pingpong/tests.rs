@@ -24,7 +24,7 @@ fn with_ends(model: Model, flags: [&str; 2], test: impl FnOnce(End<'_>, End<'_>)
 }
 
 fn each_transport(mut test: impl FnMut(Model, &str)) {
-    for model in testing::models() {
+    for &model in Model::ALL {
         for transport in ["rc", "uc", "ud", "xrc"] {
             test(model, &format!("--transport {transport} --iters 5 --size 1001 --timeout 60"));
         }

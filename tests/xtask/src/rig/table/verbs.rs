@@ -56,7 +56,7 @@ const NOT_ON_RXE: [&str; 9] = [
 
 /// On the Soft-RoCE device of `boot`, which logs every request that fails.
 pub fn rxe(boot: Boot) -> Boot {
-    let mut boot = uverbs(boot, &["queue full", "non-flush error status", "rxe_dereg_mr"]);
+    let mut boot = uverbs(boot, &["queue full", "make_send_cqe", "rxe_dereg_mr"]);
     let skips = NOT_ON_RXE.map(|words| format!(" --skip {words}")).concat();
     boot.checks.iter_mut().for_each(|check| check.command += &skips);
     boot
