@@ -28,6 +28,7 @@ impl Segments {
 
     /// Where the next one would go.
     #[inline(always)]
+    #[cfg_attr(not(any(feature = "mlx4", feature = "mthca")), allow(dead_code))]
     pub fn offset(&self) -> usize {
         self.offset
     }

@@ -103,6 +103,7 @@ impl Payload<'_> {
 
     /// Whether the descriptor gets neither a gather entry nor a byte.
     #[inline(always)]
+    #[cfg_attr(not(any(feature = "mlx4", feature = "rxe")), allow(dead_code))]
     pub(crate) fn is_none(&self) -> bool {
         match self {
             Self::One(_) => false,
