@@ -1,6 +1,6 @@
 //! The boots with NetXtreme cards: two on one switch, or one at the end of a wire from Soft-RoCE.
 
-use super::{ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, pyverbs, rules, srq, traffic};
+use super::{ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, pyverbs, rules, srq, traffic, verbs};
 use crate::rig::plan::{Boot, Check, check, group, slow};
 
 /// The two ends' GIDs are link-local, for RoCE v1, or IPv6 ones.
@@ -63,8 +63,10 @@ pub fn boots() -> Vec<Boot> {
             ],
         ),
         Boot { iommu: true, ..boot("bnxt_re-iommu", &[slow(brief())]) },
-        pingpongs(linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new())),
-        pingpongs(linux::vfio(boot("bnxt_re", &[]), &["rc"])),
+        known(linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new())),
+        known(linux::vfio(boot("bnxt_re", &[]), &["rc"])),
+        known(verbs::uverbs(boot("bnxt_re", &[]), &[])),
+        known(verbs::vfio(boot("bnxt_re", &[]))),
         tests,
         // The stock ping-pongs give up after half a second, for which a guest can stall Soft-RoCE.
         wire(
@@ -80,8 +82,8 @@ pub fn boots() -> Vec<Boot> {
     ]
 }
 
-/// The part of the Linux adapter's checks that is known to pass on this family.
-fn pingpongs(mut boot: Boot) -> Boot {
-    boot.checks.retain(|check| check.name.starts_with("pingpong-"));
+/// The part of the shared checks that is known to pass on this family.
+fn known(mut boot: Boot) -> Boot {
+    boot.checks.retain(|check| check.name.starts_with("pingpong-") || check.name == "transfers");
     boot
 }
