@@ -172,21 +172,22 @@ impl queue::Sends for SendRing {
 
     #[inline(always)]
     unsafe fn write(&mut self, _: u32, work: &Work<'_>, payload: Payload<'_>, note: impl FnOnce()) {
-        let (entry, index, slots) = (self.next, self.bell.index(), request::slots(payload));
+        // The request is written before anything is counted. Otherwise a post needs more registers,
+        // which every family's post would then save.
+        // SAFETY: the caller has opened the entry, and checked that the request fits it.
+        unsafe { request::write(self.next, work, payload) };
+        note();
+        let (index, slots) = (self.bell.index(), request::slots(payload));
+        if let Target::Peer = work.target {
+            let len = (!work.action.is_local()).then_some(payload.bytes() as u32);
+            // SAFETY: only a reliable queue pair has a peer, and the index is the open entry's.
+            unsafe { self.search.note(index, request::opcode(&work.action), len) };
+        }
         let (steps, taken) = if self.is_variable { (slots, slots) } else { (1, FIXED_WQE_SLOTS) };
         self.bell.0 += steps as u64;
         self.count += 1;
-        // SAFETY: the caller has opened the entry, and checked that the request fits it. Only a
-        // reliable queue pair has a peer.
-        unsafe {
-            self.next = entry.add(taken * SLOT_SIZE);
-            request::write(entry, work, payload);
-            note();
-            if let Target::Peer = work.target {
-                let len = (!work.action.is_local()).then_some(payload.bytes() as u32);
-                self.search.note(index, request::opcode(&work.action), len);
-            }
-        }
+        // SAFETY: the request has taken those slots.
+        self.next = unsafe { self.next.add(taken * SLOT_SIZE) };
     }
 
     #[inline(always)]

@@ -107,14 +107,19 @@ impl SendRing {
         }
     }
 
-    /// Writes the control segment of the `bytes`-long request at `next`, which makes it live.
+    /// Writes the control segment of the `bytes`-long request at `entry`, the next, which makes it live.
     #[inline(always)]
-    unsafe fn hand_over(&mut self, sequence: u32, control: ControlSegment, bytes: usize) {
+    unsafe fn hand_over(
+        &mut self,
+        entry: NonNull<u8>,
+        sequence: u32,
+        control: ControlSegment,
+        bytes: usize,
+    ) {
         if bytes > WQE_BLOCK {
             self.long = Some(sequence);
         }
         let control = control.with(ControlSegment::SIZE_UNITS, (bytes / SEGMENT_SIZE) as u8);
-        let entry = self.next;
         // SAFETY: the entry is ours until the last store, and one past the ring is still in bounds.
         unsafe {
             copy_words(&control.0[4..], entry.add(4));
@@ -127,18 +132,24 @@ impl SendRing {
     /// Hands over a request that is posted alone. It is pushed if it is `whole` and fits the
     /// register, and rung for otherwise.
     #[inline(always)]
-    unsafe fn launch(&mut self, sequence: u32, control: ControlSegment, bytes: usize, whole: bool) {
-        let entry = self.next;
+    unsafe fn launch(
+        &mut self,
+        entry: NonNull<u8>,
+        sequence: u32,
+        control: ControlSegment,
+        bytes: usize,
+        whole: bool,
+    ) {
         // SAFETY: the caller has written the rest of the request.
         unsafe {
             if whole && bytes <= self.register.half {
                 let control = control
                     .with(ControlSegment::BLUEFLAME_INDEX, sequence as u16)
                     .with(ControlSegment::BLUEFLAME_QPN, self.ringing.get(SendDoorbell::QPN));
-                self.hand_over(sequence, control, bytes);
+                self.hand_over(entry, sequence, control, bytes);
                 self.push(entry, bytes);
             } else {
-                self.hand_over(sequence, control, bytes);
+                self.hand_over(entry, sequence, control, bytes);
                 queue::Sends::ring(self, sequence.wrapping_add(1));
             }
         }
@@ -158,6 +169,7 @@ impl SendRing {
         // SAFETY: the caller has opened the entry, and checked that the bytes fit it.
         unsafe {
             self.launch(
+                self.next,
                 sequence,
                 control,
                 data::write(self.next, offset, Payload::InlineList(&[bytes])),
@@ -256,9 +268,10 @@ impl queue::Sends for SendRing {
     ) {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe {
-            let bytes = data::write(self.next, request::write_headers(self.next, work), payload);
+            let entry = self.next;
+            let bytes = data::write(entry, request::write_headers(entry, work), payload);
             note();
-            self.hand_over(sequence, request::control(work), bytes);
+            self.hand_over(entry, sequence, request::control(work), bytes);
         }
     }
 
@@ -287,10 +300,11 @@ impl queue::Sends for SendRing {
         };
         // SAFETY: as for `write` and `ring`.
         unsafe {
-            let offset = request::write_headers(self.next, work);
+            let entry = self.next;
+            let offset = request::write_headers(entry, work);
             let bytes = match payload {
                 Payload::Inline(bytes) if likely(data::is_one_piece(offset, bytes)) => {
-                    data::one_piece(self.next, offset, bytes)
+                    data::one_piece(entry, offset, bytes)
                 }
                 Payload::Inline(bytes) => {
                     note();
@@ -302,10 +316,10 @@ impl queue::Sends for SendRing {
                         whole,
                     );
                 }
-                _ => data::write(self.next, offset, payload),
+                _ => data::write(entry, offset, payload),
             };
             note();
-            self.launch(sequence, request::control(work), bytes, whole);
+            self.launch(entry, sequence, request::control(work), bytes, whole);
         }
     }
 }

@@ -66,7 +66,7 @@ impl SendRing {
                 .add(WQE_BLOCK)
                 .cast::<u32>()
                 .write_volatile(from.add(WQE_BLOCK).cast::<u32>().read_unaligned());
-            self.hand_over(sequence, control, end.next_multiple_of(SEGMENT_SIZE));
+            self.hand_over(self.next, sequence, control, end.next_multiple_of(SEGMENT_SIZE));
             self.ring(sequence.wrapping_add(1));
         }
     }
