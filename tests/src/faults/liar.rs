@@ -6,6 +6,7 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
+use bareverbs::Family;
 use bareverbs_model::{Fault, When};
 
 use crate::harness::prelude::*;
@@ -185,6 +186,7 @@ fn random_entries_amid_traffic_lose_no_buffer_and_return_none_twice(lab: &Lab) -
         assert_eq!(a.spare_buffers(), 16);
     }
     // Fewer entries are struck where one entry covers many sends.
-    assert!(errors > 25, "{errors}");
+    let least = if lab.a.info().family == Family::BnxtRe { 25 } else { 100 };
+    assert!(errors > least, "{errors}");
     Ok(())
 }
