@@ -108,11 +108,7 @@ unsafe impl Control for Uverbs {
             ..Default::default()
         };
         let QpParts { handle, memory, key, rings } = self.provider.create_qp(command, spec)?;
-        Ok(NewQp {
-            object: self.own(Qp { handle, _memory: memory, provider: self.provider.clone() })?,
-            key,
-            rings,
-        })
+        Ok(NewQp { object: self.own(Qp::new(handle, memory, self.provider.clone()))?, key, rings })
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
@@ -180,7 +176,7 @@ unsafe impl Control for Uverbs {
             _ => error,
         })?;
         let handle = Handle::new(&self.session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
-        self.own(Qp { handle, _memory: Box::new(()), provider: self.provider.clone() })
+        self.own(Qp::new(handle, Box::new(()), self.provider.clone()))
     }
 
     fn service(&self) -> Result<()> {

@@ -7,6 +7,11 @@ use crate::rig::plan::{Boot, Check, check, group, slow};
 const ROCE_V1: (&str, &str) = ("GID", "0");
 const IPV6: (&str, &str) = ("GID", "5");
 
+/// Words in the names of the tests that cannot pass under the kernel's driver.
+/// `docs/verification.md` says why.
+const NOT_UNDER_LINUX: [&str; 3] =
+    ["a_peer_gets_only_what", "a_query_finds_what_each_step", "an_overrun_raises"];
+
 const WIRE: [&str; 4] = [
     "-netdev",
     r#"{"type":"stream","id":"wire","addr":{"type":"unix","path":"wire.sock"}}"#,
@@ -63,10 +68,10 @@ pub fn boots() -> Vec<Boot> {
             ],
         ),
         Boot { iommu: true, ..boot("bnxt_re-iommu", &[slow(brief())]) },
-        known(linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new())),
-        known(linux::vfio(boot("bnxt_re", &[]), &["rc"])),
-        known(verbs::uverbs(boot("bnxt_re", &[]), &[])),
-        known(verbs::vfio(boot("bnxt_re", &[]))),
+        only_pingpongs_in_ci(linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new())),
+        only_pingpongs_in_ci(linux::vfio(boot("bnxt_re", &[]), &["rc"])),
+        verbs::without(&NOT_UNDER_LINUX, verbs::uverbs(boot("bnxt_re", &[]), &[])),
+        verbs::vfio(boot("bnxt_re", &[])),
         tests,
         // The stock ping-pongs give up after half a second, for which a guest can stall Soft-RoCE.
         wire(
@@ -82,8 +87,7 @@ pub fn boots() -> Vec<Boot> {
     ]
 }
 
-/// The part of the shared checks that is known to pass on this family.
-fn known(mut boot: Boot) -> Boot {
-    boot.checks.retain(|check| check.name.starts_with("pingpong-") || check.name == "transfers");
+fn only_pingpongs_in_ci(mut boot: Boot) -> Boot {
+    boot.checks.iter_mut().for_each(|check| check.quick &= check.name.starts_with("pingpong-"));
     boot
 }

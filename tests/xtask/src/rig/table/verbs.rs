@@ -56,8 +56,12 @@ const NOT_ON_RXE: [&str; 9] = [
 
 /// On the Soft-RoCE device of `boot`, which logs every request that fails.
 pub fn rxe(boot: Boot) -> Boot {
-    let mut boot = uverbs(boot, &["queue full", "make_send_cqe", "rxe_dereg_mr"]);
-    let skips = NOT_ON_RXE.map(|words| format!(" --skip {words}")).concat();
+    without(&NOT_ON_RXE, uverbs(boot, &["queue full", "make_send_cqe", "rxe_dereg_mr"]))
+}
+
+/// Leaves out the tests that have any of `words` in their names.
+pub fn without(words: &[&str], mut boot: Boot) -> Boot {
+    let skips: String = words.iter().map(|words| format!(" --skip {words}")).collect();
     boot.checks.iter_mut().for_each(|check| check.command += &skips);
     boot
 }
