@@ -36,6 +36,17 @@ drivers! {
     "bnxt_re" bnxt_re;
 }
 
+/// Whether a PCI function with these numbers is a card of a selected family, for a port's scan of
+/// its bus. [`Device::open`] brings such a card up, or says why its kind needs a kernel's driver.
+///
+/// ```
+/// assert!(bareverbs::hal::recognizes(0x15b3, 0x1003)); // ConnectX-3
+/// assert!(!bareverbs::hal::recognizes(0x1af4, 0x1041)); // virtio-net
+/// ```
+pub fn recognizes(vendor: u16, device: u16) -> bool {
+    DRIVERS.iter().any(|driver| (driver.identify)(vendor, device).is_some())
+}
+
 /// The row of `table` for the family that drives the platform's card.
 fn row_for<T>(table: &'static [T], platform: &dyn Platform) -> Result<&'static T> {
     let (vendor, device) = Config(platform.config()).identity().ok_or(Error::DeviceGone)?;

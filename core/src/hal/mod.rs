@@ -16,6 +16,8 @@ pub use dma::{BusAddr, DmaAlloc, DmaBlock, DmaError, DmaMapping};
 pub use mmio::{MappedRegisters, Mmio};
 pub use region::Region;
 
+pub use crate::open::recognizes;
+
 /// One PCI function, and the services that driving it takes.
 ///
 /// # Safety
