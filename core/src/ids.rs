@@ -4,7 +4,7 @@ use core::fmt;
 use core::net::Ipv6Addr;
 
 macro_rules! identifiers {
-    ($($(#[$doc:meta])* $name:ident($inner:ty);)*) => {$(
+    ($($(#[$doc:meta])* $name:ident($inner:ty) $(as $kind:ident)?;)*) => {$(
         $(#[$doc])*
         #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
         #[cfg_attr(feature = "defmt", derive(defmt::Format))]
@@ -18,8 +18,10 @@ macro_rules! identifiers {
             }
         }
 
-        crate::codes!(@value $name($inner));
+        crate::codes!(@value $name($inner) identifiers!(@kind $($kind)?));
     )*};
+    (@kind) => { crate::layout::Kind::Number };
+    (@kind $kind:ident) => { crate::layout::Kind::$kind };
 }
 
 identifiers! {
@@ -40,7 +42,7 @@ identifiers! {
     /// The globally unique identifier of a card or a port.
     Guid(u64);
     /// A port's or a multicast group's global address, in the form of an IPv6 address.
-    Gid([u8; 16]);
+    Gid([u8; 16]) as Gid;
 }
 
 macro_rules! shown_in_hex {

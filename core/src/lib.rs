@@ -22,6 +22,7 @@ extern crate std;
 pub mod backend;
 #[cfg(feature = "bnxt_re")]
 pub mod bnxt_re;
+pub mod decode;
 mod driver;
 mod error;
 mod family;

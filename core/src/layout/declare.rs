@@ -32,7 +32,7 @@ macro_rules! layouts {
         )*}
     )*) => {$(
         $(#[$doc])*
-        #[derive(Clone, Copy, PartialEq, Eq)]
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         #[repr(transparent)]
         $vis struct $name(pub [u8; $size]);
 
@@ -71,25 +71,31 @@ macro_rules! layouts {
         }
 
         // Evaluates every field, so that one that does not fit fails the build.
-        const _: () = {$(let _ = $name::$field;)*};
+        const _: &$crate::layout::Schema = <$name as $crate::layout::Layout>::SCHEMA;
+
+        impl $crate::layout::Sealed for $name {}
 
         impl $crate::layout::Layout for $name {
             const NAME: &'static str = stringify!($name);
             const SIZE: usize = $size;
             const ORDER: $crate::layout::ByteOrder = $crate::layout::ByteOrder::$order;
             const ZERO: Self = Self([0; $size]);
-
-            #[inline]
-            fn visit(
-                &self,
-                visit: &mut dyn FnMut(&'static str, $crate::layout::Place, &dyn ::core::fmt::Debug),
-            ) {
-                $(visit(stringify!($field), Self::$field.place(), &self.get(Self::$field));)*
-            }
+            const SCHEMA: &'static $crate::layout::Schema = &$crate::layout::Schema {
+                name: stringify!($name),
+                size: $size,
+                order: $crate::layout::ByteOrder::$order,
+                fields: &[$($crate::layout::Declared {
+                    name: stringify!($field),
+                    place: Self::$field.place(),
+                    kind: <$type as $crate::layout::Value>::KIND,
+                },)*],
+            };
         }
 
         impl $crate::layout::Value for $name {
             const BITS: usize = 8 * $size;
+            const KIND: $crate::layout::Kind =
+                $crate::layout::Kind::Layout(<Self as $crate::layout::Layout>::SCHEMA);
 
             #[inline(always)]
             fn read(bytes: &[u8], place: $crate::layout::Place, order: $crate::layout::ByteOrder) -> Self {
@@ -99,6 +105,27 @@ macro_rules! layouts {
             #[inline(always)]
             fn write(self, bytes: &mut [u8], place: $crate::layout::Place, order: $crate::layout::ByteOrder) {
                 $crate::layout::Value::write(self.0, bytes, place, order);
+            }
+        }
+
+        impl Default for $name {
+            #[inline]
+            fn default() -> Self {
+                Self::ZERO
+            }
+        }
+
+        impl From<[u8; $size]> for $name {
+            #[inline]
+            fn from(bytes: [u8; $size]) -> Self {
+                Self(bytes)
+            }
+        }
+
+        impl From<$name> for [u8; $size] {
+            #[inline]
+            fn from(value: $name) -> Self {
+                value.0
             }
         }
 
@@ -119,11 +146,9 @@ macro_rules! layouts {
         impl ::core::fmt::Debug for $name {
             #[inline]
             fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
-                let mut fields = f.debug_struct(stringify!($name));
-                $crate::layout::Layout::visit(self, &mut |name, _, value| {
-                    fields.field(name, value);
-                });
-                fields.finish()
+                f.debug_struct(stringify!($name))
+                    $(.field(stringify!($field), &self.get(Self::$field)))*
+                    .finish()
             }
         }
     )*};
@@ -149,6 +174,7 @@ macro_rules! layouts {
 /// }
 ///
 /// assert_eq!(format!("{:?} {:?}", Status::OK, Status(0x21)), "OK Status(0x21)");
+/// assert_eq!(format!("{} {}", Status::OK, Status(0x21)), "OK 0x21");
 /// ```
 #[doc(hidden)]
 #[macro_export]
@@ -189,11 +215,38 @@ macro_rules! codes {
             }
         }
 
-        $crate::codes!(@value $name($number));
+        impl ::core::fmt::Display for $name {
+            #[inline]
+            fn fmt(&self, f: &mut ::core::fmt::Formatter<'_>) -> ::core::fmt::Result {
+                match self.name() {
+                    Some(name) => f.pad(name),
+                    None => write!(f, "{:#x}", self.0),
+                }
+            }
+        }
+
+        impl From<$number> for $name {
+            #[inline]
+            fn from(number: $number) -> Self {
+                Self(number)
+            }
+        }
+
+        impl From<$name> for $number {
+            #[inline]
+            fn from(code: $name) -> Self {
+                code.0
+            }
+        }
+
+        $crate::codes!(@value $name($number) $crate::layout::Kind::Code(|number| $name(number as _).name()));
     )*};
-    (@value $name:ident($inner:ty)) => {
+    (@value $name:ident($inner:ty) $kind:expr) => {
+        impl $crate::layout::Sealed for $name {}
+
         impl $crate::layout::Value for $name {
             const BITS: usize = <$inner as $crate::layout::Value>::BITS;
+            const KIND: $crate::layout::Kind = $kind;
 
             #[inline(always)]
             fn read(bytes: &[u8], place: $crate::layout::Place, order: $crate::layout::ByteOrder) -> Self {

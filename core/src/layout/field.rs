@@ -3,10 +3,11 @@
 use core::fmt;
 use core::marker::PhantomData;
 
-use super::Layout;
+use super::{Kind, Layout, Sealed};
 
 /// The order of the bytes in a number.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
 pub enum ByteOrder {
     /// The most significant byte comes first.
     Big,
@@ -14,8 +15,22 @@ pub enum ByteOrder {
     Little,
 }
 
+impl ByteOrder {
+    /// The order of the CPU that this is built for.
+    pub const NATIVE: Self = if cfg!(target_endian = "big") { Self::Big } else { Self::Little };
+}
+
+impl fmt::Display for ByteOrder {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Big => "big-endian",
+            Self::Little => "little-endian",
+        })
+    }
+}
+
 /// Some bits of a number at a byte offset, or a run of bytes there.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Place {
     offset: usize,
     /// The size of the number in bytes, or zero for a run of bytes.
@@ -46,6 +61,11 @@ impl Place {
     /// The size of the number that holds the field.
     pub(crate) const fn unit(self) -> usize {
         self.unit
+    }
+
+    /// The field's bits, in their place in its number. Zero for a run of bytes.
+    pub(crate) const fn bits_in_number(self) -> u64 {
+        if self.width == 0 { 0 } else { self.mask() << self.shift }
     }
 
     /// The same bits, in a number that has been copied out on its own.
@@ -115,10 +135,12 @@ impl Place {
 
 /// A type that a field can have: a number, a flag, a code, a run of bytes or another layout.
 ///
-/// Its items serve the layout declarations, and are not for other use.
-pub trait Value: Copy + fmt::Debug {
+/// This trait is sealed: it cannot be implemented outside this project.
+pub trait Value: Copy + fmt::Debug + Sealed {
     #[doc(hidden)]
     const BITS: usize;
+    #[doc(hidden)]
+    const KIND: Kind;
     #[doc(hidden)]
     fn read(bytes: &[u8], place: Place, order: ByteOrder) -> Self;
     #[doc(hidden)]
@@ -127,7 +149,10 @@ pub trait Value: Copy + fmt::Debug {
 
 macro_rules! numbers {
     ($($number:ty),*) => {$(
+        impl Sealed for $number {}
+
         impl Value for $number {
+            const KIND: Kind = Kind::Number;
             const BITS: usize = <$number>::BITS as usize;
 
             #[inline(always)]
@@ -144,7 +169,10 @@ macro_rules! numbers {
 }
 numbers!(u8, u16, u32, u64);
 
+impl Sealed for bool {}
+
 impl Value for bool {
+    const KIND: Kind = Kind::Flag;
     const BITS: usize = 1;
 
     #[inline(always)]
@@ -158,7 +186,10 @@ impl Value for bool {
     }
 }
 
+impl<const N: usize> Sealed for [u8; N] {}
+
 impl<const N: usize> Value for [u8; N] {
+    const KIND: Kind = Kind::Bytes(N);
     const BITS: usize = 8 * N;
 
     #[inline(always)]
@@ -173,7 +204,7 @@ impl<const N: usize> Value for [u8; N] {
 }
 
 /// A field of type `T` in layout `L`.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Field<L, T> {
     place: Place,
     types: PhantomData<fn(L) -> T>,
@@ -189,7 +220,7 @@ impl<L: Layout, T: Value> Field<L, T> {
         Self { place, types: PhantomData }
     }
 
-    /// Where the field lies.
+    #[doc(hidden)]
     pub const fn place(self) -> Place {
         self.place
     }
@@ -206,6 +237,11 @@ impl<L: Layout, T: Value> Field<L, T> {
 
     /// The field's bits, in their place in its number. Zero for a run of bytes.
     pub const fn mask(self) -> u64 {
-        if self.place.width == 0 { 0 } else { self.place.mask() << self.place.shift }
+        self.place.bits_in_number()
+    }
+
+    /// The largest number that the field holds: `set` drops higher bits. Zero for a run of bytes.
+    pub const fn max(self) -> u64 {
+        self.mask() >> self.place.shift
     }
 }

@@ -1,18 +1,42 @@
 //! Hardware byte layouts, each field declared once.
 //!
 //! A layout is a plain array of bytes with a typed constant for each field. Any bytes are a valid
-//! value, so decoding never fails and unknown values are kept. Each family's layouts are in its
-//! own `layout` module.
+//! value, so reading never fails and unknown values are kept. Each family's layouts are in its
+//! own `layout` module, and [`decode`](crate::decode) lists the fields of any of them.
+//!
+//! ```
+//! use bareverbs::Qpn;
+//! use bareverbs::layout::Layout;
+//! use bareverbs::mlx4::layout::{Cqe, Syndrome};
+//!
+//! let entry = Cqe::ZERO.with(Cqe::QPN, Qpn(0x48)).with(Cqe::SYNDROME, Syndrome(0x77));
+//! let copy = Cqe::read_from(entry.as_ref()).ok_or("too short")?;
+//! assert_eq!(copy.get(Cqe::QPN), Qpn(0x48));
+//! assert_eq!(copy.get(Cqe::SYNDROME).name(), None);
+//! assert_eq!((Cqe::QPN.offset(), Cqe::QPN.max()), (0, 0xff_ffff));
+//! # Ok::<(), &str>(())
+//! ```
+//!
+//! A later release may name more fields and more values of a code. It changes no layout's size,
+//! and moves no field.
 
 mod declare;
 mod field;
+mod schema;
 
-use core::fmt;
+use core::hash::Hash;
 
-pub use field::{ByteOrder, Field, Place, Value};
+pub use field::{ByteOrder, Field, Value};
+#[doc(hidden)]
+pub use {
+    field::Place,
+    schema::{Declared, Kind, Schema, Sealed},
+};
 
 /// What every layout can do, for tools that handle them all alike.
-pub trait Layout: Copy + AsRef<[u8]> + AsMut<[u8]> {
+///
+/// This trait is sealed: it cannot be implemented outside this project.
+pub trait Layout: Value + Default + Eq + Hash + AsRef<[u8]> + AsMut<[u8]> {
     /// The layout's name.
     const NAME: &'static str;
     /// Its size in bytes.
@@ -21,6 +45,8 @@ pub trait Layout: Copy + AsRef<[u8]> + AsMut<[u8]> {
     const ORDER: ByteOrder;
     /// The value with every byte zero.
     const ZERO: Self;
+    #[doc(hidden)]
+    const SCHEMA: &'static Schema;
 
     /// Copies a value from the start of `bytes`, or returns `None` if they are too few.
     #[inline]
@@ -30,6 +56,10 @@ pub trait Layout: Copy + AsRef<[u8]> + AsMut<[u8]> {
         Some(value)
     }
 
-    /// Calls `visit` with the name, place and value of each field, in the order declared.
-    fn visit(&self, visit: &mut dyn FnMut(&'static str, Place, &dyn fmt::Debug));
+    /// Copies a value from the start of `bytes`. Those that are missing count as zero.
+    fn read_padded(bytes: &[u8]) -> Self {
+        let mut value = Self::ZERO;
+        value.as_mut().iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
+        value
+    }
 }

@@ -4,7 +4,7 @@
 //! request's 64-bit tag, in which we say which request of which queue it was.
 
 mod completion;
-mod layout;
+pub(crate) mod layout;
 pub(crate) mod queues;
 mod recv;
 mod send;

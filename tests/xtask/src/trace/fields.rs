@@ -3,6 +3,7 @@
 use std::collections::{BTreeMap, BTreeSet};
 use std::fmt;
 
+use bareverbs::decode::{Part, Value};
 use bareverbs::layout::Layout;
 use bareverbs::mlx4::layout::{
     CqContext, EqContext, InitHca, MapRecord, Mpt, MulticastEntry, MulticastMember, Opcode,
@@ -81,15 +82,9 @@ impl Trace {
                     .read::<MulticastMember>(inbox.get(MulticastEntry::SIZE..).unwrap_or_default());
             }
             _ if name.ends_with("_QP") => {
-                let mailbox: QpMailbox = padded(inbox);
+                let mailbox = QpMailbox::read_padded(inbox);
                 found.read::<bareverbs::mlx4::layout::OptionalMask>(inbox);
                 let context: QpContext = found.read(&mailbox.get(QpMailbox::CONTEXT).0);
-                for (prefix, path) in [
-                    ("PRIMARY_PATH.", QpContext::PRIMARY_PATH),
-                    ("ALTERNATE_PATH.", QpContext::ALTERNATE_PATH),
-                ] {
-                    found.take_apart(prefix, context.get(path));
-                }
                 detail += &format!(" on {:?}", context.get(QpContext::SERVICE));
             }
             _ => found.0.push(("mailbox".into(), hex::encode(inbox))),
@@ -101,48 +96,26 @@ impl Trace {
     }
 }
 
-fn padded<L: Layout>(bytes: &[u8]) -> L {
-    let mut value = L::ZERO;
-    value.as_mut().iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-    value
-}
-
 /// The fields of one command, and their values.
 struct Found(Vec<(String, String)>);
 
 impl Found {
+    /// Notes each field, and each bit that is set but in no field.
     fn read<L: Layout>(&mut self, bytes: &[u8]) -> L {
-        self.take_apart(&format!("{}.", L::NAME), padded::<L>(bytes));
-        padded(bytes)
+        let value = L::read_padded(bytes);
+        self.take_apart(L::NAME, Part::of(&value));
+        for (offset, stray) in Part::of(&value).unknown_bits() {
+            self.0.push((format!("{}.byte {offset:#x}", L::NAME), format!("{stray:#x}")));
+        }
+        value
     }
 
-    /// Notes each field that is no layout itself, and each bit that is set but in no field.
-    fn take_apart<L: Layout>(&mut self, prefix: &str, value: L) {
-        let show = |value: L| {
-            let mut shown = Vec::new();
-            value.visit(&mut |name, _, field| {
-                shown.push((format!("{prefix}{name}"), format!("{field:x?}")))
-            });
-            shown
-        };
-        let shown = show(value);
-        for (offset, &byte) in value.as_ref().iter().enumerate() {
-            let is_stray = |bit: &u8| {
-                let mut without = value;
-                without.as_mut()[offset] ^= bit;
-                byte & bit != 0 && show(without) == shown
-            };
-            let stray: u8 = (0..8).map(|bit| 1 << bit).filter(is_stray).sum();
-            if stray != 0 && !is_path::<L>(offset) {
-                self.0.push((format!("{prefix}byte {offset:#x}"), format!("{stray:#x}")));
+    fn take_apart(&mut self, prefix: &str, part: Part<'_>) {
+        for field in part.fields() {
+            match field.value() {
+                Value::Layout(nested) => self.take_apart(field.name(), nested),
+                value => self.0.push((format!("{prefix}.{}", field.name()), value.to_string())),
             }
         }
-        self.0.extend(shown.into_iter().filter(|(_, value)| !value.contains('{')));
     }
-}
-
-/// Whether that byte lies in one of a context's paths, which are taken apart on their own.
-fn is_path<L: Layout>(offset: usize) -> bool {
-    L::NAME == QpContext::NAME
-        && (QpContext::PRIMARY_PATH.offset()..QpContext::ACK_FREQUENCY.offset()).contains(&offset)
 }

@@ -1,0 +1,81 @@
+//! What mlx4 and mthca have in common: most segments, and events.
+
+use super::walk::{Walk, Walked, names, schemas};
+use crate::layout::Schema;
+use crate::mellanox::layout::*;
+
+pub(super) const LAYOUTS: &[&Schema] = schemas![
+    AtomicSegment,
+    CommandRegister,
+    DataSegment,
+    Eqe,
+    InlineSegment,
+    MadModifier,
+    MadReceiveInfo,
+    MapRecord,
+    MttEntry,
+    MulticastEntry,
+    MulticastMember,
+    OptionalMask,
+    QueryAdapter,
+    RemoteSegment,
+    WriteMtt,
+];
+
+/// The largest stride of a work queue.
+pub(super) const MAX_STRIDE: usize = 1024;
+
+/// The segments that a read, a write or an atomic has before its gather list.
+pub(super) fn operands(walk: &mut Walk<'_, '_>, opcode: SendOpcode) -> Walked {
+    use SendOpcode as O;
+    match opcode {
+        O::WRITE | O::WRITE_IMMEDIATE | O::READ => walk.take::<RemoteSegment>(),
+        O::COMPARE_SWAP | O::FETCH_ADD | O::MASKED_COMPARE_SWAP | O::MASKED_FETCH_ADD => {
+            walk.take::<RemoteSegment>()?;
+            walk.take::<AtomicSegment>()
+        }
+        _ => Ok(()),
+    }
+}
+
+/// Pointers and inline pieces, up to the request's end.
+pub(super) fn gather(walk: &mut Walk<'_, '_>) -> Walked {
+    while walk.left() != 0 {
+        let head: InlineSegment = walk.peek()?;
+        if !head.get(InlineSegment::INLINE) {
+            walk.take::<DataSegment>()?;
+            continue;
+        }
+        walk.take::<InlineSegment>()?;
+        let length = head.get(InlineSegment::LENGTH) as usize;
+        if length > walk.left() {
+            return walk.raw("inline data, which the request's end cuts off", walk.left());
+        }
+        walk.raw("inline data", length)?;
+        let padding = walk.at().next_multiple_of(SEGMENT_SIZE) - walk.at();
+        walk.raw("padding", padding.min(walk.left()))?;
+    }
+    Ok(())
+}
+
+/// Pointers, up to the one that ends the list.
+pub(super) fn scatter(walk: &mut Walk<'_, '_>) -> Walked {
+    walk.at_most(MAX_STRIDE);
+    loop {
+        let is_last = walk.peek::<DataSegment>()?.get(DataSegment::LKEY) == END_OF_LIST;
+        walk.take::<DataSegment>()?;
+        if is_last || walk.left() == 0 {
+            return Ok(());
+        }
+    }
+}
+
+pub(super) fn event(walk: &mut Walk<'_, '_>) -> Walked {
+    let hidden = match walk.peek::<Eqe>()?.get(Eqe::TYPE) {
+        EventType::COMMAND => names!(Eqe: PORT_CHANGE, QUEUE, PORT, CQ_SYNDROME),
+        EventType::PORT_CHANGE => names!(Eqe: QUEUE, TOKEN, STATUS, CQ_SYNDROME, OUTPUT),
+        EventType::CQ_ERROR => names!(Eqe: PORT_CHANGE, TOKEN, PORT, STATUS, OUTPUT),
+        _ => names!(Eqe: PORT_CHANGE, TOKEN, PORT, STATUS, CQ_SYNDROME, OUTPUT),
+    };
+    walk.take_without::<Eqe>(hidden)
+}

@@ -1,0 +1,149 @@
+//! The requests, entries and contexts of mlx4.
+
+use super::mellanox::{self, event, gather, operands, scatter};
+use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
+use crate::Family;
+use crate::layout::ByteOrder;
+use crate::mlx4::layout::*;
+
+pub(super) const CATALOG: Catalog = Catalog {
+    family: Family::Mlx4,
+    order: ByteOrder::Big,
+    recipes: &[
+        Recipe::one("wqe", "a send queue's request, on RC, UC or XRC", connected),
+        Recipe::one("ud-wqe", "a send queue's request, on UD", datagram),
+        Recipe::one("mlx-wqe", "a send queue's request, on QP0 or QP1", special),
+        Recipe::one("recv-wqe", "a receive queue's request", scatter),
+        Recipe::one("srq-wqe", "a shared receive queue's request", |walk| {
+            walk.take::<SrqLinkSegment>().and_then(|()| scatter(walk))
+        }),
+        Recipe::one("cqe", "completions of 32 bytes each", completion).entries(32),
+        Recipe::one("cqe64", "completions of 64 bytes each", |walk| long(walk, completion))
+            .entries(64),
+        Recipe::one("eqe", "events of 32 bytes each", event).entries(32),
+        Recipe::one("eqe64", "events of 64 bytes each", |walk| long(walk, event)).entries(64),
+        Recipe::one("qp", "a queue pair's context", |walk| walk.take::<QpContext>()),
+        Recipe::one("cq", "a completion queue's context", |walk| walk.take::<CqContext>()),
+        Recipe::one("eq", "an event queue's context", |walk| walk.take::<EqContext>()),
+        Recipe::one("srq", "a shared receive queue's context", |walk| walk.take::<SrqContext>()),
+        Recipe::one("mpt", "a memory key's context", |walk| walk.take::<Mpt>()),
+    ],
+    ambiguous: &[("context", "say which context: qp, cq, eq, srq or mpt")],
+    layouts: &[
+        mellanox::LAYOUTS,
+        schemas![
+            AddressVector,
+            AtomicMaskSegment,
+            BindSegment,
+            ControlSegment,
+            CqContext,
+            CqDoorbell,
+            CqRecord,
+            Cqe,
+            DatagramSegment,
+            EqContext,
+            EqDoorbell,
+            FastRegisterSegment,
+            InitHca,
+            InvalidateSegment,
+            MlxSegment,
+            Mpt,
+            Path,
+            PortGuid,
+            QpContext,
+            QpMailbox,
+            QueryDevice,
+            QueryFirmware,
+            QueryPort,
+            ReceiveRecord,
+            SendDoorbell,
+            SetPort,
+            SrqContext,
+            SrqLinkSegment,
+            StaticConfig,
+        ],
+    ],
+};
+
+/// Ends the walk where the request's first segment says, and returns its opcode.
+fn sized(walk: &mut Walk<'_, '_>) -> Result<SendOpcode, super::Error> {
+    let control: ControlSegment = walk.peek()?;
+    let size = usize::from(control.get(ControlSegment::SIZE_UNITS)) * SEGMENT_SIZE;
+    walk.expect("a request with that SIZE_UNITS", size)?;
+    Ok(control.get(ControlSegment::OPCODE))
+}
+
+/// Takes segments of `size` bytes, if the request's own size leaves room for them.
+fn segments(
+    walk: &mut Walk<'_, '_>,
+    size: usize,
+    take: impl FnOnce(&mut Walk<'_, '_>) -> Walked,
+) -> Walked {
+    if size > walk.left() {
+        walk.raw("too few bytes for this opcode", walk.left())
+    } else {
+        take(walk)
+    }
+}
+
+pub(crate) fn connected(walk: &mut Walk<'_, '_>) -> Walked {
+    use SendOpcode as O;
+    let opcode = sized(walk)?;
+    walk.take::<ControlSegment>()?;
+    match opcode {
+        O::BIND => segments(walk, BindSegment::SIZE, |walk| walk.take::<BindSegment>()),
+        O::FAST_REGISTER => {
+            segments(walk, FastRegisterSegment::SIZE, |walk| walk.take::<FastRegisterSegment>())
+        }
+        O::LOCAL_INVALIDATE => {
+            segments(walk, InvalidateSegment::SIZE, |walk| walk.take::<InvalidateSegment>())
+        }
+        O::WRITE | O::WRITE_IMMEDIATE | O::READ => {
+            segments(walk, RemoteSegment::SIZE, |walk| operands(walk, opcode))
+        }
+        O::COMPARE_SWAP | O::FETCH_ADD | O::MASKED_FETCH_ADD => {
+            segments(walk, 2 * SEGMENT_SIZE, |walk| operands(walk, opcode))
+        }
+        O::MASKED_COMPARE_SWAP => segments(walk, 3 * SEGMENT_SIZE, |walk| {
+            operands(walk, opcode).and_then(|()| walk.take::<AtomicMaskSegment>())
+        }),
+        O::SEND | O::SEND_IMMEDIATE | O::SEND_INVALIDATE => Ok(()),
+        _ => walk.raw("the request's other segments", walk.left()),
+    }?;
+    gather(walk)
+}
+
+fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
+    let opcode = sized(walk)?;
+    walk.take_without::<ControlSegment>(names!(ControlSegment: XRC_SRQN))?;
+    segments(walk, DatagramSegment::SIZE, |walk| walk.take::<DatagramSegment>())?;
+    match opcode {
+        SendOpcode::SEND | SendOpcode::SEND_IMMEDIATE => gather(walk),
+        _ => walk.raw("the request's other segments", walk.left()),
+    }
+}
+
+fn special(walk: &mut Walk<'_, '_>) -> Walked {
+    sized(walk)?;
+    walk.take::<MlxSegment>()?;
+    gather(walk)
+}
+
+fn completion(walk: &mut Walk<'_, '_>) -> Walked {
+    let entry: Cqe = walk.peek()?;
+    let hidden = match (entry.get(Cqe::OPCODE), entry.get(Cqe::IS_SEND)) {
+        (CqeOpcode::ERROR | CqeOpcode::RESIZE, _) => names!(Cqe: HAS_VLAN, IMMEDIATE, PKEY_INDEX,
+            HAS_GRH, PATH_BITS, SOURCE_QPN, SL, VLAN, SLID, TIME_HIGH, IP_STATUS, BYTE_COUNT,
+            TIME_LOW, SEND_OPCODE),
+        (_, true) => names!(Cqe: HAS_VLAN, IMMEDIATE, PKEY_INDEX, HAS_GRH, PATH_BITS, SOURCE_QPN,
+            XRC_SRQN, SL, VLAN, SLID, IP_STATUS, VENDOR_SYNDROME, SYNDROME, OPCODE),
+        (CqeOpcode::SEND, _) => names!(Cqe: IMMEDIATE, VENDOR_SYNDROME, SYNDROME, SEND_OPCODE),
+        _ => names!(Cqe: PKEY_INDEX, VENDOR_SYNDROME, SYNDROME, SEND_OPCODE),
+    };
+    walk.take_without::<Cqe>(hidden)
+}
+
+/// An entry of 64 bytes, whose second half is one of 32.
+fn long(walk: &mut Walk<'_, '_>, half: fn(&mut Walk<'_, '_>) -> Walked) -> Walked {
+    walk.raw("the first half", 32).and_then(|()| half(walk))
+}

@@ -1,0 +1,122 @@
+//! The requests, entries and contexts of mthca.
+//!
+//! A request holds neither its opcode nor its size, so the user names the first, and the second
+//! is that of the input.
+
+use super::mellanox::{self, event, gather, operands, scatter};
+use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
+use crate::Family;
+use crate::layout::{ByteOrder, Layout};
+use crate::mthca::layout::*;
+
+pub(super) const CATALOG: Catalog = Catalog {
+    family: Family::Mthca,
+    order: ByteOrder::Big,
+    recipes: &[
+        Recipe::one("send-wqe", "a send, on RC or UC", |walk| connected(walk, SendOpcode::SEND)),
+        Recipe::one("rdma-wqe", "a write or a read", |walk| connected(walk, SendOpcode::WRITE)),
+        Recipe::one("atomic-wqe", "an atomic", |walk| connected(walk, SendOpcode::FETCH_ADD)),
+        Recipe::one("tavor-ud-wqe", "a send on Tavor's UD", datagram::<TavorDatagramSegment>),
+        Recipe::one("arbel-ud-wqe", "a send on Arbel's UD", datagram::<ArbelDatagramSegment>),
+        Recipe::one("mlx-wqe", "a send on QP0 or QP1", |walk| {
+            walk.take::<MlxSegment>().and_then(|()| payload(walk))
+        }),
+        Recipe::one("recv-wqe", "a receive queue's request", receive),
+        Recipe::one("srq-wqe", "a shared receive queue's request", receive),
+        Recipe::one("cqe", "completions of 32 bytes each", completion).entries(Cqe::SIZE),
+        Recipe::one("eqe", "events of 32 bytes each", event).entries(Eqe::SIZE),
+        Recipe::one("qp", "a queue pair's context", |walk| walk.take::<QpContext>()),
+        Recipe::one("cq", "a completion queue's context", |walk| walk.take::<CqContext>()),
+        Recipe::one("eq", "an event queue's context", |walk| walk.take::<EqContext>()),
+        Recipe::one("tavor-srq", "a shared receive queue's context on Tavor", |walk| {
+            walk.take::<TavorSrqContext>()
+        }),
+        Recipe::one("arbel-srq", "a shared receive queue's context on Arbel", |walk| {
+            walk.take::<ArbelSrqContext>()
+        }),
+        Recipe::one("mpt", "a memory key's context", |walk| walk.take::<Mpt>()),
+    ],
+    ambiguous: &[
+        (
+            "wqe",
+            "an mthca request's opcode is in the request before it, so say which it is: send-wqe, \
+             rdma-wqe, atomic-wqe, tavor-ud-wqe, arbel-ud-wqe, mlx-wqe or recv-wqe",
+        ),
+        ("ud-wqe", "Tavor and Arbel differ, so say which: tavor-ud-wqe or arbel-ud-wqe"),
+        ("srq", "Tavor and Arbel differ, so say which: tavor-srq or arbel-srq"),
+        ("context", "say which context: qp, cq, eq, tavor-srq, arbel-srq or mpt"),
+    ],
+    layouts: &[
+        mellanox::LAYOUTS,
+        schemas![
+            AddressVector,
+            ArbelCqDoorbell,
+            ArbelDatagramSegment,
+            ArbelSendDoorbell,
+            ArbelSrqContext,
+            ArmRecord,
+            CqContext,
+            Cqe,
+            EqContext,
+            InitHca,
+            InitPort,
+            MlxSegment,
+            Mpt,
+            NextSegment,
+            Path,
+            QpContext,
+            QpMailbox,
+            QueryDevice,
+            QueryFirmware,
+            QueryMemory,
+            Record,
+            SetPort,
+            TavorAdapter,
+            TavorCqDoorbell,
+            TavorDatagramSegment,
+            TavorEqDoorbell,
+            TavorReceiveDoorbell,
+            TavorSendDoorbell,
+            TavorSrqContext,
+        ],
+    ],
+};
+
+fn payload(walk: &mut Walk<'_, '_>) -> Walked {
+    walk.at_most(MAX_WQE);
+    gather(walk)
+}
+
+fn connected(walk: &mut Walk<'_, '_>, opcode: SendOpcode) -> Walked {
+    walk.take::<NextSegment>()?;
+    operands(walk, opcode)?;
+    payload(walk)
+}
+
+fn datagram<L: Layout>(walk: &mut Walk<'_, '_>) -> Walked {
+    walk.take::<NextSegment>()?;
+    walk.take::<L>()?;
+    payload(walk)
+}
+
+fn receive(walk: &mut Walk<'_, '_>) -> Walked {
+    walk.take::<NextSegment>()?;
+    if walk.left() == 0 { Ok(()) } else { scatter(walk) }
+}
+
+fn completion(walk: &mut Walk<'_, '_>) -> Walked {
+    use LastPacket as P;
+    let entry: Cqe = walk.peek()?;
+    let hidden = match (entry.get(Cqe::OPCODE), entry.get(Cqe::LAST_PACKET)) {
+        (CqeOpcode::SEND_ERROR | CqeOpcode::RECEIVE_ERROR, _) => names!(Cqe: SOURCE_QPN, SL,
+            HAS_GRH, PATH_BITS, SLID, IMMEDIATE, PKEY_INDEX, BYTE_COUNT, SEND_OPCODE, LAST_PACKET,
+            IS_SEND),
+        _ if entry.get(Cqe::IS_SEND) => names!(Cqe: SOURCE_QPN, SL, HAS_GRH, PATH_BITS, SLID,
+            IMMEDIATE, PKEY_INDEX, SYNDROME, VENDOR_SYNDROME, DOORBELLS, OPCODE, LAST_PACKET),
+        (_, P::SEND_LAST | P::SEND_ONLY) => {
+            names!(Cqe: IMMEDIATE, SYNDROME, VENDOR_SYNDROME, DOORBELLS, OPCODE, SEND_OPCODE)
+        }
+        _ => names!(Cqe: PKEY_INDEX, SYNDROME, VENDOR_SYNDROME, DOORBELLS, OPCODE, SEND_OPCODE),
+    };
+    walk.take_without::<Cqe>(hidden)
+}
