@@ -59,6 +59,9 @@ pub enum Error {
     /// A work request completed with an error.
     #[error("a request on queue pair {qpn} failed: {status}")]
     Failed { qpn: Qpn, status: Status },
+    /// The server of an [exchange](crate::exchange) does not take the request.
+    #[error("the server refused {0}")]
+    Refused(&'static str),
 
     /// The port has no link.
     #[error("port {port} is down; check its cable and its peer")]

@@ -25,6 +25,7 @@ pub mod bnxt_re;
 pub mod decode;
 mod driver;
 mod error;
+pub mod exchange;
 mod family;
 pub mod hal;
 mod ids;

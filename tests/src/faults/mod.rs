@@ -2,6 +2,7 @@
 
 mod doorbells;
 mod events;
+mod exchange;
 mod firmware;
 mod in_flight;
 mod liar;

@@ -5,6 +5,7 @@ mod connecting;
 pub mod datagrams;
 mod device;
 mod errors;
+pub mod exchange;
 mod inline;
 mod lifetimes;
 mod long;

@@ -24,7 +24,7 @@ use super::function::Function;
 use super::management::Agent;
 use crate::backend::{
     Control, CqSpec, Id, Lock, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
-    Owned, Private, QpObject, QpSpec, SrqSpec,
+    Owned, Private, QpObject, QpSpec, Service, SrqSpec,
 };
 use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, WindowKind};
 
@@ -89,7 +89,11 @@ unsafe impl<F: Family> Control for Firmware<F> {
     }
 
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
-        let number = self.card().number(plan::Kind::Qp)?;
+        let mut number = self.card().number(plan::Kind::Qp)?;
+        if spec.service == Service::Datagram {
+            // A client of the exchange looks for its server among the low numbers.
+            number.tagged = number.index;
+        }
         let (qp, rings) = qp::Qp::new(number, qp::Role::User(spec.service), spec, 0)?;
         Ok(NewQp { key: qp.id().number, object: self.card.own(qp)?.into(), rings })
     }
