@@ -3,6 +3,7 @@
 //! A track that is owed flushes is on its poller's list. While that list has any, the completion
 //! queue's attention word says so, and every poll takes the slow way. So no common path looks here.
 
+use core::iter;
 use core::ptr::{self, NonNull};
 
 use super::{Done, Track};
@@ -81,6 +82,14 @@ impl Flushing {
     #[inline]
     pub fn is_empty(&self) -> bool {
         self.first.load(Relaxed).is_null()
+    }
+
+    /// Whether a listed track has a request to flush. Posting one tells no one.
+    pub fn is_due(&self) -> bool {
+        // SAFETY: a listed track is alive.
+        let follow = |link: &AtomicPtr<Track>| unsafe { link.load(Relaxed).as_ref() };
+        iter::successors(follow(&self.first), |track| follow(&track.debt.next))
+            .any(|track| track.owed() != 0 && track.mark(track.tail.load(Relaxed)).is_some())
     }
 
     fn signal(&self) {

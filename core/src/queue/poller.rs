@@ -121,6 +121,11 @@ impl Poller {
         !self.flushing.is_empty()
     }
 
+    /// Whether a request waits to be flushed, which the card knows nothing of.
+    pub fn has_flushes(&self) -> bool {
+        self.flushing.is_due()
+    }
+
     /// Flushes a queue that the card has stopped, once the ring is empty.
     ///
     /// # Safety

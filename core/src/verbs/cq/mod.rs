@@ -124,6 +124,8 @@ pub struct Cq<L: Level = Safe> {
     ring: CompletionRing,
     poller: Poller,
     has_events: bool,
+    /// An event has been asked for, and not taken.
+    is_armed: bool,
     /// The card was told to move to a new ring, and did not.
     is_stuck: bool,
     handle: CqHandle<L>,
@@ -163,6 +165,7 @@ impl<L: Level> Cq<L> {
             ring: new.ring.ring,
             poller,
             has_events: vector.is_some(),
+            is_armed: false,
             is_stuck: false,
             handle,
         })

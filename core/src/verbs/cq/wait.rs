@@ -10,6 +10,9 @@ use crate::{Error, Level, Result};
 
 /// How often a wait looks at a queue that has no events.
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
+/// How often it looks for requests that another thread has posted to a queue that is flushed in
+/// software. The card raises no event for those, and posting has no time to.
+const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Which completion an armed queue raises its event for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -29,6 +32,7 @@ impl<L: Level> Cq<L> {
             return Err(Error::Invalid("this completion queue was created without events"));
         }
         dispatch!(CompletionRing, &mut self.ring, ring => ring.arm(notify));
+        self.is_armed = true;
         Ok(())
     }
 
@@ -37,7 +41,15 @@ impl<L: Level> Cq<L> {
     pub fn take_event(&mut self) -> Result<bool> {
         let events = self.handle.core.object.take_events()?;
         dispatch!(CompletionRing, &mut self.ring, ring => ring.count_events(events));
-        Ok(events != 0)
+        let has_come = events != 0 || self.is_armed && self.poller.has_flushes();
+        self.is_armed &= !has_come;
+        Ok(has_come)
+    }
+
+    /// Sleeps until an event may have come.
+    fn sleep(&self, left: Duration) -> Result<()> {
+        let most = if self.poller.is_flushing() { FLUSH_INTERVAL } else { left };
+        self.handle.core.object.wait(left.min(most))
     }
 
     /// Sleeps until the event that [`arm`](Self::arm) asked for, and takes it.
@@ -48,7 +60,7 @@ impl<L: Level> Cq<L> {
             if self.take_event()? {
                 return Ok(());
             }
-            self.handle.core.object.wait(left?)?;
+            self.sleep(left?)?;
         }
     }
 
@@ -72,7 +84,7 @@ impl<L: Level> Cq<L> {
             }
             health?;
             if self.has_events {
-                self.handle.core.object.wait(left?)?;
+                self.sleep(left?)?;
             } else {
                 clock.pause(left?.min(POLL_INTERVAL));
             }
