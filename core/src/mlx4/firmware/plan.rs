@@ -10,9 +10,8 @@ use crate::mellanox::firmware::plan::{
 use crate::mellanox::icm::{self, Shape};
 use crate::mellanox::multicast::{Groups, Members};
 use crate::mlx4::layout::{
-    CMPT_SHIFT, CmptKind, CqRecord, EQS_PER_UAR, INIT_HCA_VERSION, InitHca, MAILBOX_SIZE,
-    MulticastEntry, MulticastMember, PREFETCH_BYTES, QueryDevice as Caps, STATIC_RATE_OFFSET,
-    WQE_BLOCK,
+    CMPT_SHIFT, CmptKind, EQS_PER_UAR, INIT_HCA_VERSION, InitHca, MAILBOX_SIZE, MulticastEntry,
+    MulticastMember, PREFETCH_BYTES, QueryDevice as Caps, STATIC_RATE_OFFSET, WQE_BLOCK,
 };
 use crate::{Features, Limits, Profile, Result};
 
@@ -77,7 +76,7 @@ pub fn make(
         members: Members::Counted,
         log_reads_in: caps.get(Caps::LOG_MAX_RESPONDER_DEPTH),
         log_max_message: caps.get(Caps::LOG_MAX_MESSAGE),
-        first_index: profile.first_index & CqRecord::CONSUMER.mask() as u32,
+        first_index: profile.first_index,
         features: features(caps),
         limits: limits(caps),
     };
@@ -184,7 +183,8 @@ fn limits(caps: &Caps) -> Limits {
     let power = |field| power(caps.get(field));
     let recv_sges = u32::from(caps.get(Caps::MAX_RECEIVE_SGES));
     Limits {
-        region_bytes: 1u64.checked_shl(caps.get(Caps::LOG_MAX_REGION).into()).unwrap_or(u64::MAX),
+        // Linux ignores the firmware's figure for this. The profile's pages are the limit.
+        region_bytes: u64::MAX,
         cq_capacity: power(Caps::LOG_MAX_CQ_SIZE) - 1,
         queue_depth: power(Caps::LOG_MAX_QP_SIZE).saturating_sub(HEADROOM),
         // A read's response is scattered over its gather list, so the shorter limit holds for both.

@@ -251,7 +251,8 @@ fn limits(caps: &Caps, figures: &Figures) -> Limits {
         sges = sges.min(caps.get(Caps::MAX_RECEIVE_SGES).into());
     }
     Limits {
-        region_bytes: 1u64.checked_shl(caps.get(Caps::LOG_MAX_REGION).into()).unwrap_or(u64::MAX),
+        // Linux ignores the firmware's figure for this. The profile's pages are the limit.
+        region_bytes: u64::MAX,
         cq_capacity: power(Caps::LOG_MAX_CQ_SIZE) - 1,
         // Tavor takes one request fewer, and our rings are powers of two.
         queue_depth: power(Caps::LOG_MAX_QP_SIZE) >> u32::from(tavor),
