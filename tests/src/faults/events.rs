@@ -1,6 +1,5 @@
 //! Failures of requests, queues and whole cards, and the interrupts that tell of them.
 
-use bareverbs::Family;
 use bareverbs_model::{Card, CompletionStatus, Fault, When};
 
 use crate::harness::prelude::*;
@@ -41,8 +40,7 @@ fn a_datagram_queue_whose_send_failed_goes_on_receiving_and_can_be_started_again
     lab.cards[0].inject(Fault::Completion(CompletionStatus::LocalProtection), When::Nth(1));
     a.post_all((0..2).map(|id| Request::datagram(b"lost", to_b).id(id)).collect())?;
     a.ends(0, Status::LocalProtection)?;
-    if lab.a.info().family == Family::BnxtRe {
-        // It fails the whole queue pair.
+    if !Habits::of(&lab.a).has_send_error_state {
         assert_eq!(a.qp.state()?, QpState::Error);
         assert_eq!(a.qp.drain(&mut a.cq, drop)?.flushed, 2);
         return Ok(());
@@ -67,8 +65,7 @@ fn the_first_packet_at_a_queue_pair_that_only_receives_raises_one_event(lab: &La
     a.qp.connect(&b.qp.endpoint()?)?;
     a.talks_to(&mut b, 0..3)?;
     let count = lab.count(&lab.b, Event::Qp(b.qp.qpn(), QpEvent::Established))?;
-    // A NetXtreme has no such event.
-    assert_eq!(count, usize::from(lab.b.info().family != Family::BnxtRe));
+    assert_eq!(count, usize::from(Habits::of(&lab.b).reports_established));
     Ok(())
 }
 

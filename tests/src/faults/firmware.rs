@@ -144,3 +144,16 @@ fn a_command_that_hangs_under_traffic_times_out_and_the_buffers_come_back(lab: &
     assert_eq!(a.spare_buffers(), spare);
     Ok(())
 }
+
+#[apply(case)]
+fn a_resize_whose_command_hangs_times_out_and_what_was_waiting_is_kept(lab: &Lab) -> Outcome {
+    lab.apart(|lab| {
+        let (mut a, mut b) = lab.pair::<Safe>()?;
+        a.recv(0..2)?;
+        b.send(0..2)?;
+        b.all_ok(0..2)?;
+        lab.cards[0].inject(Fault::CommandHang { opcode: None }, When::Always);
+        assert!(matches!(a.cq.resize(1000), Err(Error::Timeout { .. })));
+        a.gets(0..2)
+    })
+}

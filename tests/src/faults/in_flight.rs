@@ -88,3 +88,30 @@ fn an_address_that_is_dropped_under_a_datagram_leaves_no_stray_access(lab: &Lab)
     assert!(violations.iter().all(|it| it.rule() != Rule::DmaUnmapped), "{violations:?}");
     Ok(())
 }
+
+/// The card has few numbers, so the old one's soon comes round again.
+#[apply(case)]
+fn a_number_is_taken_again_only_once_its_old_entries_have_gone<L: Kit>(lab: &Lab) -> Outcome {
+    let config = QpConfig::reliable().depth(2);
+    lab.again(Profile::small(), |lab| {
+        let (mut a, mut b) = Plan::of(config).connect::<L>(lab)?;
+        b.recv(50..52)?;
+        a.send(50..52)?;
+        a.all_ok(50..52)?;
+        // The completion queue is not polled, so the old one is still being destroyed.
+        let (old, elsewhere) = (b.qp.qpn(), Cq::<L>::new(&lab.b, 8.into())?);
+        b.qp = b.pd.create_qp(&elsewhere, &elsewhere, config)?;
+        let raw = lab.b.create_raw_cq(8)?;
+        let others = Vec::from_iter((0..64).map_while(|_| b.pd.create_qp(&raw, &raw, config).ok()));
+        assert!(others.len() < 64 && others.iter().all(|qp| qp.qpn() != old));
+        assert!(b.cq.poll()?.is_none());
+
+        // Some cards change the bits of a number above those that they look up.
+        b.qp = b.another(config)?;
+        assert_eq!(b.qp.qpn().0 % 8, old.0 % 8);
+        a.qp.reset(&mut a.cq)?;
+        join(&a.qp, &b.qp)?;
+        a.talks_to(&mut b, 0..2)?;
+        b.quiet()
+    })
+}

@@ -6,7 +6,6 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use bareverbs::Family;
 use bareverbs_model::{Fault, When};
 
 use crate::harness::prelude::*;
@@ -33,9 +32,8 @@ enum Finished {
 }
 
 fn read(range: &Range<usize>) -> Vec<u8> {
-    let start = std::ptr::with_exposed_provenance::<u8>(range.start);
-    // SAFETY: it is part of a live DMA block, and a software card runs only when it is called.
-    unsafe { std::slice::from_raw_parts(start, range.len()) }.to_vec()
+    // SAFETY: every range here is part of a live ring.
+    unsafe { peek(range) }
 }
 
 impl Scene {
@@ -43,9 +41,8 @@ impl Scene {
     fn new(lab: &Lab, finished: Finished) -> Outcome<Self> {
         let plan = Plan::of(QpConfig::reliable().depth(4)).cq(15).buffers(4, ROOM);
         let (mut a, mut b) = plan.ends::<Safe>(lab)?;
-        let older = lab.watches[0].seen().blocks.len();
-        a.cq = lab.a.create_cq(15)?;
-        let blocks = lab.watches[0].seen().blocks[older..].to_vec();
+        let (cq, blocks) = lab.watches[0].blocks(|| lab.a.create_cq(15));
+        a.cq = cq?;
         let config = QpConfig::reliable().depth(4);
         let mut srq =
             (finished == Finished::SharedReceive).then(|| a.pd.create_srq(4)).transpose()?;
@@ -76,10 +73,8 @@ impl Scene {
     }
 
     fn set(&self, index: usize, value: u8) {
-        // SAFETY: as for `read`, and the index is inside the entry.
-        unsafe {
-            std::ptr::with_exposed_provenance_mut::<u8>(self.entry.start + index).write(value)
-        }
+        // SAFETY: the entry is part of a live ring, and the index is inside it.
+        unsafe { poke(self.entry.start + index, &[value]) }
     }
 }
 
@@ -186,7 +181,7 @@ fn random_entries_amid_traffic_lose_no_buffer_and_return_none_twice(lab: &Lab) -
         assert_eq!(a.spare_buffers(), 16);
     }
     // Fewer entries are struck where one entry covers many sends.
-    let least = if lab.a.info().family == Family::BnxtRe { 25 } else { 100 };
+    let least = if Habits::of(&lab.a).merges_sends { 25 } else { 100 };
     assert!(errors > least, "{errors}");
     Ok(())
 }

@@ -9,6 +9,7 @@ use bareverbs::*;
 
 use super::bed::{Bed, MOMENT, PATIENCE, none, pattern, poll_for};
 use super::case::Outcome;
+use super::habits::Habits;
 use super::kit::{Done, Kit, Purpose};
 
 pub const QKEY: u32 = 0x1234_5678;
@@ -172,7 +173,7 @@ impl<L: Kit, T: Transport> End<L, T> {
 
     /// The same, so that each request has an entry of its own in the completion ring.
     pub fn post_apart(&mut self, requests: Vec<Request<T, L>>) -> Result<(), Rejected> {
-        if self.pd.device().info().family != bareverbs::Family::BnxtRe {
+        if !Habits::of(self.pd.device()).merges_sends {
             return self.post_all(requests);
         }
         for request in requests {

@@ -3,6 +3,7 @@
 mod bed;
 mod case;
 mod end;
+mod habits;
 mod kit;
 mod lab;
 mod runner;
@@ -21,6 +22,8 @@ pub(crate) mod prelude {
     pub(crate) use super::bed::{Bed, MOMENT, PATIENCE, contents, none, pattern, too_large, until};
     pub(crate) use super::case::{Case, Outcome, case};
     pub(crate) use super::end::{End, Plan, QKEY, join};
+    pub(crate) use super::habits::Habits;
     pub(crate) use super::kit::Kit;
     pub(crate) use super::lab::Lab;
+    pub(crate) use super::spy::{Step, peek, poke};
 }

@@ -1,8 +1,9 @@
 //! A platform that shows a test what the driver writes to registers, and where its memory lies.
+//! A test can also step in between two of the driver's accesses, as the card or another thread may.
 
 use std::alloc::{GlobalAlloc, Layout};
 use std::ops::Range;
-use std::ptr::NonNull;
+use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
@@ -16,8 +17,26 @@ pub struct Store {
     pub width: usize,
 }
 
+/// Where the driver is when a test steps in.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Step {
+    BeforeStore,
+    AfterStore,
+    AfterLoad,
+    BeforeSleep,
+}
+
+struct Hook(Box<dyn FnMut(Step) + Send>);
+
+impl std::fmt::Debug for Hook {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        f.write_str("Hook")
+    }
+}
+
 #[derive(Debug, Default)]
 pub struct Seen {
+    hook: Option<Hook>,
     /// The stores since a test asked for them.
     pub stores: Option<Vec<Store>>,
     /// The addresses of the live DMA blocks, oldest first.
@@ -38,6 +57,52 @@ impl Watch {
         self.seen().stores = Some(Vec::new());
         (action(), self.seen().stores.take().unwrap_or_default())
     }
+
+    /// The DMA blocks that `action` allocates and keeps. It must free no older one.
+    pub fn blocks<T>(&self, action: impl FnOnce() -> T) -> (T, Vec<Range<usize>>) {
+        let older = self.seen().blocks.len();
+        (action(), self.seen().blocks[older..].to_vec())
+    }
+
+    /// Calls `hook` at each step of `action`, but not at the hook's own.
+    pub fn meddle<T>(
+        &self,
+        hook: impl FnMut(Step) + Send + 'static,
+        action: impl FnOnce() -> T,
+    ) -> T {
+        self.seen().hook = Some(Hook(Box::new(hook)));
+        let result = action();
+        let hook = self.seen().hook.take();
+        drop(hook);
+        result
+    }
+
+    fn pass(&self, step: Step) {
+        let Some(mut hook) = self.seen().hook.take() else { return };
+        hook.0(step);
+        self.seen().hook = Some(hook);
+    }
+}
+
+/// Reads DMA memory. A software card runs only when it is called, so it cannot be writing.
+///
+/// # Safety
+///
+/// The range is part of a live block.
+pub unsafe fn peek(range: &Range<usize>) -> Vec<u8> {
+    // SAFETY: the caller's duty covers it.
+    unsafe { std::slice::from_raw_parts(ptr::with_exposed_provenance(range.start), range.len()) }
+        .to_vec()
+}
+
+/// Writes DMA memory, as a card may.
+///
+/// # Safety
+///
+/// The bytes land in a live block.
+pub unsafe fn poke(at: usize, bytes: &[u8]) {
+    // SAFETY: the caller's duty covers it.
+    unsafe { ptr::with_exposed_provenance_mut::<u8>(at).copy_from(bytes.as_ptr(), bytes.len()) }
 }
 
 pub struct Spy {
@@ -88,6 +153,7 @@ unsafe impl Platform for Spy {
     }
 
     fn wait_for_interrupt(&self, timeout: Duration) {
+        self.watch.pass(Step::BeforeSleep);
         self.host.wait_for_interrupt(timeout);
     }
 
@@ -144,11 +210,13 @@ impl Bar {
         self.host.bar(self.index).expect("the host had this BAR before")
     }
 
-    fn note(&self, offset: usize, width: usize) -> &dyn Mmio {
+    fn store(&self, offset: usize, width: usize, write: impl FnOnce(&dyn Mmio)) {
         if let Some(stores) = &mut self.watch.seen().stores {
             stores.push(Store { offset, width });
         }
-        self.inner()
+        self.watch.pass(Step::BeforeStore);
+        write(self.inner());
+        self.watch.pass(Step::AfterStore);
     }
 }
 
@@ -159,17 +227,19 @@ unsafe impl Mmio for Bar {
     }
 
     fn read32(&self, offset: usize) -> u32 {
-        self.inner().read32(offset)
+        let value = self.inner().read32(offset);
+        self.watch.pass(Step::AfterLoad);
+        value
     }
 
     unsafe fn write32(&self, offset: usize, value: u32) {
         // SAFETY: the caller's duty is the same.
-        unsafe { self.note(offset, 4).write32(offset, value) }
+        self.store(offset, 4, |bar| unsafe { bar.write32(offset, value) });
     }
 
     unsafe fn write64(&self, offset: usize, value: u64) {
         // SAFETY: the caller's duty is the same.
-        unsafe { self.note(offset, 8).write64(offset, value) }
+        self.store(offset, 8, |bar| unsafe { bar.write64(offset, value) });
     }
 
     fn combine_writes(&self, range: Range<usize>) -> bool {

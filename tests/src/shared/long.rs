@@ -82,3 +82,19 @@ fn one_completion_queue_serves_thousands_of_queue_pairs<L: Kit>(bed: &Bed) -> Ou
     assert!(seen.iter().all(|&counts| counts == [1, 1]));
     Ok(())
 }
+
+#[apply(case)]
+fn an_xrc_shared_queue_takes_more_than_65536_receives(bed: &Bed) -> Outcome {
+    let (mut a, mut b) = Plan::of(QpConfig::xrc()).ends::<Safe>(bed)?;
+    let domain = bed.b.create_xrc_domain()?;
+    let receiver = domain.create_receiver(QpConfig::xrc().port(bed.port))?;
+    let mut srq = b.pd.create_xrc_srq(&domain, &b.cq, 15)?;
+    join(&a.qp, &receiver)?;
+    for ids in (0..PAST_16_BITS).step_by(15).map(|first| first..first + 15) {
+        srq.post_all(b.inboxes(ids.clone()))?;
+        a.post_all(ids.clone().map(|id| a.message(id).via(srq.number())).collect())?;
+        a.all_ok(ids.clone())?;
+        b.gets(ids)?;
+    }
+    Ok(())
+}

@@ -69,7 +69,9 @@ fn a_shared_receive_scatters_and_one_entry_too_many_is_refused<L: Kit>(bed: &Bed
     let bytes = pattern(1, 400);
     a.post(Request::send(a.parts(&[&bytes[..200], &bytes[200..]])))?;
     assert_eq!(b.ok(0)?.data, bytes);
-    Ok(())
+    L::share(&mut srq, b.inboxes(1..2))?;
+    a.send(1..2)?;
+    b.gets(1..2)
 }
 
 #[apply(case)]
@@ -200,4 +202,36 @@ fn datagrams_arrive_through_a_shared_queue<L: Kit>(bed: &Bed) -> Outcome {
     let got = b.ok(0)?;
     assert_eq!((got.source().qpn, &got.data[..]), (a.qp.qpn(), &b"shared"[..]));
     a.ok(0).map(drop)
+}
+
+#[apply(case)]
+fn receives_that_a_queue_pair_had_taken_come_back_when_it_is_reset<L: Kit>(bed: &Bed) -> Outcome {
+    let (mut a, mut b, mut srq) = shared::<L>(bed, 4)?;
+    for _ in 0..3 {
+        L::share(&mut srq, b.inboxes(0..4))?;
+        a.send(0..4)?;
+        a.all_ok(0..4)?;
+        b.gets(0..1)?;
+        a.qp.reset(&mut a.cq)?;
+        b.qp.reset(&mut b.cq)?;
+        join(&a.qp, &b.qp)?;
+    }
+    b.quiet()
+}
+
+#[apply(case)]
+fn shared_batches_around_a_doorbells_limit_offer_each_receive_once<L: Kit>(bed: &Bed) -> Outcome {
+    let plan = Plan::of(QpConfig::reliable().depth(513)).cq(2000).buffers(513, 24);
+    let (mut a, mut b) = plan.ends::<L>(bed)?;
+    let mut srq = b.pd.create_srq(513)?;
+    b.qp = b.sharing(&srq, QpConfig::reliable())?;
+    join(&a.qp, &b.qp)?;
+    for count in [255, 256, 257, 513] {
+        L::share(&mut srq, b.inboxes(0..count))?;
+        a.send(0..count)?;
+        a.all_ok(0..count)?;
+        b.gets(0..count)?;
+    }
+    a.send(0..1)?;
+    b.quiet()
 }

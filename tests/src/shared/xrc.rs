@@ -140,3 +140,14 @@ fn an_xrc_shared_queue_raises_its_limit_event(bed: &Bed) -> Outcome {
     link.send(0, srq.number(), Status::Success)?;
     Ok(bed.event(&bed.b, Event::SrqLimit(srq.number()))?)
 }
+
+#[apply(case)]
+fn a_send_to_an_empty_xrc_shared_queue_waits_for_a_receive(bed: &Bed) -> Outcome {
+    let mut link = Link::<Safe>::new(bed)?;
+    let mut srq = link.srq(0..0)?;
+    link.a.post(link.a.message(0).via(srq.number()))?;
+    link.a.quiet()?;
+    srq.post_all(link.b.inboxes(0..1))?;
+    link.a.ok(0)?;
+    link.b.gets(0..1)
+}

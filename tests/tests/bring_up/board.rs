@@ -35,10 +35,13 @@ pub struct Memory {
 
 impl Board {
     pub fn new(card: &Card, page_size: usize, dma_bytes: usize, private_bytes: usize) -> Self {
+        Self::skewed(card, page_size, [dma_bytes, private_bytes], 8)
+    }
+
+    /// Its regions, of those sizes, start `skip` bytes past a page, as static arrays may.
+    pub fn skewed(card: &Card, page_size: usize, sizes: [usize; 2], skip: usize) -> Self {
         let host = card.host_with(HostOptions::new().page_size(page_size)).unwrap();
-        // The regions start a little past a page, as static arrays may.
-        let skip = 8;
-        let blocks = [dma_bytes, private_bytes].map(|size| {
+        let blocks = sizes.map(|size| {
             host.alloc(Layout::from_size_align(skip + size, page_size).unwrap(), BusAddr::MAX)
                 .unwrap()
         });

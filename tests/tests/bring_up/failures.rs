@@ -127,7 +127,7 @@ fn a_card_that_is_pulled_out_at_any_access_leaks_nothing() {
 
 #[test]
 fn a_failed_or_removed_card_gives_one_fatal_event_and_then_errors() {
-    for &model in MODELS {
+    for &model in ALL_MODELS {
         for break_it in [Card::fail, Card::remove] {
             let card = plug(model);
             let device = open(&card);
@@ -197,7 +197,7 @@ fn a_card_that_another_driver_holds_is_not_reset() {
 #[test]
 fn the_memory_of_a_card_that_cannot_be_stopped_is_never_freed() {
     const BUS_MASTER: u32 = 1 << 2;
-    for &model in MODELS {
+    for &model in ALL_MODELS {
         let card = plug(model);
         let mut board = Board::new(&card, 4096, 1 << 20, 1 << 16);
         board.stuck = BUS_MASTER;

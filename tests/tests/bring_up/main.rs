@@ -7,6 +7,7 @@ mod management;
 mod memory;
 mod mthca;
 mod objects;
+mod platforms;
 
 use std::time::Duration;
 
@@ -26,6 +27,8 @@ const SIZE: usize = 9000;
 const PAGE_SIZES: [usize; 3] = [4 << 10, 16 << 10, 64 << 10];
 /// The cards that these tests know the firmware of.
 const MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel];
+/// Every card.
+const ALL_MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel, Model::BnxtRe];
 
 fn plug(spec: impl Into<CardSpec>) -> Card {
     Fabric::new().add(spec).unwrap()
@@ -175,8 +178,8 @@ fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
 
 #[test]
 fn event_and_completion_counters_wrap() {
-    for &model in MODELS {
-        for first in [(1 << 24) - 5, u32::MAX - 5] {
+    for &model in ALL_MODELS {
+        for first in [(1 << 24) - 5, (1 << 31) - 5, u32::MAX - 5] {
             let card = plug(model);
             let device = try_open(&card, &Profile::small().first_index(first)).unwrap();
             // More events than their ring holds.

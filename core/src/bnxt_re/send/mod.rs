@@ -202,3 +202,6 @@ impl queue::Sends for SendRing {
         }
     }
 }
+
+#[cfg(test)]
+mod tests;

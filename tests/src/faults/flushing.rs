@@ -1,0 +1,71 @@
+//! Flushes, which one card writes and another leaves to the driver.
+
+use bareverbs::hal::Interrupt;
+
+use crate::cards::Row;
+use crate::harness::prelude::*;
+
+/// An end whose card has failed its queue pair, with that failure polled and its event taken.
+fn failed<L: Kit>(lab: &Lab) -> Outcome<End<L>> {
+    let (mut a, b) = lab.pair::<L>()?;
+    let readonly = b.pd.expose(1, Access::REMOTE_READ)?;
+    a.post(Request::write(a.data(b"x"), readonly.remote()))?;
+    a.ends(0, Status::RemoteAccess)?;
+    a.quiet()?;
+    a.cq.take_event()?;
+    Ok(a)
+}
+
+#[apply(case)]
+fn of_one_success_and_eight_flushes_a_poll_for_two_takes_two<L: Kit>(lab: &Lab) -> Outcome {
+    let (mut a, mut b) = lab.pair::<L>()?;
+    b.recv(0..9)?;
+    a.send(0..1)?;
+    a.ok(0)?;
+    b.qp.modify(QpState::Error, &none())?;
+    let mut seen = Vec::new();
+    for count in [2, 2, 2, 2, 1, 0] {
+        let each = |done: L::Completion| seen.push((done.as_ref().id(), done.as_ref().status()));
+        assert_eq!(b.cq.poll_each(2, each)?, count);
+    }
+    let status = |id| if id == 0 { Status::Success } else { Status::Flushed };
+    assert_eq!(seen, Vec::from_iter((0..9).map(|id| (id, status(id)))));
+    Ok(())
+}
+
+#[apply(case)]
+fn a_post_after_a_failure_gives_an_armed_queue_one_event<L: Kit>(lab: &Lab) -> Outcome {
+    let mut a = failed::<L>(lab)?;
+    for (id, notify) in (0..4).zip([Notify::Any, Notify::Solicited].repeat(2)) {
+        a.cq.arm(notify)?;
+        assert!(!a.cq.take_event()?);
+        if id < 2 {
+            a.send(id..id + 1)?
+        } else {
+            a.recv(id..id + 1)?
+        }
+        a.cq.wait_for_event(Duration::from_secs(1))?;
+        assert!(!a.cq.take_event()?);
+        a.ends(id, Status::Flushed)?;
+    }
+    Ok(())
+}
+
+/// The post comes just as the poller goes to sleep, as another thread's may.
+#[apply(case)]
+fn a_post_after_a_failure_wakes_a_poller_that_sleeps(lab: &Lab) -> Outcome {
+    Lab::run(Row { host: lab.row.host.interrupt(Interrupt::MsiX), ..lab.row }, |lab| {
+        let End { qp, mut cq, .. } = failed::<Safe>(lab)?;
+        let ((mut send, _recv, _control), start) = (qp.split(), lab.fabric.now());
+        let mut request = Some(Request::send(Gather::none()).id(7));
+        let post = move |step| {
+            if let Some(request) = request.take_if(|_| step == Step::BeforeSleep) {
+                send.post(request).unwrap();
+            }
+        };
+        let done = lab.watches[0].meddle(post, || cq.wait(PATIENCE))?;
+        assert_eq!((done.id(), done.status()), (7, Status::Flushed));
+        assert!(lab.fabric.now() - start < MOMENT, "it took {:?}", lab.fabric.now() - start);
+        Ok(())
+    })
+}
