@@ -33,10 +33,10 @@ enum Driver {
 }
 
 impl Card {
-    /// Opens a model, on a fabric of its own, or one of this machine's cards.
-    pub fn open(name: &str) -> Result<Self> {
+    /// Opens a model, on `fabric`, or one of this machine's cards.
+    pub fn open(name: &str, fabric: &Fabric) -> Result<Self> {
         match name.parse::<Model>() {
-            Ok(model) => Self::build(&Fabric::new(), model),
+            Ok(model) => Self::build(fabric, model),
             Err(_) if name.trim().to_ascii_lowercase().starts_with("model:") => {
                 bail!("there is no model {name:?}; the models are {}", models())
             }

@@ -4,6 +4,7 @@ use std::fmt;
 
 use anyhow::Result;
 use bareverbs::{Device, DeviceInfo, GidKind, LinkLayer, PortState};
+use bareverbs_model::Fabric;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
@@ -26,7 +27,7 @@ macro_rules! fields {
 }
 
 pub fn query(args: &Args) -> Result<Report> {
-    let card = Card::open(&args.device)?;
+    let card = Card::open(&args.device, &Fabric::new())?;
     let info: &DeviceInfo = card.device.info();
     let ports = (1..=info.ports).map(|number| port(&card.device, number));
     let features = info.features.iter_names().map(|(name, _)| name.to_ascii_lowercase());

@@ -4,6 +4,7 @@ mod bench;
 mod cards;
 mod devices;
 mod info;
+mod lab;
 mod link;
 mod numbers;
 mod output;

@@ -7,8 +7,10 @@ use std::sync::mpsc;
 
 use anyhow::{Context, Result, bail, ensure};
 use bareverbs_model::serve::{Event, Server};
-use bareverbs_model::{Card, CardSpec, Command, Fabric, FabricOptions, Mishap, Model, PacketFault};
+use bareverbs_model::{Card, CardSpec, Command, FabricOptions, Fault, Model};
 use serde_json::{Value, json};
+
+use crate::lab::{self, Lab};
 
 /// A card reaches the guest's memory only if QEMU shares it.
 const QEMU_MEMORY: [&str; 4] =
@@ -35,12 +37,11 @@ pub struct Args {
     /// Join the Ethernet cards to a QEMU stream netdev, through a Unix socket at this path
     #[arg(long, value_name = "PATH")]
     wire: Option<PathBuf>,
-    /// Lose this share of all packets at random, such as 5 or 0.1%
-    #[arg(long, value_name = "PERCENT", value_parser = parse_percent)]
-    loss: Option<f64>,
     /// Write every firmware command to this file, as one JSON object a line
     #[arg(long, value_name = "FILE")]
     command_log: Option<PathBuf>,
+    #[command(flatten)]
+    lab: lab::Args,
 }
 
 fn parse_card(text: &str) -> Result<CardSpec> {
@@ -57,11 +58,6 @@ fn parse_card(text: &str) -> Result<CardSpec> {
     })
 }
 
-fn parse_percent(text: &str) -> Result<f64> {
-    let percent = text.trim().trim_end_matches('%').trim_end().parse().ok();
-    percent.filter(|it| (0.0..=100.0).contains(it)).context("it is not a number from 0 to 100")
-}
-
 /// Serves until it is interrupted.
 pub fn run(args: &Args, json: bool) -> Result<()> {
     let (devices, sockets) = (args.device.len(), args.socket.len());
@@ -70,15 +66,17 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
         "each --device needs one --socket, but there are {devices} and {sockets}"
     );
 
+    ensure!(
+        args.lab.fault.iter().all(|spec| spec.fault != Fault::Allocation),
+        "--fault allocation cannot strike, because a guest allocates its own memory"
+    );
+
     // `None` asks to stop. An event without a card's GUID is the wire's.
     let (sender, events) = mpsc::sync_channel(BACKLOG);
     let (stop, from_wire) = (sender.clone(), sender.clone());
     ctrlc::set_handler(move || drop(stop.send(None)))?;
-    let fabric = Fabric::with(FabricOptions::new().subnet_manager(!args.no_sm));
-    if let Some(percent) = args.loss {
-        fabric.add_fault(PacketFault::at_rate(Mishap::Loss, percent / 100.0));
-    }
-    let mut server = Server::new(&fabric, move |card, event| {
+    let mut lab = Lab::new(&args.lab, FabricOptions::new().subnet_manager(!args.no_sm), devices)?;
+    let mut server = Server::new(&lab.fabric, move |card, event| {
         drop(sender.send(Some((Some(card.guid()), event))))
     })?;
     let mut cards = Vec::new();
@@ -97,6 +95,7 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
     // After the sockets, so that a second server's refusal leaves the first one's log alone.
     let create = |path| File::create(path).with_context(|| format!("cannot create {path:?}"));
     let mut commands = args.command_log.as_ref().map(create).transpose()?.map(LineWriter::new);
+    lab.start_capture()?;
 
     let mut out = io::stdout();
     announce(&mut out, &cards, wire, json)?;
@@ -115,6 +114,13 @@ pub fn run(args: &Args, json: bool) -> Result<()> {
                 false => writeln!(out, "{}: {text}", socket.escape_debug())?,
             }
         }
+    }
+    match lab.finish(Ok(()))? {
+        ((), faults) if faults.is_empty() => {}
+        ((), faults) if json => {
+            writeln!(out, "{}", json!({ "event": "faults", "faults": faults }))?
+        }
+        ((), faults) => writeln!(out, "{faults}")?,
     }
     Ok(())
 }

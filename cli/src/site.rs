@@ -8,9 +8,11 @@ use bareverbs::{
     Connected, Device, Endpoint, LinkLayer, Mtu, Path, PortInfo, QpAttributes, QpConfig, QpControl,
     Transport,
 };
+use bareverbs_model::{Fabric, FabricOptions, Model};
 use serde::Serialize;
 
 use crate::cards::{self, Card};
+use crate::lab::{self, Lab, WithStrikes};
 use crate::link::{Link, Listener};
 use crate::numbers::count;
 use crate::output::Output;
@@ -46,6 +48,8 @@ pub struct Args {
     /// How long a silent peer or card is waited for
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = count::<u64>(1..=86_400))]
     timeout: u64,
+    #[command(flatten)]
+    lab: lab::Args,
 }
 
 /// Which ends of a test this process runs.
@@ -75,8 +79,24 @@ pub struct Sites<'a> {
 }
 
 impl<'a> Sites<'a> {
-    pub fn open(args: &'a Args, output: Output) -> Result<Self> {
-        let card = Card::open(&args.device)?;
+    /// Opens the cards, and runs `test` on them.
+    pub fn run<R>(
+        args: &'a Args,
+        output: Output,
+        test: impl FnOnce(&Self) -> Result<R>,
+    ) -> Result<WithStrikes<R>> {
+        if args.device.parse::<Model>().is_err() {
+            args.lab.refuse(&args.device)?;
+        }
+        let mut lab = Lab::new(&args.lab, FabricOptions::new(), if args.loopback { 1 } else { 2 })?;
+        lab.start_capture()?;
+        let outcome =
+            Self::open(args, &lab.fabric, output).and_then(|sites| sites.check(test(&sites)));
+        lab.finish(outcome).map(|(report, faults)| WithStrikes { report, faults })
+    }
+
+    fn open(args: &'a Args, fabric: &Fabric, output: Output) -> Result<Self> {
+        let card = Card::open(&args.device, fabric)?;
         let role = match (&args.host, card.model()) {
             (Some(host), Some(_)) => anyhow::bail!(
                 "{} runs both ends in this process and cannot reach {host:?}; name a real card \
@@ -130,7 +150,7 @@ impl<'a> Sites<'a> {
     }
 
     /// Fails if a model caught its driver in a mistake, which is then the cause of anything else.
-    pub fn check<T>(&self, outcome: Result<T>) -> Result<T> {
+    fn check<T>(&self, outcome: Result<T>) -> Result<T> {
         self.near.card.check().and(self.far().card.check()).and(outcome)
     }
 }

@@ -72,7 +72,7 @@ fn pingpong_has_the_stock_defaults_and_says_that_the_card_is_a_model() {
         "transport": "rc", "size": 4096, "iters": 1000, "mtu": 1024, "rx_depth": 500,
         "srq": false, "events": false, "verified": 1000,
     });
-    assert_eq!(keys(&report), keys(&expected) + " seconds round_trip_us bytes_per_second");
+    assert_eq!(keys(&report), keys(&expected) + " seconds round_trip_us bytes_per_second faults");
     expected.as_object().unwrap().iter().for_each(|(key, value)| assert_eq!(&report[key], value));
     assert_eq!(object("pingpong --transport UD -n 1")["size"], 1024);
     let text = text("pingpong -n 3");
@@ -124,7 +124,7 @@ fn bench_measures_each_operation_on_each_model() {
                 continue;
             }
             let report = object(&line);
-            assert_eq!(keys(&report), "device model role op iters tx_depth mtu results");
+            assert_eq!(keys(&report), "device model role op iters tx_depth mtu results faults");
             assert_eq!((&report["op"], &report["model"]), (&json!(op), &json!(true)));
             let rows = report["results"].as_array().unwrap();
             assert_eq!(rows.len(), sizes.len());
@@ -186,6 +186,43 @@ fn a_value_that_this_card_does_not_take_is_refused_with_its_limit() {
         ("bench -g 60000", &["GID index", "most allowed"]),
     ];
     cases.into_iter().for_each(|(line, causes)| assert_refused(line, 1, causes));
+}
+
+#[test]
+fn a_run_says_what_struck_whether_it_survives_or_not() {
+    for model in models() {
+        let faults = "--fault packet-loss,nth=2 --fault packet-loss,nth=9 --fault fatal,nth=1m";
+        let struck =
+            json!([{ "fault": "packet-loss", "times": 2 }, { "fault": "fatal", "times": 0 }]);
+        for line in ["pingpong -n 9", "bench -n 9 -s 8"] {
+            assert_eq!(object(&format!("{line} -d {model} {faults}"))["faults"], struck);
+        }
+        let line =
+            format!("pingpong -d {model} --json --fault send-status=remote-access,nth=3,card=2");
+        assert_refused(&line, 1, &["round trip 3", "send-status=remote-access struck once"]);
+    }
+    assert!(text("pingpong -n 9 --fault link-flap,nth=5").ends_with("link-flap=1ms struck once\n"));
+    assert_refused("bench --fault command-status,nth=1", 1, &["cannot open", "struck once"]);
+    assert_refused("bench --fault dma", 2, &["dma,nth=N"]);
+    assert_refused("bench --fault dma,nth=1,card=2 --loopback", 1, &["the last is card=1"]);
+    assert_refused("bench -d no_such_0 --seed 1", 1, &["--seed needs a software card"]);
+}
+
+#[test]
+fn the_same_seed_gives_the_same_capture() {
+    let folder = tempfile::tempdir().unwrap();
+    for model in models() {
+        let capture = |seed: u64| {
+            let faults = "--fault packet-loss,rate=5% --fault packet-reordering,rate=5%";
+            let line = format!("pingpong -d {model} -n 20 {faults} --seed {seed} --pcap wire");
+            assert!(command(&line).current_dir(&folder).output().unwrap().status.success());
+            std::fs::read(folder.path().join("wire")).unwrap()
+        };
+        let first = capture(1);
+        assert!(first.len() > 2 * 20 * 4096 && first == capture(1) && first != capture(2));
+    }
+    let missing = folder.path().join("missing/wire");
+    assert_refused(&format!("pingpong --pcap {}", missing.display()), 1, &["cannot write"]);
 }
 
 #[test]

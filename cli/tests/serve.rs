@@ -19,6 +19,9 @@ fn serve(folder: &Path, args: &[&str]) -> Command {
     command
 }
 
+/// VFIO's number for configuration space.
+const CONFIG_REGION: u32 = 7;
+
 struct Serving(Child, Lines<BufReader<ChildStdout>>);
 
 impl Serving {
@@ -75,6 +78,24 @@ fn it_serves_each_card_and_logs_violations_by_name() {
 }
 
 #[test]
+fn a_guest_meets_its_faults_and_the_server_says_so_as_it_ends() {
+    let folder = tempfile::tempdir().unwrap();
+    let args = ["--json", "-d", "mlx4", "--socket", "a", "--fault", "removal,nth=2", "--pcap", "w"];
+    let mut server = Serving::start(folder.path(), &args);
+    server.event();
+    let mut guest = Client::new(&folder.path().join("a")).unwrap();
+    let vendors = [[0; 2]; 3].map(|mut bytes| {
+        guest.region_read(CONFIG_REGION, 0, &mut bytes).unwrap();
+        u16::from_le_bytes(bytes)
+    });
+    assert_eq!(vendors, [0x15b3, 0xffff, 0xffff]);
+    assert_eq!(server.event()["event"], "connected");
+    kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
+    assert_eq!(server.event()["faults"], json!([{ "fault": "removal", "times": 1 }]));
+    assert!(fs::read(folder.path().join("w")).unwrap().starts_with(b"\n\r\r\n"));
+}
+
+#[test]
 fn the_printed_flags_survive_a_shell() {
     let (folder, name) = (tempfile::tempdir().unwrap(), r#"it's "$HOME""#);
     let mut server = Serving::start(folder.path(), &["--device", "mlx4", "--socket", name]);
@@ -122,7 +143,7 @@ fn a_bad_command_line_names_its_cause() {
         (&["-d", "mlx4,ports=3", "--socket", "a"], "ports=1|2"),
         (&["-d", "mlx4", "-d", "mlx4", "--socket", "a"], "one --socket"),
         (&["-d", "bnxt_re", "--socket", "a", "--wire", "a"], "cannot lead a wire"),
-        (&["-d", "bnxt_re", "--socket", "a", "--loss", "101"], "100"),
+        (&["-d", "bnxt_re", "--socket", "a", "--fault", "allocation,nth=1"], "guest"),
         (&["-d", "mlx4", "--socket", "missing/a"], "No such file"),
         (&["-d", "mlx4", "--socket", "a", "-d", "mlx4", "--socket", "./a"], "already listening"),
     ];

@@ -62,26 +62,36 @@ impl Card {
         self.function(|function| mem::take(&mut function.log.commands).into())
     }
 
-    /// Arms a fault.
+    /// Arms a fault. Of packets, it counts those that this card sends.
     pub fn inject(&self, fault: Fault, when: When) {
-        self.function(|function| function.faults.add(fault, when));
+        self.fabric.world().inject(self.index, fault, when);
     }
 
-    /// Disarms every fault, lets a hung command go on, and puts a removed card back, powered off
-    /// and on.
+    /// Disarms this card's faults, lets a hung command go on, and puts a removed card back, powered
+    /// off and on.
     pub fn clear_faults(&self) {
-        self.access(|front| {
-            front.function().faults.clear();
-            if mem::take(&mut front.function().removed) {
-                front.reset_function();
-            }
-            true
-        });
+        self.fabric.change(|world| world.clear_faults(Some(self.index)));
     }
 
-    /// How many times an injected fault has struck.
+    /// Each of this card's faults that has ever struck, and how often.
+    ///
+    /// ```
+    /// use bareverbs_model::{Fabric, Fault, Model, When};
+    ///
+    /// let card = Fabric::new().add(Model::MthcaArbel)?;
+    /// card.inject(Fault::Removal, When::Nth(20));
+    /// card.inject(Fault::CqOverrun, When::Always);
+    /// assert!(card.open().is_err());
+    /// assert_eq!(card.strikes(), [(Fault::Removal, 1)]);
+    /// # Ok::<(), bareverbs_model::Error>(())
+    /// ```
+    pub fn strikes(&self) -> Vec<(Fault, u64)> {
+        self.fabric.world().strikes(Some(self.index))
+    }
+
+    /// The sum of those counts.
     pub fn faults_fired(&self) -> u64 {
-        self.function(|function| function.faults.fired)
+        self.strikes().iter().map(|&(_, times)| times).sum()
     }
 
     /// Pulls the card out: reads give all ones, writes are dropped, and DMA stops.
@@ -99,7 +109,7 @@ impl Card {
 
     /// Sends an interrupt for no reason.
     pub fn interrupt(&self) {
-        self.fabric.change(|world| world.card(self.index).function().interrupt(0));
+        self.fabric.change(|world| world.card(self.index).function().signal(0));
     }
 
     /// Plugs or unplugs the cable of a port, counted from 1.
@@ -113,17 +123,22 @@ impl Card {
         })
     }
 
-    /// Sets each port's counts of packets and words, so that a test can see them reach their limits.
+    /// Sets the counters that the card alone keeps, so that a test can see them wrap or stick: each
+    /// port's packets and words, and the message number that each present queue pair acknowledges
+    /// with. Each takes as many low bits as it has, and starts from zero again when it is reset.
     ///
-    /// They start again from zero when the card is closed or reset. Ring indices and sequence
-    /// numbers need no preset: the card starts each where its driver's context says.
-    pub fn preset_port_counters(&self, value: u64) {
-        let mut world = self.fabric.world();
-        for number in 1..=self.spec.ports {
-            if let Some(port) = world.card(self.index).port(number) {
-                port.counters().preset(value);
-            }
-        }
+    /// The rest start where the driver says: ring indices at
+    /// [`Profile::first_index`](bareverbs::Profile::first_index), and packet sequence numbers at a
+    /// queue pair's own. [`Fabric::advance_to`] moves the clock, and with it the timestamps.
+    ///
+    /// ```
+    /// # let card = bareverbs_model::Fabric::new().add(bareverbs_model::Model::Mlx4)?;
+    /// let device = card.open()?;
+    /// card.preset_counters(u64::MAX - 2); // Every one is three short of zero.
+    /// # Ok::<(), bareverbs_model::Error>(())
+    /// ```
+    pub fn preset_counters(&self, value: u64) {
+        self.fabric.world().card(self.index).preset_counters(value);
     }
 
     /// Sends a packet from a port, as if the card had built it. `packet` runs from the first header

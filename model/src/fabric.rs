@@ -2,13 +2,14 @@
 
 use alloc::boxed::Box;
 use alloc::sync::Arc;
+use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
 use crate::lock::{Guard, Lock};
 use crate::switch::Switch;
 use crate::world::World;
-use crate::{Captured, Card, CardSpec, Error, PacketFault, Statistics};
+use crate::{Captured, Card, CardSpec, Error, Fault, FaultSpec, Statistics, When};
 
 /// How a [`Fabric`] is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -53,19 +54,16 @@ impl Default for FabricOptions {
 /// rings, polls or sleeps; whoever holds a [`Slot`](crate::Slot) passes the time in.
 ///
 /// ```
-/// use bareverbs_model::{Fabric, FabricOptions, Mishap, Model, PacketFault};
+/// use bareverbs_model::{Fabric, FabricOptions, Fault, Model, When};
 ///
 /// let fabric = Fabric::with(FabricOptions::new().seed(7));
 /// let (a, b) = (fabric.add(Model::Mlx4)?, fabric.add(Model::Mlx4)?);
-/// fabric.add_fault(PacketFault::at_rate(Mishap::Loss, 0.01));
+/// fabric.inject(Fault::PacketLoss, When::Rate(0.01));
 /// assert_ne!(a.guid(), b.guid());
 /// # Ok::<(), bareverbs_model::Error>(())
 /// ```
 #[derive(Clone)]
 pub struct Fabric(pub(crate) Arc<Lock<World>>);
-
-/// Receives each packet on the wire.
-pub type Tap = Box<dyn FnMut(&Captured<'_>) + Send>;
 
 impl Fabric {
     /// An empty fabric with the default options.
@@ -121,19 +119,45 @@ impl Fabric {
         });
     }
 
-    /// Makes packets go astray.
-    pub fn add_fault(&self, fault: PacketFault) {
-        self.world().switch.add_fault(fault);
+    /// Arms a fault for the whole fabric. Packets are counted together, whoever sends them. Any
+    /// other fault is armed in each card, present or future, and each counts for itself.
+    pub fn inject(&self, fault: Fault, when: When) {
+        self.arm(FaultSpec::new(fault, when));
     }
 
-    /// Ends every packet fault.
+    /// The same for a [`FaultSpec`], which may name one card.
+    pub fn arm(&self, spec: FaultSpec) {
+        self.world().arm(spec);
+    }
+
+    /// Disarms every fault, as [`Card::clear_faults`] does a card's.
     pub fn clear_faults(&self) {
-        self.world().switch.clear_faults();
+        self.change(|world| world.clear_faults(None));
     }
 
-    /// Shows each packet to `tap`, which must not call back into the fabric.
-    pub fn set_tap(&self, tap: Option<Tap>) {
-        self.world().switch.set_tap(tap);
+    /// Each fault that has ever struck, in any card or packet, and how often.
+    pub fn strikes(&self) -> Vec<(Fault, u64)> {
+        self.world().strikes(None)
+    }
+
+    /// Shows each packet to `tap`, in place of any earlier one. It must not call back into the fabric.
+    ///
+    /// ```
+    /// use bareverbs_model::{Fabric, Model};
+    ///
+    /// let (fabric, (sender, lengths)) = (Fabric::new(), std::sync::mpsc::channel());
+    /// fabric.set_tap(move |packet| _ = sender.send(packet.bytes.len()));
+    /// fabric.add(Model::BnxtRe)?.send_packet(1, &[0xff; 60])?;
+    /// assert_eq!(lengths.try_recv(), Ok(64));
+    /// # Ok::<(), bareverbs_model::Error>(())
+    /// ```
+    pub fn set_tap(&self, tap: impl FnMut(&Captured<'_>) + Send + 'static) {
+        self.world().switch.set_tap(Some(Box::new(tap)));
+    }
+
+    /// Drops the tap.
+    pub fn clear_tap(&self) {
+        self.world().switch.set_tap(None);
     }
 
     /// What the switch has counted.

@@ -9,7 +9,7 @@
 //! use std::time::Duration;
 //!
 //! use bareverbs::{Access, QpConfig, Request};
-//! use bareverbs_model::{Fabric, Mishap, Model, PacketFault};
+//! use bareverbs_model::{Fabric, Fault, Model, When};
 //!
 //! let fabric = Fabric::new();
 //! let [a, b] = fabric.open_pair(Model::Mlx4)?;
@@ -22,7 +22,7 @@
 //! qp_b.connect(&qp_a.endpoint()?)?;
 //!
 //! // The first packet is lost, and the write arrives all the same.
-//! fabric.add_fault(PacketFault::nth(Mishap::Loss, 1));
+//! fabric.inject(Fault::PacketLoss, When::Nth(1));
 //! let (mut pool, target) = (pd_a.create_pool(1, 5)?, pd_b.expose(5, Access::REMOTE_WRITE)?);
 //! qp_a.post_send(Request::write(pool.take_with(b"hello")?, target.remote()))?;
 //! cq_a.wait(Duration::from_secs(5))?.check()?;
@@ -53,6 +53,8 @@ mod mellanox;
 mod mlx4;
 mod mthca;
 mod open;
+#[cfg(feature = "pcap")]
+mod pcap;
 #[cfg(all(feature = "serve", target_os = "linux"))]
 pub mod serve;
 mod slot;
@@ -67,14 +69,15 @@ mod world;
 pub use bus::{Bus, BusError};
 pub use card::Card;
 pub use error::Error;
-pub use fabric::{Fabric, FabricOptions, Tap};
-pub use fault::{Fault, When};
+pub use fabric::{Fabric, FabricOptions};
+pub use fault::{Fault, FaultSpec, ParseFaultError, When};
 pub use function::Command;
 pub use host::{Host, HostOptions, Resources};
+#[cfg(feature = "pcap")]
+pub use pcap::Capture;
 pub use slot::Slot;
 pub use spec::{CardSpec, Model, UnknownModel};
-pub use switch::{Captured, Mishap, PacketFault, Statistics};
-pub use transport::Status as CompletionStatus;
+pub use switch::{Captured, Statistics};
 pub use violation::{Rule, Violation};
 
 /// Runs the manual's examples.

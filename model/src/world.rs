@@ -2,12 +2,15 @@
 
 use alloc::boxed::Box;
 use alloc::vec::Vec;
+use core::ops::Range;
 
 use bareverbs::Guid;
 
+use crate::fault::tally;
 use crate::function::FrontEnd;
+use crate::subnet::PortSet;
 use crate::switch::Switch;
-use crate::{CardSpec, Error};
+use crate::{CardSpec, Error, Fault, FaultSpec, When};
 
 /// The most steps that one call takes, so that no driver can keep the lock for ever.
 const STEP_BUDGET: u32 = 1024;
@@ -18,6 +21,8 @@ const FIRST_GUID: u64 = 0x0202_c903_0000_0100;
 
 pub(crate) struct Seat {
     front: Box<dyn FrontEnd>,
+    /// The switch's ports that it is cabled to.
+    ports: PortSet,
     /// A host or slot holds the card.
     pub(crate) taken: bool,
 }
@@ -30,21 +35,86 @@ pub(crate) struct World {
     pub(crate) held: bool,
     /// Threads that wait for another to cause an interrupt.
     pub(crate) sleepers: usize,
+    /// The faults that cards get when they are added.
+    planned: Vec<FaultSpec>,
     seed: u64,
     next_recheck: u64,
 }
 
 impl World {
     pub(crate) fn new(switch: Switch, seed: u64) -> Self {
-        Self { switch, seats: Vec::new(), now: 0, held: false, sleepers: 0, seed, next_recheck: 0 }
+        Self {
+            switch,
+            seats: Vec::new(),
+            now: 0,
+            held: false,
+            sleepers: 0,
+            planned: Vec::new(),
+            seed,
+            next_recheck: 0,
+        }
     }
 
     pub(crate) fn add(&mut self, spec: &CardSpec) -> Result<(usize, Guid), Error> {
         let index = self.seats.len();
         let guid = Guid(FIRST_GUID + 0x10 * index as u64);
-        let front = spec.build(guid, self.seed ^ guid.0, &mut self.switch)?;
-        self.seats.push(Seat { front, taken: false });
+        let mut front = spec.build(guid, self.seed ^ guid.0, &mut self.switch)?;
+        let jacks = (1..=spec.ports).filter_map(|number| Some(front.port(number)?.jack().number()));
+        let ports = jacks.fold(PortSet::default(), PortSet::with);
+        self.seats.push(Seat { front, ports, taken: false });
+        self.planned.clone().into_iter().for_each(|planned| self.offer(index, planned));
         Ok((index, guid))
+    }
+
+    pub(crate) fn arm(&mut self, spec: FaultSpec) {
+        if spec.card.is_none() && spec.fault.is_on_the_wire() {
+            return self.switch.add_fault(PortSet::ALL, spec.fault, spec.when);
+        }
+        (0..self.seats.len()).for_each(|index| self.offer(index, spec));
+        self.planned.push(spec);
+    }
+
+    fn offer(&mut self, index: usize, FaultSpec { fault, when, card }: FaultSpec) {
+        if card.is_none_or(|card| card == index + 1) {
+            self.inject(index, fault, when);
+        }
+    }
+
+    pub(crate) fn inject(&mut self, index: usize, fault: Fault, when: When) {
+        match fault.is_on_the_wire() {
+            true => self.switch.add_fault(self.seats[index].ports, fault, when),
+            false => self.card(index).function().faults.add(fault, when),
+        }
+    }
+
+    /// The cards that `only` stands for, and their ports unless that is all.
+    fn scope(&self, only: Option<usize>) -> (Range<usize>, Option<PortSet>) {
+        (only.map_or(0..self.seats.len(), |it| it..it + 1), only.map(|it| self.seats[it].ports))
+    }
+
+    /// Disarms the faults of one card, or all.
+    pub(crate) fn clear_faults(&mut self, only: Option<usize>) {
+        let (cards, ports) = self.scope(only);
+        self.switch.faults(ports).for_each(|faults| faults.clear());
+        if only.is_none() {
+            self.planned.clear();
+        }
+        for index in cards {
+            let front = self.card(index);
+            front.function().faults.clear();
+            if core::mem::take(&mut front.function().removed) {
+                front.reset_function();
+            }
+        }
+        self.run();
+    }
+
+    /// What has struck in one card, or anywhere.
+    pub(crate) fn strikes(&mut self, only: Option<usize>) -> Vec<(Fault, u64)> {
+        let ((cards, ports), mut sum) = (self.scope(only), Vec::new());
+        cards.for_each(|index| tally(&mut sum, &self.card(index).function().faults.strikes));
+        self.switch.faults(ports).for_each(|faults| tally(&mut sum, &faults.strikes));
+        sum
     }
 
     /// A card, with its clock brought up to date.
@@ -60,6 +130,9 @@ impl World {
             front.function().now = self.now;
             busy |= front.step_firmware();
             busy |= !self.held && front.step_transport(&mut self.switch, self.now);
+            while let Some(fault) = front.function().faults.sudden.pop() {
+                if fault == Fault::Fatal { front.fail() } else { front.function().signal(0) }
+            }
         }
         busy
     }

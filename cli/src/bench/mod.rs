@@ -14,6 +14,7 @@ use bareverbs::{Endpoint, Features, Mtu, Remote};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::{Deserialize, Serialize};
 
+use crate::lab::WithStrikes;
 use crate::link::Link;
 use crate::numbers::{self, MAX_BYTES, count};
 use crate::output::Output;
@@ -95,7 +96,7 @@ enum Word {
     Done,
 }
 
-pub fn run(args: &Args, output: Output) -> Result<Report> {
+pub fn run(args: &Args, output: Output) -> Result<WithStrikes<Report>> {
     let sizes = match (args.op, &args.size[..]) {
         (Op::Atomic, []) => &[ATOMIC_BYTES],
         (_, []) => &SIZES[..],
@@ -105,8 +106,7 @@ pub fn run(args: &Args, output: Output) -> Result<Report> {
         args.op != Op::Atomic || sizes.iter().all(|&size| size == ATOMIC_BYTES),
         "an atomic is always {ATOMIC_BYTES} bytes; leave --size out"
     );
-    let sites = Sites::open(&args.place, output)?;
-    sites.check(measure(&sites, args, sizes, output))
+    Sites::run(&args.place, output, |sites| measure(sites, args, sizes, output))
 }
 
 fn measure(sites: &Sites<'_>, args: &Args, sizes: &[u32], output: Output) -> Result<Report> {

@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use bareverbs::Mtu;
 use serde::{Deserialize, Serialize};
 
+use crate::lab::WithStrikes;
 use crate::link::Link;
 use crate::numbers::{self, count};
 use crate::output::Output;
@@ -132,9 +133,12 @@ pub struct Report {
     bytes_per_second: f64,
 }
 
-pub fn run(args: &Args, output: Output) -> Result<Report> {
-    let sites = Sites::open(&args.place, output)?;
-    let Sites { role, near, .. } = &sites;
+pub fn run(args: &Args, output: Output) -> Result<WithStrikes<Report>> {
+    Sites::run(&args.place, output, |sites| bounce(sites, args, output))
+}
+
+fn bounce(sites: &Sites<'_>, args: &Args, output: Output) -> Result<Report> {
+    let Sites { role, near, .. } = sites;
     let plan = Plan::new(args, near, *role)?;
     let outcome = End::new(near, plan).and_then(|end| {
         output.note(sites.describe())?;
@@ -143,7 +147,7 @@ pub fn run(args: &Args, output: Output) -> Result<Report> {
             role => run_one(end, sites.meet(output)?, *role),
         }
     });
-    let Outcome { peer, verified, elapsed } = sites.check(outcome)?;
+    let Outcome { peer, verified, elapsed } = outcome?;
     let (seconds, iters) = (elapsed.as_secs_f64(), f64::from(plan.terms.iters));
     Ok(Report {
         device: near.card.name.clone(),

@@ -27,7 +27,7 @@ use crate::subnet::Port;
 use crate::switch::Switch;
 use crate::transport::Engine;
 use crate::wire::LinkLayer;
-use crate::{CardSpec, Error, Fault, Rule};
+use crate::{CardSpec, Error, Rule};
 
 /// The engine's number for the only port.
 const PORT: u8 = 1;
@@ -85,22 +85,6 @@ fn zero_extended<L: Layout>(bytes: &[u8]) -> L {
     let (mut message, length) = (L::ZERO, bytes.len().min(L::SIZE));
     message.as_mut()[..length].copy_from_slice(&bytes[..length]);
     message
-}
-
-/// Counts a firmware call against the injected faults, and returns the status that it must fail
-/// with.
-fn injected_status(function: &mut Function, opcode: u16) -> Option<u8> {
-    let struck = function.faults.strike(|fault| match fault {
-        Fault::CommandStatus { opcode: only, .. } | Fault::CommandHang { opcode: only } => {
-            only.is_none_or(|only| only == opcode)
-        }
-        _ => false,
-    });
-    match struck? {
-        Fault::CommandStatus { status, .. } => return Some(status),
-        _ => function.faults.hanging = true,
-    }
-    None
 }
 
 pub(crate) fn build(
@@ -204,5 +188,9 @@ impl FrontEnd for Card {
 
     fn port(&mut self, number: u8) -> Option<&mut Port> {
         self.engine.port_mut(number)
+    }
+
+    fn preset_counters(&mut self, value: u64) {
+        self.engine.preset_counters(value);
     }
 }

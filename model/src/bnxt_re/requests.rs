@@ -5,7 +5,7 @@ use alloc::vec;
 use alloc::vec::Vec;
 
 use super::layout::*;
-use super::{Card, Outcome, Refusal, backing_store, injected_status, limits, zero_extended};
+use super::{Card, Outcome, Refusal, backing_store, limits, zero_extended};
 use crate::function::{Function, require};
 use crate::subnet::PortState;
 use crate::{Command, Rule};
@@ -39,7 +39,7 @@ impl Channel {
         let most = if function.faults.hanging { MAX_WAITING } else { 1 };
         let free = self.waiting.len() < most;
         require!(function, free, CommandProtocol, "{kind:?} came before the last request's reply");
-        self.waiting.push_back((self.window, injected_status(function, kind.0)));
+        self.waiting.push_back((self.window, function.faults.command(kind.0)));
         Ok(())
     }
 }

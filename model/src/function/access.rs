@@ -8,7 +8,7 @@ const CONFIG_SIZE: u64 = 4096;
 impl Function {
     /// Whether the card is there to answer.
     fn answers(&mut self) -> bool {
-        self.removed |= self.faults.strikes(Fault::Removal);
+        self.removed = self.removed || self.faults.strikes(Fault::Removal);
         if !self.removed && self.now < self.resetting_until {
             let early = (self.resetting_until - self.now) / 1000;
             violation!(self, ResetTooSoon, "an access came {early} µs early");

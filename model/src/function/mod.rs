@@ -73,6 +73,9 @@ pub(crate) trait FrontEnd: Send {
 
     /// A port, counted from 1.
     fn port(&mut self, number: u8) -> Option<&mut Port>;
+
+    /// Sets the counters that the card alone keeps.
+    fn preset_counters(&mut self, value: u64);
 }
 
 pub(crate) struct Function {
@@ -170,7 +173,14 @@ impl Function {
 
     /// Sends `vector` if MSI-X is on, and otherwise raises the pin.
     pub(crate) fn interrupt(&mut self, vector: u16) {
-        if self.removed || self.faults.strikes(Fault::LostInterrupt) {
+        if !self.removed && !self.faults.strikes(Fault::LostInterrupt) {
+            self.signal(vector);
+        }
+    }
+
+    /// An interrupt that no fault can lose.
+    pub(crate) fn signal(&mut self, vector: u16) {
+        if self.removed {
             return;
         }
         if !self.config.msix_enabled() {

@@ -263,4 +263,8 @@ where
     fn port(&mut self, number: u8) -> Option<&mut Port> {
         self.engine.port_mut(number)
     }
+
+    fn preset_counters(&mut self, value: u64) {
+        self.engine.preset_counters(value);
+    }
 }

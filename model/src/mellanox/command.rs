@@ -7,7 +7,7 @@ use bareverbs::layout::Layout;
 use super::layout::{CommandRegister as Register, Eqe, EventType, MAILBOX_SIZE, Opcode, Status};
 use super::{Outcome, Refusal};
 use crate::function::{Function, require, violation};
-use crate::{Command, Fault, Rule};
+use crate::{Command, Rule};
 
 /// The offset of the word that starts a command.
 const CONTROL: usize = Register::GO.offset();
@@ -59,18 +59,7 @@ impl CommandPort {
             // The card takes it for the last command, which it has done.
             function.faults.hanging = true;
         }
-        let struck = function.faults.strike(|fault| match fault {
-            Fault::CommandStatus { opcode: only, .. } | Fault::CommandHang { opcode: only } => {
-                only.is_none_or(|only| only == opcode.0)
-            }
-            _ => false,
-        });
-        (self.polled, self.injected) = (false, None);
-        match struck {
-            Some(Fault::CommandStatus { status, .. }) => self.injected = Some(Status(status)),
-            Some(_) => function.faults.hanging = true,
-            None => {}
-        }
+        (self.polled, self.injected) = (false, function.faults.command(opcode.0).map(Status));
         self.register.get(Register::EVENT)
     }
 

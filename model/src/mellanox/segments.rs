@@ -152,7 +152,7 @@ pub(crate) fn syndrome(status: Status) -> Option<Syndrome> {
     Some(match status {
         Status::Success => return None,
         Status::LocalLength => Syndrome::LOCAL_LENGTH,
-        Status::LocalQpOperation => Syndrome::LOCAL_QP_OPERATION,
+        Status::LocalOperation => Syndrome::LOCAL_QP_OPERATION,
         Status::LocalProtection => Syndrome::LOCAL_PROTECTION,
         Status::Flushed => Syndrome::FLUSHED,
         Status::WindowBind => Syndrome::WINDOW_BIND,
@@ -163,5 +163,8 @@ pub(crate) fn syndrome(status: Status) -> Option<Syndrome> {
         Status::RemoteOperation => Syndrome::REMOTE_OPERATION,
         Status::RetryExceeded => Syndrome::RETRY_EXCEEDED,
         Status::RnrRetryExceeded => Syndrome::RNR_RETRY_EXCEEDED,
+        Status::RemoteAborted => Syndrome::REMOTE_ABORTED,
+        // It has no meaning, so drivers report a general error.
+        _ => Syndrome(0xff),
     })
 }

@@ -292,7 +292,7 @@ pub(super) fn parse(bytes: &[u8], sender: &Sender, wqe: &mut SendWqe) -> Result<
         _ => segments.operation(opcode, immediate)?,
     };
     let Some(operation) = operation else {
-        wqe.fault = Some(Status::LocalQpOperation);
+        wqe.fault = Some(Status::LocalOperation);
         return Ok(());
     };
     wqe.operation = operation;

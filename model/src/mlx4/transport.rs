@@ -9,6 +9,7 @@ use super::qp_commands::members;
 use super::receive::TAG_SRQ_SHIFT;
 use super::send::{MAX_WQE, Sender, TAG_OPCODE_SHIFT, parse};
 use super::{Hca, Qp};
+use crate::fault::Faults;
 use crate::function::violation;
 use crate::mellanox::card::Casualty;
 use crate::mellanox::events::{port_event, qp_event_type};
@@ -52,6 +53,10 @@ fn arrived(entry: Cqe, received: &Received) -> Cqe {
 impl Host for Hca {
     type Qp = Qp;
 
+    fn faults(&mut self) -> &mut Faults {
+        &mut self.chip.function.faults
+    }
+
     fn next_send(&mut self, qp: &mut Qp, wqe: &mut SendWqe) -> bool {
         let (chip, qpn, mut buffer) = (&mut self.chip, qp.asker.qpn, [0; MAX_WQE]);
         let Some(queue) = &mut qp.send else { return false };
@@ -72,9 +77,8 @@ impl Host for Hca {
         let bytes = queue.as_prefetched(chip, (qpn, service), (index, length), &mut buffer);
         if let Err(why) = bytes.and_then(|bytes| parse(bytes, &sender, wqe)) {
             violation!(chip, MalformedWqe, "WQE {index} of QP {qpn}: {why}");
-            wqe.fault = Some(Status::LocalQpOperation);
+            wqe.fault = Some(Status::LocalOperation);
         }
-        chip.function.faults.spoil_request(wqe);
         true
     }
 
@@ -177,7 +181,7 @@ impl Host for Hca {
             SendOpcode::BIND => {
                 BindSegment::read_from(&wqe.inline).and_then(|bind| self.bind(qp.asker, &bind))
             }
-            _ if !qp.context.get(QpContext::FAST_REGISTER) => return Err(Status::LocalQpOperation),
+            _ if !qp.context.get(QpContext::FAST_REGISTER) => return Err(Status::LocalOperation),
             _ => FastRegisterSegment::read_from(&wqe.inline)
                 .and_then(|request| self.fast_register(qp.asker, &request)),
         };

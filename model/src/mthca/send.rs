@@ -130,7 +130,7 @@ impl SendQueue {
             );
         }
         if allowed != Ok(true) {
-            wqe.fault = Some(Status::LocalQpOperation);
+            wqe.fault = Some(Status::LocalOperation);
         }
         Ok(true)
     }

@@ -10,6 +10,7 @@ use super::context::Kept;
 use super::receive::ReceiveQueue;
 use super::{Hca, Qp};
 use crate::Rule;
+use crate::fault::Faults;
 use crate::mellanox::card::Casualty;
 use crate::mellanox::events::{port_event, qp_event_type};
 use crate::mellanox::multicast::slots;
@@ -77,12 +78,13 @@ impl Hca {
 impl Host for Hca {
     type Qp = Qp;
 
+    fn faults(&mut self) -> &mut Faults {
+        &mut self.chip.function.faults
+    }
+
     fn next_send(&mut self, qp: &mut Qp, wqe: &mut SendWqe) -> bool {
         let Some(queue) = &mut qp.send else { return false };
         let taken = queue.next(self, &qp.context, wqe);
-        if taken == Ok(true) {
-            self.chip.function.faults.spoil_request(wqe);
-        }
         self.survive(qp.asker.qpn, taken)
     }
 

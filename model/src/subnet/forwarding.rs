@@ -33,6 +33,10 @@ impl PortSet {
         Self(self.0 | 1u64.unbounded_shl(port.into()))
     }
 
+    pub(crate) fn contains(self, port: u8) -> bool {
+        self.with(port) == self
+    }
+
     pub(crate) fn without(self, port: u8) -> Self {
         Self(self.0 & !Self::of(port).0)
     }

@@ -12,14 +12,13 @@ use alloc::boxed::Box;
 use alloc::collections::VecDeque;
 use alloc::vec::Vec;
 use core::fmt;
+use core::time::Duration;
 
-use bareverbs::layout::Layout;
-
+use crate::Fault;
 use crate::subnet::{Assignment, ManagedSwitch, PortSet, SWITCH_PORTS};
-use crate::wire::{Frame, LinkLayer, Lrh, MANAGEMENT_LANE, variant_crc};
+use crate::wire::{Frame, LinkLayer, variant_crc};
 use bridge::Bridge;
-use faults::Faults;
-pub use faults::{Mishap, PacketFault};
+use faults::WireFaults;
 
 const DEFAULT_QUEUE_DEPTH: usize = 32;
 /// How long a packet that is held back waits for another to overtake it, in nanoseconds.
@@ -27,12 +26,12 @@ const REORDERING_DELAY: u64 = 2_000;
 /// What a queue may hold in frames that took no credit, such as those from an outside wire.
 const UNCREDITED_FRAMES: usize = 4096;
 
-/// A packet as a tap sees it: as it was sent, before any [`Mishap`].
+/// A packet as a tap sees it: as it was sent, before any [`Fault`].
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Captured<'a> {
-    /// The virtual time in nanoseconds.
-    pub time: u64,
+    /// The fabric's virtual time.
+    pub time: Duration,
     /// How to read the bytes.
     pub layer: LinkLayer,
     /// An InfiniBand packet with both CRCs, or an Ethernet frame without its check sequence.
@@ -45,19 +44,21 @@ pub struct Captured<'a> {
 pub struct Statistics {
     /// All that were sent.
     pub packets: u64,
-    /// Those that met [`Mishap::Loss`].
+    /// Those that met [`Fault::PacketLoss`].
     pub lost: u64,
-    /// Those that met [`Mishap::Duplication`].
+    /// Those that met [`Fault::PacketDuplication`].
     pub duplicated: u64,
-    /// Those that met [`Mishap::Reordering`].
+    /// Those that met [`Fault::PacketReordering`].
     pub reordered: u64,
-    /// Those that met [`Mishap::Corruption`].
+    /// Those that met [`Fault::PacketCorruption`].
     pub corrupted: u64,
     /// Those for an address that no live port has, or for a port that has stopped taking frames.
     pub unroutable: u64,
 }
 
 pub(crate) type Tap = Box<dyn FnMut(&Captured<'_>) + Send>;
+/// A tap that tells whether it wants more.
+pub(crate) type Recorder = Box<dyn FnMut(&Captured<'_>) -> bool + Send>;
 
 /// A port of the switch, as the card that is plugged into it knows it.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +70,10 @@ pub(crate) struct Jack {
 impl Jack {
     pub(crate) fn layer(self) -> LinkLayer {
         self.layer
+    }
+
+    pub(crate) fn number(self) -> u8 {
+        self.number
     }
 }
 
@@ -102,6 +107,8 @@ struct Socket {
     /// Takes frames for something that is not stepped with the fabric, and may never read them.
     outside: bool,
     up: bool,
+    /// When a link that has flapped comes back.
+    down_until: Option<u64>,
     trainings: u32,
     /// The frames from this port that wait in any queue.
     in_flight: usize,
@@ -114,8 +121,9 @@ pub(crate) struct Switch {
     sockets: Vec<Socket>,
     infiniband: ManagedSwitch,
     bridge: Bridge,
-    faults: Faults,
+    faults: WireFaults,
     tap: Option<Tap>,
+    recorders: Vec<Recorder>,
     spare: Vec<Frame>,
     depth: usize,
     now: u64,
@@ -134,8 +142,9 @@ impl Switch {
             sockets: Vec::new(),
             infiniband: ManagedSwitch::new(subnet_manager),
             bridge: Bridge::default(),
-            faults: Faults::new(seed),
+            faults: WireFaults::new(seed),
             tap: None,
+            recorders: Vec::new(),
             spare: Vec::new(),
             depth: DEFAULT_QUEUE_DEPTH,
             now: 0,
@@ -148,16 +157,13 @@ impl Switch {
         self.depth = frames.max(1);
     }
 
-    pub(crate) fn add_fault(&mut self, fault: PacketFault) {
-        self.faults.rules.push(fault);
-    }
-
-    pub(crate) fn clear_faults(&mut self) {
-        self.faults.rules.clear();
-    }
-
     pub(crate) fn set_tap(&mut self, tap: Option<Tap>) {
         self.tap = tap;
+    }
+
+    #[cfg(feature = "pcap")]
+    pub(crate) fn add_recorder(&mut self, recorder: Recorder) {
+        self.recorders.push(recorder);
     }
 
     pub(crate) fn statistics(&self) -> Statistics {
@@ -173,6 +179,7 @@ impl Switch {
             signal: false,
             outside: false,
             up: false,
+            down_until: None,
             trainings: 0,
             in_flight: 0,
             queue: VecDeque::new(),
@@ -211,7 +218,7 @@ impl Switch {
     fn train(&mut self, number: u8, allowed: bool) {
         let allowed = allowed && !self.infiniband.is_disabled(number);
         let Some(socket) = self.sockets.get_mut(usize::from(number) - 1) else { return };
-        let up = allowed && socket.plugged && socket.signal;
+        let up = allowed && socket.plugged && socket.signal && socket.down_until.is_none();
         if core::mem::replace(&mut socket.up, up) == up {
             return;
         }
@@ -276,8 +283,7 @@ impl Switch {
     pub(crate) fn send(&mut self, from: Jack, mut frame: Frame, direction: Direction, fare: Fare) {
         self.statistics.packets += 1;
         self.capture(from.layer, &mut frame);
-        let spared = self.faults.rules.is_empty() || is_management(from.layer, &frame);
-        let mishap = if spared { None } else { self.faults.draw() };
+        let mishap = if self.faults.any() { self.befall(from, &frame) } else { None };
         let mut ports = match (direction, from.layer) {
             _ if !self.socket(from.number).up => PortSet::default(),
             (Direction::Back, _) => PortSet::default(),
@@ -295,31 +301,25 @@ impl Switch {
         }
         let payer = (fare == Fare::Credit).then_some(from.number);
         match mishap {
-            None => {}
-            Some(Mishap::Loss) => {
+            Some(Fault::PacketLoss) => {
                 self.statistics.lost += 1;
                 return self.recycle(frame);
             }
-            Some(Mishap::Duplication) => {
+            Some(Fault::PacketDuplication) => {
                 self.statistics.duplicated += 1;
                 let copy = self.copy(&frame);
                 self.deliver(from.layer, ports, copy, payer, false);
             }
-            Some(Mishap::Reordering) => self.statistics.reordered += 1,
-            Some(Mishap::Corruption) => {
+            Some(Fault::PacketReordering) => self.statistics.reordered += 1,
+            Some(Fault::PacketCorruption) => {
                 self.statistics.corrupted += 1;
-                // Damage that the invariant CRC does not cover is for the link's own CRC to find.
-                let Some(covered) =
-                    frame.transport_range(from.layer).filter(|range| !range.is_empty())
-                else {
+                if !self.faults.corrupt(from.layer, &mut frame) {
                     return self.recycle(frame);
-                };
-                frame.seal(from.layer);
-                let bit = self.faults.random.u32(8 * covered.start as u32..8 * covered.end as u32);
-                frame.bytes_mut()[bit as usize / 8] ^= 1 << (bit % 8);
+                }
             }
+            _ => {}
         }
-        self.deliver(from.layer, ports, frame, payer, mishap == Some(Mishap::Reordering));
+        self.deliver(from.layer, ports, frame, payer, mishap == Some(Fault::PacketReordering));
     }
 
     fn copy(&mut self, frame: &Frame) -> Frame {
@@ -329,13 +329,17 @@ impl Switch {
     }
 
     fn capture(&mut self, layer: LinkLayer, frame: &mut Frame) {
-        let Some(tap) = &mut self.tap else { return };
+        if self.tap.is_none() && self.recorders.is_empty() {
+            return;
+        }
         frame.seal(layer);
         let bytes = match layer {
             LinkLayer::InfiniBand => &[frame.bytes(), &variant_crc(frame.bytes())].concat(),
             LinkLayer::Ethernet => frame.bytes(),
         };
-        tap(&Captured { time: self.now, layer, bytes });
+        let packet = Captured { time: Duration::from_nanos(self.now), layer, bytes };
+        self.tap.iter_mut().for_each(|tap| tap(&packet));
+        self.recorders.retain_mut(|recorder| recorder(&packet));
     }
 
     /// Queues the frame at each of `ports` that can take it. The last gets the original.
@@ -400,7 +404,12 @@ impl Switch {
             self.capture(LinkLayer::InfiniBand, &mut trap);
             self.deliver(LinkLayer::InfiniBand, PortSet::of(number), trap, None, false);
         }
-        for socket in &mut self.sockets {
+        for number in 1..=self.sockets.len() as u8 {
+            if self.socket(number).down_until.take_if(|until| *until <= now).is_some() {
+                self.train(number, true);
+                busy = true;
+            }
+            let socket = self.socket(number);
             if socket.held.as_ref().is_some_and(|&(_, until)| until <= now) {
                 socket.release();
             }
@@ -410,7 +419,8 @@ impl Switch {
     }
 
     pub(crate) fn next_deadline(&self) -> Option<u64> {
-        self.sockets.iter().filter_map(|socket| socket.held.as_ref().map(|&(_, until)| until)).min()
+        let timers = |socket: &Socket| [socket.held.as_ref().map(|it| it.1), socket.down_until];
+        self.sockets.iter().flat_map(timers).flatten().min()
     }
 }
 
@@ -420,9 +430,4 @@ impl Socket {
             self.queue.push_back(Queued { frame, payer: None });
         }
     }
-}
-
-fn is_management(layer: LinkLayer, frame: &Frame) -> bool {
-    layer == LinkLayer::InfiniBand
-        && Lrh::read_from(frame.bytes()).is_some_and(|lrh| lrh.get(Lrh::LANE) == MANAGEMENT_LANE)
 }

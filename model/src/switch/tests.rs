@@ -1,6 +1,7 @@
 use alloc::vec::Vec;
 
 use super::*;
+use crate::When;
 
 fn frame(to: u8, from: u8, mark: u8) -> Vec<u8> {
     [&[to; 6][..], &[from; 6], &[0x08, 0x06, mark]].concat()
@@ -35,13 +36,13 @@ fn the_bridge_floods_until_it_has_learnt_and_never_crosses_to_infiniband() {
 #[test]
 fn each_mishap_does_what_it_says_to_the_nth_packet() {
     for (mishap, expected) in [
-        (Mishap::Loss, &[0, 2][..]),
-        (Mishap::Duplication, &[0, 1, 1, 2]),
-        (Mishap::Reordering, &[0, 2, 1]),
-        (Mishap::Corruption, &[0, 2]),
+        (Fault::PacketLoss, &[0, 2][..]),
+        (Fault::PacketDuplication, &[0, 1, 1, 2]),
+        (Fault::PacketReordering, &[0, 2, 1]),
+        (Fault::PacketCorruption, &[0, 2]),
     ] {
         let (mut switch, [a, b]) = bridge();
-        switch.add_fault(PacketFault::nth(mishap, 2));
+        switch.add_fault(PortSet::ALL, mishap, When::Nth(2));
         (0..3).for_each(|mark| assert!(switch.inject(a, &frame(4, 2, mark))));
         assert_eq!(marks(&mut switch, b), expected);
     }
@@ -50,7 +51,7 @@ fn each_mishap_does_what_it_says_to_the_nth_packet() {
 #[test]
 fn a_held_packet_that_nothing_overtakes_arrives_late() {
     let (mut switch, [a, b]) = bridge();
-    switch.add_fault(PacketFault::at_rate(Mishap::Reordering, 1.0));
+    switch.add_fault(PortSet::ALL, Fault::PacketReordering, When::Rate(1.0));
     switch.inject(a, &frame(4, 2, 7));
     assert_eq!((switch.step(0), switch.next_deadline()), (false, Some(REORDERING_DELAY)));
     assert!(switch.step(REORDERING_DELAY));

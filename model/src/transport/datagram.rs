@@ -65,7 +65,7 @@ impl<Q> Qp<Q> {
             return Err(Status::LocalLength);
         }
         let (to, port) = (&wqe.datagram, &cx.ports[self.port_index()]);
-        let mut envelope = envelope(port, &to.address, self.qpn).ok_or(Status::LocalQpOperation)?;
+        let mut envelope = envelope(port, &to.address, self.qpn).ok_or(Status::LocalOperation)?;
         if let (Service::Smi { .. }, Link::InfiniBand(lrh)) = (self.service, &mut envelope.link) {
             lrh.set(Lrh::LANE, MANAGEMENT_LANE);
         }
@@ -97,7 +97,7 @@ impl<Q> Qp<Q> {
             .or(Err(Status::LocalProtection))?;
         let port = &cx.ports[self.port_index()];
         if port.jack().layer() == LinkLayer::InfiniBand {
-            let mut lrh = Lrh::read_from(frame.bytes()).ok_or(Status::LocalQpOperation)?;
+            let mut lrh = Lrh::read_from(frame.bytes()).ok_or(Status::LocalOperation)?;
             // Software writes only the path bits of the source.
             if lrh.get(Lrh::SOURCE) != PERMISSIVE_LID {
                 lrh.set(Lrh::SOURCE, port.lid_with(lrh.get(Lrh::SOURCE).0 as u8));
@@ -110,7 +110,7 @@ impl<Q> Qp<Q> {
         frame
             .parse(port.jack().layer())
             .map(|packet| packet.envelope)
-            .or(Err(Status::LocalQpOperation))
+            .or(Err(Status::LocalOperation))
     }
 
     pub(super) fn receive_datagram<H: Host<Qp = Q>>(

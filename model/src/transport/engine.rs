@@ -55,6 +55,12 @@ impl<Q> Engine<Q> {
         self.ports.get_mut(usize::from(number).checked_sub(1)?)
     }
 
+    /// Sets the ports' counts of traffic, and each queue pair's count of messages.
+    pub(crate) fn preset_counters(&mut self, value: u64) {
+        self.ports.iter_mut().for_each(|port| port.counters().preset(value));
+        self.table.qps.values_mut().for_each(|qp| qp.responder.msn = value as u32);
+    }
+
     /// Drops every queue pair, and resets and disables the ports.
     pub(crate) fn reset(&mut self) {
         self.table = Table::new(self.ports.len());

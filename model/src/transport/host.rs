@@ -5,6 +5,7 @@ use alloc::vec::Vec;
 use bareverbs::{Gid, Qpn, Srqn};
 
 use super::{Received, RecvWqe, SendWqe, Sge, Status};
+use crate::fault::Faults;
 use crate::subnet::PortEvent;
 
 /// The right that an access to memory needs.
@@ -40,6 +41,9 @@ pub(crate) enum QpEvent {
 pub(crate) trait Host {
     /// The front end's state for a queue pair, which the engine keeps for it.
     type Qp;
+
+    /// The faults that wait for requests.
+    fn faults(&mut self) -> &mut Faults;
 
     /// Takes the next send request into `wqe`, which comes cleared. Each is taken once.
     fn next_send(&mut self, qp: &mut Self::Qp, wqe: &mut SendWqe) -> bool;
@@ -96,7 +100,7 @@ pub(crate) trait Host {
 
     /// Carries out an [`Operation::Local`](super::Operation::Local), once all earlier requests are complete.
     fn execute_local(&mut self, _qp: &mut Self::Qp, _wqe: &SendWqe) -> Result<(), Status> {
-        Err(Status::LocalQpOperation)
+        Err(Status::LocalOperation)
     }
 
     /// Makes `srqn` the queue whose receives, completions and protection domain an XRC target's

@@ -20,9 +20,9 @@ pub(crate) mod tests;
 mod work;
 
 pub(crate) use attributes::{Address, Attributes, Global, Path, QpError, Service, State};
+pub(crate) use bareverbs::Status;
 pub(crate) use engine::Engine;
 pub(crate) use host::{Access, Host, MemoryFault, QpEvent};
-pub use work::Status;
 pub(crate) use work::{Datagram, Operation, Received, ReceivedKind, RecvWqe, Remote, SendWqe, Sge};
 
 /// Sequence numbers on the wire have 24 bits.

@@ -145,6 +145,9 @@ impl<Q> Qp<Q> {
         wqe.clear();
         self.requester.doorbell = cx.host.next_send(&mut self.front, &mut wqe);
         if self.requester.doorbell {
+            if self.state == State::Rts {
+                wqe.fault = cx.host.faults().send().or(wqe.fault);
+            }
             return Some(wqe);
         }
         cx.spare.push(wqe);
@@ -204,7 +207,7 @@ impl<Q> Qp<Q> {
             Operation::Raw { .. } => service.fixed_port().is_some(),
         };
         if !possible {
-            return Err(Status::LocalQpOperation);
+            return Err(Status::LocalOperation);
         }
         let lengths =
             if wqe.operation.is_atomic() { ATOMIC_SIZE..=ATOMIC_SIZE } else { 0..=MAX_MESSAGE };

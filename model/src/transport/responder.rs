@@ -8,7 +8,7 @@ use super::replies::Replies;
 use super::work::capacity;
 use super::{
     ATOMIC_SIZE, Access, HALF_PSN_SPACE, Host, MAX_MESSAGE, PSN_MASK, QpEvent, Received,
-    ReceivedKind, RecvWqe, Service, Sge, Status, packet_count, psn_distance,
+    ReceivedKind, RecvWqe, Service, Sge, State, Status, packet_count, psn_distance,
 };
 use crate::wire::{AtomicEth, Bth, Family, Link, Lrh, Nak, Network, Opcode, Packet, Reth, VlanTag};
 
@@ -318,6 +318,9 @@ impl<Q> Qp<Q> {
         if !responder.holds_wqe {
             responder.wqe.clear();
             responder.holds_wqe = cx.host.next_recv(&mut self.front, &mut responder.wqe);
+            if responder.holds_wqe && self.state != State::Error {
+                responder.wqe.fault = cx.host.faults().receive().or(responder.wqe.fault);
+            }
         }
         responder.holds_wqe
     }

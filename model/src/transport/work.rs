@@ -2,42 +2,10 @@
 
 use alloc::vec::Vec;
 
-use bareverbs::{Lid, Qpn, Srqn};
+use bareverbs::{Lid, Qpn, Srqn, Status};
 
 use super::Address;
 use crate::wire::Network;
-
-/// How a work request ended.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub enum Status {
-    /// It was carried out.
-    Success,
-    /// The message is too long for its transport or its receive.
-    LocalLength,
-    /// The request is malformed, or its queue pair cannot do it.
-    LocalQpOperation,
-    /// A local key does not allow it.
-    LocalProtection,
-    /// Its queue had failed before its turn came.
-    Flushed,
-    /// A memory window could not be bound.
-    WindowBind,
-    /// The responder's answer does not fit the request.
-    BadResponse,
-    /// The key of an incoming write with an immediate does not allow it.
-    LocalAccess,
-    /// The responder found the request malformed, too long or not enabled.
-    RemoteInvalidRequest,
-    /// The remote key does not allow it.
-    RemoteAccess,
-    /// The responder failed through a fault of its own.
-    RemoteOperation,
-    /// No answer came, after every retry.
-    RetryExceeded,
-    /// The responder had no receive, after every retry.
-    RnrRetryExceeded,
-}
 
 /// A range of registered memory.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

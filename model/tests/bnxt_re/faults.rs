@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use bareverbs::bnxt_re::layout::*;
 use bareverbs::hal::Platform;
-use bareverbs_model::{CompletionStatus, Fault, Mishap, PacketFault, When};
+use bareverbs_model::{Fault, When};
 
 use crate::driver::*;
 use crate::rings::*;
@@ -75,7 +75,7 @@ fn a_failed_card_says_so_in_an_event_and_in_its_health_register() {
 #[test]
 fn an_injected_status_fails_its_request_and_its_queue_pair() {
     let [mut a, b] = End::pair(RC);
-    a.driver.card.inject(Fault::Completion(CompletionStatus::BadResponse), When::Nth(2));
+    a.driver.card.inject(Fault::SendStatus(bareverbs::Status::BadResponse), When::Nth(2));
     let results = [b.target(); 2].map(|target| a.write_to(target, 8));
     assert_eq!(results, [SendStatus::OK, SendStatus::BAD_RESPONSE]);
     assert_eq!(a.poll_kinds(), [CqeKind::TERMINAL]);
@@ -142,7 +142,7 @@ fn the_cable_is_reported_each_way() {
 #[test]
 fn an_idle_poll_skips_to_the_retransmission() {
     let [mut a, b] = End::pair(RC);
-    a.driver.card.fabric().add_fault(PacketFault::nth(Mishap::Loss, 1));
+    a.driver.card.fabric().inject(Fault::PacketLoss, When::Nth(1));
     a.post(rdma(WqeOpcode::WRITE, b.target(), 8), 8);
     assert_eq!(a.poll(), None);
     a.driver.host.idle();

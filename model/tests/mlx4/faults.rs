@@ -6,8 +6,7 @@ use std::time::Duration;
 use bareverbs::hal::{BusAddr, DmaError, Interrupt, Platform};
 use bareverbs::mlx4::layout::*;
 use bareverbs_model::{
-    CardSpec, CompletionStatus, Fabric, FabricOptions, Fault, HostOptions, Mishap, Model,
-    PacketFault, Resources, When,
+    CardSpec, Fabric, FabricOptions, Fault, HostOptions, Model, Resources, When,
 };
 
 use crate::driver::*;
@@ -109,7 +108,7 @@ fn a_failed_card_says_so_in_an_event_and_in_its_error_buffer() {
 #[test]
 fn an_injected_status_fails_its_request_and_flushes_the_next() {
     let [mut a, b] = End::pair();
-    a.driver.card.inject(Fault::Completion(CompletionStatus::BadResponse), When::Nth(2));
+    a.driver.card.inject(Fault::SendStatus(bareverbs::Status::BadResponse), When::Nth(2));
     let results = [b.buffer; 3].map(|address| a.write_to(address, KEY, 8));
     assert_eq!(results, [None, Some(Syndrome::BAD_RESPONSE), Some(Syndrome::FLUSHED)]);
 }
@@ -146,6 +145,18 @@ fn an_interrupt_can_be_lost_or_spurious() {
 }
 
 #[test]
+fn a_spurious_interrupt_comes_with_the_nth_request() {
+    let [mut a, _b] = End::pair();
+    is_interrupted(&a.driver);
+    a.driver.card.inject(Fault::SpuriousInterrupt, When::Nth(2));
+    let interrupted = [(); 3].map(|()| {
+        a.post(SendOpcode::NOP, &[]);
+        is_interrupted(&a.driver)
+    });
+    assert_eq!((interrupted, a.driver.event_types()), ([false, true, false], vec![]));
+}
+
+#[test]
 fn the_pin_stays_up_until_its_bit_is_cleared() {
     let card = Fabric::new().add(Model::Mlx4).unwrap();
     let mut driver = Driver::with(&card, HostOptions::new().interrupt(Interrupt::Pin));
@@ -176,7 +187,7 @@ fn each_port_reports_its_own_cable() {
 #[test]
 fn an_idle_poll_skips_to_the_retransmission() {
     let [mut a, b] = End::pair();
-    a.driver.card.fabric().add_fault(PacketFault::nth(Mishap::Loss, 1));
+    a.driver.card.fabric().inject(Fault::PacketLoss, When::Nth(1));
     a.post(SendOpcode::WRITE, &[&remote(b.buffer, KEY)]);
     assert_eq!(a.poll(), None);
     assert!(a.driver.host.wants_idle());
@@ -188,7 +199,7 @@ fn an_idle_poll_skips_to_the_retransmission() {
 fn narrow_port_counters_stop_at_their_limit_and_wide_ones_wrap() {
     let [mut a, b] = End::pair();
     let mut transmitted_packets_after = |preset| {
-        a.driver.card.preset_port_counters(preset);
+        a.driver.card.preset_counters(preset);
         (0..3).for_each(|_| assert_eq!(a.write_to(b.buffer, KEY, 8), None));
         let (narrow, wide) = (a.driver.ask(0x04, 0x12), a.driver.ask(0x04, 0x1d));
         let narrow = u32::from_be_bytes(narrow[96..100].try_into().unwrap());

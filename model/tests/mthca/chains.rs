@@ -2,7 +2,7 @@
 
 use bareverbs::Lkey;
 use bareverbs::mthca::layout::*;
-use bareverbs_model::{CompletionStatus, Fault, Rule, When};
+use bareverbs_model::{Fault, Rule, When};
 
 use crate::rings::*;
 use crate::{ARBEL, BOTH, TAVOR};
@@ -153,7 +153,7 @@ fn arbel_gives_each_flushed_request_its_own_entry() {
 fn an_injected_status_fails_its_request() {
     for model in BOTH {
         let [mut a, b] = End::pair(model);
-        a.driver.card.inject(Fault::Completion(CompletionStatus::RetryExceeded), When::Nth(2));
+        a.driver.card.inject(Fault::SendStatus(bareverbs::Status::RetryExceeded), When::Nth(2));
         a.post(&[a.write_to(&b), a.write_to(&b)]);
         assert_eq!(a.results(), [(0, None), (1, Some(Syndrome::RETRY_EXCEEDED))], "{model}");
     }

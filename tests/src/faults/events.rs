@@ -1,25 +1,27 @@
 //! Failures of requests, queues and whole cards, and the interrupts that tell of them.
 
-use bareverbs_model::{Card, CompletionStatus, Fault, When};
+use bareverbs_model::{Card, Fault, When};
 
 use crate::harness::prelude::*;
 use crate::shared::datagrams;
 
 #[apply(case)]
 fn each_failure_that_a_card_reports_keeps_its_meaning(lab: &Lab) -> Outcome {
-    for (injected, status) in [
-        (CompletionStatus::LocalLength, Status::LocalLength),
-        (CompletionStatus::LocalQpOperation, Status::LocalOperation),
-        (CompletionStatus::LocalProtection, Status::LocalProtection),
-        (CompletionStatus::BadResponse, Status::BadResponse),
-        (CompletionStatus::RemoteInvalidRequest, Status::RemoteInvalidRequest),
-        (CompletionStatus::RemoteAccess, Status::RemoteAccess),
-        (CompletionStatus::RemoteOperation, Status::RemoteOperation),
-        (CompletionStatus::RetryExceeded, Status::RetryExceeded),
-        (CompletionStatus::RnrRetryExceeded, Status::RnrRetryExceeded),
+    for status in [
+        Status::LocalLength,
+        Status::LocalOperation,
+        Status::LocalProtection,
+        Status::WindowBind,
+        Status::BadResponse,
+        Status::RemoteInvalidRequest,
+        Status::RemoteAccess,
+        Status::RemoteOperation,
+        Status::RetryExceeded,
+        Status::RnrRetryExceeded,
+        Status::General,
     ] {
         let (mut a, _b) = lab.pair::<Safe>()?;
-        lab.cards[0].inject(Fault::Completion(injected), When::Nth(1));
+        lab.cards[0].inject(Fault::SendStatus(status), When::Nth(1));
         a.send(0..2)?;
         a.ends(0, status)?;
         a.ends(1, Status::Flushed)?;
@@ -37,7 +39,7 @@ fn a_datagram_queue_whose_send_failed_goes_on_receiving_and_can_be_started_again
     let (to_a, to_b) = (back.to(a.qp.qpn(), QKEY), out.to(b.qp.qpn(), QKEY));
     a.recv(7..8)?;
     b.recv(7..8)?;
-    lab.cards[0].inject(Fault::Completion(CompletionStatus::LocalProtection), When::Nth(1));
+    lab.cards[0].inject(Fault::SendStatus(Status::LocalProtection), When::Nth(1));
     a.post_all((0..2).map(|id| Request::datagram(b"lost", to_b).id(id)).collect())?;
     a.ends(0, Status::LocalProtection)?;
     if !Habits::of(&lab.a).has_send_error_state {

@@ -1,7 +1,7 @@
 //! The exchange on a bad network, with peers that go away, and with no queue pair number.
 
 use bareverbs::exchange::{Address, Config, Exchange};
-use bareverbs_model::{Mishap, PacketFault};
+use bareverbs_model::{Fault, When};
 
 use crate::harness::prelude::*;
 use crate::shared::exchange::{finish, open};
@@ -24,8 +24,13 @@ fn each_client_gets_its_own_queue_pair_whatever_befalls_the_messages(lab: &Lab) 
     lab.apart(|lab| {
         let (mut a, mut b) = Plan::reliable().ends::<Safe>(lab)?;
         let (mut client, mut server) = (open(lab, &a)?, open(lab, &b)?);
-        for mishap in [Mishap::Loss, Mishap::Duplication, Mishap::Reordering, Mishap::Corruption] {
-            lab.fabric.add_fault(PacketFault::at_rate(mishap, 0.2));
+        for mishap in [
+            Fault::PacketLoss,
+            Fault::PacketDuplication,
+            Fault::PacketReordering,
+            Fault::PacketCorruption,
+        ] {
+            lab.fabric.inject(mishap, When::Rate(0.2));
         }
         for round in 0..12 {
             let address = server.address();
@@ -53,7 +58,7 @@ fn a_client_whose_server_has_stopped_listening_is_connected_all_the_same(lab: &L
         let (mut client, mut server) = (open(lab, &a)?, open(lab, &b)?);
         let mut connecting = client.connect(&a.qp, server.address(), b"")?;
         let mut accepting = server.accept(&b.qp, b"last")?;
-        lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, 4));
+        lab.fabric.inject(Fault::PacketLoss, When::Nth(4));
         until(&lab.a, || Ok(connecting.poll()?.is_none() && accepting.poll()?.is_some()))?;
         let start = lab.a.clock().now();
         assert_eq!(connecting.wait(PATIENCE)?.data(), b"last");

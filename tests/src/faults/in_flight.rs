@@ -1,6 +1,6 @@
 //! Ending a queue pair while its packets are on their way.
 
-use bareverbs_model::{Mishap, PacketFault, Rule};
+use bareverbs_model::{Fault, Rule, When};
 
 use crate::harness::prelude::*;
 use crate::shared::datagrams;
@@ -13,7 +13,7 @@ fn an_answer_to_a_dropped_queue_pair_completes_nothing_and_writes_nothing(lab: &
         let mut source = b.pd.expose(4096, Access::REMOTE_READ)?;
         source.write(0, &[1; 4096])?;
         let mut pool = a.pd.create_pool(1, 4096)?;
-        lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, 1 + round / 2));
+        lab.fabric.inject(Fault::PacketLoss, When::Nth(1 + round / 2));
         lab.fabric.hold(round % 2 == 0);
         a.post(Request::read(pool.take()?, source.remote()))?;
         a.qp = a.another(QpConfig::reliable())?;
@@ -43,7 +43,7 @@ fn a_shared_receive_that_a_message_was_arriving_in_is_not_lost<L: Kit>(lab: &Lab
             near.connect_with(&far.endpoint()?, &chosen)?;
             far.connect_with(&near.endpoint()?, &chosen)?;
             L::share(&mut srq, b.inboxes(0..1))?;
-            lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, 3));
+            lab.fabric.inject(Fault::PacketLoss, When::Nth(3));
             L::post(&mut near, Request::send(a.data(&[1; 600])))?;
             b.quiet()?;
             if closes {

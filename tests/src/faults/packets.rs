@@ -2,7 +2,7 @@
 
 use std::sync::mpsc;
 
-use bareverbs_model::{Mishap, PacketFault, wire};
+use bareverbs_model::{Fault, When, wire};
 
 use crate::harness::prelude::*;
 use crate::shared::datagrams;
@@ -40,8 +40,13 @@ fn each_operation_happens_once_whatever_befalls_the_packets<L: Kit>(lab: &Lab) -
     lab.apart(|lab| {
         let (mut a, mut b) = plan().connect::<L>(lab)?;
         let memory = b.pd.expose(8 + LEN, Access::REMOTE)?;
-        for mishap in [Mishap::Loss, Mishap::Duplication, Mishap::Reordering, Mishap::Corruption] {
-            lab.fabric.add_fault(PacketFault::at_rate(mishap, 0.03));
+        for mishap in [
+            Fault::PacketLoss,
+            Fault::PacketDuplication,
+            Fault::PacketReordering,
+            Fault::PacketCorruption,
+        ] {
+            lab.fabric.inject(mishap, When::Rate(0.03));
         }
         (0..40).try_for_each(|round| exchange(&mut a, &mut b, &memory, round))?;
         let met = lab.fabric.statistics();
@@ -60,7 +65,7 @@ fn the_loss_of_any_one_packet_at_the_wrap_of_the_sequence_numbers_is_made_good(
             let plan = plan().attributes(none().mtu(Mtu::B256).send_psn(Psn(0xff_fff7)).timeout(8));
             let (mut a, mut b) = plan.connect::<Safe>(lab)?;
             let memory = b.pd.expose(8 + LEN, Access::REMOTE)?;
-            lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, nth));
+            lab.fabric.inject(Fault::PacketLoss, When::Nth(nth));
             exchange(&mut a, &mut b, &memory, 0)?;
             b.quiet()?;
             if lab.fabric.statistics().lost < nth {
@@ -80,7 +85,7 @@ fn an_unreliable_message_that_loses_a_packet_is_dropped_whole(lab: &Lab) -> Outc
         let (mut a, mut b) = plan.connect::<Safe>(lab)?;
         for nth in 1..=3 {
             b.recv(0..1)?;
-            lab.fabric.add_fault(PacketFault::nth(Mishap::Loss, nth));
+            lab.fabric.inject(Fault::PacketLoss, When::Nth(nth));
             a.post(Request::send(a.data(&pattern(0, 700))))?;
             a.post(Request::send(a.data(&pattern(nth, 600))).id(1))?;
             a.all_ok(0..2)?;
@@ -123,7 +128,7 @@ fn all_24_bits_of_a_datagrams_source_are_kept_beside_the_route_header_flag<L: Ki
             (datagrams::ready::<L>(lab, &lab.a)?, datagrams::ready::<L>(lab, &lab.b)?);
         let handle = a.pd.create_address(&datagrams::global_path(lab, &b.qp.endpoint()?)?)?;
         let (tap, tapped) = mpsc::channel();
-        lab.fabric.set_tap(Some(Box::new(move |it| drop(tap.send((it.layer, it.bytes.to_vec()))))));
+        lab.fabric.set_tap(move |it| drop(tap.send((it.layer, it.bytes.to_vec()))));
         b.recv(0..2)?;
         a.post(Request::datagram(b"once", handle.to(b.qp.qpn(), QKEY)))?;
         a.ok(0)?;

@@ -16,8 +16,7 @@ use bareverbs::{
     Access, Device, Error, Event, Features, PortEvent, PortState, Profile, QpConfig, Request,
 };
 use bareverbs_model::{
-    Card, CardSpec, Fabric, FabricOptions, Fault, HostOptions, Mishap, Model, PacketFault,
-    Resources, When,
+    Card, CardSpec, Fabric, FabricOptions, Fault, HostOptions, Model, Resources, When,
 };
 use board::Board;
 
@@ -166,7 +165,7 @@ fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
             let last = SIZE.div_ceil(mtu.bytes() as usize).try_into().unwrap();
             for _ in 0..3 {
                 // The completion then comes with the retry, 67 ms into the wait in virtual time.
-                card.fabric().add_fault(PacketFault::nth(Mishap::Loss, last));
+                card.fabric().inject(Fault::PacketLoss, When::Nth(last));
                 let before = card.fabric().now();
                 loop_back(&device, 1, 1).unwrap();
                 let waited = (card.fabric().now() - before).as_millis();

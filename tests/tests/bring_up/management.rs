@@ -58,7 +58,7 @@ impl Subnet {
             (fabric.add(model).unwrap(), fabric.add(CardSpec::new(model).ports(2)).unwrap());
         let (link, device) = (open(&manager), open(&card));
         let (tap, packets) = channel();
-        fabric.set_tap(Some(Box::new(move |packet| _ = tap.send(packet.bytes.to_vec()))));
+        fabric.set_tap(move |packet| _ = tap.send(packet.bytes.to_vec()));
         events(&device);
         Self { manager, card, device, from: link.port(1).unwrap().lid, packets, _link: link }
     }

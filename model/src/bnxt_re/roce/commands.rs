@@ -8,7 +8,7 @@ use crate::bnxt_re::layout::*;
 use crate::bnxt_re::notifications::Entry;
 use crate::bnxt_re::pages::{Description, MIN_SHIFT, Pages};
 use crate::bnxt_re::ring::Ring;
-use crate::bnxt_re::{Card, Chip, Outcome, Refusal, injected_status, limits, zero_extended};
+use crate::bnxt_re::{Card, Chip, Outcome, Refusal, limits, zero_extended};
 use crate::function::{Function, require, violation};
 use crate::{Command, Rule};
 
@@ -137,7 +137,7 @@ impl Card {
         if let (None, Some((ring, _))) = (&queue.fetched, &mut queue.started) {
             queue.fetched = fetch(function, ring).ok().map(|command| {
                 let opcode = zero_extended::<CommandHeader>(&command).get(CommandHeader::OPCODE);
-                (command, injected_status(function, COMMAND_BIT | u16::from(opcode.0)))
+                (command, function.faults.command(COMMAND_BIT | u16::from(opcode.0)))
             });
         }
         let Some((command, injected)) = queue.fetched.take_if(|_| !function.faults.hanging) else {

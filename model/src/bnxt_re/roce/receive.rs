@@ -88,7 +88,7 @@ fn take(
                 MalformedWqe,
                 "receive {index} is {opcode:?} of {slots} slots, tagged {tag}"
             );
-            wqe.fault = Some(Status::LocalQpOperation);
+            wqe.fault = Some(Status::LocalOperation);
         }
     }
     Ok(())

@@ -183,10 +183,10 @@ impl Roce {
     pub(super) fn datagram(&mut self, qp: &Qp, raw: &Wqe) -> Result<Datagram, Status> {
         let header: layout::SendWqe = raw.header();
         let handle =
-            *self.ahs.get(header.get(layout::SendWqe::AH)).ok_or(Status::LocalQpOperation)?;
+            *self.ahs.get(header.get(layout::SendWqe::AH)).ok_or(Status::LocalOperation)?;
         let address = self.address(&handle).filter(|_| handle.get(CreateAh::PD) == qp.pd());
         Ok(Datagram {
-            address: address.ok_or(Status::LocalQpOperation)?,
+            address: address.ok_or(Status::LocalOperation)?,
             qpn: header.get(layout::SendWqe::DESTINATION_QPN),
             qkey: header.get(layout::SendWqe::QKEY),
         })

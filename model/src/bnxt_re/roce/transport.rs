@@ -6,7 +6,6 @@ use super::Cause;
 use super::qp::{Health, Qp};
 use super::receive::Receives;
 use super::send::{Wqe, parse};
-use crate::Fault;
 use crate::bnxt_re::layout::{
     Cqe, CqeKind, CqeTrailer, CreateQp, DatagramCqe, Network, ReceiveCqe, ReceiveStatus,
     RequesterFailure, ResponderFailure, RoceErrorCounters, SendCqe, SendStatus, WqeControl,
@@ -14,6 +13,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::bnxt_re::pages::Pages;
 use crate::bnxt_re::{Chip, zero_extended};
+use crate::fault::Faults;
 use crate::function::{Function, violation};
 use crate::subnet::PortEvent;
 use crate::transport::{
@@ -23,6 +23,9 @@ use crate::transport::{
 use crate::wire;
 
 type Counter = Field<RoceErrorCounters, u64>;
+
+/// A status that has no meaning, which drivers report as a general error.
+const UNKNOWN_STATUS: u8 = 0xff;
 
 /// How a failed send is reported: in its completion, in its queue pair's event, and in a counter.
 fn send_failure(status: Status) -> (SendStatus, RequesterFailure, Option<Counter>) {
@@ -44,9 +47,11 @@ fn send_failure(status: Status) -> (SendStatus, RequesterFailure, Option<Counter
         Status::RetryExceeded => (S::RETRIES, F::RETRIES, Some(C::RETRIES_EXCEEDED)),
         Status::RnrRetryExceeded => (S::RNR_RETRIES, F::RNR_RETRIES, Some(C::RETRIES_EXCEEDED)),
         Status::Flushed => (S::FLUSHED, F::WQE_FORMAT, None),
-        Status::LocalQpOperation | Status::Success => {
+        Status::LocalOperation => {
             (S::LOCAL_OPERATION, F::WQE_FORMAT, Some(C::LOCAL_OPERATION_ERRORS))
         }
+        Status::RemoteAborted => send_failure(Status::RemoteOperation),
+        _ => (SendStatus(UNKNOWN_STATUS), F::WQE_FORMAT, None),
     }
 }
 
@@ -57,6 +62,9 @@ fn receive_failure(status: Status) -> (ReceiveStatus, ResponderFailure) {
         Status::LocalProtection => (S::LOCAL_PROTECTION, F::MEMORY),
         Status::LocalAccess => (S::LOCAL_ACCESS, F::INVALID_KEY),
         Status::RemoteInvalidRequest => (S::REMOTE_INVALID_REQUEST, F::OPCODE),
+        Status::WindowBind => (S::MEMORY_MANAGEMENT, F::MEMORY),
+        Status::Flushed => (S::FLUSHED, F::WQE_FORMAT),
+        Status::General | Status::Malformed => (ReceiveStatus(UNKNOWN_STATUS), F::WQE_FORMAT),
         _ => (S::LOCAL_OPERATION, F::WQE_FORMAT),
     }
 }
@@ -148,6 +156,10 @@ impl Chip {
 impl Host for Chip {
     type Qp = Qp;
 
+    fn faults(&mut self) -> &mut Faults {
+        &mut self.function.faults
+    }
+
     fn next_send(&mut self, qp: &mut Qp, wqe: &mut SendWqe) -> bool {
         if qp.health != Health::Sound || qp.send.ring.waiting() == 0 {
             return false;
@@ -159,9 +171,9 @@ impl Host for Chip {
         };
         wqe.fault = if let Err(why) = parse(&raw, wqe) {
             violation!(function, MalformedWqe, "WQE {index} of QP {}: {why}", qp.qpn);
-            Some(Status::LocalQpOperation)
+            Some(Status::LocalOperation)
         } else if qp.is_reliable() {
-            qp.check_psns(function, wqe).err().map(|_| Status::LocalQpOperation)
+            qp.check_psns(function, wqe).err().map(|_| Status::LocalOperation)
         } else if matches!(wqe.operation, Operation::Local | Operation::LocalInvalidate(_)) {
             None
         } else {
@@ -169,11 +181,6 @@ impl Host for Chip {
         };
         wqe.fault = wqe.fault.or(self.state.roce.keys.check_domain(qp, qp.pd(), &wqe.sges));
         wqe.signaled |= qp.creation.get(CreateQp::SIGNAL_ALL);
-        if let Some(Fault::Completion(status)) =
-            function.faults.strike(|fault| matches!(fault, Fault::Completion(_)))
-        {
-            wqe.fault = Some(status).filter(|&status| status != Status::Success);
-        }
         true
     }
 
@@ -292,7 +299,7 @@ impl Host for Chip {
         let (keys, header) = (&mut self.state.roce.keys, &wqe.inline);
         let done = match zero_extended::<WqeControl>(header).get(WqeControl::OPCODE) {
             WqeOpcode::BIND => keys.bind(qp, zero_extended(header)),
-            _ if !qp.creation.get(CreateQp::FAST_REGISTER) => return Err(Status::LocalQpOperation),
+            _ if !qp.creation.get(CreateQp::FAST_REGISTER) => return Err(Status::LocalOperation),
             _ => keys.fast_register(&mut self.function, qp, zero_extended(header)),
         };
         done.ok_or(Status::WindowBind)

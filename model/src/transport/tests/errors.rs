@@ -116,8 +116,8 @@ fn a_local_mistake_fails_in_its_turn_and_spares_the_peer() {
         (request(write(1024), sge(MEMORY as u64 - 300, 301)), LocalProtection),
         (request(write(1024), sge(0, (1 << 31) + 1)), LocalLength),
         (request(add(remote(1024)), sge(0, 4)), LocalLength),
-        (request(Operation::Raw { loopback: false }, sge(0, 64)), LocalQpOperation),
-        (request(Operation::Local, bad), LocalQpOperation),
+        (request(Operation::Raw { loopback: false }, sge(0, 64)), LocalOperation),
+        (request(Operation::Local, bad), LocalOperation),
         (request(Operation::LocalInvalidate(BAD_KEY), bad), LocalProtection),
         (SendWqe { fault: Some(WindowBind), ..SendWqe::default() }, WindowBind),
     ] {

@@ -4,13 +4,15 @@ use alloc::vec::Vec;
 use bareverbs::{Lid, Mtu, Psn, Qpn, Srqn};
 
 use super::rig::*;
-use crate::switch::{Mishap, PacketFault, Switch};
+use crate::subnet::PortSet;
+use crate::switch::Switch;
 use crate::transport::attributes::rnr_delay;
 use crate::transport::*;
 use crate::wire::{Bth, Opcode, Reth};
+use crate::{Fault, When};
 
-const MISHAPS: [Mishap; 4] =
-    [Mishap::Loss, Mishap::Duplication, Mishap::Reordering, Mishap::Corruption];
+const MISHAPS: [Fault; 4] =
+    [Fault::PacketLoss, Fault::PacketDuplication, Fault::PacketReordering, Fault::PacketCorruption];
 
 /// Runs a random program and checks both memories and all completions against the plain meaning of it.
 fn run_program(rig: &mut Rig, seed: u64, requests: u64) {
@@ -122,7 +124,7 @@ fn requests_run_once_and_in_order_whatever_happens_to_packets() {
         rig.switch.set_queue_depth([1, 4, 32][seed as usize % 3]);
         MISHAPS
             .into_iter()
-            .for_each(|mishap| rig.switch.add_fault(PacketFault::at_rate(mishap, 0.025)));
+            .for_each(|mishap| rig.switch.add_fault(PortSet::ALL, mishap, When::Rate(0.025)));
         run_program(&mut rig, seed, 120);
         let seen = rig.switch.statistics();
         assert!(seen.lost * seen.duplicated * seen.reordered * seen.corrupted > 0);
@@ -136,7 +138,7 @@ fn any_one_mishap_to_any_one_packet_costs_at_most_one_retry() {
             let mut rig = Rig::connected(nth, Medium::Local, Service::Rc, |attributes| {
                 attributes.retry_count = 1
             });
-            rig.switch.add_fault(PacketFault::nth(mishap, nth));
+            rig.switch.add_fault(PortSet::ALL, mishap, When::Nth(nth));
             run_program(&mut rig, 3, 20);
         }
     }
@@ -146,7 +148,7 @@ fn any_one_mishap_to_any_one_packet_costs_at_most_one_retry() {
 fn the_same_seed_gives_the_same_packets() {
     let packets = |seed| {
         let mut rig = Rig::connected(seed, Medium::Local, Service::Rc, |_| {});
-        rig.switch.add_fault(PacketFault::at_rate(Mishap::Loss, 0.05));
+        rig.switch.add_fault(PortSet::ALL, Fault::PacketLoss, When::Rate(0.05));
         let capture = rig.capture();
         run_program(&mut rig, 1, 40);
         headers(&capture)
@@ -180,7 +182,7 @@ fn a_message_is_cut_by_the_mtu_numbered_across_the_wrap_and_acknowledged_once() 
 fn a_read_is_retried_from_its_first_missing_packet() {
     let mut rig = Rig::pair(Service::Rc);
     let capture = rig.capture();
-    rig.switch.add_fault(PacketFault::nth(Mishap::Loss, 3));
+    rig.switch.add_fault(PortSet::ALL, Fault::PacketLoss, When::Nth(3));
     rig.cards[0].post(0, Operation::Read(remote(0x100)), &[sge(0, 1000)]);
     rig.settle();
     let requests =
@@ -248,7 +250,7 @@ fn keys_are_invalidated_by_a_peer_and_locally_only_after_earlier_requests() {
     let mut rig = Rig::pair(Service::Rc);
     rig.cards[1].front.keys.push(77);
     rig.cards[1].expect(0, &[sge(0, 600)]);
-    rig.switch.add_fault(PacketFault::nth(Mishap::Loss, 1));
+    rig.switch.add_fault(PortSet::ALL, Fault::PacketLoss, When::Nth(1));
     rig.cards[0].post(0, Operation::SendWithInvalidate(77), &[sge(0, 600)]);
     rig.cards[0].post(1, Operation::LocalInvalidate(KEY), &[]);
     rig.cards[0].post(2, write(0), &[sge(0, 1)]);

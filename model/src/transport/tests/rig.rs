@@ -29,6 +29,7 @@ pub(crate) struct Queues {
 
 #[derive(Debug, Default)]
 pub(crate) struct Front {
+    pub faults: crate::fault::Faults,
     pub memory: Vec<u8>,
     pub keys: Vec<u32>,
     pub shared: BTreeMap<Srqn, VecDeque<RecvWqe>>,
@@ -51,6 +52,10 @@ impl Front {
 
 impl Host for Front {
     type Qp = Queues;
+
+    fn faults(&mut self) -> &mut crate::fault::Faults {
+        &mut self.faults
+    }
 
     fn next_send(&mut self, qp: &mut Queues, wqe: &mut SendWqe) -> bool {
         qp.sends.pop_front().map(|next| *wqe = next).is_some()

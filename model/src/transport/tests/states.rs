@@ -3,9 +3,11 @@ use alloc::vec::Vec;
 use bareverbs::Qpn;
 
 use super::rig::*;
-use crate::switch::{Mishap, PacketFault, Switch};
+use crate::subnet::PortSet;
+use crate::switch::Switch;
 use crate::transport::Status::{Flushed, Success};
 use crate::transport::*;
+use crate::{Fault, When};
 
 #[test]
 fn illegal_transitions_and_attributes_are_named_and_change_nothing() {
@@ -48,7 +50,7 @@ fn a_queue_pair_in_rtr_responds_and_reports_its_first_packet_once() {
 #[test]
 fn draining_finishes_what_has_started_and_holds_the_rest() {
     let mut rig = Rig::pair(Service::Rc);
-    rig.switch.add_fault(PacketFault::nth(Mishap::Loss, 1));
+    rig.switch.add_fault(PortSet::ALL, Fault::PacketLoss, When::Nth(1));
     rig.cards[0].post(0, write(0), &[]);
     rig.settle();
     rig.cards[0].modify(State::Sqd, |attributes| attributes.notify_drained = true);
@@ -95,7 +97,7 @@ fn a_shared_queue_loses_only_the_receive_in_use_and_hears_of_the_last() {
         attributes.shared_receives = true
     });
     (0..2).for_each(|tag| rig.cards[1].expect(tag, &[sge(0, 600)]));
-    rig.switch.add_fault(PacketFault::nth(Mishap::Loss, 3));
+    rig.switch.add_fault(PortSet::ALL, Fault::PacketLoss, When::Nth(3));
     rig.cards[0].post(0, Operation::Send, &[sge(0, 600)]);
     rig.settle();
     for _ in 0..2 {

@@ -6,10 +6,12 @@ use bareverbs::layout::Layout;
 use bareverbs::{Gid, Lid, Qpn};
 
 use super::rig::*;
-use crate::switch::{Mishap, PacketFault, Switch};
+use crate::subnet::PortSet;
+use crate::switch::Switch;
 use crate::transport::Status::*;
 use crate::transport::*;
 use crate::wire::{Grh, Ipv4};
+use crate::{Fault, When};
 
 fn datagram(address: Address, qkey: u32, length: u32) -> SendWqe {
     SendWqe {
@@ -98,8 +100,8 @@ fn a_receive_with_no_room_for_the_routing_header_fails() {
 fn a_send_error_stops_only_the_send_queue_until_it_is_restarted() {
     for (service, operation, length, status) in [
         (Service::Ud, Operation::Send, 257, LocalLength),
-        (Service::Ud, write(0), 8, LocalQpOperation),
-        (Service::Uc, Operation::Read(remote(0)), 8, LocalQpOperation),
+        (Service::Ud, write(0), 8, LocalOperation),
+        (Service::Uc, Operation::Read(remote(0)), 8, LocalOperation),
         (Service::Uc, Operation::Send, MEMORY as u32 + 1, LocalProtection),
     ] {
         let mut rig = Rig::pair(service);
@@ -123,7 +125,7 @@ fn a_send_error_stops_only_the_send_queue_until_it_is_restarted() {
 fn an_unreliable_connection_drops_a_damaged_message_and_reuses_its_receive() {
     for lost in 1..=3 {
         let mut rig = Rig::pair(Service::Uc);
-        rig.switch.add_fault(PacketFault::nth(Mishap::Loss, lost));
+        rig.switch.add_fault(PortSet::ALL, Fault::PacketLoss, When::Nth(lost));
         (0..2).for_each(|tag| rig.cards[1].expect(tag, &[sge(0, 700)]));
         rig.cards[0].post(0, Operation::Send, &[sge(0, 600)]);
         rig.cards[0].post(1, Operation::Send, &[sge(1000, 700)]);

@@ -81,7 +81,7 @@ pub fn boots() -> Vec<Boot> {
         ),
         wire(
             "bnxt_re-loss",
-            &["--loss", "5"],
+            &["--fault", "packet-loss,rate=5%"],
             &[vec![lossy().quick()], group("ipv6", &[IPV6], vec![lossy()])],
         ),
     ]
