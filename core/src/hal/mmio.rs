@@ -55,6 +55,9 @@ pub unsafe trait Mmio: Sync {
 }
 
 /// An [`Mmio`] over registers that are mapped into the address space.
+///
+/// A 32-bit CPU writes a 64-bit doorbell in two halves, under a spin lock. An interrupt handler that
+/// calls the driver could wait for that lock for ever, so it needs the `critical-section` feature.
 #[derive(Debug)]
 pub struct MappedRegisters {
     base: NonNull<u8>,
@@ -123,11 +126,17 @@ unsafe impl Mmio for MappedRegisters {
         if let Some([low, high]) =
             self.register(offset).zip(self.register(offset | 4)).map(<[_; 2]>::from)
         {
-            let _together = self.halves.lock();
-            // SAFETY: the caller answers for the write's effects.
-            unsafe {
-                RW::write(low, (value as u32).to_le());
-                RW::write(high, ((value >> 32) as u32).to_le());
+            let write = || {
+                let _together = self.halves.lock();
+                // SAFETY: the caller answers for the write's effects.
+                unsafe {
+                    RW::write(low, (value as u32).to_le());
+                    RW::write(high, ((value >> 32) as u32).to_le());
+                }
+            };
+            cfg_select! {
+                feature = "critical-section" => { critical_section::with(|_| write()) }
+                _ => { write() }
             }
         }
     }
