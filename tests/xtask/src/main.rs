@@ -1,9 +1,11 @@
 //! Rigs and measurements that need QEMU or C.
 
+mod boards;
 mod debian;
 mod peer;
 mod qemu;
 mod rig;
+mod toolchain;
 mod trace;
 mod workspace;
 
@@ -17,6 +19,8 @@ use clap::Parser;
 enum Task {
     /// Boot a stock Linux guest with software cards, and run checks in it
     Rig(rig::Args),
+    /// Boot the bare-metal boards with software cards, and measure their stack and memory
+    Boards(boards::Args),
     /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
@@ -28,6 +32,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Rig(args) => rig::run(&args),
+        Task::Boards(args) => boards::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
         Task::Trace => trace::run(),

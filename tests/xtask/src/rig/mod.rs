@@ -2,7 +2,7 @@
 //!
 //! [`table`] says what to boot and run. The guest's side is in `tests/guest`.
 
-mod console;
+pub mod console;
 mod guest;
 mod image;
 mod judge;

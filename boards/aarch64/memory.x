@@ -1,0 +1,1 @@
+MEMORY { image : ORIGIN = 0x40200000, LENGTH = 16M }
