@@ -12,6 +12,7 @@ use crate::{Failure, Tally};
 /// It allows for a peer with an emulated CPU on a busy machine.
 const PATIENCE: Duration = Duration::from_secs(60);
 
+#[derive(Debug)]
 pub struct End {
     pub qp: QueuePair,
     pub region: Exposed,

@@ -6,6 +6,7 @@
 
 mod end;
 mod script;
+mod server;
 
 use core::ops::AddAssign;
 
@@ -13,6 +14,7 @@ use bareverbs::{Device, Error, Rejected};
 
 use crate::end::End;
 use crate::script::{ROUNDS, Side};
+pub use crate::server::Server;
 
 /// What has been checked.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
