@@ -2,6 +2,7 @@
 
 mod boards;
 mod debian;
+mod hermit;
 mod peer;
 mod qemu;
 mod rig;
@@ -21,6 +22,8 @@ enum Task {
     Rig(rig::Args),
     /// Boot the bare-metal boards with software cards, and measure their stack and memory
     Boards(boards::Args),
+    /// Boot Hermit applications with software cards
+    Hermit(hermit::Args),
     /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
@@ -33,6 +36,7 @@ fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Rig(args) => rig::run(&args),
         Task::Boards(args) => boards::run(&args),
+        Task::Hermit(args) => hermit::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
         Task::Trace => trace::run(),

@@ -1,8 +1,10 @@
 //! A QEMU that can plug in a served card.
 
-use std::process::{Child, Command};
+use std::process::{Child, Command, ExitStatus};
+use std::thread;
+use std::time::{Duration, Instant};
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 
 use crate::debian::{BACKPORTS, Packages};
 
@@ -29,6 +31,18 @@ pub struct Running(pub Child);
 impl Running {
     pub fn start(command: &mut Command) -> Result<Self> {
         command.spawn().map(Self).with_context(|| format!("cannot start {command:?}"))
+    }
+
+    /// Waits for it to end by itself.
+    pub fn wait(&mut self, patience: Duration) -> Result<ExitStatus> {
+        let started = Instant::now();
+        loop {
+            if let Some(status) = self.0.try_wait()? {
+                return Ok(status);
+            }
+            ensure!(started.elapsed() < patience, "it had not ended after {patience:?}");
+            thread::sleep(Duration::from_millis(20));
+        }
     }
 }
 

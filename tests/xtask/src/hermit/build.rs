@@ -1,0 +1,137 @@
+//! Builds Hermit's kernel, a loader for it, and our applications.
+
+use std::path::{Path, PathBuf};
+
+use anyhow::{Context, Result};
+use serde_json::Value;
+use xshell::{Cmd, Shell, cmd};
+
+use crate::{debian, toolchain, workspace};
+
+/// The last version whose source is on crates.io.
+const KERNEL: &str = "0.11.0";
+/// It has no network drivers, which take long to build, and one core, since more need LLVM's tools.
+const FEATURES: &str = "pci,acpi,fsgsbase";
+/// The kernel's compiler was a nightly one that still took this attribute without `unsafe`.
+const RESPELLING: &str = r"s/^#\[naked\]/#[unsafe(naked)]/";
+
+const OURS: &str = "tests/hermit/Cargo.toml";
+const BARE: &str = "x86_64-unknown-none";
+const HERMIT: &str = "x86_64-unknown-hermit";
+
+/// The built programs.
+#[derive(Debug)]
+pub struct Images {
+    pub loader: PathBuf,
+    /// The folder of the applications.
+    pub applications: PathBuf,
+}
+
+impl Images {
+    /// Fetches and builds whatever an earlier run did not.
+    pub fn build() -> Result<Self> {
+        ours("build", &[])?;
+        Ok(Self { loader: output(BARE).join("loader"), applications: output(HERMIT) })
+    }
+}
+
+/// Checks what the host workspace's own lints do not reach.
+pub fn lint() -> Result<()> {
+    let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
+    cmd!(sh, "{cargo} fmt --check --all --manifest-path {OURS}").quiet().run()?;
+    ours("clippy", &["--", "-Dwarnings"])
+}
+
+/// Runs cargo on the loader and on the applications.
+fn ours(subcommand: &str, flags: &[&str]) -> Result<()> {
+    let (sh, manifest) = (workspace::shell()?, Path::new(OURS));
+    let kernel = kernel(&sh)?;
+    cargo(&sh, subcommand, BARE, "core,alloc", manifest)?
+        .arg("--package=loader")
+        .args(flags)
+        .run()?;
+    Ok(cargo(&sh, subcommand, HERMIT, "std,panic_abort", manifest)?
+        .args(["--package=checks", "-Zbuild-std-features=compiler-builtins-mem"])
+        .args(flags)
+        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Clink-arg={}", kernel.display()))
+        .run()?)
+}
+
+pub fn folder() -> PathBuf {
+    workspace::target().join("hermit")
+}
+
+fn output(target: &str) -> PathBuf {
+    folder().join(target).join("debug")
+}
+
+/// One folder and one profile, so that the kernel and the loader share their standard library.
+/// Optimising would take longer than it saves.
+fn cargo<'a>(
+    sh: &'a Shell,
+    subcommand: &str,
+    target: &str,
+    crates: &str,
+    manifest: &Path,
+) -> Result<Cmd<'a>> {
+    let profile = ["debug=false", "debug-assertions=false", "incremental=false", "panic='abort'"];
+    Ok(toolchain::cargo(sh, subcommand, target, crates)?
+        .args(profile.map(|setting| format!("--config=profile.dev.{setting}")))
+        .args(["--locked", "--manifest-path"])
+        .arg(manifest)
+        .arg("--target-dir")
+        .arg(folder()))
+}
+
+/// The kernel as one object that exports only its entry and its system calls. It has a standard
+/// library of its own, whose symbols must not meet the application's.
+fn kernel(sh: &Shell) -> Result<PathBuf> {
+    let object = folder().join(format!("kernel-{KERNEL}-{FEATURES}.o"));
+    if !object.exists() {
+        eprintln!("Building Hermit {KERNEL}");
+        cargo(sh, "rustc", BARE, "core,alloc", &source()?.join("Cargo.toml"))?
+            .args([
+                "--lib",
+                "--crate-type=staticlib",
+                "--no-default-features",
+                "--features",
+                FEATURES,
+            ])
+            .args(["--", "--cap-lints=allow"])
+            .env("HERMIT_LOG_LEVEL_FILTER", "warn")
+            .run()?;
+        let (archive, partial) =
+            (output(BARE).join("libhermit.a"), folder().join("kernel.partial"));
+        cmd!(sh, "ld --relocatable --whole-archive {archive} -o {partial}").quiet().run()?;
+        cmd!(sh, "objcopy --wildcard -G sys_* -G _start {partial}").quiet().run()?;
+        std::fs::rename(partial, &object)?;
+    }
+    Ok(object)
+}
+
+/// A copy of the kernel's crate that this compiler accepts.
+fn source() -> Result<PathBuf> {
+    let folder = debian::cached("hermit-kernel", &(KERNEL, RESPELLING), |sh, folder| {
+        eprintln!("Fetching hermit-kernel {KERNEL} from crates.io");
+        let (cargo, wish) = (env!("CARGO"), folder.join("Cargo.toml"));
+        sh.write_file(folder.join("src/lib.rs"), "")?;
+        let dependency = format!("{{ version = '={KERNEL}', default-features = false }}");
+        let manifest = "workspace = {}\npackage.name = 'wish'\npackage.edition = '2024'\n";
+        sh.write_file(&wish, format!("{manifest}dependencies.hermit-kernel = {dependency}\n"))?;
+        let found =
+            cmd!(sh, "{cargo} metadata --quiet --format-version=1 --filter-platform={BARE}");
+        let found: Value = serde_json::from_str(&found.arg("--manifest-path").arg(wish).read()?)?;
+        let mut packages = found["packages"].as_array().into_iter().flatten();
+        let manifest = packages.find(|package| package["name"] == "hermit-kernel");
+        let manifest = manifest.and_then(|package| package["manifest_path"].as_str());
+        let original = manifest.and_then(|path| Path::new(path).parent()).context("no source")?;
+
+        let copy = folder.join("kernel");
+        cmd!(sh, "cp -r {original} {copy}").quiet().run()?;
+        cmd!(sh, "find {copy}/src -name *.rs -exec sed -i {RESPELLING} '{}' +").quiet().run()?;
+        sh.remove_path(copy.join("rust-toolchain.toml"))?;
+        let manifest = sh.read_file(copy.join("Cargo.toml"))?;
+        Ok(sh.write_file(copy.join("Cargo.toml"), manifest + "\n[workspace]\n")?)
+    })?;
+    Ok(folder.join("kernel"))
+}
