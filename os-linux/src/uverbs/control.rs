@@ -108,7 +108,8 @@ unsafe impl Control for Uverbs {
             ..Default::default()
         };
         let QpParts { handle, memory, key, rings } = self.provider.create_qp(command, spec)?;
-        Ok(NewQp { object: self.own(Qp::new(handle, memory, self.provider.clone()))?, key, rings })
+        let qp = Qp { handle, _memory: memory, provider: self.provider.clone() };
+        Ok(NewQp { object: self.own(qp)?, key, rings })
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
@@ -176,7 +177,7 @@ unsafe impl Control for Uverbs {
             _ => error,
         })?;
         let handle = Handle::new(&self.session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
-        self.own(Qp::new(handle, Box::new(()), self.provider.clone()))
+        self.own(Qp { handle, _memory: Box::new(()), provider: self.provider.clone() })
     }
 
     fn service(&self) -> Result<()> {

@@ -8,7 +8,7 @@ use bareverbs::backend::{
     CqObject, Id, Keys, MrObject, MrSpec, NewRing, Object, QpObject, SrqObject, Transition,
 };
 use bareverbs::hal::DmaError;
-use bareverbs::{Error, Gid, Lid, Lkey, Mtu, QpAttributes, QpState, Result, Rkey};
+use bareverbs::{Error, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
 
 use super::events::EventFile;
 use super::{CqRings, Handle, Provider, Session};
@@ -110,28 +110,14 @@ impl CqObject for Cq {
 }
 
 pub struct Qp {
-    handle: Handle,
-    _memory: Box<dyn Any + Send + Sync>,
-    provider: Arc<dyn Provider>,
-    /// The path MTU that the kernel last accepted, which not every driver can tell back.
-    mtu: Mutex<Option<Mtu>>,
-}
-
-impl Qp {
-    pub fn new(
-        handle: Handle,
-        memory: Box<dyn Any + Send + Sync>,
-        provider: Arc<dyn Provider>,
-    ) -> Self {
-        Self { handle, _memory: memory, provider, mtu: Mutex::new(None) }
-    }
+    pub handle: Handle,
+    pub _memory: Box<dyn Any + Send + Sync>,
+    pub provider: Arc<dyn Provider>,
 }
 
 impl QpObject for Qp {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
-        self.provider.modify_qp(&self.handle, &ModifyQp::encode(self.handle.id.handle, step)?)?;
-        *self.mtu.lock().unwrap_or_else(PoisonError::into_inner) = step.all.mtu;
-        Ok(())
+        self.provider.modify_qp(&self.handle, &ModifyQp::encode(self.handle.id.handle, step)?)
     }
 
     fn query(&self) -> Result<(QpState, QpAttributes)> {
@@ -141,8 +127,7 @@ impl QpObject for Qp {
             ..Default::default()
         };
         let (state, mut attributes) = self.handle.session.call(&command)?.decode()?;
-        let mtu = *self.mtu.lock().unwrap_or_else(PoisonError::into_inner);
-        self.provider.correct_query(&mut attributes, mtu);
+        self.provider.correct_query(&mut attributes);
         Ok((state, attributes))
     }
 

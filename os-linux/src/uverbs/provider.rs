@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use bareverbs::backend::{Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
-use bareverbs::{DeviceInfo, Mtu, Path, QpAttributes, Result};
+use bareverbs::{DeviceInfo, Path, QpAttributes, Result};
 
 use super::{Handle, Session};
 use crate::abi::verbs::{
@@ -40,8 +40,8 @@ pub unsafe trait Provider: Send + Sync + 'static {
         qp.session.call(command)
     }
 
-    /// Corrects what the kernel says of a queue pair, which was given `_mtu`.
-    fn correct_query(&self, _attributes: &mut QpAttributes, _mtu: Option<Mtu>) {}
+    /// Corrects what the kernel says of a queue pair.
+    fn correct_query(&self, _attributes: &mut QpAttributes) {}
 
     fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts>;
 

@@ -64,7 +64,7 @@ impl<T: Transport> QpControl<T> {
 
     /// Asks the card for the state and the attributes.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
-        self.machine().object.query().inspect(|&(state, _)| self.found_in(state))
+        self.machine().query().inspect(|&(state, _)| self.found_in(state))
     }
 
     fn found_in(&self, state: QpState) {

@@ -60,6 +60,13 @@ impl Machine {
         self.known.lock(self.device.clock()).state
     }
 
+    /// Asks the card. Not every driver can tell the path MTU back.
+    pub fn query(&self) -> Result<(QpState, QpAttributes)> {
+        let (state, mut found) = self.object.query()?;
+        found.mtu = found.mtu.or_else(|| self.known.lock(self.device.clock()).attributes.mtu);
+        Ok((state, found))
+    }
+
     /// Leaves the reset state.
     pub fn init(&self, tracks: &[Track]) -> Result<()> {
         self.modify(

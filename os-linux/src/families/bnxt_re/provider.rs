@@ -8,7 +8,7 @@ use bareverbs::backend::{DmaBuffer, Id, NewAddress, NewRing, Owned, QpSpec, SrqS
 use bareverbs::bnxt_re::layout::{Chip, Cqe};
 use bareverbs::hal::Mmio;
 use bareverbs::{
-    Device, DeviceInfo, Error, Features, Limits, Mtu, Path, QpAttributes, QpState, Qpn, Result,
+    Device, DeviceInfo, Error, Features, Limits, Path, QpAttributes, QpState, Qpn, Result,
 };
 
 use super::abi;
@@ -184,8 +184,8 @@ unsafe impl Provider for BnxtRe {
     }
 
     /// The kernel gives the one partition's key in the place of its index, and 256 for any MTU.
-    fn correct_query(&self, attributes: &mut QpAttributes, mtu: Option<Mtu>) {
-        (attributes.pkey_index, attributes.mtu) = (Some(0), mtu);
+    fn correct_query(&self, attributes: &mut QpAttributes) {
+        (attributes.pkey_index, attributes.mtu) = (Some(0), None);
     }
 
     fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts> {

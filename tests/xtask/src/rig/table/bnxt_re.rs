@@ -52,6 +52,11 @@ pub fn boots() -> Vec<Boot> {
     tests.checks[0].variables.push(("QP_SEED", "10"));
     // The driver logs each request for a type of queue pair that it lacks.
     tests.checks[0].expected.push("QP type 0xb not supported");
+    let mut uverbs = linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new());
+    // It also logs each ring that it may not pin.
+    for check in uverbs.checks.iter_mut().filter(|check| check.name == "memlock-steps") {
+        check.expected.push("ib_umem_get failed");
+    }
     vec![
         boot(
             "bnxt_re",
@@ -68,8 +73,8 @@ pub fn boots() -> Vec<Boot> {
             ],
         ),
         Boot { iommu: true, ..boot("bnxt_re-iommu", &[slow(brief())]) },
-        only_pingpongs_in_ci(linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new())),
-        only_pingpongs_in_ci(linux::vfio(boot("bnxt_re", &[]), &["rc"])),
+        uverbs,
+        linux::vfio(boot("bnxt_re", &[]), &["rc"]),
         verbs::without(&NOT_UNDER_LINUX, verbs::uverbs(boot("bnxt_re", &[]), &[])),
         verbs::vfio(boot("bnxt_re", &[])),
         tests,
@@ -85,9 +90,4 @@ pub fn boots() -> Vec<Boot> {
             &[vec![lossy().quick()], group("ipv6", &[IPV6], vec![lossy()])],
         ),
     ]
-}
-
-fn only_pingpongs_in_ci(mut boot: Boot) -> Boot {
-    boot.checks.iter_mut().for_each(|check| check.quick &= check.name.starts_with("pingpong-"));
-    boot
 }
