@@ -32,6 +32,8 @@ pub use crate::verbs::memory::region::{Mr, Sge};
 
 /// A completion queue at the raw level.
 pub type Cq = crate::Cq<Raw>;
+/// A batch of completions at the raw level.
+pub type Completions<const N: usize> = crate::Completions<N, Raw>;
 /// A queue pair at the raw level.
 pub type QueuePair<T = Reliable> = crate::QueuePair<T, Raw>;
 /// A queue pair's send half at the raw level.

@@ -157,6 +157,22 @@ impl queue::Completes for CompletionRing {
         self.next = unsafe { self.next.add(Cqe::SIZE) };
     }
 
+    /// It leaves the entry at the stop to [`consume`](Self::consume).
+    #[inline(always)]
+    fn row(&self, most: u32) -> impl Iterator<Item = Entry> {
+        let Self { next, phase, .. } = *self;
+        let until_stop = (self.stop.addr().get() - next.addr().get()) / Cqe::SIZE;
+        // SAFETY: those are entries of this ring.
+        let entry = move |ahead| unsafe { Entry::valid(next.add(ahead * Cqe::SIZE), phase) };
+        (0..until_stop.min(most as usize)).map_while(entry)
+    }
+
+    #[inline(always)]
+    fn consume_row(&mut self, count: u32) {
+        // SAFETY: the row ends before the stop.
+        self.next = unsafe { self.next.add(count as usize * Cqe::SIZE) };
+    }
+
     fn peek_at(&self, ahead: u32) -> Option<Entry> {
         let (index, wraps) = (ahead < self.entries).then(|| self.place(ahead))?;
         // SAFETY: it is an entry of this ring.

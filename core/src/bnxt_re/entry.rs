@@ -10,7 +10,7 @@ use super::send::{Hint, Mark};
 use crate::hal::barrier;
 use crate::layout::{Field, Layout, Value};
 use crate::memory::load;
-use crate::queue::{self, Arrival, Extra, FLUSH_ALL, Failure, Role, Track, likely};
+use crate::queue::{self, Arrival, Extra, FLUSH_ALL, Failure, Role, SIGNALED, Track, likely};
 use crate::{Opcode, Qpn, Rkey, Source, Status};
 
 /// Where the word lies that says whether an entry is valid, what it is, and how it ended.
@@ -104,6 +104,11 @@ impl queue::Entry for Entry {
     }
 
     #[inline(always)]
+    fn send_tag(self) -> u32 {
+        self.get(SendCqe::QP_HANDLE) as u32
+    }
+
+    #[inline(always)]
     fn failed(self) -> bool {
         self.says(CqeTrailer::SEND_STATUS) != SendStatus::OK && self.kind() != CqeKind::TERMINAL
     }
@@ -141,6 +146,15 @@ impl queue::Entry for Entry {
             return 0;
         }
         ahead.checked_rem_euclid(hint.get(Hint::ENTRIES) as i32).map_or(0, |ahead| ahead as u32)
+    }
+
+    /// It says no of the request at which the count wraps.
+    #[inline(always)]
+    fn ends(self, every: bool, _: u32, mark: impl FnOnce() -> u32) -> bool {
+        let mark = mark();
+        let before = Mark(mark.to_le_bytes()).get(Mark::COUNT);
+        likely(u32::from(self.get(SendCqe::CONSUMER)) == u32::from(before) + 1)
+            && (every || mark & SIGNALED != 0)
     }
 
     #[inline(always)]

@@ -197,6 +197,11 @@ impl queue::Entry for Entry {
     }
 
     #[inline(always)]
+    fn ends(self, _: bool, sequence: u32, _: impl FnOnce() -> u32) -> bool {
+        self.get(Cqe::WQE_INDEX) == sequence as u16
+    }
+
+    #[inline(always)]
     fn shared_index(self, _: &Track) -> u32 {
         self.get(Cqe::WQE_INDEX).into()
     }
@@ -243,6 +248,23 @@ impl queue::Completes for CompletionRing {
         }
         self.consumer = consumer;
         self.publish(consumer);
+    }
+
+    #[inline(always)]
+    fn row(&self, most: u32) -> impl Iterator<Item = Entry> {
+        let Self { next, pass, stride, .. } = *self;
+        let until_wrap = (!self.consumer & (self.entries - 1)) + 1;
+        // SAFETY: the row ends with the ring.
+        let entry = move |ahead| Entry::valid(unsafe { next.add(ahead * stride) }, pass);
+        (0..most.min(until_wrap) as usize).map_while(entry)
+    }
+
+    #[inline(always)]
+    fn consume_row(&mut self, count: u32) {
+        self.consumer += count - 1;
+        // SAFETY: that is the row's last entry.
+        self.next = unsafe { self.next.add((count - 1) as usize * self.stride) };
+        self.consume();
     }
 
     fn peek_at(&self, ahead: u32) -> Option<Entry> {

@@ -4,7 +4,7 @@ use core::ptr::NonNull;
 
 use super::layout::{
     ArbelArmCommand, ArbelCqDoorbell, ArmRecord, Cqe, CqeOpcode, LastPacket, NextSegment, Record,
-    RecordKind, TAVOR_ARM_VALUE, TavorCqCommand, TavorCqDoorbell,
+    RecordKind, TAVOR_ARM_VALUE, TavorCqCommand, TavorCqDoorbell, WQE_BLOCK,
 };
 use crate::hal::barrier;
 use crate::layout::{Field, Value};
@@ -228,6 +228,18 @@ impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
     }
 
     #[inline(always)]
+    fn ends(self, _: bool, _: u32, offset: impl FnOnce() -> u32) -> bool {
+        self.get(Cqe::WQE_OFFSET) & !(WQE_BLOCK as u32 - 1) == offset()
+    }
+
+    #[inline(always)]
+    fn release(self) {
+        barrier::before_release();
+        // SAFETY: the entry is ours, and this only lets the card reuse it.
+        unsafe { self.at.add(Cqe::OWNER.offset()).write_volatile(OWNER) }
+    }
+
+    #[inline(always)]
     fn shared_index(self, track: &Track) -> u32 {
         self.index(track)
     }
@@ -266,24 +278,36 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
 
     #[inline(always)]
     fn consume(&mut self) {
-        let entry = self.next;
-        // SAFETY: the entry is ours, and the next is in the ring. The record and the doorbell are
-        // this ring's, and only let the card reuse the entry.
+        queue::Entry::release(Entry::<ARBEL> { at: self.next, verdict: 0 });
+        self.consume_row(1);
+    }
+
+    #[inline(always)]
+    fn row(&self, most: u32) -> impl Iterator<Item = Self::Entry> {
+        let next = self.next;
+        let until_wrap = (self.last.addr().get() - next.addr().get()) / Cqe::SIZE + 1;
+        // SAFETY: the row ends with the ring.
+        let entry = move |ahead| Entry::valid(unsafe { next.add(ahead * Cqe::SIZE) });
+        (0..until_wrap.min(most as usize)).map_while(entry)
+    }
+
+    #[inline(always)]
+    fn consume_row(&mut self, count: u32) {
+        // SAFETY: the row is inside the ring. The record and the doorbell are this ring's, and only
+        // let the card reuse the entries.
         unsafe {
+            let entry = self.next.add((count - 1) as usize * Cqe::SIZE);
             self.next =
                 if queue::likely(entry != self.last) { entry.add(Cqe::SIZE) } else { self.first };
-            barrier::before_release();
-            entry.add(Cqe::OWNER.offset()).write_volatile(OWNER);
             barrier::before_handover();
             if ARBEL {
-                self.consumer = self.consumer.wrapping_add(1);
-                store(
-                    self.records.consumer,
-                    Record::ZERO.with(Record::CONSUMER, self.consumer),
-                    Record::CONSUMER,
-                );
+                self.consumer = self.consumer.wrapping_add(count);
+                let record = Record::ZERO.with(Record::CONSUMER, self.consumer);
+                store(self.records.consumer, record, Record::CONSUMER);
             } else {
-                self.doorbell.write64(self.freeing.0);
+                let more = TavorCqDoorbell::ZERO.with(TavorCqDoorbell::VALUE, count - 1);
+                let doorbell = u64::from_ne_bytes(self.freeing.0) | u64::from_ne_bytes(more.0);
+                self.doorbell.write64(doorbell.to_ne_bytes());
             }
         }
     }

@@ -26,6 +26,19 @@ pub(crate) trait Completes: Sized {
         true
     }
 
+    /// The oldest entries, up to `most`. It may stop sooner, such as where the ring wraps.
+    #[inline(always)]
+    fn row(&self, most: u32) -> impl Iterator<Item = Self::Entry> {
+        (0..most).map_while(|ahead| self.peek_at(ahead))
+    }
+
+    /// Passes the first `count` entries of a [`row`](Self::row), which is at least one. Each has
+    /// been [released](Entry::release).
+    #[inline(always)]
+    fn consume_row(&mut self, count: u32) {
+        (0..count).for_each(|_| self.consume());
+    }
+
     /// The entry `ahead` after the oldest. There is none a whole ring ahead, whatever the card says.
     fn peek_at(&self, ahead: u32) -> Option<Self::Entry>;
 
@@ -66,6 +79,12 @@ pub(crate) trait Entry: Copy {
         self.key()
     }
 
+    /// The [`tag`](Self::tag), if it is for a send.
+    #[inline(always)]
+    fn send_tag(self) -> u32 {
+        self.tag()
+    }
+
     /// For a receive through XRC: the shared queue's number, and the receiving queue pair.
     #[inline(always)]
     fn xrc(self) -> Option<(u32, Qpn)> {
@@ -93,6 +112,15 @@ pub(crate) trait Entry: Copy {
 
     /// For a send: how far after request `tail`, the oldest outstanding, its own request lies.
     fn ahead(self, tail: u32, track: &Track) -> u32;
+
+    /// For a good send: whether it is for just the request with that number and [mark](Track::mark),
+    /// which yields a completion. That is quicker to tell than [`ahead`](Self::ahead), and it may
+    /// say no of one that is. With `every`, each request yields one.
+    fn ends(self, every: bool, sequence: u32, mark: impl FnOnce() -> u32) -> bool;
+
+    /// Gives back an entry of a [`row`](Completes::row), if each has to be.
+    #[inline(always)]
+    fn release(self) {}
 
     /// For a receive from a shared queue: its index.
     fn shared_index(self, track: &Track) -> u32;

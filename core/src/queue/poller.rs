@@ -4,7 +4,9 @@ use core::ptr::NonNull;
 
 use super::finish::{Step, finish, sent};
 use super::flush::Flushing;
-use super::{Arrival, Completes, Entry, Extra, Failure, Note, Role, Side, Table, Track, likely};
+use super::{
+    Arrival, Completes, Entry, Extra, Failure, Note, Role, Run, Side, Table, Track, likely,
+};
 use crate::raw::Completion;
 use crate::sync::{AtomicPtr, Relaxed, Release};
 use crate::verbs::Header;
@@ -141,40 +143,36 @@ impl Poller {
         unsafe { self.tables.as_ref() }
     }
 
-    /// Does as [`quick_send`](Self::quick_send) does with any entry, but only if it is for the same
-    /// queue as the last send. That needs fewer registers still.
+    /// The sends of the queue that had the last one, if `entry` is a success for that queue.
     #[inline(always)]
-    pub fn next_send<R: Completes>(
-        &mut self,
-        every: bool,
-        ring: &mut R,
-        entry: R::Entry,
-    ) -> Option<Done> {
-        let recent = self.recent[Side::Send as usize];
-        if !entry.is_good_send()
-            || !likely(recent.tag == entry.tag().into())
-            || !likely(ring.consumes_quickly())
-        {
-            return None;
-        }
+    pub fn run<'a>(&self, entry: impl Entry) -> Option<Run<'a>> {
+        let Recent { tag, track } = self.recent[Side::Send as usize];
+        let is_next = entry.is_good_send() && likely(tag == entry.send_tag().into());
         // SAFETY: a track stays alive until this poller has forgotten it.
-        sent(
-            every,
-            entry,
-            unsafe { recent.track.as_ref() },
-            None,
-            #[inline(always)]
-            || ring.consume(),
-        )
+        is_next.then(|| Run::new(unsafe { track.as_ref() }))
+    }
+
+    /// The sends of whichever queue `entry`, a good send, is for.
+    #[inline(always)]
+    pub fn other_run<'a>(&mut self, entry: impl Entry) -> Option<Run<'a>> {
+        self.look_up(entry, Side::Send, entry.send_tag()).map(Run::new)
+    }
+
+    #[inline(always)]
+    fn look_up<'a>(&mut self, entry: impl Entry, side: Side, tag: u32) -> Option<&'a Track> {
+        // SAFETY: we are that identity's poller, and the track lives until we have forgotten it.
+        unsafe {
+            let track = self.tables().qps.find(entry.key(), side, self.identity)?;
+            self.recent[side as usize] = Recent { tag: tag.into(), track };
+            Some(track.as_ref())
+        }
     }
 
     #[inline(always)]
     fn find<'a>(&mut self, entry: impl Entry, side: Side) -> Option<&'a Track> {
         let tag = entry.tag();
         if !likely(self.recent[side as usize].tag == tag.into()) {
-            // SAFETY: we are that identity's poller.
-            let track = unsafe { self.tables().qps.find(entry.key(), side, self.identity) }?;
-            self.recent[side as usize] = Recent { tag: tag.into(), track };
+            return self.look_up(entry, side, tag);
         }
         // SAFETY: a track stays alive until this poller has forgotten it.
         Some(unsafe { self.recent[side as usize].track.as_ref() })

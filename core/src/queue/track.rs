@@ -136,6 +136,16 @@ impl Track {
         })
     }
 
+    /// Gives it its ring's shape. Each send of a ring that has one is marked with its offset.
+    pub fn set_shape(&mut self, shape: Shape) {
+        self.shape = shape;
+        if cfg!(feature = "mthca") && shape.start.is_some() {
+            for (index, slot) in (0..).zip(self.slots.iter()) {
+                slot.link.store(shape.offset + (index << shape.log_stride), Relaxed);
+            }
+        }
+    }
+
     /// Makes its receives come from a shared queue.
     ///
     /// # Safety
@@ -176,6 +186,7 @@ impl Track {
     }
 
     /// Where a slot lies, as a pointer that may be advanced up to the end of them all.
+    #[inline(always)]
     pub(super) fn cursor(&self, sequence: u32) -> NonNull<Slot> {
         // SAFETY: as in `slot`.
         unsafe { Private::as_ptr(&self.slots).cast::<Slot>().add((sequence & self.mask) as usize) }

@@ -91,6 +91,11 @@ impl queue::Entry for Completion {
     }
 
     #[inline]
+    fn ends(self, _: bool, sequence: u32, _: impl FnOnce() -> u32) -> bool {
+        self.tag as u32 == sequence
+    }
+
+    #[inline]
     fn shared_index(self, _: &Track) -> u32 {
         self.tag as u32
     }

@@ -24,7 +24,7 @@ pub(crate) use memory::region::MrCore;
 pub(crate) mod public {
     pub use super::address::{AddressHandle, Destination, GRH_BYTES, Path, Route};
     pub use super::completion::{Opcode, Source, Status};
-    pub use super::cq::{Cq, CqConfig, CqHandle, Notify};
+    pub use super::cq::{Completions, Cq, CqConfig, CqHandle, Notify};
     pub use super::device::Device;
     pub use super::event::{Event, PortEvent, QpEvent};
     pub use super::info::{

@@ -149,10 +149,11 @@ fn posting_and_polling_between_two_marks() {
                 .unwrap();
             link.ends[0].post_send(Request::send(from).signaled(true)).unwrap();
         }
-        let mut finished = 0;
-        while finished < 2 {
-            finished += link.cq.poll_each(2, |completion| completion.check().unwrap()).unwrap();
+        let mut batch = bareverbs::raw::Completions::<2>::new();
+        while !batch.is_full() {
+            link.cq.poll_into(&mut batch).unwrap();
         }
+        batch.iter().for_each(|completion| completion.check().unwrap());
     }
     let _ = fs::metadata("/mark-end");
     assert_eq!(load(region.memory())[..8], 199u64.to_le_bytes());

@@ -5,7 +5,7 @@
 #include <infiniband/verbs.h>
 #include <stdlib.h>
 
-enum { SGES = 32, BATCH = 600, OBJECTS = 32, BURST = 256, CHAIN = 16 };
+enum { SGES = 32, BATCH = 600, OBJECTS = 32, QPS = 10000, BURST = 256, CHAIN = 16 };
 
 struct path {
 	uint8_t gid[16];
@@ -29,7 +29,7 @@ struct peer {
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
 	struct ibv_xrcd *xrcd;
-	struct ibv_qp *qps[OBJECTS];
+	struct ibv_qp *qps[QPS];
 	struct ibv_srq *srqs[OBJECTS];
 	struct ibv_ah *addresses[OBJECTS];
 	struct ibv_mw *windows[OBJECTS];

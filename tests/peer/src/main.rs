@@ -32,6 +32,9 @@ enum Task {
         card: String,
         #[arg(long)]
         rounds: usize,
+        /// Measure polling among more and more queue pairs
+        #[arg(long)]
+        queues: bool,
     },
     /// Compare the two stacks on random operations
     Diff {
@@ -56,7 +59,7 @@ fn main() -> Result<()> {
     };
     match task {
         Task::Cards => cards::ALL.iter().for_each(|row| println!("{}\t{}", row.name, row.measured)),
-        Task::Cost { card, rounds } => cost::run(&set_up(&card)?, rounds)?,
+        Task::Cost { card, rounds, queues } => cost::run(&set_up(&card)?, rounds, queues)?,
         Task::Diff { card, seed, operations, flip } => {
             diff::run(&set_up(&card)?, seed, operations, flip)?
         }

@@ -19,7 +19,9 @@ pub(crate) mod prelude {
     pub(crate) use bareverbs::*;
     pub(crate) use macro_rules_attribute::apply;
 
-    pub(crate) use super::bed::{Bed, MOMENT, PATIENCE, contents, none, pattern, too_large, until};
+    pub(crate) use super::bed::{
+        Bed, MOMENT, PATIENCE, contents, none, pattern, poll_for, too_large, until,
+    };
     pub(crate) use super::case::{Case, Outcome, case};
     pub(crate) use super::end::{End, Plan, QKEY, join};
     pub(crate) use super::habits::Habits;

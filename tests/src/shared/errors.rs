@@ -66,11 +66,12 @@ fn a_poll_for_two_of_nine_leaves_the_rest_for_later<L: Kit>(bed: &Bed) -> Outcom
     let target = b.pd.expose(8, Access::REMOTE_WRITE)?;
     let write = |id| Request::write(a.data(b"x"), stale(target.remote())).id(id);
     a.post_all((0..9).map(write).collect())?;
-    let mut ids = Vec::new();
     let first = a.cq.wait(PATIENCE)?;
     assert_eq!((first.as_ref().id(), first.as_ref().status()), (0, Status::RemoteAccess));
     a.qp.modify(QpState::Error, &none())?;
-    let count = a.cq.poll_each(2, |completion| ids.push(completion.as_ref().id()))?;
+    let mut batch = Completions::<2, L>::new();
+    let count = a.cq.poll_into(&mut batch)?;
+    let ids: Vec<_> = batch.drain().map(|completion| completion.as_ref().id()).collect();
     assert!(count <= 2 && ids.iter().copied().eq(1..=count as u64), "{count}: {ids:?}");
     a.all_end(count as u64 + 1..9, Status::Flushed)?;
     a.quiet()

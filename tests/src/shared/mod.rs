@@ -1,5 +1,6 @@
 //! The tests that need only two devices.
 
+mod batches;
 mod completions;
 mod connecting;
 pub mod datagrams;

@@ -75,7 +75,7 @@ fn one_event_stands_for_more_completions_than_one_poll_takes<L: Kit>(bed: &Bed) 
     a.send(0..16)?;
     a.all_ok(0..16)?;
     b.cq.wait_for_event(PATIENCE)?;
-    assert_eq!(b.cq.poll_each(4, drop)?, 4);
+    assert_eq!(b.cq.poll_into(&mut Completions::<4, L>::new())?, 4);
     for id in 4..16 {
         assert_eq!(b.cq.wait(PATIENCE)?.as_ref().id(), id);
     }

@@ -1,5 +1,6 @@
 //! Completion queues.
 
+mod batch;
 mod poll;
 mod retire;
 mod room;
@@ -9,6 +10,7 @@ use core::marker::PhantomData;
 use core::ops::Deref;
 use core::time::Duration;
 
+pub use batch::Completions;
 pub(super) use retire::{Retiree, Retiring};
 pub(super) use room::Reservation;
 pub use wait::Notify;

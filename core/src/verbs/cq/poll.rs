@@ -1,10 +1,9 @@
-//! Polling.
+//! Polling for one completion.
 //!
 //! Only the look at an empty ring is inlined into the caller. Each family then has a function of
 //! its own for what is common, which makes no call and so keeps all in registers.
 
 use super::Cq;
-use super::retire::Retired;
 use crate::family::dispatch;
 use crate::queue::{Completes, Entry, Poller, likely};
 use crate::{Level, Result};
@@ -27,44 +26,23 @@ impl<L: Level> Cq<L> {
 
     /// Hands up to `limit` completions to `each`, oldest first, and returns how many there were.
     /// That is fewer only if no more were waiting.
-    #[cfg_attr(not(debug_assertions), inline(always))]
-    pub fn poll_each(&mut self, limit: usize, each: impl FnMut(L::Completion)) -> Result<usize> {
-        // This is `is_idle`, with a way out for each family, so that no flag is made and tested.
-        if likely(self.handle.core.retired.is_quiet()) {
-            dispatch!(CompletionRing, &self.ring, ring => if ring.peek().is_none() {
-                return Ok(0);
-            });
-        }
-        // Taking the result apart keeps that of an empty poll out of memory.
-        let count = self.take_run(limit, each)?;
-        Ok(count)
-    }
-
-    #[inline(always)]
-    fn is_idle(&self) -> bool {
-        likely(self.handle.core.retired.is_quiet())
-            && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
-    }
-
-    #[inline(never)]
-    fn take_run(&mut self, limit: usize, each: impl FnMut(L::Completion)) -> Result<usize> {
-        let (poller, retired) = (&mut self.poller, &self.handle.core.retired);
-        let (mut left, mut each) = dispatch!(CompletionRing, &mut self.ring, ring => quick_run::<L, _>(poller, ring, retired, limit, each));
-        while left != 0
-            && !self.is_idle()
-            && let Some(completion) = self.poll_slowly()?
-        {
+    pub fn poll_each(
+        &mut self,
+        limit: usize,
+        mut each: impl FnMut(L::Completion),
+    ) -> Result<usize> {
+        for count in 0..limit {
+            let Some(completion) = self.poll()? else { return Ok(count) };
             each(completion);
-            left -= 1;
         }
-        Ok(limit - left)
+        Ok(limit)
     }
 
     /// Polls a queue that may have dropped queue pairs to finish with, requests to flush, or a
     /// software card to step.
     #[cold]
     #[inline(never)]
-    fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
+    pub(super) fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
         if let Some(platform) = self.device().idler()
             && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
         {
@@ -79,37 +57,13 @@ impl<L: Level> Cq<L> {
     }
 }
 
-/// Stops at the first thing that is rare, and hands back what is left of its last two arguments.
-#[inline(never)]
-fn quick_run<L: Level, F: FnMut(L::Completion)>(
-    poller: &mut Poller,
-    ring: &mut impl Completes,
-    retired: &Retired,
-    mut left: usize,
-    mut each: F,
-) -> (usize, F) {
-    // `each` may drop a queue pair, whose completions must then stay unseen.
-    while left != 0 && likely(retired.is_quiet()) {
-        let Some(entry) = ring.peek() else { break };
-        if likely(entry.is_good_send()) {
-            let Some(done) = poller.quick_send(L::SAFE, ring, entry) else { break };
-            each(L::complete(done));
-        } else {
-            let Some(done) = poller.quick_receive(ring, entry) else { break };
-            each(L::complete(done));
-        }
-        left -= 1;
-    }
-    (left, each)
-}
-
 #[inline(never)]
 fn take<L: Level, R: Completes>(
     poller: &mut Poller,
     ring: &mut R,
     entry: R::Entry,
 ) -> Result<Option<L::Completion>> {
-    match poller.next_send(L::SAFE, ring, entry) {
+    match poller.run(entry).and_then(|run| run.one(L::SAFE, ring, entry)) {
         Some(done) => Ok(Some(L::complete(done))),
         None => take_other::<L, R>(poller, ring, entry),
     }

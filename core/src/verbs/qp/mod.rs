@@ -129,7 +129,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         let mut send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
         send.hint = dispatch!(SendRing, &rings.send, ring => ring.hint());
         let mut recv = Track::new(private, key, qpn, Side::Recv, sizes.recv_depth)?;
-        send.shape = dispatch!(SendRing, &rings.send, ring => ring.shape());
+        send.set_shape(dispatch!(SendRing, &rings.send, ring => ring.shape()));
         recv.shape = srq.map_or_else(
             || dispatch!(RecvRing, &rings.recv, ring => ring.shape()),
             |srq| srq.shape,

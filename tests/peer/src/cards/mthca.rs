@@ -11,8 +11,8 @@
 //!   the kernel does.
 //! - Each stack has its own regions for its rings and for Tavor's address vectors. What the keys
 //!   lead to is compared.
-//! - We free each of Tavor's completions with a doorbell of its own, before its request's place is
-//!   reused; C rings once for each poll. The entries that have been freed are compared.
+//! - We free each run of Tavor's completions with a doorbell of its own, before their requests' places
+//!   are reused; C rings once for each poll. The entries that have been freed are compared.
 //! - We link a shared queue's free entries in another order, and keep our own list outside the
 //!   ring. Each card follows its own links, and what they lead to is compared.
 //! - Our rings are powers of two on Tavor too, and we preset Arbel's receives to all the entries that are granted.

@@ -5,7 +5,7 @@ use std::ptr::NonNull;
 use anyhow::Result;
 use bareverbs::backend::Service;
 
-use super::{BATCH, BURST, CAPACITY, Case, INLINE_BYTES, PAYLOAD_BYTES, Stack};
+use super::{BATCH, BURST, Case, INLINE_BYTES, PAYLOAD_BYTES, Stack};
 use crate::kernel::{DEVICE, Kernel, Opening};
 use crate::libibverbs::{Peer, Sge, Verb, Wc, Work};
 
@@ -21,7 +21,7 @@ impl Stack for C {
 
     fn open(kernel: &Kernel, case: Case) -> Result<(Self, Opening)> {
         let memory = NonNull::from(Vec::leak(vec![0; INLINE_BYTES]));
-        let peer = Peer::open(DEVICE, CAPACITY, memory)?;
+        let peer = Peer::open(DEVICE, case.capacity(), memory)?;
         for qp in 0..case.qps() {
             peer.create_qp(qp, Service::Reliable, None, (kernel.row.ask)(case.sizes()))?;
             peer.restart(qp, 0)?;
@@ -49,6 +49,14 @@ impl Stack for C {
 
     fn write(&mut self, qp: usize) -> usize {
         self.peer.burst_sends(qp, &self.write, 1)
+    }
+
+    fn write_each(&mut self, qps: impl Iterator<Item = usize>) -> usize {
+        let post = |(qp, id)| {
+            self.write.id = id;
+            self.peer.post_sends(qp, std::slice::from_ref(&self.write))
+        };
+        qps.zip(0..).map(post).sum()
     }
 
     fn inline(&mut self) -> usize {

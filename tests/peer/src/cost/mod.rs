@@ -39,6 +39,8 @@ enum Case {
     Idle,
     /// As `Poll16`, with the entries alternating between two queue pairs.
     Mixed16,
+    /// As `Poll16`, with each entry for the next of that many queue pairs.
+    Among(usize),
 }
 
 impl Case {
@@ -53,13 +55,30 @@ impl Case {
         Self::Mixed16,
     ];
 
+    const AMONG: [usize; 6] = [1, 2, 10, 100, 1000, 10_000];
+
+    fn name(self) -> String {
+        match self {
+            Self::Among(qps) => qps.to_string(),
+            _ => format!("{self:?}").to_lowercase(),
+        }
+    }
+
     fn qps(self) -> usize {
-        if self == Self::Mixed16 { 2 } else { 1 }
+        match self {
+            Self::Among(qps) => qps,
+            Self::Mixed16 => 2,
+            _ => 1,
+        }
+    }
+
+    fn capacity(self) -> u32 {
+        CAPACITY.max(3 * self.qps() as u32)
     }
 
     /// Queues that fill a safe completion queue between them.
     fn sizes(self) -> Sizes {
-        let depth = (2 * BURST / self.qps()) as u32;
+        let depth = (2 * BURST / self.qps()).max(2) as u32;
         Sizes {
             send_depth: depth,
             recv_depth: depth - 1,
@@ -82,6 +101,8 @@ trait Stack: Sized {
     }
 
     fn write(&mut self, qp: usize) -> usize;
+    /// Posts one write on each of a burst's queue pairs. It is never measured.
+    fn write_each(&mut self, qps: impl Iterator<Item = usize>) -> usize;
     fn inline(&mut self) -> usize;
     fn write16(&mut self) -> usize;
     fn recv(&mut self) -> usize;
@@ -103,7 +124,7 @@ fn measured(work: &mut dyn FnMut() -> usize) -> usize {
 /// Callgrind writes out its count after this function.
 #[unsafe(no_mangle)]
 #[inline(never)]
-fn case_ended(case: usize) {
+fn case_ended(case: Case) {
     black_box(case);
 }
 
@@ -145,7 +166,7 @@ impl<S: Stack> Meter<S> {
             S::NAME
         );
         for pass in 0..case.qps() {
-            self.complete()?;
+            self.complete(0)?;
             let polled = match case {
                 Case::Poll1 => self.run(true, S::poll1),
                 _ => {
@@ -163,7 +184,20 @@ impl<S: Stack> Meter<S> {
         Ok(())
     }
 
-    fn complete(&self) -> Result<()> {
+    /// A round of [`Case::Among`], which starts with request number `first`.
+    fn round_among(&mut self, first: usize) -> Result<()> {
+        self.stack.prepare()?;
+        let count = self.case.qps();
+        let posted = self.stack.write_each((first..first + BURST).map(|index| index % count));
+        self.card.card(|card| card.look());
+        self.complete(first)?;
+        let polled = self.run(true, S::poll16);
+        let is_in_order = self.stack.take_ids().into_iter().eq((0..BURST as u64).map(Some));
+        ensure!(posted == BURST && polled == BURST && is_in_order, "{} lost a request", S::NAME);
+        Ok(())
+    }
+
+    fn complete(&self, first: usize) -> Result<()> {
         let bytes = PAYLOAD_BYTES as u32;
         let finished = match self.case {
             Case::Recv => {
@@ -173,7 +207,7 @@ impl<S: Stack> Meter<S> {
             _ => Finished::Send { silent: 0, bytes },
         };
         let outcome = |index| Outcome {
-            qpn: FIRST_QPN + (index % self.case.qps()) as u32,
+            qpn: FIRST_QPN + ((first + index) % self.case.qps()) as u32,
             finished,
             failure: None,
         };
@@ -185,20 +219,18 @@ impl<S: Stack> Meter<S> {
 fn measure<S: Stack>(kernel: &Kernel, case: Case, rounds: usize) -> Result<()> {
     let (stack, card) = S::open(kernel, case)?;
     let mut meter = Meter { stack, card, case, best: f64::INFINITY };
-    (0..rounds).try_for_each(|_| meter.round())?;
-    case_ended(case as usize);
-    println!(
-        "{}\t{}\t{}\t{:.2}",
-        S::NAME,
-        format!("{case:?}").to_lowercase(),
-        rounds * BURST,
-        meter.best
-    );
+    (0..rounds).try_for_each(|round| match case {
+        Case::Among(_) => meter.round_among(round * BURST),
+        _ => meter.round(),
+    })?;
+    case_ended(case);
+    println!("{}\t{}\t{}\t{:.2}", S::NAME, case.name(), rounds * BURST, meter.best);
     Ok(())
 }
 
-pub fn run(kernel: &Kernel, rounds: usize) -> Result<()> {
-    for case in Case::ALL {
+pub fn run(kernel: &Kernel, rounds: usize, among_queues: bool) -> Result<()> {
+    let cases = if among_queues { &Case::AMONG.map(Case::Among)[..] } else { &Case::ALL };
+    for &case in cases {
         measure::<c::C>(kernel, case, rounds)?;
         measure::<ours::Ours<Raw>>(kernel, case, rounds)?;
         measure::<ours::Ours<Safe>>(kernel, case, rounds)?;

@@ -9,11 +9,11 @@ use std::mem::MaybeUninit;
 use anyhow::Result;
 use bareverbs::raw::{Raw, Sge};
 use bareverbs::{
-    Buf, Cq, CqConfig, Gather, Level, Lkey, Pool, QueuePair, Reliable, Remote, Request, Rkey, Safe,
-    Scatter,
+    Buf, Completions, Cq, CqConfig, Gather, Level, Lkey, Pool, QueuePair, Reliable, Remote,
+    Request, Rkey, Safe, Scatter,
 };
 
-use super::{BATCH, BURST, CAPACITY, Case, INLINE_BYTES, PAYLOAD_BYTES, Stack};
+use super::{BATCH, BURST, Case, INLINE_BYTES, PAYLOAD_BYTES, Stack};
 use crate::diff::ours::{config, connect};
 use crate::kernel::{Kernel, Opening};
 
@@ -174,14 +174,8 @@ fn poll_one<L: Level>(cq: &mut Cq<L>) -> Polled<L> {
 
 /// Returns how many it stored, or a negative number, as C does.
 #[inline(never)]
-fn poll_many<L: Level>(cq: &mut Cq<L>, into: &mut [MaybeUninit<L::Completion>]) -> isize {
-    let mut next = into.as_mut_ptr();
-    // SAFETY: it runs at most once for each place.
-    let store = move |completion| unsafe {
-        next.write(MaybeUninit::new(completion));
-        next = next.add(1);
-    };
-    cq.poll_each(into.len(), store).map_or(-1, |count| count as isize)
+fn poll_many<L: Level>(cq: &mut Cq<L>, into: &mut Completions<BATCH, L>) -> isize {
+    cq.poll_into(into).map_or(-1, |count| count as isize)
 }
 
 pub struct Ours<L: Posting> {
@@ -191,7 +185,7 @@ pub struct Ours<L: Posting> {
     common: Common,
     slots: Vec<L::Slot>,
     /// The burst that was polled last is in one of these.
-    polled: Vec<MaybeUninit<L::Completion>>,
+    polled: Vec<Completions<BATCH, L>>,
     singles: Vec<(u64, L::Kept)>,
 }
 
@@ -220,7 +214,7 @@ impl<L: Posting> Stack for Ours<L> {
 
     fn open(kernel: &Kernel, case: Case) -> Result<(Self, Opening)> {
         let (device, card) = kernel.open()?;
-        let (pd, cq) = (device.create_pd()?, Cq::new(&device, CqConfig::new(CAPACITY))?);
+        let (pd, cq) = (device.create_pd()?, Cq::new(&device, CqConfig::new(case.capacity()))?);
         let mut qps = Vec::new();
         for _ in 0..case.qps() {
             let qp = pd.create_qp(&cq, &cq, config(case.sizes()))?;
@@ -232,7 +226,7 @@ impl<L: Posting> Stack for Ours<L> {
             signaled: true,
             inline: vec![0; INLINE_BYTES],
         };
-        let polled = (0..BURST).map(|_| MaybeUninit::uninit()).collect();
+        let polled = (0..BURST / BATCH).map(|_| Completions::new()).collect();
         Ok((
             Self {
                 qps,
@@ -257,6 +251,14 @@ impl<L: Posting> Stack for Ours<L> {
     fn write(&mut self, qp: usize) -> usize {
         // SAFETY: a burst passes each slot once.
         self.burst(qp, 1, |qp, id, slots, common| unsafe { write(qp, id, &slots[0], common) })
+    }
+
+    fn write_each(&mut self, qps: impl Iterator<Item = usize>) -> usize {
+        let posts = qps.zip(0..).zip(self.slots.drain(..));
+        // SAFETY: each slot is passed once.
+        let posted = posts
+            .map(|((qp, id), slot)| unsafe { write(&mut self.qps[qp], id, &slot, &self.common) });
+        posted.map(usize::from).sum()
     }
 
     fn inline(&mut self) -> usize {
@@ -292,14 +294,11 @@ impl<L: Posting> Stack for Ours<L> {
     }
 
     fn poll16(&mut self) -> usize {
-        self.polled
-            .chunks_exact_mut(black_box(BATCH))
-            .map(|into| poll_many(&mut self.cq, into))
-            .sum::<isize>() as usize
+        self.polled.iter_mut().map(|into| poll_many(&mut self.cq, into)).sum::<isize>() as usize
     }
 
     fn idle(&mut self) -> usize {
-        let into = &mut self.polled[..black_box(BATCH)];
+        let into = &mut self.polled[0];
         (0..BURST).map(|_| poll_many(&mut self.cq, into)).sum::<isize>() as usize
     }
 
@@ -308,7 +307,6 @@ impl<L: Posting> Stack for Ours<L> {
         if !self.singles.is_empty() {
             return self.singles.drain(..).map(|(id, _)| Some(id)).collect();
         }
-        // SAFETY: the meter asks once, after a poll that stored a whole burst.
-        self.polled.iter().map(|completion| id(unsafe { completion.assume_init_read() })).collect()
+        self.polled.iter_mut().flat_map(Completions::drain).map(id).collect()
     }
 }

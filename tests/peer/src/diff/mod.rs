@@ -335,11 +335,8 @@ impl Run {
         };
         let c: Vec<_> =
             self.c.poll(limit)?.iter().map(|wc| Report::of_c(wc, is_datagram)).collect();
-        let mut ours = Vec::new();
-        self.ours
-            .cq
-            .poll_each(limit, |completion| ours.push(Report::of_ours(&completion, is_datagram)))?;
-        Ok([c, ours])
+        let ours = self.ours.poll(limit)?;
+        Ok([c, ours.iter().map(|completion| Report::of_ours(completion, is_datagram)).collect()])
     }
 
     fn poll_up_to(&mut self, limit: usize) -> Result<()> {

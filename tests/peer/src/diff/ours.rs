@@ -3,7 +3,7 @@
 use std::net::Ipv6Addr;
 use std::ptr::{self, NonNull};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
 use bareverbs::backend::Service;
 use bareverbs::raw::{self, Raw, Request};
 use bareverbs::{
@@ -266,6 +266,28 @@ impl Ours {
         path.route = route.routed.then_some(global);
         self.objects.addresses.push(self.pd.create_address(&path)?);
         Ok(())
+    }
+
+    /// Takes up to `limit` completions, by each of our ways to poll.
+    pub fn poll(&mut self, limit: usize) -> Result<Vec<raw::Completion>> {
+        let mut all = Vec::new();
+        while limit - all.len() >= 16 && self.poll_batch::<16>(&mut all)? {}
+        while limit - all.len() >= 3 && self.poll_batch::<3>(&mut all)? {}
+        while all.len() < limit
+            && let Some(completion) = self.cq.poll()?
+        {
+            all.push(completion);
+        }
+        Ok(all)
+    }
+
+    /// Returns whether more may be waiting.
+    fn poll_batch<const N: usize>(&mut self, all: &mut Vec<raw::Completion>) -> Result<bool> {
+        let mut batch = raw::Completions::<N>::new();
+        self.cq.poll_into(&mut batch)?;
+        all.extend_from_slice(&batch);
+        ensure!(batch.is_full() || self.cq.poll()?.is_none(), "a batch left a completion behind");
+        Ok(batch.is_full())
     }
 
     pub fn send_room(&self, qp: usize) -> u32 {

@@ -14,6 +14,8 @@ const EXTRA_CASE: &str = "mixed16";
 const RAW_TARGET: f64 = 2.5;
 const SAFE_TARGET: f64 = 2.0;
 const CASE_TARGET: f64 = 1.4;
+/// How many times dearer a completion may be among any number of queue pairs than among two.
+const GROWTH_TARGET: f64 = 1.1;
 /// How many times less time than C, at the raw level.
 const TIME_TARGET: f64 = 3.0;
 
@@ -38,6 +40,9 @@ pub struct Args {
     /// How many bursts of 256 are timed. The fastest counts
     #[arg(long, default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..))]
     rounds: u32,
+    /// Measure a completion's cost among 1 to 10,000 queue pairs instead
+    #[arg(long)]
+    queues: bool,
     /// Fail if a target for instructions is missed. Time depends on the machine, and never fails
     #[arg(long, conflicts_with = "tsv")]
     check: bool,
@@ -51,8 +56,12 @@ struct Row {
     nanoseconds: f64,
 }
 
-fn measure(peer: &Peer, card: &str, rounds: u32) -> Result<Vec<Row>> {
-    let timed = peer.command(&[]).args(["cost", card, "--rounds", &rounds.to_string()]).read()?;
+fn measure(peer: &Peer, card: &str, args: &Args) -> Result<Vec<Row>> {
+    let cost = |wrapper: &[&str], rounds: &str| {
+        let command = peer.command(wrapper).args(["cost", card, "--rounds", rounds]);
+        command.args(args.queues.then_some("--queues")).read()
+    };
+    let timed = cost(&[], &args.rounds.to_string())?;
     let counts = workspace::target().join("peer").join(card);
     peer.sh.remove_path(&counts)?;
     let file = peer.sh.create_dir(&counts)?.join("callgrind.out").display().to_string();
@@ -65,11 +74,7 @@ fn measure(peer: &Peer, card: &str, rounds: u32) -> Result<Vec<Row>> {
         "--dump-after=case_ended",
         &output,
     ];
-    let counted = peer
-        .command(&callgrind)
-        .args(["cost", card, "--rounds", COUNTED_ROUNDS])
-        .read()
-        .context("counting needs valgrind")?;
+    let counted = cost(&callgrind, COUNTED_ROUNDS).context("counting needs valgrind")?;
 
     let row = |((timed, counted), dump): ((&str, &str), u32)| -> Option<Row> {
         let [timed, counted] = [timed, counted].map(|line| line.split('\t').collect::<Vec<_>>());
@@ -119,6 +124,19 @@ fn table(rows: &[Row], title: &str, decimals: usize, figure: fn(&Row) -> f64) ->
     ratios
 }
 
+/// Says how a completion's instructions grow with the queue pairs, and whether that meets the target.
+fn is_flat(card: &str, rows: &[Row]) -> bool {
+    let growth = |level| {
+        let ours = || rows.iter().filter(move |row| row.level == level);
+        let two = ours().find(|row| row.case == "2").map_or(f64::NAN, |row| row.instructions);
+        ours().map(|row| row.instructions).fold(0.0, f64::max) / two
+    };
+    let growth = growth(Level::Raw).max(growth(Level::Safe));
+    let verdict = if growth <= GROWTH_TARGET { "met" } else { "MISSED" };
+    println!("{card}, the dearest against two: {growth:.2}x, target {GROWTH_TARGET}x: {verdict}\n");
+    growth <= GROWTH_TARGET
+}
+
 pub fn run(args: &Args) -> Result<()> {
     let peer = Peer::build(&args.choice, true)?;
     if args.tsv {
@@ -126,7 +144,7 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let mut all_met = true;
     for card in &peer.cards {
-        let rows = measure(&peer, card, args.rounds)?;
+        let rows = measure(&peer, card, args)?;
         if args.tsv {
             for row in rows.iter().filter(|row| row.level == args.level && row.case != EXTRA_CASE) {
                 println!("{card}\t{}\t{:.1}\t{:.1}", row.case, row.instructions, row.nanoseconds);
@@ -137,6 +155,10 @@ pub fn run(args: &Args) -> Result<()> {
             table(&rows, &format!("{card}, instructions"), 0, |row| row.instructions);
         let [(time, _), _] =
             table(&rows, &format!("{card}, nanoseconds"), 1, |row| row.nanoseconds);
+        if args.queues {
+            all_met &= is_flat(card, &rows);
+            continue;
+        }
         let judge = |what: &str, ratio: f64, target: f64| {
             println!(
                 "{card}, {what}: {ratio:.2}x, target {target}x: {}",
