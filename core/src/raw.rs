@@ -7,6 +7,9 @@
 //! A queue pair takes its level from its completion queues: start with
 //! [`Device::create_raw_cq`](crate::Device::create_raw_cq).
 //!
+//! For test rigs, [`Staged`] writes requests and descriptors of the caller's own without ringing
+//! the doorbell. Each family's module sends any firmware command.
+//!
 #![doc = crate::verbs::example!(domains)]
 //! # let peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::reliable())?;
 //! # let mut source = peer_pd.expose(5, Access::REMOTE_READ)?;
@@ -29,6 +32,7 @@ use crate::Reliable;
 pub use crate::verbs::completion::Completion;
 pub use crate::verbs::level::Raw;
 pub use crate::verbs::memory::region::{Mr, Sge};
+pub use crate::verbs::post::{Descriptor, Staged};
 
 /// A completion queue at the raw level.
 pub type Cq = crate::Cq<Raw>;

@@ -1,5 +1,6 @@
 //! What a backend does for a whole device.
 
+use core::any::Any;
 use core::fmt;
 use core::time::Duration;
 
@@ -60,7 +61,7 @@ pub struct Setup {
 /// Rings stay valid until their object is dropped, and are the ones that the card uses for it. The
 /// card touches no memory on behalf of an object that has been destroyed, or of a queue pair that
 /// has been reset.
-pub unsafe trait Control: Send + Sync + 'static {
+pub unsafe trait Control: Any + Send + Sync {
     /// Reads a port's present state. Ports count from 1.
     fn port(&self, port: u8) -> Result<PortInfo>;
 

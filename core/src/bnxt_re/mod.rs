@@ -10,5 +10,6 @@ mod recv;
 mod send;
 
 pub(crate) use completion::CompletionRing;
+pub use firmware::raw::{command, request};
 pub(crate) use recv::{RecvRing, SharedRing};
 pub(crate) use send::SendRing;

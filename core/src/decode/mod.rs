@@ -47,6 +47,7 @@ use core::fmt;
 pub use dump::{Dump, DumpError};
 pub use error::Error;
 pub use part::{Field, Part, Value};
+pub(crate) use show::Hex;
 use walk::{Catalog, Extent, Recipe, Walk};
 
 use crate::Family;

@@ -149,12 +149,17 @@ impl Commands {
     /// A copy of part of the output mailbox. It is zero past the end.
     pub fn answer<L: Layout>(&self, offset: usize) -> L {
         let mut value = L::ZERO;
-        let bytes = value.as_mut();
+        self.copy_answer(offset, value.as_mut());
+        value
+    }
+
+    /// Fills `bytes` from the output mailbox, unless they reach past its end.
+    #[inline(always)]
+    pub fn copy_answer(&self, offset: usize, bytes: &mut [u8]) {
         if offset.saturating_add(bytes.len()) <= MAILBOX_SIZE {
             // SAFETY: the bytes are inside the mailbox, and no command is running.
             unsafe { self.outbox().add(offset).as_ptr().copy_to(bytes.as_mut_ptr(), bytes.len()) };
         }
-        value
     }
 
     fn outbox(&self) -> NonNull<u8> {

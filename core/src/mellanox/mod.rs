@@ -3,6 +3,7 @@
 pub mod layout;
 
 pub(crate) mod commands;
+pub(crate) mod descriptor;
 pub(crate) mod events;
 pub(crate) mod firmware;
 pub(crate) mod function;

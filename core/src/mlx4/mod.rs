@@ -8,6 +8,7 @@ mod recv;
 mod send;
 mod shared;
 
+pub use crate::mellanox::firmware::raw::Command;
 pub(crate) use completion::CompletionRing;
 pub(crate) use recv::RecvRing;
 pub(crate) use send::SendRing;

@@ -11,6 +11,8 @@ mod recv;
 mod send;
 mod shared;
 
+pub use crate::mellanox::firmware::raw::Command;
+
 macro_rules! variants {
     ($($module:ident = $arbel:literal),*) => {$(
         pub(crate) mod $module {

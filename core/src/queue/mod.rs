@@ -4,6 +4,7 @@
 //! A family only encodes and decodes. Room, identifiers, buffers and every check on what the card
 //! reports are handled here, once.
 
+mod descriptor;
 mod entry;
 mod finish;
 mod flush;
@@ -17,6 +18,7 @@ mod track;
 mod window;
 mod work;
 
+pub(crate) use descriptor::{DESCRIPTOR_UNIT, Descriptors, Outline};
 pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL, Role};
 #[allow(unused_imports, reason = "only some families flush in software")]
 pub(crate) use flush::{FLUSH_ALL, FLUSHING};

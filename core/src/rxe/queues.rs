@@ -69,6 +69,10 @@ impl Queue {
         unsafe { self.header.as_ref() }
     }
 
+    pub(super) fn stride(&self) -> usize {
+        1 << self.log_stride
+    }
+
     /// Brings an index back into the ring.
     #[inline(always)]
     pub(super) fn wrap(&self, index: u32) -> u32 {

@@ -10,7 +10,7 @@ mod info;
 pub(crate) mod level;
 pub(crate) mod memory;
 mod pd;
-mod post;
+pub(crate) mod post;
 mod qp;
 mod srq;
 mod transport;

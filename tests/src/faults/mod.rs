@@ -9,4 +9,5 @@ mod in_flight;
 mod liar;
 mod packets;
 mod races;
+mod raw;
 mod wraps;

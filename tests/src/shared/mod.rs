@@ -14,6 +14,7 @@ mod notification;
 mod posting;
 mod regions;
 mod srq;
+mod staging;
 mod states;
 mod teardown;
 mod transfers;

@@ -70,6 +70,20 @@ impl Commands {
         Ok(unsafe { read(self.buffer.cpu().add(PAGE)) })
     }
 
+    /// The same in bytes, of which `command` and `answer` each have less than a page.
+    pub fn ask(
+        &mut self,
+        opcode: Opcode,
+        command: &mut [u8],
+        answer: &mut [u8],
+    ) -> Result<CommandEvent> {
+        let len = answer.len().min(PAGE);
+        let event = self.exchange(opcode, command, len)?;
+        // SAFETY: the firmware has finished with the page, which holds that many bytes.
+        unsafe { self.buffer.cpu().add(PAGE).as_ptr().copy_to(answer.as_mut_ptr(), len) };
+        Ok(event)
+    }
+
     /// Takes an object from the card. One that had to be stopped on the way has let go of it too.
     pub fn take_back(&mut self, opcode: Opcode, command: impl Layout) -> Result<()> {
         self.events.function.let_go(self.run(opcode, command).map(drop))

@@ -11,6 +11,7 @@ mod neighbours;
 mod pages;
 mod qp;
 mod queues;
+pub mod raw;
 mod requests;
 mod ring;
 mod store;

@@ -50,7 +50,13 @@ impl Requests {
         self.exchange(kind, request.as_mut(), reply.as_mut()).map(|()| reply)
     }
 
-    fn exchange(&mut self, kind: RequestKind, request: &mut [u8], reply: &mut [u8]) -> Result<()> {
+    /// The same in bytes, of which each has at most 4096.
+    pub fn exchange(
+        &mut self,
+        kind: RequestKind,
+        request: &mut [u8],
+        reply: &mut [u8],
+    ) -> Result<()> {
         self.function.running()?;
         self.sequence = self.sequence.wrapping_add(1);
         let header = RequestHeader::ZERO

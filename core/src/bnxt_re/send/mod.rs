@@ -3,6 +3,7 @@
 //! A request takes eight slots, or on P7 only those that it fills. One of those may wrap, so the
 //! request that could reach the ring's end is written aside, and copied in before the card hears of it.
 
+mod descriptor;
 mod request;
 mod search;
 
@@ -96,6 +97,16 @@ impl SendRing {
         if self.is_variable { SLOT_SIZE } else { FIXED_WQE_SLOTS * SLOT_SIZE }
     }
 
+    /// Moves past a request that fills `slots`, and has been written at `next`.
+    #[inline(always)]
+    unsafe fn advance(&mut self, slots: usize) {
+        let (steps, taken) = if self.is_variable { (slots, slots) } else { (1, FIXED_WQE_SLOTS) };
+        self.bell.0 += steps as u64;
+        self.count += 1;
+        // SAFETY: the request has taken those slots.
+        self.next = unsafe { self.next.add(taken * SLOT_SIZE) };
+    }
+
     /// Copies in the request that was written aside, if there is one, and wraps the index.
     fn settle(&mut self) {
         if !self.is_aside || self.next == self.aside {
@@ -183,11 +194,8 @@ impl queue::Sends for SendRing {
             // SAFETY: only a reliable queue pair has a peer, and the index is the open entry's.
             unsafe { self.search.note(index, request::opcode(&work.action), len) };
         }
-        let (steps, taken) = if self.is_variable { (slots, slots) } else { (1, FIXED_WQE_SLOTS) };
-        self.bell.0 += steps as u64;
-        self.count += 1;
-        // SAFETY: the request has taken those slots.
-        self.next = unsafe { self.next.add(taken * SLOT_SIZE) };
+        // SAFETY: the request has filled those slots.
+        unsafe { self.advance(slots) };
     }
 
     #[inline(always)]

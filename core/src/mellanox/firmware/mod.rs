@@ -13,6 +13,7 @@ pub mod keys;
 pub mod management;
 pub mod plan;
 pub mod qp;
+pub mod raw;
 mod srq;
 
 use core::time::Duration;

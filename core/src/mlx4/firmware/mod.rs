@@ -61,7 +61,7 @@ pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Res
 }
 
 /// What only mlx4 keeps for an open card.
-struct Mlx4 {
+pub(crate) struct Mlx4 {
     receivers: Lock<xrc::Receivers>,
     context: Context,
     uars: &'static dyn Mmio,

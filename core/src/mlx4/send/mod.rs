@@ -4,6 +4,7 @@
 //! request is written back to front, and blocks that hold nothing yet carry a stamp.
 
 mod data;
+mod descriptor;
 mod packet;
 mod request;
 

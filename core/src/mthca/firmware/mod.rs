@@ -49,7 +49,7 @@ pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Res
 }
 
 /// What only mthca keeps for an open card.
-struct Mthca {
+pub(crate) struct Mthca {
     context: Context,
     /// Where Tavor's address vectors lie.
     vectors: Records,

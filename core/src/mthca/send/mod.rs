@@ -3,6 +3,7 @@
 //! Requests form a chain: each one's opcode, size and fence are in the entry before it. The
 //! doorbell repeats them for the first of a batch, because the card may have left the chain.
 
+mod descriptor;
 mod packet;
 mod request;
 
@@ -129,6 +130,31 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
         }
     }
 
+    /// Links the request at `next` as one of a batch.
+    #[inline(always)]
+    unsafe fn append(
+        &mut self,
+        sequence: u32,
+        own: (SendOpcode, NextSegment),
+        fenced: bool,
+        bytes: usize,
+    ) {
+        let batched = self.batched;
+        self.batched = batched + 1;
+        // SAFETY: the caller has written the rest of the request.
+        unsafe {
+            if batched == 0 {
+                core::hint::cold_path();
+                self.first = self.link(sequence, own, fenced, bytes, true);
+                return;
+            }
+            self.link(sequence, own, fenced, bytes, false);
+            if ARBEL && !likely(batched + 1 != ARBEL_MAX_SENDS) {
+                queue::Sends::ring(self, sequence.wrapping_add(1));
+            }
+        }
+    }
+
     #[inline(always)]
     unsafe fn launch(
         &mut self,
@@ -215,17 +241,7 @@ impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
             let bytes =
                 request::write_payload(self.next, request::write_headers(self.next, work), payload);
             note();
-            let (own, batched) = (request::describe(work), self.batched);
-            self.batched = batched + 1;
-            if batched == 0 {
-                core::hint::cold_path();
-                self.first = self.link(sequence, own, work.fenced, bytes, true);
-                return;
-            }
-            self.link(sequence, own, work.fenced, bytes, false);
-            if ARBEL && !likely(batched + 1 != ARBEL_MAX_SENDS) {
-                self.ring(sequence.wrapping_add(1));
-            }
+            self.append(sequence, request::describe(work), work.fenced, bytes);
         }
     }
 

@@ -6,6 +6,7 @@ mod poster;
 mod recv;
 mod request;
 mod send;
+mod stage;
 
 pub use data::{Gather, Rejected, Scatter};
 pub(super) use intake::{Intake, Offers};
@@ -13,3 +14,4 @@ pub use recv::RecvQueue;
 pub(super) use recv::{posts_receives, submits_receives};
 pub use request::Request;
 pub use send::SendQueue;
+pub use stage::{Descriptor, Staged};

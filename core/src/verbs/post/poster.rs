@@ -85,7 +85,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
 
     /// Refuses what the queue cannot carry, and returns the size in bytes.
     #[inline(always)]
-    fn check(&self, work: &Work<'_>, payload: Payload<'_>) -> Result<u32> {
+    pub fn check(&self, work: &Work<'_>, payload: Payload<'_>) -> Result<u32> {
         if let Payload::List(sges) = payload {
             Quantity::SendSges.at_most(sges.len() as u64, self.sges)?;
         }

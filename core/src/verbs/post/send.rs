@@ -12,8 +12,8 @@ use crate::{Level, Qpn, Reliable, Result, Safe, Transport};
 /// The send half of a queue pair, from [`QueuePair::split`](crate::QueuePair::split).
 #[derive(Debug)]
 pub struct SendQueue<T: Transport = Reliable, L: Level = Safe> {
-    ring: SendRing,
-    poster: Poster<T, L>,
+    pub(super) ring: SendRing,
+    pub(super) poster: Poster<T, L>,
     pub(in crate::verbs) lease: Lease,
 }
 

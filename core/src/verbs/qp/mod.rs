@@ -26,7 +26,7 @@ use super::srq::SrqCore;
 use crate::backend::{Counted, NewQp, QpSpec};
 use crate::family::dispatch;
 use crate::queue::{Ring, Sends, Side, Track};
-use crate::raw::Raw;
+use crate::raw::{Descriptor, Raw, Staged};
 use crate::sync::{AtomicBool, AtomicU32};
 use crate::{
     CqHandle, Error, Level, Pd, QpSizes, Qpn, Receiving, RecvQueue, Rejected, Reliable, Request,
@@ -243,6 +243,16 @@ impl<T: Transport> QueuePair<T, Raw> {
     ) -> Result<(), Rejected> {
         // SAFETY: the caller's duty is the same.
         unsafe { self.send.post_all(requests) }
+    }
+
+    /// Starts writing requests without ringing the doorbell. [`Staged`] has an example.
+    pub fn stage_sends(&mut self) -> Staged<'_, T> {
+        self.send.stage()
+    }
+
+    /// As [`SendQueue::describe`]: a request's descriptor, which is not posted.
+    pub fn describe_send(&self, request: &Request<'_, T, Raw>) -> Result<Descriptor> {
+        self.send.describe(request)
     }
 }
 

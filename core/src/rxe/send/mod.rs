@@ -1,5 +1,8 @@
 //! The send queue.
 
+mod descriptor;
+
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::Release;
 
 use super::layout::{
@@ -21,6 +24,13 @@ pub struct SendRing {
 impl SendRing {
     pub(super) fn new(queue: Queue, doorbells: &'static dyn Doorbells, handle: u32) -> Self {
         Self { queue, producer: 0, doorbells, handle }
+    }
+
+    #[inline(always)]
+    fn take_entry(&mut self) -> NonNull<Request> {
+        let entry = self.queue.entry(self.producer);
+        self.producer = self.queue.wrap(self.producer + 1);
+        entry
     }
 }
 
@@ -48,33 +58,40 @@ impl queue::Sends for SendRing {
         note: impl FnOnce(),
     ) {
         note();
-        let entry = self.queue.entry::<Request>(self.producer);
-        self.producer = self.queue.wrap(self.producer + 1);
         // SAFETY: the caller has checked that the ring has room, and that the payload fits an entry.
-        unsafe {
-            entry.write(request(sequence, work, payload));
-            let mut after = entry.add(1).cast::<u8>();
-            let mut append = |bytes: &[u8]| {
-                after.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-                after = after.add(bytes.len());
-            };
-            match payload {
-                Payload::Inline(bytes) => append(bytes),
-                Payload::InlineList(parts) => parts.iter().for_each(|part| append(part)),
-                Payload::One(sge) => after.cast::<Segment>().write((&sge).into()),
-                Payload::List(sges) => {
-                    for (index, sge) in sges.iter().enumerate() {
-                        after.cast::<Segment>().add(index).write(sge.into());
-                    }
-                }
-            }
-        }
+        unsafe { fill(self.take_entry(), sequence, work, payload) }
     }
 
     #[inline]
     unsafe fn ring(&mut self, _head: u32) {
         self.queue.header().producer.store(self.producer, Release);
         self.doorbells.send(self.handle);
+    }
+}
+
+/// # Safety
+///
+/// The request and its payload fit `entry`, which the kernel does not read yet.
+#[inline(always)]
+unsafe fn fill(entry: NonNull<Request>, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
+    // SAFETY: the caller vouches for the room.
+    unsafe {
+        entry.write(request(sequence, work, payload));
+        let mut after = entry.add(1).cast::<u8>();
+        let mut append = |bytes: &[u8]| {
+            after.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
+            after = after.add(bytes.len());
+        };
+        match payload {
+            Payload::Inline(bytes) => append(bytes),
+            Payload::InlineList(parts) => parts.iter().for_each(|part| append(part)),
+            Payload::One(sge) => after.cast::<Segment>().write((&sge).into()),
+            Payload::List(sges) => {
+                for (index, sge) in sges.iter().enumerate() {
+                    after.cast::<Segment>().add(index).write(sge.into());
+                }
+            }
+        }
     }
 }
 
