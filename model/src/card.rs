@@ -95,6 +95,14 @@ impl Card {
     }
 
     /// Pulls the card out: reads give all ones, writes are dropped, and DMA stops.
+    ///
+    /// ```
+    /// # let card = bareverbs_model::Fabric::new().add(bareverbs_model::Model::Mlx4)?;
+    /// let device = card.open()?;
+    /// card.remove();
+    /// assert_eq!(device.create_cq(16).err(), Some(bareverbs::Error::DeviceGone));
+    /// # Ok::<(), bareverbs_model::Error>(())
+    /// ```
     pub fn remove(&self) {
         self.function(|function| function.removed = true);
     }
@@ -113,6 +121,14 @@ impl Card {
     }
 
     /// Plugs or unplugs the cable of a port, counted from 1.
+    ///
+    /// ```
+    /// # let card = bareverbs_model::Fabric::new().add(bareverbs_model::Model::Mlx4)?;
+    /// let device = card.open()?;
+    /// card.set_cable(1, false)?;
+    /// assert_eq!(device.port(1)?.state, bareverbs::PortState::Down);
+    /// # Ok::<(), bareverbs_model::Error>(())
+    /// ```
     pub fn set_cable(&self, port: u8, plugged: bool) -> Result<(), Error> {
         self.fabric.change(|world| {
             let jack = world.card(self.index).port(port).map(|port| port.jack());

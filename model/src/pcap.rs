@@ -81,11 +81,15 @@ impl fmt::Debug for Capture {
 
 impl File {
     fn write(&mut self, packet: &Captured<'_>) -> io::Result<()> {
+        let data = match packet.layer {
+            LinkLayer::InfiniBand => Cow::Owned(erf_record(packet)),
+            _ => Cow::Borrowed(packet.bytes),
+        };
         let block = EnhancedPacketBlock {
             interface_id: self.interface(packet.layer)? as u32,
             timestamp: packet.time,
-            original_len: packet.bytes.len() as u32,
-            data: Cow::Borrowed(packet.bytes),
+            original_len: data.len() as u32,
+            data,
             options: Vec::new(),
         };
         self.writer.write_pcapng_block(block).map_err(to_io)?;
@@ -99,8 +103,8 @@ impl File {
             return Ok(index);
         }
         let linktype = match layer {
-            LinkLayer::InfiniBand => DataLink::INFINIBAND,
-            LinkLayer::Ethernet => DataLink::ETHERNET,
+            LinkLayer::InfiniBand => DataLink::ERF,
+            _ => DataLink::ETHERNET,
         };
         let resolution =
             InterfaceTsResolution::new(false, NANOSECONDS).map_err(io::Error::other)?;
@@ -110,6 +114,19 @@ impl File {
         self.layers.push(layer);
         Ok(self.layers.len() - 1)
     }
+}
+
+/// Wireshark dissects InfiniBand only inside a record of the Extensible Record Format.
+fn erf_record(packet: &Captured<'_>) -> Vec<u8> {
+    const HEADER: usize = 16;
+    const INFINIBAND: u8 = 21;
+    const VARYING_LENGTH: u8 = 0x04;
+    let bytes = &packet.bytes[..packet.bytes.len().min(usize::from(u16::MAX) - HEADER)];
+    // Seconds, with 32 bits on each side of the point.
+    let time = ((packet.time.as_nanos() << 32) / 1_000_000_000) as u64;
+    let [record, lost, wire] =
+        [HEADER + bytes.len(), 0, bytes.len()].map(|it| (it as u16).to_be_bytes());
+    [&time.to_le_bytes()[..], &[INFINIBAND, VARYING_LENGTH], &record, &lost, &wire, bytes].concat()
 }
 
 fn to_io(error: PcapNgWriteError) -> io::Error {

@@ -46,7 +46,7 @@ pub struct Server {
 }
 
 /// Something that happened to a served card, or to a wire.
-#[derive(Debug)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Event {
     /// A guest has begun to use it.

@@ -127,9 +127,7 @@ impl Port {
                 self.settings.set_link(true);
                 match self.jack.layer() {
                     LinkLayer::Ethernet => self.settings.state = PortState::Active,
-                    LinkLayer::InfiniBand => {
-                        switch.assignment(self.jack).into_iter().for_each(|it| self.adopt(it))
-                    }
+                    _ => switch.assignment(self.jack).into_iter().for_each(|it| self.adopt(it)),
                 }
             }
         }

@@ -230,7 +230,7 @@ impl Switch {
         }
         match jack.layer {
             LinkLayer::InfiniBand => self.infiniband.set_link(number, up),
-            LinkLayer::Ethernet => self.bridge.forget(number),
+            _ => self.bridge.forget(number),
         }
     }
 
@@ -288,7 +288,7 @@ impl Switch {
             _ if !self.socket(from.number).up => PortSet::default(),
             (Direction::Back, _) => PortSet::default(),
             (_, LinkLayer::Ethernet) => self.bridge.route(from.number, frame.bytes()),
-            (_, LinkLayer::InfiniBand) => {
+            _ => {
                 let (ports, rewritten) = self.infiniband.route(from.number, &mut frame);
                 if rewritten {
                     self.capture(from.layer, &mut frame);
@@ -335,7 +335,7 @@ impl Switch {
         frame.seal(layer);
         let bytes = match layer {
             LinkLayer::InfiniBand => &[frame.bytes(), &variant_crc(frame.bytes())].concat(),
-            LinkLayer::Ethernet => frame.bytes(),
+            _ => frame.bytes(),
         };
         let packet = Captured { time: Duration::from_nanos(self.now), layer, bytes };
         self.tap.iter_mut().for_each(|tap| tap(&packet));

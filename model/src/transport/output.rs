@@ -33,7 +33,7 @@ pub(super) fn envelope(port: &Port, address: &Address, qpn: Qpn) -> Option<Envel
                 .with(Lrh::SOURCE, port.lid_with(address.path_bits));
             (Link::InfiniBand(lrh), address.global.map_or(Network::Local, |_| Network::Grh))
         }
-        LinkLayer::Ethernet => {
+        _ => {
             let source = port.roce_gid(address.global?.sgid_index)?;
             let network = match (source.v2, Ipv6Addr::from(source.gid).to_ipv4_mapped()) {
                 (false, _) => Network::Grh,

@@ -158,7 +158,7 @@ impl Envelope {
     pub(super) fn read(layer: LinkLayer, frame: &[u8]) -> Result<(Self, Extent), Unreadable> {
         match layer {
             LinkLayer::InfiniBand => Self::read_infiniband(frame).ok_or(Unreadable::Malformed),
-            LinkLayer::Ethernet => Self::read_roce(frame).ok_or(Unreadable::NotRdma),
+            _ => Self::read_roce(frame).ok_or(Unreadable::NotRdma),
         }
     }
 

@@ -29,16 +29,9 @@ pub use headers::{Aeth, AtomicEth, Bth, Deth, Ethernet, Grh, Ipv4, Lrh, Reth, Ud
 pub use opcode::{AckKind, Nak, Opcode, Transport};
 pub(crate) use opcode::{Family, Position};
 
+#[doc(no_inline)]
+pub use bareverbs::LinkLayer;
 use bareverbs::{Lid, Qpn};
-
-/// What a port speaks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum LinkLayer {
-    /// Packets start with a local route header.
-    InfiniBand,
-    /// Frames start with an Ethernet header, and RDMA travels as RoCE.
-    Ethernet,
-}
 
 /// The LID that any port accepts, so that a subnet can be explored before it has addresses.
 pub(crate) const PERMISSIVE_LID: Lid = Lid(0xffff);

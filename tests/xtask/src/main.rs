@@ -1,6 +1,7 @@
 //! Rigs and measurements that need QEMU or C.
 
 mod boards;
+mod capture;
 mod debian;
 mod hermit;
 mod peer;
@@ -30,6 +31,8 @@ enum Task {
     Diff(peer::diff::Args),
     /// Compare our mlx4 driver's firmware commands with those of Linux's
     Trace,
+    /// Have tshark read the model's captures of InfiniBand and RoCE
+    Capture,
 }
 
 fn main() -> ExitCode {
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
         Task::Trace => trace::run(),
+        Task::Capture => capture::run(),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))
