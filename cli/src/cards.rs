@@ -8,6 +8,8 @@ use anyhow::{Context, Result, bail};
 use bareverbs::Device;
 use bareverbs_model::{Fabric, Model, UnknownModel};
 
+use crate::output::Output;
+
 /// The card that is used unless another is named.
 pub const DEFAULT: &str = Model::Mlx4.name();
 
@@ -85,6 +87,14 @@ impl Card {
     /// How long its ports may take to come up. Only a card that was just reset needs any time.
     pub fn port_start(&self) -> Duration {
         if matches!(self.driver, Driver::Kernel) { Duration::ZERO } else { PORT_START }
+    }
+
+    /// Waits until a port is active, and says so if that may take a while.
+    pub fn wait_for_port(&self, port: u8, output: Output) -> Result<()> {
+        if matches!(self.driver, Driver::Ours { .. }) {
+            output.note(format_args!("Waiting for port {port} to come up"))?;
+        }
+        Ok(self.device.wait_until_active(port, self.port_start()).map(drop)?)
     }
 
     /// Fails if a model caught its driver in a mistake.

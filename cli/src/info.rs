@@ -27,7 +27,10 @@ macro_rules! fields {
 }
 
 pub fn query(args: &Args) -> Result<Report> {
-    let card = Card::open(&args.device, &Fabric::new())?;
+    describe(&Card::open(&args.device, &Fabric::new())?)
+}
+
+pub fn describe(card: &Card) -> Result<Report> {
     let info: &DeviceInfo = card.device.info();
     let ports = (1..=info.ports).map(|number| port(&card.device, number));
     let features = info.features.iter_names().map(|(name, _)| name.to_ascii_lowercase());
@@ -89,6 +92,23 @@ fn port(device: &Device, number: u8) -> Result<Value> {
         "mac": port.mac.map(|mac| mac.map(|byte| format!("{byte:02x}")).join(":")),
         "gids": gids.collect::<Result<Vec<_>>>()?,
     }))
+}
+
+impl Report {
+    /// Leaves out what would tell a stranger which card and which network it is.
+    pub fn without_addresses(mut self) -> Self {
+        let strip = |object: &mut Value| {
+            let is_address =
+                |name: &str| name.ends_with("_guid") || ["mac", "gids"].contains(&name);
+            object
+                .as_object_mut()
+                .into_iter()
+                .for_each(|it| it.retain(|name, _| !is_address(name)));
+        };
+        self.0["ports"].as_array_mut().into_iter().flatten().for_each(strip);
+        strip(&mut self.0);
+        self
+    }
 }
 
 impl fmt::Display for Report {

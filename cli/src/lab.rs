@@ -5,7 +5,7 @@ use std::fs::File;
 use std::path::PathBuf;
 
 use anyhow::{Context, Result, bail};
-use bareverbs_model::{Capture, Fabric, FabricOptions, FaultSpec};
+use bareverbs_model::{Capture, Fabric, FabricOptions, FaultSpec, Model};
 use serde::Serialize;
 
 use crate::numbers::count;
@@ -33,8 +33,23 @@ pub struct Args {
 }
 
 impl Args {
+    /// Runs `test` on a fabric for that many `cards`, which have these names.
+    pub fn run<R>(
+        &self,
+        names: &[&str],
+        cards: usize,
+        test: impl FnOnce(&Fabric) -> Result<R>,
+    ) -> Result<WithStrikes<R>> {
+        let mut real = names.iter().filter(|name| name.parse::<Model>().is_err());
+        real.try_for_each(|name| self.refuse(name))?;
+        let mut lab = Lab::new(self, FabricOptions::new(), cards)?;
+        lab.start_capture()?;
+        let outcome = test(&lab.fabric);
+        lab.finish(outcome).map(|(report, faults)| WithStrikes { report, faults })
+    }
+
     /// Fails if any of the flags was given for a card that is no model.
-    pub fn refuse(&self, card: &str) -> Result<()> {
+    fn refuse(&self, card: &str) -> Result<()> {
         let flag = match self {
             Self { fault, .. } if !fault.is_empty() => "--fault",
             Self { seed: Some(_), .. } => "--seed",
@@ -74,7 +89,7 @@ impl<'a> Lab<'a> {
     }
 
     /// What has struck so far.
-    pub fn strikes(&self) -> Strikes {
+    fn strikes(&self) -> Strikes {
         let (all, mut strikes) = (self.fabric.strikes(), Vec::<Strike>::new());
         for spec in &self.args.fault {
             let fault = spec.fault.to_string();

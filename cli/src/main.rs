@@ -9,6 +9,7 @@ mod link;
 mod numbers;
 mod output;
 mod pingpong;
+mod selftest;
 #[cfg(target_os = "linux")]
 mod serve;
 mod site;
@@ -16,11 +17,11 @@ mod site;
 mod testing;
 mod watch;
 
-use std::io;
+use std::io::{self, Write};
 use std::process::ExitCode;
 
 use clap::error::ErrorKind;
-use clap::{Parser, Subcommand};
+use clap::{CommandFactory, Parser, Subcommand};
 
 use output::Output;
 
@@ -50,6 +51,14 @@ enum Command {
     Pingpong(pingpong::Args),
     /// Measure message rate, bandwidth and latency
     Bench(bench::Args),
+    /// Run the verbs checks on a card, and print a report to send us
+    Selftest(selftest::Args),
+    /// Print a script with which a shell completes these commands and their flags
+    Completions {
+        /// The shell
+        #[arg(ignore_case = true)]
+        shell: clap_complete::Shell,
+    },
     /// Serve software cards to QEMU over vfio-user
     #[cfg(target_os = "linux")]
     Serve(serve::Args),
@@ -77,6 +86,13 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         Command::Info(args) => output.report(&info::query(&args)?),
         Command::Pingpong(args) => output.report(&pingpong::run(&args, output)?),
         Command::Bench(args) => output.report(&bench::run(&args, output)?),
+        Command::Selftest(args) => selftest::run(&args, output),
+        Command::Completions { shell } => {
+            // The generator panics if its output fails.
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "bareverbs", &mut script);
+            Ok(io::stdout().write_all(&script)?)
+        }
         #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(&args, cli.json),
     }

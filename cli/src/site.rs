@@ -8,11 +8,11 @@ use bareverbs::{
     Connected, Device, Endpoint, LinkLayer, Mtu, Path, PortInfo, QpAttributes, QpConfig, QpControl,
     Transport,
 };
-use bareverbs_model::{Fabric, FabricOptions, Model};
+use bareverbs_model::Fabric;
 use serde::Serialize;
 
 use crate::cards::{self, Card};
-use crate::lab::{self, Lab, WithStrikes};
+use crate::lab::{self, WithStrikes};
 use crate::link::{Link, Listener};
 use crate::numbers::count;
 use crate::output::Output;
@@ -85,14 +85,9 @@ impl<'a> Sites<'a> {
         output: Output,
         test: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<WithStrikes<R>> {
-        if args.device.parse::<Model>().is_err() {
-            args.lab.refuse(&args.device)?;
-        }
-        let mut lab = Lab::new(&args.lab, FabricOptions::new(), if args.loopback { 1 } else { 2 })?;
-        lab.start_capture()?;
-        let outcome =
-            Self::open(args, &lab.fabric, output).and_then(|sites| sites.check(test(&sites)));
-        lab.finish(outcome).map(|(report, faults)| WithStrikes { report, faults })
+        args.lab.run(&[&args.device], if args.loopback { 1 } else { 2 }, |fabric| {
+            Self::open(args, fabric, output).and_then(|sites| sites.check(test(&sites)))
+        })
     }
 
     fn open(args: &'a Args, fabric: &Fabric, output: Output) -> Result<Self> {
@@ -110,9 +105,7 @@ impl<'a> Sites<'a> {
         let twin = card.model().filter(|_| !args.loopback);
         let twin = twin.map(|model| Site::new(Card::build(model.fabric(), model.model())?, args));
         let twin = twin.transpose()?;
-        if card.model().is_none() && !card.port_start().is_zero() {
-            output.note(format_args!("Waiting for port {} to come up", args.ib_port))?;
-        }
+        card.wait_for_port(args.ib_port, output)?;
         Ok(Self { role, near: Site::new(card, args)?, twin })
     }
 

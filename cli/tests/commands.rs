@@ -226,8 +226,75 @@ fn the_same_seed_gives_the_same_capture() {
 }
 
 #[test]
+fn a_selftest_tells_what_passed_and_what_the_card_lacks_but_not_its_addresses() {
+    for model in models() {
+        let (info, report) = (
+            object(&format!("info -d {model}")),
+            object(&format!("selftest -d {model} device:: XRC")),
+        );
+        assert_eq!(
+            keys(&report),
+            "version os arch card peer port passed unsupported failed not_run seconds checks faults"
+        );
+        assert_eq!(report["card"]["firmware_version"], info["firmware_version"]);
+        let checks = report["checks"].as_array().unwrap();
+        let count = |outcome| checks.iter().filter(|check| check["outcome"] == outcome).count();
+        assert_eq!(
+            [&report["passed"], &report["unsupported"]],
+            ["passed", "unsupported"].map(count).each_ref()
+        );
+        assert!(
+            count("passed") >= 4 && (count("unsupported") == 0) == has(&info, "xrc"),
+            "{report}"
+        );
+        for address in [&info["node_guid"], &info["ports"][0]["gids"][0]["gid"]] {
+            assert!(!report.to_string().contains(address.as_str().unwrap()), "{report}");
+        }
+    }
+    let text = text("selftest --peer mthca-arbel xrc:: transfers:: --skip ::raw");
+    assert!(text.contains("between two cards") && text.contains(" 0 failed"), "{text}");
+    assert_refused("selftest tranfsers", 1, &["no check has \"tranfsers\""]);
+    assert_refused("selftest long::", 1, &["--long"]);
+}
+
+#[test]
+fn a_selftest_reports_a_failure_and_gives_up_on_a_dead_card() {
+    let fail = |fault: &str| -> Value {
+        let output =
+            command(&format!("selftest --json transfers:: --fault {fault}")).output().unwrap();
+        let error = String::from_utf8(output.stderr).unwrap();
+        assert!(output.status.code() == Some(1) && error.lines().count() == 1, "{error}");
+        serde_json::from_slice(&output.stdout).unwrap()
+    };
+    let report = fail("send-status=remote-access,nth=1");
+    assert_eq!([&report["failed"], &report["not_run"]], [1, 0]);
+    let detail = report["checks"][0]["detail"].as_str().unwrap();
+    assert!(
+        detail.starts_with("shared/transfers.rs:") && detail.contains("RemoteAccess"),
+        "{detail}"
+    );
+    let report = fail("fatal,nth=1");
+    assert!(report["passed"] == 0 && report["not_run"] != 0, "{report}");
+}
+
+#[test]
+fn each_shell_gets_a_script_that_knows_the_flags() {
+    for shell in ["bash", "ZSH", "fish", "elvish", "powershell"] {
+        assert!(text(&format!("completions {shell}")).contains("rx-depth"), "{shell}");
+    }
+    assert_refused("completions csh", 2, &["bash"]);
+}
+
+#[test]
 fn a_closed_pipe_ends_a_command_quietly() {
-    for line in ["devices", "info", "pingpong -n 1", "pingpong -n 1 --json", "bench -n 1 -s 8"] {
+    for line in [
+        "devices",
+        "info",
+        "completions zsh",
+        "pingpong -n 1",
+        "pingpong -n 1 --json",
+        "bench -n 1 -s 8",
+    ] {
         let (reader, writer) = io::pipe().unwrap();
         drop(reader);
         let Output { status, stderr, .. } = command(line).stdout(writer).output().unwrap();

@@ -11,6 +11,7 @@ pub struct Case<B> {
 }
 
 inventory::collect!(Case<super::bed::Bed>);
+#[cfg(feature = "lab")]
 inventory::collect!(Case<super::lab::Lab>);
 
 /// Lists a function as a test; one that is generic over the level, as two.

@@ -2,14 +2,20 @@
 
 mod bed;
 mod case;
+mod check;
 mod end;
 mod habits;
 mod kit;
+#[cfg(feature = "lab")]
 mod lab;
+#[cfg(feature = "lab")]
 mod runner;
+#[cfg(feature = "lab")]
 mod spy;
 
-pub use runner::{on_devices, on_models, run};
+pub use check::{Check, Verdict};
+#[cfg(feature = "lab")]
+pub use runner::{on_models, run};
 
 /// All that a test file needs.
 pub(crate) mod prelude {
@@ -26,6 +32,8 @@ pub(crate) mod prelude {
     pub(crate) use super::end::{End, Plan, QKEY, join};
     pub(crate) use super::habits::Habits;
     pub(crate) use super::kit::Kit;
+    #[cfg(feature = "lab")]
     pub(crate) use super::lab::Lab;
+    #[cfg(feature = "lab")]
     pub(crate) use super::spy::{Step, peek, poke};
 }

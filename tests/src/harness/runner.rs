@@ -4,11 +4,12 @@ use std::collections::BTreeMap;
 use std::process::ExitCode;
 use std::sync::Mutex;
 
-use bareverbs::{Device, Error, Features};
+use bareverbs::Features;
 use libtest_mimic::{Arguments, Failed, Trial};
 
 use super::bed::Bed;
 use super::case::{Case, Outcome};
+use super::check::Verdict;
 use super::lab::Lab;
 use crate::cards::Row;
 
@@ -20,16 +21,15 @@ fn name_of<B>(device: &str, case: &Case<B>) -> String {
     format!("{device}::{module}::{}", case.name)
 }
 
-/// An error passes only if it refuses a feature that the device does not claim.
 fn judge(device: &str, lacks: Features, outcome: Outcome) -> Result<(), Failed> {
-    let Err(failure) = outcome else { return Ok(()) };
-    match failure.verbs_error() {
-        Some(Error::Unsupported(feature)) if lacks.intersects(feature) => {
-            *REFUSALS.lock()?.entry((device.into(), feature.to_string())).or_default() += 1;
-            Ok(())
+    match Verdict::of(outcome, lacks) {
+        Verdict::Passed => {}
+        Verdict::Unsupported(feature) => {
+            *REFUSALS.lock()?.entry((device.into(), feature.to_string())).or_default() += 1
         }
-        _ => Err(format!("{}: {}", failure.at, failure.error).into()),
+        Verdict::Failed(why) | Verdict::Unanswered(why) => return Err(why.into()),
     }
+    Ok(())
 }
 
 /// Every test, on new software cards for each of `rows`.
@@ -47,21 +47,6 @@ pub fn on_models(rows: &'static [Row]) -> Vec<Trial> {
         }));
     }
     trials
-}
-
-/// The tests that need no hooks, between `port` of two devices, or of one that is given twice.
-/// They share the devices' events, so they must run one at a time.
-pub fn on_devices(name: &str, devices: &[Device; 2], port: u8) -> Result<Vec<Trial>, Error> {
-    // A port that is down is one error, and not one for each test.
-    Bed::new(devices.clone(), port)?;
-    let lacks = !(devices[0].info().features & devices[1].info().features);
-    let trial = |case: &'static Case<Bed>| {
-        let (name, devices) = (name.to_owned(), devices.clone());
-        Trial::test(name_of(&name, case), move || {
-            judge(&name, lacks, (case.body)(&Bed::new(devices, port)?))
-        })
-    };
-    Ok(inventory::iter::<Case<Bed>>().map(trial).collect())
 }
 
 /// Runs tests in the order of their names, and lists the features that were refused.

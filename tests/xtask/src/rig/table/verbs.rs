@@ -2,26 +2,21 @@
 
 use std::time::Duration;
 
-use crate::rig::plan::{Boot, Check, Program, check};
-
-const TESTS: Program = Program {
-    name: "verbs-tests",
-    cargo: &["build", "-p", "bareverbs-tests", "--bin", "verbs-tests"],
-};
+use crate::rig::plan::{Boot, CLI, Check, check};
 
 /// Runs the tests that `filter` selects on `devices`.
 fn run(name: &str, devices: &str, filter: &str) -> Check {
-    let check = check(name, &format!("verbs-tests --quiet {devices} {filter}"));
-    Check { programs: vec![TESTS], timeout: Duration::from_secs(1800), ..check }
+    let check = check(name, &format!("bareverbs selftest {devices} {filter}"));
+    Check { programs: vec![CLI], timeout: Duration::from_secs(1800), ..check }
 }
 
 /// Every test on `devices`. `expected` is what the kernel logs about the failures that they provoke.
 fn all(devices: &str, expected: &[&'static str]) -> Vec<Check> {
     let checks = [
         run("transfers", devices, "transfers::").quick(),
-        run("others", devices, "--skip transfers:: --skip long::"),
+        run("others", devices, "--skip transfers::"),
         // Under emulation, all of the long tests would take hours.
-        run("wrap", devices, "across_the_16_bit_wrap::raw"),
+        run("wrap", devices, "--long across_the_16_bit_wrap::raw"),
     ];
     checks.map(|check| Check { expected: expected.to_vec(), ..check }).into()
 }
@@ -29,7 +24,7 @@ fn all(devices: &str, expected: &[&'static str]) -> Vec<Check> {
 /// Between the two cards of `boot`, or on its one device, under the kernel's driver.
 pub fn uverbs(boot: Boot, expected: &[&'static str]) -> Boot {
     let devices =
-        if boot.cards.len() < 2 { "--device $DEV_A" } else { "--device $DEV_A --device $DEV_B" };
+        if boot.cards.len() < 2 { "--device $DEV_A" } else { "--device $DEV_A --peer $DEV_B" };
     Boot { name: format!("{}-verbs", boot.name), checks: all(devices, expected), ..boot }
 }
 

@@ -1,0 +1,191 @@
+//! `bareverbs selftest`: the verbs checks on one card, and a report that its owner can send.
+
+use std::fmt;
+use std::time::Instant;
+
+use anyhow::{Result, ensure};
+use bareverbs::Device;
+use bareverbs_model::Fabric;
+use bareverbs_tests::{Check, Verdict};
+use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
+use serde::Serialize;
+
+use crate::cards::{self, Card};
+use crate::info;
+use crate::lab::{self, WithStrikes};
+use crate::numbers::count;
+use crate::output::{Output, printable};
+
+/// Each check waits a minute for a silent card, so this many in a row end the run.
+const MOST_UNANSWERED: usize = 3;
+/// The characters of a failure that are kept. One can hold two whole buffers.
+const MOST_DETAIL: usize = 400;
+
+/// The command line of `bareverbs selftest`.
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Run only the checks whose names have one of these in them
+    #[arg(value_name = "WORDS")]
+    only: Vec<String>,
+    /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
+    #[arg(short, long, alias = "ib-dev", default_value = cards::DEFAULT)]
+    device: String,
+    /// A second card on the same network, for the other end [default: loopback]
+    #[arg(long, value_name = "DEVICE")]
+    peer: Option<String>,
+    /// The port of each card
+    #[arg(short, long, value_name = "N", default_value = "1", value_parser = count::<u8>(1..=255))]
+    ib_port: u8,
+    /// Leave out the checks whose names have this in them. Repeat it for more
+    #[arg(long, value_name = "WORDS")]
+    skip: Vec<String>,
+    /// Also run the checks with over 65,536 messages or thousands of queue pairs
+    #[arg(long)]
+    long: bool,
+    #[command(flatten)]
+    lab: lab::Args,
+}
+
+#[derive(Debug, Serialize)]
+pub struct Report {
+    version: &'static str,
+    os: &'static str,
+    arch: &'static str,
+    card: info::Report,
+    peer: Option<info::Report>,
+    port: u8,
+    passed: usize,
+    unsupported: usize,
+    failed: usize,
+    not_run: usize,
+    seconds: f64,
+    checks: Vec<Row>,
+}
+
+#[derive(Debug, Serialize)]
+struct Row {
+    name: String,
+    outcome: Outcome,
+    detail: Option<String>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "snake_case")]
+enum Outcome {
+    Passed,
+    Unsupported,
+    Failed,
+    NotRun,
+}
+
+/// Prints the report, and then fails if a check did.
+pub fn run(args: &Args, output: Output) -> Result<()> {
+    let checks = choose(args)?;
+    let names: Vec<_> = [&args.device].into_iter().chain(&args.peer).map(String::as_str).collect();
+    let report: WithStrikes<_> =
+        args.lab.run(&names, names.len(), |fabric| test(args, &checks, fabric, output))?;
+    output.report(&report)?;
+    let failed = report.report.failed;
+    ensure!(failed == 0, "{failed} of {} checks failed", checks.len());
+    Ok(())
+}
+
+fn choose(args: &Args) -> Result<Vec<Check>> {
+    let has = |check: &Check, words: &String| {
+        check.name().contains(&words.trim().to_ascii_lowercase().replace([' ', '-'], "_"))
+    };
+    let mut checks = Check::all();
+    for words in args.only.iter().chain(&args.skip) {
+        ensure!(checks.iter().any(|check| has(check, words)), "no check has {words:?} in its name");
+    }
+    checks.retain(|check| {
+        (args.long || !check.is_long())
+            && (args.only.is_empty() || args.only.iter().any(|words| has(check, words)))
+            && !args.skip.iter().any(|words| has(check, words))
+    });
+    ensure!(!checks.is_empty(), "no check is left: they are all skipped, or need --long");
+    Ok(checks)
+}
+
+fn test(args: &Args, checks: &[Check], fabric: &Fabric, output: Output) -> Result<Report> {
+    let open = |name: &String| -> Result<(Card, info::Report)> {
+        let card = Card::open(name, fabric)?;
+        card.wait_for_port(args.ib_port, output)?;
+        let info = info::describe(&card)?.without_addresses();
+        Ok((card, info))
+    };
+    let (near, card) = open(&args.device)?;
+    let (far, peer) = args.peer.as_ref().map(open).transpose()?.unzip();
+    let far = far.as_ref().unwrap_or(&near);
+    let devices: [&Device; 2] = [&near.device, &far.device];
+
+    let style = ProgressStyle::with_template("{bar:20} {pos}/{len} {wide_msg}")?;
+    let bar = ProgressBar::new(checks.len() as u64)
+        .with_style(style)
+        .with_finish(ProgressFinish::AndClear);
+    let (start, mut unanswered) = (Instant::now(), 0);
+    let mut judge = |check: &Check| {
+        if unanswered == MOST_UNANSWERED {
+            return (Outcome::NotRun, None);
+        }
+        bar.set_message(check.name().to_owned());
+        let verdict = check.run(devices, args.ib_port);
+        bar.inc(1);
+        unanswered = if matches!(verdict, Verdict::Unanswered(_)) { unanswered + 1 } else { 0 };
+        match (near.check().and(far.check()), verdict) {
+            (Err(violation), _) => (Outcome::Failed, Some(violation.to_string())),
+            (_, Verdict::Passed) => (Outcome::Passed, None),
+            (_, Verdict::Unsupported(feature)) => (Outcome::Unsupported, Some(feature.to_string())),
+            (_, Verdict::Failed(why) | Verdict::Unanswered(why)) => (Outcome::Failed, Some(why)),
+            (_, other) => (Outcome::Failed, Some(format!("{other:?}"))),
+        }
+    };
+    let row = |check: &Check| {
+        let (outcome, detail) = judge(check);
+        let detail = detail.map(|text| text.chars().take(MOST_DETAIL).collect());
+        Row { name: check.name().into(), outcome, detail }
+    };
+    let checks: Vec<_> = checks.iter().map(row).collect();
+    let count = |outcome| checks.iter().filter(|row| row.outcome == outcome).count();
+    Ok(Report {
+        version: env!("CARGO_PKG_VERSION"),
+        os: std::env::consts::OS,
+        arch: std::env::consts::ARCH,
+        card,
+        peer,
+        port: args.ib_port,
+        passed: count(Outcome::Passed),
+        unsupported: count(Outcome::Unsupported),
+        failed: count(Outcome::Failed),
+        not_run: count(Outcome::NotRun),
+        seconds: start.elapsed().as_secs_f64(),
+        checks,
+    })
+}
+
+impl fmt::Display for Report {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { version, os, arch, card, port, passed, unsupported, failed, seconds, .. } = self;
+        let ends = if self.peer.is_some() { "between two cards" } else { "in loopback" };
+        writeln!(f, "bareverbs {version} on {os} {arch}: port {port}, {ends}\n\n{card}")?;
+        self.peer.iter().try_for_each(|peer| writeln!(f, "{peer}"))?;
+
+        let details = |outcome| {
+            let rows = self.checks.iter().filter(move |row| row.outcome == outcome);
+            rows.map(|row| (&row.name, row.detail.as_deref().unwrap_or_default()))
+        };
+        for (name, detail) in details(Outcome::Failed) {
+            writeln!(f, "FAILED {name}")?;
+            detail.lines().try_for_each(|line| writeln!(f, "    {}", printable(line.trim())))?;
+        }
+        let mut lacking: Vec<_> = details(Outcome::Unsupported).map(|(_, what)| what).collect();
+        lacking.sort_unstable();
+        for same in lacking.chunk_by(|a, b| a == b) {
+            writeln!(f, "Not offered, and rightly refused: {} ({})", same[0], same.len())?;
+        }
+        if self.not_run != 0 {
+            writeln!(f, "{} were not run, because the card no longer answered.", self.not_run)?;
+        }
+        write!(f, "{passed} passed, {unsupported} unsupported, {failed} failed, in {seconds:.1} s")
+    }
+}
