@@ -2,6 +2,8 @@
 //!
 //! All memory is allocated before the card hears of any. So whichever step fails, dropping the
 //! [`State`] resets the card first, and that undoes every step before it.
+//!
+//! A board's stack is small. So the steps are not inlined, and large parts are boxed as they are made.
 
 use core::net::Ipv4Addr;
 use core::time::Duration;
@@ -72,7 +74,9 @@ pub fn open(host: Host, profile: &Profile) -> Result<Device> {
     // SAFETY: as above.
     let (_tallies, tallies) =
         unsafe { pinned(platform, Tallies::new(function.private(), 0, profile.cqs)?) }?;
-    let mut state = allocate(requests, &survey, tallies, profile)?;
+    let parts =
+        (allocate_commands(function, tallies, profile)?, allocate_ethernet(function, profile)?);
+    let mut state = allocate(requests, parts, &survey, profile)?;
 
     let statistics = start_function(&mut state, &survey)?;
     let limits = start_roce(&mut state.commands, statistics)?;
@@ -99,18 +103,17 @@ pub fn open(host: Host, profile: &Profile) -> Result<Device> {
     )
 }
 
-fn allocate(
-    requests: Requests,
-    survey: &Survey,
+#[inline(never)]
+fn allocate_commands(
+    function: &'static Function,
     tallies: &'static Tallies,
     profile: &Profile,
-) -> Result<Private<State>> {
-    let function = requests.function;
+) -> Result<Private<Commands>> {
     let (private, dma) = (function.private(), function.dma());
     let [notifications, replies] = ring_entries(profile);
     let events = Events {
         function,
-        backlog: Backlog::default(),
+        backlog: private.boxed(Backlog::default())?,
         tallies,
         cqs: Registry::new(private, "completion queues", profile.cqs)?,
         srqs: Registry::new(private, "shared receive queues", profile.srqs)?,
@@ -119,14 +122,30 @@ fn allocate(
         interrupts: function.platform.interrupt() == Interrupt::MsiX,
         ring: Ring::new(dma, notifications, DoorbellPath::ROCE)?,
     };
+    private.boxed(Commands::new(dma, events, Ring::new(dma, replies, DoorbellPath::ROCE)?)?)
+}
+
+#[inline(never)]
+fn allocate_ethernet(function: &'static Function, profile: &Profile) -> Result<Private<Ethernet>> {
+    function.private().boxed(Ethernet::new(function.dma(), profile.ethernet_mtu)?)
+}
+
+#[inline(never)]
+fn allocate(
+    requests: Requests,
+    (commands, ethernet): (Private<Commands>, Private<Ethernet>),
+    survey: &Survey,
+    profile: &Profile,
+) -> Result<Private<State>> {
+    let (private, dma) = (requests.function.private(), requests.function.dma());
     private.boxed(State {
-        commands: Commands::new(dma, events, Ring::new(dma, replies, DoorbellPath::ROCE)?)?,
-        ethernet: Ethernet::new(dma, profile.ethernet_mtu)?,
+        commands,
+        ethernet,
         neighbours: Neighbours::new(survey.mac, profile.ipv4),
         pds: Numbers::new(private, "protection domains", 0, profile.pds)?,
         keys: Numbers::new(private, "memory regions and windows", 0, profile.regions)?,
         handles: Numbers::new(private, "address handles", 0, profile.regions)?,
-        store: Store::new(dma, &survey.store)?,
+        store: Store::new(private, dma, &survey.store)?,
         statistics: dma.pages(usize::from(STATISTICS_CONTEXTS) * STATISTICS_BYTES)?,
         contexts: [0; _],
         requests,
@@ -134,8 +153,10 @@ fn allocate(
 }
 
 /// Sets the function and its Ethernet side up, and returns the statistics context for RoCE.
+#[inline(never)]
 fn start_function(state: &mut State, survey: &Survey) -> Result<u32> {
     let State { requests, commands, ethernet, store, statistics, contexts, .. } = state;
+    let commands = &mut **commands;
     requests.order(RequestKind::FUNC_BACKING_STORE_CFG, store.request)?;
     let driver = RegisterDriver::ZERO
         .with(RegisterDriver::HAS_SYSTEM, true)
@@ -194,6 +215,7 @@ fn start_function(state: &mut State, survey: &Survey) -> Result<u32> {
     ethernet.start(requests, &wiring).map(|()| for_roce)
 }
 
+#[inline(never)]
 fn start_roce(commands: &mut Commands, statistics: u32) -> Result<RoceLimits> {
     commands.start();
     let limits: RoceLimits = commands.query(Opcode::QUERY_FUNC, CommandHeader::ZERO)?;
@@ -206,6 +228,7 @@ fn start_roce(commands: &mut Commands, statistics: u32) -> Result<RoceLimits> {
     commands.query(Opcode::QUERY_FUNC, CommandHeader::ZERO)
 }
 
+#[inline(never)]
 fn add_addresses(
     commands: &mut Commands,
     mac: Mac,
@@ -264,11 +287,19 @@ pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Mem
         2 * page,
     ];
     let rings = ring_entries(profile).into_iter().flat_map(Ring::blocks);
-    let boxes =
-        [size_of::<Function>(), size_of::<Tallies>(), size_of::<State>(), size_of::<Card>()];
+    let boxes = [
+        size_of::<Function>(),
+        size_of::<Tallies>(),
+        size_of::<State>(),
+        size_of::<Card>(),
+        size_of::<Commands>(),
+        size_of::<Backlog>(),
+        size_of::<Ethernet>(),
+    ];
     let private = (boxes.into_iter().chain([Tallies::bytes(profile.cqs)]))
         .chain([profile.pds, profile.regions, profile.regions].map(Numbers::bytes))
         .chain([profile.cqs, profile.srqs].into_iter().flat_map(Registry::allocations))
+        .chain(survey.store.allocations())
         .chain(Context::allocations(profile.qps));
     Ok(MemoryNeeds {
         firmware_bytes: survey.store.blocks().map(in_pages).fold(0, usize::saturating_add),

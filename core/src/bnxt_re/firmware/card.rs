@@ -32,8 +32,8 @@ pub const ADDRESSES: usize = 3;
 pub struct State {
     /// First, because dropping it stops the card.
     pub requests: Requests,
-    pub commands: Commands,
-    pub ethernet: Ethernet,
+    pub commands: Private<Commands>,
+    pub ethernet: Private<Ethernet>,
     pub neighbours: Neighbours,
     pub pds: Numbers,
     /// They only count: the card chooses the keys, and the numbers of address handles.

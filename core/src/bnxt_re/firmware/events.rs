@@ -62,7 +62,7 @@ impl Registry {
 
 pub struct Events {
     pub function: &'static Function,
-    pub backlog: Backlog,
+    pub backlog: Private<Backlog>,
     /// By each completion queue's place.
     pub tallies: &'static Tallies,
     pub cqs: Registry,

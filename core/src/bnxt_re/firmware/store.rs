@@ -1,7 +1,7 @@
 //! The backing store: host memory in which the card keeps its own tables.
 
 use super::pages::{PageList, Use};
-use crate::backend::{Dma, DmaBuffer};
+use crate::backend::{Allocator, Dma, DmaBuffer, Private};
 use crate::bnxt_re::layout::{
     BackingStoreNeeds as Needs, BackingTable, ConfigureBackingStore as Configure,
 };
@@ -15,7 +15,7 @@ const MOST_BYTES: u64 = 1 << 30;
 
 #[derive(Clone, Copy)]
 struct Table {
-    fields: BackingTable,
+    fields: &'static BackingTable,
     entries: u32,
     entry_bytes: u16,
     /// Where each entry is marked as unused, if it has to be.
@@ -38,7 +38,13 @@ pub struct Plan {
 
 impl Plan {
     /// `queues` is how many the port has.
-    pub fn new(needs: &Needs, queues: u8, profile: &Profile) -> Result<Self> {
+    #[inline(never)]
+    pub fn new(
+        private: Allocator,
+        needs: &Needs,
+        queues: u8,
+        profile: &Profile,
+    ) -> Result<Private<Self>> {
         let number = |field: Field<Needs, u16>| u32::from(needs.get(field));
         let (for_ethernet, for_qp1) = (number(Needs::QP_FOR_ETHERNET), number(Needs::QP_FOR_QP1));
         let total = |what, asked, kept: u32, most: u32| {
@@ -85,54 +91,54 @@ impl Plan {
             };
         let named = [
             table(
-                BackingTable::QP,
+                &BackingTable::QP,
                 qps,
                 Needs::QP_SIZE,
                 Some((Needs::FILL_QP, Needs::QP_FILL_WORD)),
             ),
             table(
-                BackingTable::SRQ,
+                &BackingTable::SRQ,
                 srqs,
                 Needs::SRQ_SIZE,
                 Some((Needs::FILL_SRQ, Needs::SRQ_FILL_WORD)),
             ),
             table(
-                BackingTable::CQ,
+                &BackingTable::CQ,
                 cqs,
                 Needs::CQ_SIZE,
                 Some((Needs::FILL_CQ, Needs::CQ_FILL_WORD)),
             ),
             table(
-                BackingTable::VNIC,
+                &BackingTable::VNIC,
                 vnics + number(Needs::RING_TABLE_MAX),
                 Needs::VNIC_SIZE,
                 Some((Needs::FILL_VNIC, Needs::VNIC_FILL_WORD)),
             ),
             table(
-                BackingTable::STATISTICS,
+                &BackingTable::STATISTICS,
                 needs.get(Needs::STATISTICS_MAX),
                 Needs::STATISTICS_SIZE,
                 Some((Needs::FILL_STATISTICS, Needs::STATISTICS_FILL_WORD)),
             ),
             table(
-                BackingTable::REGION,
+                &BackingTable::REGION,
                 2 * units * unit.max(1),
                 Needs::REGION_SIZE,
                 Some((Needs::FILL_REGION, Needs::REGION_FILL_WORD)),
             ),
-            table(BackingTable::TIMER, qps, Needs::TIMER_SIZE, None),
+            table(&BackingTable::TIMER, qps, Needs::TIMER_SIZE, None),
             table(
-                BackingTable::SLOW_RING,
+                &BackingTable::SLOW_RING,
                 ring(fast.saturating_add(vnics).saturating_add(least)),
                 Needs::SCHEDULER_SIZE,
                 None,
             ),
         ];
-        let fast_rings = BackingTable::FAST_RINGS.into_iter().take(rings.into());
+        let fast_rings = BackingTable::FAST_RINGS.iter().take(rings.into());
         let fast_rings =
             fast_rings.map(|fields| table(fields, ring(fast), Needs::SCHEDULER_SIZE, None));
 
-        let mut request = Configure::ZERO
+        let request = Configure::ZERO
             .with(Configure::REGIONS_SPLIT, unit != 0)
             .with(Configure::QP_FOR_QP1, needs.get(Needs::QP_FOR_QP1))
             .with(Configure::QP_FOR_ETHERNET, needs.get(Needs::QP_FOR_ETHERNET))
@@ -140,8 +146,10 @@ impl Plan {
             .with(Configure::CQ_FOR_ETHERNET, needs.get(Needs::CQ_FOR_ETHERNET))
             .with(Configure::VNICS, needs.get(Needs::VNIC_MAX))
             .with(Configure::RING_TABLES, needs.get(Needs::RING_TABLE_MAX));
-        let mut tables = heapless::Vec::new();
-        for table in named.into_iter().chain(fast_rings) {
+        let fill = needs.get(Needs::FILL_BYTE);
+        let mut plan = private.boxed(Self { tables: heapless::Vec::new(), request, fill })?;
+        let Self { tables, request, .. } = &mut *plan;
+        for table in named.iter().copied().chain(fast_rings) {
             let Table { fields, entries, entry_bytes, mark } = table;
             if u64::from(entries) * u64::from(entry_bytes) > MOST_BYTES
                 || mark.is_some_and(|at| at >= entry_bytes.into())
@@ -159,7 +167,12 @@ impl Plan {
         if let Some(field) = BackingTable::REGION.entries.filter(|_| unit != 0) {
             request.set(field, units << u16::BITS | units);
         }
-        Ok(Self { tables, request, fill: needs.get(Needs::FILL_BYTE) })
+        Ok(plan)
+    }
+
+    /// The size of each allocation of private memory that it and its store make.
+    pub fn allocations(&self) -> [usize; 2] {
+        [size_of::<Self>(), self.tables.len() * size_of::<Lent>()]
     }
 
     /// The size of each block of DMA memory that the store takes.
@@ -168,17 +181,21 @@ impl Plan {
     }
 }
 
+/// A table and its page list, once they have been allocated.
+type Lent = Option<(DmaBuffer, PageList)>;
+
 /// The tables. They must outlive the card's DMA.
 pub struct Store {
     /// What hands them over.
     pub request: Configure,
-    _tables: heapless::Vec<(DmaBuffer, PageList), MOST_TABLES>,
+    _tables: Private<[Lent]>,
 }
 
 impl Store {
-    pub fn new(dma: Dma, plan: &Plan) -> Result<Self> {
-        let (mut request, mut tables) = (plan.request, heapless::Vec::new());
-        for table in &plan.tables {
+    #[inline(never)]
+    pub fn new(private: Allocator, dma: Dma, plan: &Plan) -> Result<Self> {
+        let (mut request, mut tables) = (plan.request, private.slice(plan.tables.len(), |_| None)?);
+        for (table, lent) in plan.tables.iter().zip(tables.iter_mut()) {
             let buffer = dma.pages(table.bytes())?;
             // SAFETY: the buffer is new, and the plan has checked that a mark is inside its entry.
             let fill = |at: usize| unsafe { buffer.cpu().add(at).write(plan.fill) };
@@ -188,7 +205,7 @@ impl Store {
             let list = PageList::of(dma, &buffer, table.bytes(), Use::Table)?;
             request.set(table.fields.paging, list.paging());
             request.set(table.fields.address, list.address);
-            _ = tables.push((buffer, list));
+            *lent = Some((buffer, list));
         }
         Ok(Self { request, _tables: tables })
     }

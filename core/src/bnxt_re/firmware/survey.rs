@@ -5,6 +5,7 @@ use core::net::Ipv6Addr;
 use super::function::Function;
 use super::requests::Requests;
 use super::{Mac, neighbours, store};
+use crate::backend::Private;
 use crate::bnxt_re::layout::{
     BackingStoreNeeds, Chip, FIXED_MAX_SGES, FunctionCapabilities, FunctionRequest,
     FunctionSettings, INTERFACE_VERSION, IdRequest, NONE, PortQueues, RequestHeader, RequestKind,
@@ -31,10 +32,11 @@ pub struct Survey {
     pub port: u16,
     pub port_queue: u8,
     pub mtu: Mtu,
-    pub store: store::Plan,
+    pub store: Private<store::Plan>,
 }
 
 impl Survey {
+    #[inline(never)]
     pub fn take(requests: &mut Requests, profile: &Profile) -> Result<Self> {
         let function = requests.function;
         let version = function.wait_for("the firmware's start", || {
@@ -84,10 +86,16 @@ impl Survey {
             port: can.get(FunctionCapabilities::PORT),
             port_queue: queues.get(PortQueues::FIRST_ID),
             mtu: mtu.ok_or(Error::Invalid("the profile's `ethernet_mtu` must be at least 352"))?,
-            store: store::Plan::new(&needs, queues.get(PortQueues::COUNT), profile)?,
+            store: store::Plan::new(
+                function.private(),
+                &needs,
+                queues.get(PortQueues::COUNT),
+                profile,
+            )?,
         })
     }
 
+    #[inline(never)]
     pub fn describe(
         &self,
         function: &Function,

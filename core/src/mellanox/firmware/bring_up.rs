@@ -30,6 +30,9 @@ pub fn open<F: Family>(host: Host, profile: &Profile) -> Result<Device> {
     let card = assemble(started, plan, family)?;
     let firmware = Firmware { event_ring: Lock::new(None), card, _function: boxed };
     firmware.open()?;
+    // The deepest step has no other's frame above it.
+    let management = Management::new(firmware.card())?;
+    firmware.open_ports(management)?;
     let (info, (qp_key_bits, srq_key_bits)) = (firmware.describe()?, key_bits(&firmware.card.plan));
     let services = function.services();
     Device::from_backend(
@@ -137,8 +140,13 @@ impl<F: Family> Firmware<F> {
         card.state().map_reserved(plan)?;
         card.family.open(&mut card.state().commands, plan)?;
         card.start_events(&mut self.event_ring.lock(clock))?;
-        card.family.start_special(&mut card.state().commands, plan)?;
-        card.management.lock(clock).insert(Management::new(card)?).start()?;
+        card.family.start_special(&mut card.state().commands, plan)
+    }
+
+    #[inline(never)]
+    fn open_ports(&self, management: Private<Management<F>>) -> Result<()> {
+        let (card, plan) = (self.card(), &*self.card.plan);
+        card.management.lock(card.function.clock()).insert(management).start()?;
         // QP0 is ready by now for the manager's first question.
         (1..=plan.ports.len() as u8)
             .try_for_each(|port| card.family.enable_port(&mut card.state().commands, plan, port))

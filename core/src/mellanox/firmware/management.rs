@@ -13,7 +13,8 @@ use super::cq::Cq;
 use super::plan::{Kind, MAX_PORTS, Plan};
 use super::qp::{Qp, Role};
 use crate::backend::{
-    CompletionRing, DmaBuffer, Id, Owned, Private, QpSpec, RecvRing, SendRing, Service, Transition,
+    CompletionRing, DmaBuffer, Id, Owned, Private, QpRings, QpSpec, RecvRing, SendRing, Service,
+    Transition,
 };
 use crate::family::dispatch;
 use crate::hal::Region;
@@ -152,20 +153,10 @@ impl<F: Family> Management<F> {
             let (port_index, general) = (index / QPS_PER_PORT, index % QPS_PER_PORT);
             let number = plan.special_qps() + (general * MAX_PORTS + port_index) as u32;
             let role = if general == 0 { Role::Subnet } else { Role::General };
-            let (qp, rings) = Qp::new(card.reserved(number), role, &spec, 0)?;
             let first = index * BUFFERS as usize * BUFFER_BYTES;
-            _ = qps.push(private.boxed(SpecialQp {
-                port: port_index as u8 + 1,
-                send: rings.send,
-                recv: rings.recv,
-                sent: FIRST,
-                offered: FIRST,
-                sending: Deque::new(),
-                receiving: Deque::new(),
-                running: false,
-                buffers: Buffers { region: buffers.cpu(), first, key: region.key() },
-                qp,
-            })?);
+            let buffers = Buffers { region: buffers.cpu(), first, key: region.key() };
+            let made = Qp::new(card.reserved(number), role, &spec, 0);
+            _ = qps.push(SpecialQp::boxed(card, made, port_index as u8 + 1, buffers)?);
         }
         let ring = ring.ring;
         private.boxed(Self {
@@ -212,6 +203,29 @@ impl<F: Family> Management<F> {
 }
 
 impl<F: Family> SpecialQp<F> {
+    /// Unpacks the result here, so that its copies are not on the stack while a queue pair is made.
+    #[inline(never)]
+    fn boxed(
+        card: &Card<F>,
+        made: Result<(Qp<F>, QpRings)>,
+        port: u8,
+        buffers: Buffers,
+    ) -> Result<Private<Self>> {
+        let (qp, rings) = made?;
+        card.function.private().boxed(Self {
+            port,
+            send: rings.send,
+            recv: rings.recv,
+            sent: FIRST,
+            offered: FIRST,
+            sending: Deque::new(),
+            receiving: Deque::new(),
+            running: false,
+            buffers,
+            qp,
+        })
+    }
+
     fn start(&mut self, commands: &mut Commands) -> Result<()> {
         self.qp.reset(commands)?;
         dispatch!(SendRing, &mut self.send, ring => ring.reset());

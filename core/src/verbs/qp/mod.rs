@@ -116,7 +116,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
                 }
             })?;
 
-        let NewQp { object, key, rings } = device.control().create_qp(&QpSpec {
+        let made = device.control().create_qp(&QpSpec {
             service: T::SERVICE,
             pd: pd.id(),
             send_cq: send_cq.id(),
@@ -124,7 +124,25 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             srq: srq.map(|srq| srq.object.id()),
             sizes,
             low_latency: config.low_latency,
-        })?;
+        });
+        let this = Self::assemble(pd, made, [sends, receives], srq, (sizes, config));
+        if let Ok(this) = &this {
+            this.control.init()?;
+            this.send.lease.seat()?;
+        }
+        this
+    }
+
+    /// It is apart so that its large frame is not on the stack during a firmware command.
+    #[inline(never)]
+    fn assemble(
+        pd: &Pd,
+        made: Result<NewQp>,
+        [sends, receives]: [Reservation; 2],
+        srq: Option<&Counted<SrqCore>>,
+        (sizes, config): (QpSizes, &QpConfig<T>),
+    ) -> Result<Self> {
+        let (device, NewQp { object, key, rings }) = (pd.device(), made?);
         let (private, qpn) = (device.services().private, Qpn(object.id().number));
         let mut send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
         send.hint = dispatch!(SendRing, &rings.send, ring => ring.hint());
@@ -158,9 +176,6 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             )
         };
         let control = QpControl::new(Holder::Queues(Lease::new(&core)));
-        drop(core);
-        control.init()?;
-        send.lease.seat()?;
         Ok(Self { send, recv, control })
     }
 
