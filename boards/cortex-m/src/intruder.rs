@@ -17,7 +17,8 @@ static VISITS: AtomicU32 = AtomicU32::new(0);
 pub fn check([a, b]: [&Device; 2]) -> Result<(), Failure> {
     install(a, b)?;
     ACTIVE.store(true, Relaxed);
-    let result = bareverbs_traffic::between(a, b);
+    let result =
+        arm_often(a).map_err(Failure::from).and_then(|()| bareverbs_traffic::between(a, b));
     ACTIVE.store(false, Relaxed);
     *QUEUES.lock() = None;
     result?;
@@ -33,10 +34,16 @@ fn install(a: &Device, b: &Device) -> Result<()> {
     Ok(())
 }
 
-pub fn provoke() {
-    if ACTIVE.load(Relaxed) {
-        SCB::set_pendsv();
-    }
+/// Arming is the only doorbell of mlx4 that has 64 bits.
+#[inline(never)]
+fn arm_often(device: &Device) -> Result<()> {
+    let mut cq = device.create_cq(1)?;
+    (0..16).try_for_each(|_| cq.arm(Notify::Any))
+}
+
+/// Raises the interrupt, if the check is running.
+pub fn provoke() -> bool {
+    ACTIVE.load(Relaxed).then(SCB::set_pendsv).is_some()
 }
 
 #[cortex_m_rt::exception]

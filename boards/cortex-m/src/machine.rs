@@ -22,7 +22,7 @@ const FIRST_BAR: u64 = 0x10;
 const DOORBELL_BAR: u8 = 2;
 /// Where the cards find the DMA memory. The top bit is set, and the upper half changes in the
 /// midst of what the first card uses, so an address that loses bits or a carry finds nothing.
-const DMA_START: u64 = 0xfedc_ba98_0000_0000 - (0x71 << 12);
+const DMA_START: u64 = 0xfedc_ba98_0000_0000 - (0x13 << 12);
 
 static CARDS: Once<[(Card, Slot); 2]> = Once::new();
 static DMA: Once<Range<usize>> = Once::new();
@@ -71,9 +71,8 @@ pub fn store(address: usize, value: u32, in_thread: bool) {
         Place::Config(slot, offset) => slot.config_write(offset, &value.to_le_bytes()),
         Place::Bar(slot, bar, offset) => {
             slot.bar_write(bar, offset, &value.to_le_bytes());
-            if bar == DOORBELL_BAR && in_thread {
+            if bar == DOORBELL_BAR && in_thread && intruder::provoke() {
                 SPLIT_DOORBELLS.fetch_add((follows && offset % 8 == 4).into(), Relaxed);
-                intruder::provoke();
             }
         }
     }

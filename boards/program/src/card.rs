@@ -9,7 +9,7 @@ use core::time::Duration;
 use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
 
 use crate::memory::Share;
-use crate::pci::Function;
+use crate::pci::{Bus, Function};
 use crate::{Board, Wiring};
 
 /// How many sleeps an interrupt has ended. All cards share one, and a needless wake does no harm.
@@ -26,12 +26,15 @@ pub struct Card<B> {
 }
 
 impl<B: Board> Card<B> {
-    pub fn new(function: Function, memory: &'static Share) -> Self {
+    /// The next card on the bus.
+    #[inline(never)]
+    pub fn next(bus: &mut Bus<B>, memory: &'static Share) -> Self {
+        let function = defmt::expect!(bus.next(), "too few cards of a family that is built in");
         Self { function, memory, heard: AtomicU32::new(0), board: PhantomData }
     }
 }
 
-// SAFETY: the bus yields each function once. The parts are fields, the memory is static, and
+// SAFETY: the program has one value for a function at a time. The parts are fields, the memory is static, and
 // no bus address of private memory is ever given out.
 unsafe impl<B: Board> Platform for Card<B> {
     fn config(&self) -> &dyn PciConfig {

@@ -6,7 +6,7 @@
 
 mod board;
 mod card;
-mod interrupt;
+mod connection;
 mod memory;
 mod pci;
 #[cfg(feature = "semihosting")]
@@ -16,27 +16,36 @@ use core::panic::PanicInfo;
 use core::time::Duration;
 
 use bareverbs::{Device, Error, Profile};
-use bareverbs_traffic::Failure;
+use bareverbs_traffic::{Failure, Server};
 pub use board::{Board, Wiring};
 use card::Card;
-use defmt::{Display2Format, println};
+use defmt::{Display2Format, info, println};
 use memory::{Share, Stack};
+use pci::Bus;
 
 /// How long anything may take. The host of an emulated machine can be very busy.
 const PATIENCE: Duration = Duration::from_secs(60);
+/// How long another machine may take to boot and to start its subnet manager.
+const PEER_PATIENCE: Duration = Duration::from_secs(600);
 const PROFILE: Profile = Profile::small();
 
-/// Checks transfers between the board's first two cards, and tells whether all passed.
+/// Runs the checks, and tells whether all passed.
+///
+/// With an empty command line they run between the board's first two cards. With `peer`, the first
+/// card waits for another machine.
 ///
 /// # Safety
 ///
 /// It is called once, with 64 KiB of stack to spare.
 pub unsafe fn run<B: Board>(command_line: &str) -> bool {
     // SAFETY: the caller's duty is the same.
-    let (stack, shares) = unsafe { (Stack::paint(), Share::all::<B>()) };
+    let shares = unsafe { Share::all::<B>() };
+    // SAFETY: as above.
+    let mut stack = unsafe { Stack::paint() };
     let result = match command_line.trim() {
-        "" => check_pair::<B>(shares, &stack),
-        other => panic!("the command line must be empty, not `{other}`"),
+        "" => check_pair::<B>(shares, &mut stack),
+        word if word.eq_ignore_ascii_case("peer") => serve_peer::<B>(&shares[0]),
+        other => panic!("the command line must be empty or `peer`, not `{other}`"),
     };
     match result {
         Ok(()) => println!("passed"),
@@ -51,22 +60,26 @@ pub fn log_panic(panic: &PanicInfo<'_>) {
 }
 
 #[inline(never)]
-fn check_pair<B: Board>(shares: &'static [Share; 2], stack: &Stack) -> Result<(), Failure> {
-    let mut bus = pci::Bus::<B>::new();
-    let (a, firmware) = open(&mut bus, &shares[0])?;
-    let (b, _) = open(&mut bus, &shares[1])?;
-    for device in [&a, &b] {
+fn check_pair<B: Board>(shares: &'static [Share; 2], stack: &mut Stack) -> Result<(), Failure> {
+    let firmware = firmware_bytes::<B>(&shares[0])?;
+    let mut bus = Bus::<B>::new();
+    let devices = [open(&mut bus, &shares[0])?, open(&mut bus, &shares[1])?];
+    let [a, b] = &devices;
+    for device in [a, b] {
         device.wait_until_active(1, PATIENCE)?;
     }
-    println!("checked: {} operations", bareverbs_traffic::between(&a, &b)?.operations);
-    interrupt::check(B::WIRING, &a, &b)?;
-    B::check([&a, &b])?;
-    for device in [a, b] {
+    connection::check(a, B::WIRING)?;
+    let both_ends = stack.apart(|| {
+        println!("checked: {} operations", bareverbs_traffic::between(a, b)?.operations);
+        B::check([a, b])
+    })?;
+    for device in devices {
         device.close().map_err(Error::from)?;
     }
 
-    println!("stack: {} bytes", stack.used());
     let (dma, private) = shares[0].used();
+    println!("stack: {} bytes", stack.used());
+    println!("stack with both ends: {} bytes", both_ends.max(stack.used()));
     println!("firmware: {} bytes", firmware);
     println!("dma: {} bytes", dma.saturating_sub(firmware));
     println!("private: {} bytes", private);
@@ -74,13 +87,26 @@ fn check_pair<B: Board>(shares: &'static [Share; 2], stack: &Stack) -> Result<()
     Ok(())
 }
 
-/// Brings up the next card on the bus. Also returns the memory that its firmware demands.
 #[inline(never)]
-fn open<B: Board>(bus: &mut pci::Bus<B>, share: &'static Share) -> Result<(Device, usize), Error> {
-    let function = defmt::expect!(bus.next(), "too few cards of a family that is built in");
-    let mut card = Card::<B>::new(function, share);
-    let needs = PROFILE.memory(&mut card)?;
-    let device = Device::open_with(card, &PROFILE)?;
-    defmt::info!("opened {} {}", device.info().family, Display2Format(&device.info().node_guid));
-    Ok((device, needs.firmware_bytes))
+fn serve_peer<B: Board>(share: &'static Share) -> Result<(), Failure> {
+    let device = open(&mut Bus::<B>::new(), share)?;
+    device.wait_until_active(1, PEER_PATIENCE)?;
+    let server = Server::new(&device)?;
+    println!("listening at {}", Display2Format(&server.address()));
+    println!("checked: {} operations", server.serve(PEER_PATIENCE)?.operations);
+    Ok(device.close().map_err(Error::from)?)
+}
+
+/// The DMA memory that the first card's firmware demands.
+#[inline(never)]
+fn firmware_bytes<B: Board>(share: &'static Share) -> Result<usize, Error> {
+    Ok(PROFILE.memory(&mut Card::<B>::next(&mut Bus::new(), share))?.firmware_bytes)
+}
+
+/// Brings up the next card on the bus.
+#[inline(never)]
+fn open<B: Board>(bus: &mut Bus<B>, share: &'static Share) -> Result<Device, Error> {
+    let device = Device::open_with(Card::next(bus, share), &PROFILE)?;
+    info!("opened {} {}", device.info().family, Display2Format(&device.info().node_guid));
+    Ok(device)
 }

@@ -102,6 +102,8 @@ impl Share {
 pub struct Stack {
     top: usize,
     painted: Painted,
+    /// What had been used when it was last painted.
+    earlier: usize,
 }
 
 impl Stack {
@@ -114,11 +116,25 @@ impl Stack {
         const MARGIN: usize = 1024;
         let top = ptr::from_mut(black_box(&mut 0u32)).addr();
         // SAFETY: the caller vouches for the room, and no frame lies so far down.
-        Self { top, painted: unsafe { Painted::new(top - STACK_BYTES..top - MARGIN) } }
+        Self { top, earlier: 0, painted: unsafe { Painted::new(top - STACK_BYTES..top - MARGIN) } }
     }
 
     /// The most that calls from there have used.
     pub fn used(&self) -> usize {
-        self.top - self.painted.disturbed().next().unwrap_or(self.painted.0.end)
+        self.earlier.max(self.top - self.painted.disturbed().next().unwrap_or(self.painted.0.end))
+    }
+
+    /// Runs `work`, and tells how deep the stack went, which [`used`](Self::used) then leaves out.
+    pub fn apart<E>(&mut self, work: impl FnOnce() -> Result<(), E>) -> Result<usize, E> {
+        #[inline(never)]
+        fn call<T>(work: impl FnOnce() -> T) -> T {
+            work()
+        }
+        let earlier = self.used();
+        call(work)?;
+        let used = self.used();
+        // SAFETY: the room was there before, and the caller's frame is small beside what is spare.
+        *self = Self { top: self.top, earlier, ..unsafe { Self::paint() } };
+        Ok(used)
     }
 }

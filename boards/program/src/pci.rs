@@ -13,6 +13,7 @@ use pci_types::{
 use crate::Board;
 
 const DEVICES_PER_BUS: u16 = 32;
+const FIRST_BAR: u16 = 0x10;
 
 /// Configuration space, which starts at this address.
 #[derive(Clone, Copy)]
@@ -61,7 +62,7 @@ impl<B: Board> Bus<B> {
     }
 
     /// Sizes the BARs, and places them if that is left to us. The card must not decode meanwhile.
-    fn bars(&mut self, header: &mut EndpointHeader) -> [Option<MappedRegisters>; MAX_BARS] {
+    fn bars(&mut self, header: &EndpointHeader) -> [Option<MappedRegisters>; MAX_BARS] {
         let (ecam, mut bars) = (Ecam(B::ECAM), [const { None }; MAX_BARS]);
         let mut indices = 0..MAX_BARS as u8;
         while let Some(index) = indices.next() {
@@ -78,8 +79,14 @@ impl<B: Board> Bus<B> {
                 let fits = free.end.checked_sub(start).is_some_and(|room| size <= room);
                 defmt::assert!(fits, "the board has no room for a BAR of {} bytes", size);
                 free.start = start + size;
-                // SAFETY: the place is aligned, and in the board's window where no other BAR is.
-                unsafe { header.write_bar(index, ecam, start) }.expect("the BAR can go there");
+                // `write_bar` panics on a 32-bit CPU if the BAR has two registers.
+                for (half, register) in (index..indices.start).enumerate() {
+                    let (offset, word) = (4 * u16::from(register), start as u64 >> (32 * half));
+                    // SAFETY: the place is aligned, and in the board's window where no other BAR is.
+                    unsafe {
+                        ecam.write(header.header().address(), FIRST_BAR + offset, word as u32)
+                    };
+                }
             }
             let base = NonNull::new(ptr::with_exposed_provenance_mut(start));
             // SAFETY: the board has mapped every BAR for good, and a BAR is aligned to its size.
@@ -96,7 +103,7 @@ impl<B: Board> Iterator for Bus<B> {
     fn next(&mut self) -> Option<Function> {
         let (ecam, mut header) = (Ecam(B::ECAM), self.slots.find_map(Self::card)?);
         header.update_command(ecam, |command| command - CommandRegister::MEMORY_ENABLE);
-        let bars = self.bars(&mut header);
+        let bars = self.bars(&header);
         header.update_command(ecam, |command| command | CommandRegister::MEMORY_ENABLE);
         Some(Function { ecam, header, bars })
     }

@@ -42,6 +42,9 @@ unsafe impl Board for Virt {
     }
 }
 
+// The machine starts at the bottom of its RAM.
+core::arch::global_asm!(".pushsection .reset, \"ax\"", "tail _start", ".popsection");
+
 #[riscv_rt::entry]
 fn main() -> ! {
     // SAFETY: this runs once, on a large stack. Traps stay off.

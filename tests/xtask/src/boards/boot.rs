@@ -1,11 +1,11 @@
 //! One boot of an image with two cards of one kind, and the figures that it reports.
 
+use std::fmt;
 use std::fs::File;
 use std::path::Path;
 use std::process::Stdio;
 use std::sync::mpsc;
-use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bareverbs_model::Model;
@@ -38,11 +38,7 @@ pub fn run(image: &Image, card: Model, server: &Path, verbose: bool) -> Result<F
     let raw = folder.join("log.defmt");
     qemu.stdin(Stdio::null()).stdout(File::create(&raw)?);
     let mut qemu = Running::start(qemu.stderr(File::create(folder.join("qemu.log"))?))?;
-    let start = Instant::now();
-    while qemu.0.try_wait()?.is_none() && start.elapsed() < PATIENCE {
-        thread::sleep(Duration::from_millis(50));
-    }
-    let status = qemu.0.try_wait()?;
+    let status = qemu.wait(PATIENCE);
     drop((qemu, served));
 
     let log = image.decode(&raw)?;
@@ -55,8 +51,7 @@ pub fn run(image: &Image, card: Model, server: &Path, verbose: bool) -> Result<F
             bail!("the server said {complaint}");
         }
     }
-    let status = status.with_context(|| format!("it had not ended after {PATIENCE:?}"))?;
-    image.board.verdict(&log, status)?;
+    image.board.verdict(&log, status?)?;
     Figures::parse(&log)
 }
 
@@ -64,6 +59,8 @@ pub fn run(image: &Image, card: Model, server: &Path, verbose: bool) -> Result<F
 #[derive(Debug)]
 pub struct Figures {
     stack: usize,
+    /// With both ends of the traffic on it, which has no limit.
+    both_ends: usize,
     firmware: usize,
     dma: usize,
     private: usize,
@@ -72,7 +69,8 @@ pub struct Figures {
 }
 
 impl Figures {
-    pub const HEADING: &str = "stack, bytes  firmware, KiB  other DMA, KiB  private, KiB  waits";
+    pub const HEADING: &str =
+        "stack, bytes  with both ends  firmware, KiB  other DMA, KiB  private, KiB  waits";
 
     /// Reads the lines of the form `NAME: NUMBER UNIT`, and refuses figures past their limits.
     fn parse(log: &str) -> Result<Self> {
@@ -85,7 +83,8 @@ impl Figures {
         ensure!(stack <= STACK_LIMIT, "{stack} bytes of stack, and the limit is {STACK_LIMIT}");
         ensure!(dma <= DMA_LIMIT, "{dma} bytes of DMA memory, and the limit is {DMA_LIMIT}");
         let (firmware, private) = (figure("firmware")?, figure("private")?);
-        Ok(Self { stack, firmware, dma, private, woken: figure("woken").ok() })
+        let both_ends = figure("stack with both ends")?;
+        Ok(Self { stack, both_ends, firmware, dma, private, woken: figure("woken").ok() })
     }
 }
 
@@ -94,7 +93,11 @@ impl fmt::Display for Figures {
         let [firmware, dma, private] =
             [self.firmware, self.dma, self.private].map(|bytes| bytes.div_ceil(1024));
         let waits = if self.woken.is_some() { "by interrupt" } else { "by polling" };
-        write!(f, "{:12} {firmware:14} {dma:15} {private:13}  {waits}", self.stack)
+        write!(
+            f,
+            "{:12} {:15} {firmware:14} {dma:15} {private:13}  {waits}",
+            self.stack, self.both_ends
+        )
     }
 }
 
@@ -106,6 +109,7 @@ mod tests {
     fn a_figure_that_is_missing_or_past_its_limit_fails() {
         let parse = |stack, dma| {
             let log = format!("stack: {stack} bytes\nfirmware: 0 bytes\n{dma}\nprivate: 9 bytes\n");
+            let log = format!("stack with both ends: 9999 bytes\n{log}");
             Figures::parse(&log).map(|figures| figures.stack).map_err(|error| error.to_string())
         };
         assert_eq!(parse(8192, "dma: 1048576 bytes"), Ok(8192));

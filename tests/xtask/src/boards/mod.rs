@@ -7,7 +7,7 @@ use std::thread;
 
 use anyhow::{Context, Result, ensure};
 use bareverbs_model::Model;
-pub use board::Board;
+pub use board::*;
 use boot::Figures;
 
 use crate::rig::plan::CLI;
