@@ -2,9 +2,10 @@
 //!
 //! A port to a new system implements [`Platform`] for one PCI function. The parts usually exist
 //! already: [`MappedRegisters`] is an [`Mmio`] over a mapped BAR, and [`Region`] is both a
-//! [`DmaAlloc`] and a private allocator over a fixed piece of memory.
+//! [`DmaAlloc`] and a private allocator over a fixed piece of memory. [`conformance`] checks the result.
 
 pub mod barrier;
+pub mod conformance;
 mod dma;
 mod mmio;
 mod region;
@@ -124,3 +125,7 @@ unsafe impl GlobalAlloc for Heap {
         unsafe { alloc::alloc::dealloc(ptr, layout) }
     }
 }
+
+#[cfg(doctest)]
+#[doc = include_str!("../../../docs/porting.md")]
+struct Porting;
