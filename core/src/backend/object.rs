@@ -1,5 +1,6 @@
 //! What a backend does for each object, and the owner that destroys it.
 
+use core::any::Any;
 use core::fmt;
 use core::mem::{self, ManuallyDrop};
 use core::ops::Deref;
@@ -19,7 +20,7 @@ pub struct Id {
 }
 
 /// Something that lives in a card or a kernel. Dropping the value frees its memory.
-pub trait Object: Send + Sync + 'static {
+pub trait Object: Any + Send + Sync {
     /// Its name in later calls.
     fn id(&self) -> Id;
 
@@ -73,6 +74,11 @@ pub trait QpObject: Object {
     /// Reads the state and the attributes from the card.
     fn query(&self) -> Result<(QpState, QpAttributes)>;
 
+    /// Reads the state alone.
+    fn state(&self) -> Result<QpState> {
+        self.query().map(|(state, _)| state)
+    }
+
     /// Joins a multicast group that it is not in yet.
     fn attach(&self, _group: Gid, _lid: Lid) -> Result<()> {
         Err(Error::Unsupported(Features::MULTICAST))
@@ -95,7 +101,7 @@ pub trait SrqObject: Object {
 
 /// Treats a card that has gone as one that has done what was asked: it has stopped.
 pub(crate) fn stopped(result: Result<()>) -> Result<()> {
-    if result == Err(Error::DeviceGone) { Ok(()) } else { result }
+    if matches!(result, Err(Error::DeviceGone)) { Ok(()) } else { result }
 }
 
 /// Destroys its object on drop. If that fails the card may still use the object's memory, so it

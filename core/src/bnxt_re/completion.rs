@@ -128,7 +128,7 @@ impl CompletionRing {
         // SAFETY: both are entries that the card has finished with, or has room without.
         unsafe {
             let to = self.entry(index);
-            to.copy_from(entry.at, Cqe::SIZE);
+            to.copy_from_nonoverlapping(entry.at, Cqe::SIZE);
             to.add(VERDICT).cast().write(verdict.to_le());
         }
     }

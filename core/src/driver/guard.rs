@@ -84,7 +84,7 @@ unsafe impl DmaAlloc for Guard {
     }
 
     unsafe fn free(&self, block: DmaBlock) {
-        if self.running() != Err(Error::Unstoppable) {
+        if !matches!(self.running(), Err(Error::Unstoppable)) {
             // SAFETY: the caller's duty is the same.
             unsafe { self.platform.dma().free(block) }
         }
@@ -105,7 +105,7 @@ unsafe impl DmaAlloc for Guard {
     }
 
     unsafe fn unmap(&self, mapping: DmaMapping) {
-        if self.running() != Err(Error::Unstoppable) {
+        if !matches!(self.running(), Err(Error::Unstoppable)) {
             // SAFETY: the caller's duty is the same.
             unsafe { self.platform.dma().unmap(mapping) }
         }

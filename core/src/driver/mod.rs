@@ -3,5 +3,6 @@
 
 pub(crate) mod events;
 pub(crate) mod guard;
+pub(crate) mod lean;
 pub(crate) mod numbers;
 pub(crate) mod pages;

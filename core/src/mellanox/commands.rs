@@ -129,7 +129,11 @@ impl Commands {
         if offset.saturating_add(bytes.len()) <= MAILBOX_SIZE {
             // SAFETY: the bytes fit, and no command is running.
             unsafe {
-                self.mailboxes.cpu().add(offset).as_ptr().copy_from(bytes.as_ptr(), bytes.len())
+                self.mailboxes
+                    .cpu()
+                    .add(offset)
+                    .as_ptr()
+                    .copy_from_nonoverlapping(bytes.as_ptr(), bytes.len())
             };
         }
     }
@@ -154,11 +158,16 @@ impl Commands {
     }
 
     /// Fills `bytes` from the output mailbox, unless they reach past its end.
-    #[inline(always)]
+    #[inline(never)]
     pub fn copy_answer(&self, offset: usize, bytes: &mut [u8]) {
         if offset.saturating_add(bytes.len()) <= MAILBOX_SIZE {
             // SAFETY: the bytes are inside the mailbox, and no command is running.
-            unsafe { self.outbox().add(offset).as_ptr().copy_to(bytes.as_mut_ptr(), bytes.len()) };
+            unsafe {
+                self.outbox()
+                    .add(offset)
+                    .as_ptr()
+                    .copy_to_nonoverlapping(bytes.as_mut_ptr(), bytes.len())
+            };
         }
     }
 

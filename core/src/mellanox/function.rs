@@ -69,9 +69,9 @@ impl Function {
         // SAFETY: this starts no DMA.
         unsafe { self.config().switch(Enable::MEMORY, Enable::empty()) };
         let taken = self.take(self.locks.ownership, "the card's ownership", OWNERSHIP_TIMEOUT);
-        taken.map_err(
-            |error| if error == Error::DeviceGone { error } else { Error::OwnedElsewhere },
-        )?;
+        taken.map_err(|error| {
+            if matches!(error, Error::DeviceGone) { error } else { Error::OwnedElsewhere }
+        })?;
         self.owned.store(true, Relaxed);
         self.reset()?;
         // SAFETY: the reset made the card forget every address.
@@ -161,7 +161,7 @@ impl Function {
                 unsafe { self.registers.write32(ownership, 0) };
             }
         }
-        if self.running() == Err(Error::Unstoppable) { Err(Error::Unstoppable) } else { Ok(()) }
+        crate::backend::stopped(self.running())
     }
 }
 

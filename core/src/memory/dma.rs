@@ -92,15 +92,20 @@ impl fmt::Debug for DmaBuffer {
 #[inline(always)]
 pub(crate) unsafe fn load<L: layout::Layout, T: Value>(at: NonNull<u8>, field: Field<L, T>) -> T {
     let place = field.place();
-    let decode = |bytes: &[u8]| T::read(bytes, place.alone(), L::ORDER);
+    // A closure that is not inlined would check the field's place at run time.
+    macro_rules! decode {
+        ($bytes:expr) => {
+            T::read($bytes, place.alone(), L::ORDER)
+        };
+    }
     // SAFETY: the caller vouches for the address.
     unsafe {
         let at = at.add(place.offset());
         match place.unit() {
-            1 => decode(&[at.read_volatile()]),
-            2 => decode(&at.cast::<u16>().read_volatile().to_ne_bytes()),
-            4 => decode(&at.cast::<u32>().read_volatile().to_ne_bytes()),
-            _ => decode(&at.cast::<u64>().read_volatile().to_ne_bytes()),
+            1 => decode!(&[at.read_volatile()]),
+            2 => decode!(&at.cast::<u16>().read_volatile().to_ne_bytes()),
+            4 => decode!(&at.cast::<u32>().read_volatile().to_ne_bytes()),
+            _ => decode!(&at.cast::<u64>().read_volatile().to_ne_bytes()),
         }
     }
 }
@@ -122,4 +127,23 @@ pub(crate) unsafe fn store<L: layout::Layout, T: Value>(
     word.copy_from_slice(&value.as_ref()[offset..][..4]);
     // SAFETY: the caller vouches for the address.
     unsafe { at.add(offset).cast().write_volatile(u32::from_ne_bytes(word)) }
+}
+
+/// Copies a layout that a card has written. A volatile read of the whole would be unrolled.
+///
+/// # Safety
+///
+/// There is room for an `L` at `at`.
+pub(crate) unsafe fn copy_out<L: layout::Layout>(at: NonNull<u8>) -> L {
+    #[inline(never)]
+    unsafe fn copy(from: NonNull<u8>, into: &mut [u8]) {
+        for (index, byte) in into.iter_mut().enumerate() {
+            // SAFETY: the caller vouches for the room.
+            *byte = unsafe { from.add(index).read_volatile() };
+        }
+    }
+    let mut value = L::ZERO;
+    // SAFETY: the caller's duty is the same.
+    unsafe { copy(at, value.as_mut()) };
+    value
 }

@@ -10,7 +10,7 @@ mod records;
 pub use counted::Counted;
 pub(crate) use counted::Inner;
 pub use dma::{Dma, DmaBuffer};
-pub(crate) use dma::{load, store};
+pub(crate) use dma::{copy_out, load, store};
 pub use doorbell::Doorbell;
 pub use list::List;
 pub use private::{Allocator, Private};

@@ -106,7 +106,7 @@ impl CompletionRing {
         let (to, pass) = self.place(index);
         // SAFETY: both are entries that the card has finished with, or will skip.
         unsafe {
-            to.copy_from(entry.at, VERDICT);
+            to.copy_from_nonoverlapping(entry.at, VERDICT);
             to.add(VERDICT).write(entry.verdict & !OWNER | pass);
         }
     }
@@ -141,7 +141,7 @@ impl Entry {
     /// All of its fields.
     pub(super) fn copy(self) -> Cqe {
         // SAFETY: it is an entry of a live ring.
-        Cqe(unsafe { self.at.cast().read_volatile() })
+        unsafe { crate::memory::copy_out(self.at) }
     }
 
     #[inline(always)]

@@ -153,7 +153,7 @@ impl<const ARBEL: bool> Entry<ARBEL> {
 
     pub(super) fn copy(self) -> Cqe {
         // SAFETY: it is an entry of a live ring.
-        Cqe(unsafe { self.at.cast().read_volatile() })
+        unsafe { crate::memory::copy_out(self.at) }
     }
 }
 
@@ -324,7 +324,7 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
     fn shift(&mut self, from: u32, to: u32) {
         let [from, to] = [from, to].map(|ahead| self.place(self.index().wrapping_add(ahead)));
         // SAFETY: both are entries that the card has finished with.
-        unsafe { to.copy_from(from, Cqe::SIZE) }
+        unsafe { to.copy_from_nonoverlapping(from, Cqe::SIZE) }
     }
 
     fn arm(&mut self, notify: Notify) {
@@ -387,7 +387,7 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
                 new.place(new.index().wrapping_add(ahead)),
             );
             // SAFETY: the card has finished with the one, and has passed the other.
-            unsafe { to.copy_from(from, Cqe::SIZE) };
+            unsafe { to.copy_from_nonoverlapping(from, Cqe::SIZE) };
         }
         new.arm_sequence = self.arm_sequence;
         *self = new;

@@ -3,6 +3,7 @@
 use core::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::backend::{AddressVector, Object, Owned};
+use crate::driver::lean::in_full;
 use crate::{
     CloseError, Device, Error, Gid, GidKind, Lid, LinkLayer, Pd, Qpn, Quantity, Result, Source,
 };
@@ -220,7 +221,8 @@ impl Pd {
     /// Prepares a path for this domain's datagram queue pairs.
     pub fn create_address(&self, path: &Path) -> Result<AddressHandle> {
         path.check(self.device())?;
-        let new = self.device().control().create_address(self.id(), path)?;
+        let new =
+            in_full!(Control, self.device().control(), it => it.create_address(self.id(), path))?;
         Ok(AddressHandle { object: new.object, vector: new.vector, pd: self.clone() })
     }
 }

@@ -7,6 +7,7 @@ use super::cq::{Reservation, Retiree, Retiring};
 use super::memory::buf::MAX_SGES;
 use super::post::{Intake, Offers, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
+use crate::driver::lean::in_full;
 use crate::family::dispatch;
 use crate::queue::{FreeList, Note, Shape, SharedReceives, SharedSlots, Side, Track};
 use crate::raw::{Raw, Sge};
@@ -222,7 +223,7 @@ impl<T: Transport, L: Level> Srq<T, L> {
             sges,
             xrc: xrc.map(|(domain, cq)| (domain.id(), cq.id())),
         };
-        let new = pd.device().control().create_srq(&spec)?;
+        let new = in_full!(Control, pd.device().control(), it => it.create_srq(&spec))?;
         let xrc = match xrc.zip(room) {
             Some(((domain, _), cq)) => {
                 let track = Track::new(private, new.object.id().number, Qpn(0), Side::Recv, 0)?;

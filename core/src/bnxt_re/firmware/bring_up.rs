@@ -28,6 +28,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::bnxt_re::queues::Context;
 use crate::driver::events::{Backlog, Listener, Tallies};
+use crate::driver::lean::Lean;
 use crate::driver::numbers::Numbers;
 use crate::hal::{Interrupt, Platform, Region};
 use crate::{Device, Gid, MemoryNeeds, Profile, Result};
@@ -98,7 +99,7 @@ pub fn open(host: Host, profile: &Profile) -> Result<Device> {
     let firmware = Firmware { card: services.private.boxed(card)?, _tallies, _function };
     let qp_key_bits = Context::key_bits(profile.qps);
     Device::from_backend(
-        firmware,
+        Lean(firmware),
         Setup { info, services, qp_key_bits, srq_key_bits: 0, host: Some(host) },
     )
 }

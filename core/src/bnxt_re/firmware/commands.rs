@@ -2,7 +2,6 @@
 
 use super::events::Events;
 use super::pages::PAGE;
-use super::read;
 use super::ring::Ring;
 use crate::backend::{Dma, DmaBuffer};
 use crate::bnxt_re::layout::{
@@ -12,6 +11,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::hal::barrier;
 use crate::layout::Layout;
+use crate::memory::copy_out;
 use crate::{Error, Result};
 
 /// The queue is one page. The page after it takes answers.
@@ -67,7 +67,7 @@ impl Commands {
         const { assert!(A::SIZE <= PAGE) };
         self.exchange(opcode, command.as_mut(), A::SIZE)?;
         // SAFETY: the firmware has finished with the page, which holds the layout.
-        Ok(unsafe { read(self.buffer.cpu().add(PAGE)) })
+        Ok(unsafe { copy_out(self.buffer.cpu().add(PAGE)) })
     }
 
     /// The same in bytes, of which `command` and `answer` each have less than a page.
@@ -118,7 +118,7 @@ impl Commands {
             for part in command.chunks(SLOT_SIZE) {
                 let slot = self.buffer.cpu().add(usize::from(self.producer) % SLOTS * SLOT_SIZE);
                 slot.write_bytes(0, SLOT_SIZE);
-                slot.as_ptr().copy_from(part.as_ptr(), part.len());
+                slot.as_ptr().copy_from_nonoverlapping(part.as_ptr(), part.len());
                 self.producer = self.producer.wrapping_add(1);
             }
             let producer = CommandProducer::ZERO

@@ -1,9 +1,9 @@
 //! The least Ethernet side that lets RoCE frames in, and ARP in and out.
 
+use super::Mac;
 use super::function::Function;
 use super::requests::Requests;
 use super::ring::Ring;
-use super::{Mac, read};
 use crate::Result;
 use crate::backend::{Dma, DmaBuffer};
 use crate::bnxt_re::layout::{
@@ -13,6 +13,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::hal::barrier;
 use crate::layout::Layout;
+use crate::memory::copy_out;
 
 /// Each ring is one page.
 const ENTRIES: u32 = 256;
@@ -160,7 +161,7 @@ impl Ethernet {
         }
         let offset = (number % TRANSMIT_BUFFERS) as usize * SHORT_FRAME;
         // SAFETY: the card has finished with that buffer, which holds the frame.
-        unsafe { self.frames.cpu().add(offset).cast().write_volatile(frame) };
+        unsafe { self.frames.cpu().add(offset).cast().write(frame) };
         let descriptor = BufferDescriptor::ZERO
             .with(BufferDescriptor::KIND, BufferKind::TRANSMIT)
             .with(BufferDescriptor::FRAME_END, true)
@@ -186,7 +187,8 @@ impl Ethernet {
                     let frame = FrameCompletion(entry.0);
                     let buffer = frame.get(FrameCompletion::OPAQUE) % RECEIVE_BUFFERS;
                     // SAFETY: it is one of the buffers, each of which holds more than the layout.
-                    let start = unsafe { read(self.frames.cpu().add(self.receive_offset(buffer))) };
+                    let start =
+                        unsafe { copy_out(self.frames.cpu().add(self.receive_offset(buffer))) };
                     self.offer(buffer);
                     let is_whole = FrameDetails(details.0).get(FrameDetails::ERRORS) == 0;
                     if is_whole && usize::from(frame.get(FrameCompletion::LENGTH)) >= L::SIZE {

@@ -100,7 +100,7 @@ impl Function {
         if !closed && self.config().reset_function(self.clock()).is_ok() {
             self.halt();
         }
-        if self.running() == Err(Error::Unstoppable) { Err(Error::Unstoppable) } else { Ok(()) }
+        crate::backend::stopped(self.running())
     }
 }
 

@@ -49,7 +49,7 @@ impl Object for Number {
 }
 
 /// A window, or a region with its memory.
-struct Key {
+pub struct Key {
     key: u32,
     kind: KeyKind,
     memory: Lock<Option<(PageList, Option<Pinned>)>>,

@@ -17,7 +17,6 @@ mod ring;
 mod store;
 mod survey;
 
-use core::ptr::NonNull;
 use core::time::Duration;
 
 pub(crate) use bring_up::measure;
@@ -30,11 +29,18 @@ use crate::backend::{
     Private, QpSpec, SrqSpec,
 };
 use crate::driver::events::Tallies;
-use crate::layout::Layout;
 use crate::open::{Driver, Match};
 use crate::{Event, GidEntry, LinkLayer, Mtu, Path, PortInfo, PortState, Result, WindowKind};
 
 pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open };
+
+/// What this family hands out inside a [`Lean`](crate::driver::lean::Lean).
+pub(crate) mod lean {
+    pub use super::Firmware as Control;
+    pub use super::keys::Key as MrObject;
+    pub use super::qp::Qp as QpObject;
+    pub use super::queues::Cq as CqObject;
+}
 
 /// A station's Ethernet address.
 type Mac = [u8; 6];
@@ -56,18 +62,8 @@ fn identify(vendor: u16, device: u16) -> Option<Match> {
     }
 }
 
-/// Copies what the card has written.
-///
-/// # Safety
-///
-/// There is room for an `L` at `at`.
-unsafe fn read<L: Layout>(at: NonNull<u8>) -> L {
-    // SAFETY: a layout needs no alignment, and any bytes are one.
-    unsafe { at.cast().read_volatile() }
-}
-
 /// An open card. The card goes first, because it refers to the others.
-struct Firmware {
+pub struct Firmware {
     card: Private<Card>,
     _tallies: Private<Tallies>,
     _function: Private<Function>,

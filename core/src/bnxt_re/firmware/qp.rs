@@ -10,10 +10,11 @@ use crate::bnxt_re::layout::{
     READ_ENTRY_SIZE, incoming_read_entries, outgoing_read_entries,
 };
 use crate::bnxt_re::queues::QpMemory;
+use crate::driver::lean::Lean;
 use crate::layout::{Field, Value};
 use crate::{Access, Error, QpAttributes, QpState, Qpn, Result};
 
-struct Qp {
+pub struct Qp {
     card: &'static Card,
     qpn: Qpn,
     /// What has been set since the last reset. The card does not give all of it back.
@@ -68,8 +69,14 @@ pub fn create(card: &'static Card, spec: &QpSpec) -> Result<NewQp> {
     // SAFETY: the object owns the memory, and the card the context.
     let (key, rings) = (memory.key, unsafe { card.context.qp_rings(qpn, &memory, None) });
     let (attributes, lists) = (Lock::default(), (send_list, recv_list));
-    let qp =
-        card.own(Qp { card, qpn, attributes, _lists: lists, _reads: reads, _memory: memory })?;
+    let qp = card.own(Lean(Qp {
+        card,
+        qpn,
+        attributes,
+        _lists: lists,
+        _reads: reads,
+        _memory: memory,
+    }))?;
     if spec.srq.is_some() {
         card.state().commands.events.sharers.push(card.function.private(), qpn)?;
     }
@@ -100,6 +107,7 @@ impl Change {
         change
     }
 
+    #[inline(always)]
     fn set<T: Value>(
         &mut self,
         flag: Field<QpChanges, bool>,
@@ -149,6 +157,18 @@ impl Change {
     }
 }
 
+impl Qp {
+    fn ask(&self) -> Result<QpAnswer> {
+        self.card.state().commands.query(Opcode::QUERY_QP, naming(self.qpn.0))
+    }
+}
+
+fn state_in(answer: &QpAnswer) -> Result<QpState> {
+    let layout::QpState(code) = answer.get(QpAnswer::STATE);
+    let state = QpState::ALL.get(usize::from(code)).copied();
+    state.ok_or(Error::BadCard { what: "an unknown queue pair state", value: code.into() })
+}
+
 impl QpObject for Qp {
     fn modify(&self, &Transition { from, to, changes, all }: &Transition<'_>) -> Result<()> {
         let card = self.card;
@@ -192,13 +212,13 @@ impl QpObject for Qp {
         Ok(())
     }
 
+    fn state(&self) -> Result<QpState> {
+        state_in(&self.ask()?)
+    }
+
     fn query(&self) -> Result<(QpState, QpAttributes)> {
-        let answer: QpAnswer =
-            self.card.state().commands.query(Opcode::QUERY_QP, naming(self.qpn.0))?;
-        let layout::QpState(code) = answer.get(QpAnswer::STATE);
-        let state = QpState::ALL.get(usize::from(code));
-        let state = *state
-            .ok_or(Error::BadCard { what: "an unknown queue pair state", value: code.into() })?;
+        let answer = self.ask()?;
+        let state = state_in(&answer)?;
         let mut all = *self.attributes.lock(self.card.function.clock());
         all.send_psn = all.send_psn.and(Some(answer.get(QpAnswer::SEND_PSN)));
         all.recv_psn = all.recv_psn.and(Some(answer.get(QpAnswer::RECEIVE_PSN)));

@@ -14,6 +14,7 @@ use crate::bnxt_re::layout::{
     Cqe, CreateCq, CreateSrq, Doorbell, DoorbellKind, Opcode, ResizeCq, SrqAnswer,
 };
 use crate::bnxt_re::queues::{CqBuffer, CqStart, RingGeometry};
+use crate::driver::lean::Lean;
 use crate::{Error, Result};
 
 /// What the two kinds differ in.
@@ -96,7 +97,7 @@ impl Ring {
     }
 }
 
-struct Cq {
+pub struct Cq {
     queue: Notifier,
     /// The card's ring, and the one that a resize is leaving.
     rings: Lock<(Ring, Option<Ring>)>,
@@ -116,7 +117,8 @@ pub fn create_cq(card: &'static Card, capacity: u32) -> Result<NewCq> {
     })?;
     // SAFETY: the object owns the ring.
     let new = unsafe { ring.poller(&queue) };
-    Ok(NewCq { object: card.own(Cq { queue, rings: Lock::new((ring, None)) })?.into(), ring: new? })
+    let object = card.own(Lean(Cq { queue, rings: Lock::new((ring, None)) }))?;
+    Ok(NewCq { object: object.into(), ring: new? })
 }
 
 impl Object for Cq {

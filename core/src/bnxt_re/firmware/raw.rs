@@ -7,6 +7,7 @@ use super::card::Card;
 use crate::bnxt_re::layout::{
     CommandEvent, CommandHeader, Opcode, RequestHeader, RequestKind, SLOT_SIZE,
 };
+use crate::driver::lean::Lean;
 use crate::{Device, Error, Quantity, Result};
 
 /// The most bytes in a request or its reply.
@@ -15,9 +16,9 @@ const MAX_REQUEST: usize = 4096;
 const MAX_COMMAND: usize = u8::MAX as usize * SLOT_SIZE;
 
 fn card(device: &Device) -> Result<&Card> {
-    let firmware = (device.control() as &dyn Any).downcast_ref::<Firmware>();
+    let firmware = (device.control() as &dyn Any).downcast_ref::<Lean<Firmware>>();
     let missing = Error::Invalid("that command needs a bnxt_re card that no kernel drives");
-    firmware.map(|firmware| &*firmware.card).ok_or(missing)
+    firmware.map(|Lean(firmware)| &*firmware.card).ok_or(missing)
 }
 
 fn within(bytes: &[u8], least: usize, most: usize) -> Result<()> {

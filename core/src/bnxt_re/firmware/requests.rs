@@ -1,7 +1,6 @@
 //! The firmware's first channel: requests about the function and its Ethernet side.
 
 use super::function::Function;
-use super::read;
 use crate::backend::DmaBuffer;
 use crate::bnxt_re::layout::{
     IdReply, NONE, REQUEST_TRIGGER, REQUEST_WINDOW, REQUEST_WINDOW_SIZE, ReplyHeader,
@@ -9,6 +8,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::hal::barrier;
 use crate::layout::Layout;
+use crate::memory::copy_out;
 use crate::{Error, Result};
 
 /// The room for a reply. As much again holds a request that is too long for the window.
@@ -73,7 +73,7 @@ impl Requests {
                 .cpu()
                 .add(ROOM)
                 .as_ptr()
-                .copy_from(request.as_ptr(), request.len().min(ROOM));
+                .copy_from_nonoverlapping(request.as_ptr(), request.len().min(ROOM));
         }
         let short = ShortRequest::ZERO
             .with(ShortRequest::KIND, kind)
@@ -91,7 +91,7 @@ impl Requests {
         // What a shorter reply lacks counts as zero, and so does the byte that marked its end.
         let len = reply.len().min(usize::from(header.get(ReplyHeader::LENGTH)) - 1);
         // SAFETY: the firmware has finished with the buffer, and the length is inside it.
-        unsafe { reply.as_mut_ptr().copy_from(self.buffer.cpu().as_ptr(), len) };
+        unsafe { reply.as_mut_ptr().copy_from_nonoverlapping(self.buffer.cpu().as_ptr(), len) };
         match header.get(ReplyHeader::STATUS) {
             RequestStatus::OK => Ok(()),
             RequestStatus(status) => Err(Error::Command { name, status: status.min(0xff) as u8 }),
@@ -116,14 +116,14 @@ impl Requests {
     fn finished(&self) -> Option<ReplyHeader> {
         // SAFETY: the header, and then a byte that has been checked, are inside the buffer.
         unsafe {
-            let header: ReplyHeader = read(self.buffer.cpu());
+            let header: ReplyHeader = copy_out(self.buffer.cpu());
             let len = usize::from(header.get(ReplyHeader::LENGTH));
             let is_whole = header.get(ReplyHeader::SEQUENCE) == self.sequence
                 && (ReplyHeader::SIZE + 1..=ROOM).contains(&len)
                 && self.buffer.cpu().add(len - 1).read_volatile() != 0;
             barrier::after_ownership();
             is_whole.then(|| {
-                read::<ReplyHeader>(self.buffer.cpu()).with(ReplyHeader::LENGTH, len as u16)
+                copy_out::<ReplyHeader>(self.buffer.cpu()).with(ReplyHeader::LENGTH, len as u16)
             })
         }
     }

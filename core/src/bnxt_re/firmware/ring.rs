@@ -4,7 +4,6 @@ use core::ptr::NonNull;
 
 use super::function::Function;
 use super::pages::{PAGE_SHIFT, PageList, Use};
-use super::read;
 use super::requests::Requests;
 use crate::Result;
 use crate::backend::{Dma, DmaBuffer};
@@ -14,6 +13,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::hal::barrier;
 use crate::layout::Layout;
+use crate::memory::copy_out;
 use crate::memory::load;
 
 pub struct Ring {
@@ -78,7 +78,7 @@ impl Ring {
             let is_valid =
                 load(self.entry(cursor), RingEntry::PHASE) == (cursor & self.entries == 0);
             barrier::after_ownership();
-            is_valid.then(|| read(self.entry(cursor)))
+            is_valid.then(|| copy_out(self.entry(cursor)))
         }
     }
 
@@ -90,7 +90,7 @@ impl Ring {
     pub fn give<L: Layout>(&mut self, entry: L) {
         const { assert!(L::SIZE == RING_ENTRY_SIZE) };
         // SAFETY: it is an entry of the ring, and a layout needs no alignment.
-        unsafe { self.entry(self.cursor).cast().write_volatile(entry) };
+        unsafe { self.entry(self.cursor).cast().write(entry) };
         self.cursor = self.cursor.wrapping_add(1);
     }
 

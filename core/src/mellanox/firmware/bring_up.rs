@@ -10,6 +10,7 @@ use super::plan::{Kind, Plan};
 use super::{Family, Firmware};
 use crate::backend::{Host, Lock, Private, Setup};
 use crate::driver::events::{Listener, Tallies};
+use crate::driver::lean::Lean;
 use crate::hal::{Platform, Region};
 use crate::mellanox::commands::Commands;
 use crate::mellanox::function::Function;
@@ -36,7 +37,7 @@ pub fn open<F: Family>(host: Host, profile: &Profile) -> Result<Device> {
     let (info, (qp_key_bits, srq_key_bits)) = (firmware.describe()?, key_bits(&firmware.card.plan));
     let services = function.services();
     Device::from_backend(
-        firmware,
+        Lean(firmware),
         Setup { info, services, qp_key_bits, srq_key_bits, host: Some(host) },
     )
 }

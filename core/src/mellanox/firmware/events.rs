@@ -11,7 +11,7 @@ use crate::hal::{Interrupt, Mmio, barrier};
 use crate::mellanox::events;
 use crate::mellanox::function::Function;
 use crate::mellanox::layout::{Eqe, EventType, MAP_EQ_UNMAP, Opcode, QueryAdapter};
-use crate::memory::{load, store};
+use crate::memory::{copy_out, load, store};
 use crate::{Access, Event, Result};
 
 /// A register of the event queue: its window and its offset there.
@@ -75,7 +75,7 @@ impl EventQueue {
                 return None;
             }
             barrier::after_ownership();
-            let entry = Eqe(at.cast().read_volatile());
+            let entry = copy_out(at);
             if !F::EVENT_PARITY {
                 store(at, Eqe::ZERO.with(Eqe::OWNER, true), Eqe::OWNER);
             }

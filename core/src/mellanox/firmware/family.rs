@@ -145,6 +145,9 @@ pub trait Family: Sized + Send + Sync + 'static {
         step: &Transition<'_>,
     ) -> Result<()>;
 
+    /// Reads the state in the answer to `QUERY_QP`.
+    fn qp_state(commands: &Commands) -> crate::mellanox::layout::QpState;
+
     /// Reads the answer to `QUERY_QP`. `port` is the one last set.
     fn read_qp(
         card: &Card<Self>,

@@ -4,6 +4,7 @@ use super::Family;
 use super::card::{Card, Listed, Number};
 use super::plan::Kind;
 use crate::backend::{Id, Keys, Lock, MrObject, MrSpec, NewMr, Object};
+use crate::driver::lean::Lean;
 use crate::driver::pages::{Pages, Pinned};
 use crate::mellanox::layout::{NO_OUTPUT, Opcode, Status};
 use crate::{Error, Lkey, Result, Rkey};
@@ -77,7 +78,7 @@ impl<F: Family> Backing<F> {
     }
 }
 
-struct Region<F: Family> {
+pub struct Region<F: Family> {
     /// `None` once a change has failed half-way, and the card holds nothing.
     backing: Lock<Option<Backing<F>>>,
     number: Number<F>,
@@ -92,7 +93,7 @@ pub unsafe fn register<F: Family>(card: &'static Card<F>, spec: &MrSpec) -> Resu
     let backing = unsafe { Backing::new(card, spec) }?.hand_over(&number, spec)?;
     let keys = number.keys();
     Ok(NewMr {
-        object: card.own(Region { backing: Lock::new(Some(backing)), number })?.into(),
+        object: card.own(Lean(Region { backing: Lock::new(Some(backing)), number }))?.into(),
         keys,
     })
 }
@@ -116,7 +117,7 @@ impl<F: Family> Object for Region<F> {
         let mut backing = self.backing.lock(self.number.card.function.clock());
         let outcome = self.revoke(&mut backing);
         // The caller may free the memory as soon as the card has let go, so it is unpinned now.
-        if outcome == Err(Error::DeviceGone) {
+        if matches!(outcome, Err(Error::DeviceGone)) {
             *backing = None;
         }
         outcome

@@ -16,6 +16,7 @@ use crate::backend::{
     CompletionRing, DmaBuffer, Id, Owned, Private, QpRings, QpSpec, RecvRing, SendRing, Service,
     Transition,
 };
+use crate::driver::lean::Lean;
 use crate::family::dispatch;
 use crate::hal::Region;
 use crate::mellanox::commands::Commands;
@@ -102,7 +103,7 @@ pub struct Management<F: Family> {
     qps: heapless::Vec<Private<SpecialQp<F>>, { QPS_PER_PORT * MAX_PORTS }>,
     ring: CompletionRing,
     armed: bool,
-    cq: Owned<Cq<F>>,
+    cq: Owned<Lean<Cq<F>>>,
     _region: Mapped<F>,
     _buffers: DmaBuffer,
 }
@@ -137,7 +138,7 @@ impl<F: Family> Management<F> {
         let key = card.reserved(plan.own(Kind::Key));
         let region = card.map(&buffers, Some(key), plan.own(Kind::Pd), Access::LOCAL_WRITE)?;
         let (cq, ring) = Cq::new(card.reserved(plan.own(Kind::Cq)), completions(plan))?;
-        let cq = card.own(cq)?;
+        let cq = card.own(Lean(cq))?;
 
         let spec = QpSpec {
             service: Service::Reliable,
@@ -271,7 +272,7 @@ impl<F: Family> SpecialQp<F> {
         let is_request = !report.is_send && report.len as usize == GRH_BYTES + MAD_SIZE;
         let answered =
             if is_request { self.answer(card, commands, report, index) } else { Ok(false) };
-        if answered != Ok(true) {
+        if !matches!(answered, Ok(true)) {
             self.offer(index);
         }
         answered.map(drop)
@@ -319,7 +320,10 @@ impl<F: Family> SpecialQp<F> {
         // ring has room for every buffer.
         unsafe {
             place.write(mad.0);
-            self.buffers.at::<u8>(index, 0).as_ptr().copy_from(headers.as_ptr(), headers.len());
+            self.buffers
+                .at::<u8>(index, 0)
+                .as_ptr()
+                .copy_from_nonoverlapping(headers.as_ptr(), headers.len());
             F::post_packet(&mut self.send, self.sent, &packet);
         }
         self.sent = self.sent.wrapping_add(1);

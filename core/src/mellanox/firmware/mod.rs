@@ -27,10 +27,11 @@ use crate::backend::{
     Control, CqSpec, Id, Lock, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
     Owned, Private, QpObject, QpSpec, Service, SrqSpec,
 };
+use crate::driver::lean::Lean;
 use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, WindowKind};
 
 /// An open card. Each field refers to those after it.
-struct Firmware<F: Family> {
+pub struct Firmware<F: Family> {
     event_ring: Lock<Option<Mapped<F>>>,
     card: Private<Card<F>>,
     _function: Private<Function>,
@@ -86,7 +87,7 @@ unsafe impl<F: Family> Control for Firmware<F> {
 
     fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
         let (cq, ring) = cq::Cq::new(self.card().number(plan::Kind::Cq)?, spec.capacity)?;
-        Ok(NewCq { object: self.card.own(cq)?.into(), ring })
+        Ok(NewCq { object: self.card.own(Lean(cq))?.into(), ring })
     }
 
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
@@ -96,7 +97,7 @@ unsafe impl<F: Family> Control for Firmware<F> {
             number.tagged = number.index;
         }
         let (qp, rings) = qp::Qp::new(number, qp::Role::User(spec.service), spec, 0)?;
-        Ok(NewQp { key: qp.id().number, object: self.card.own(qp)?.into(), rings })
+        Ok(NewQp { key: qp.id().number, object: self.card.own(Lean(qp))?.into(), rings })
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {

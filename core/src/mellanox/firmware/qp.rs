@@ -97,6 +97,15 @@ impl<F: Family> Qp<F> {
         Ok(())
     }
 
+    /// Brings the context to the output mailbox, if the card has one, and returns the state.
+    fn fetch(&self, commands: &mut Commands) -> Result<QpState> {
+        if self.port.load(Relaxed) == NO_PORT {
+            return commands.function.running().map(|()| QpState::Reset);
+        }
+        commands.fetch(Opcode::QUERY_QP.on(self.fixed.qpn.0))?;
+        states::decode(F::qp_state(commands))
+    }
+
     pub fn reset(&self, commands: &mut Commands) -> Result<()> {
         if self.port.load(Relaxed) != NO_PORT {
             commands.take_back(Opcode::TO_RST_QP.on(self.fixed.qpn.0).variant(F::RESET_QP))?;
@@ -128,14 +137,17 @@ impl<F: Family> QpObject for Qp<F> {
         if step.to == QpState::Error { card.function.let_go(taken) } else { taken }
     }
 
+    fn state(&self) -> Result<QpState> {
+        self.fetch(&mut self.number.card.state().commands)
+    }
+
     fn query(&self) -> Result<(QpState, QpAttributes)> {
         let commands = &mut self.number.card.state().commands;
-        let port = self.port.load(Relaxed);
-        if port == NO_PORT {
-            return commands.function.running().map(|()| (QpState::Reset, QpAttributes::new()));
+        self.fetch(commands)?;
+        match self.port.load(Relaxed) {
+            NO_PORT => Ok((QpState::Reset, QpAttributes::new())),
+            port => F::read_qp(self.number.card, commands, &self.fixed, port),
         }
-        commands.fetch(Opcode::QUERY_QP.on(self.fixed.qpn.0))?;
-        F::read_qp(self.number.card, commands, &self.fixed, port)
     }
 
     fn attach(&self, group: Gid, _: Lid) -> Result<()> {

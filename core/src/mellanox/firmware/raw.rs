@@ -3,6 +3,7 @@
 use core::any::Any;
 
 use super::{Family, Firmware};
+use crate::driver::lean::Lean;
 use crate::mellanox::layout::{CommandRegister, MAILBOX_SIZE, Opcode};
 use crate::{Device, Error, Quantity, Result};
 
@@ -82,11 +83,11 @@ impl<'a> Command<'a> {
     pub unsafe fn run(self, device: &Device) -> Result<u64> {
         let control: &dyn Any = device.control();
         #[cfg(feature = "mlx4")]
-        if let Some(firmware) = control.downcast_ref() {
+        if let Some(Lean(firmware)) = control.downcast_ref() {
             return self.run_on::<crate::mlx4::firmware::Mlx4>(firmware);
         }
         #[cfg(feature = "mthca")]
-        if let Some(firmware) = control.downcast_ref() {
+        if let Some(Lean(firmware)) = control.downcast_ref() {
             return self.run_on::<crate::mthca::firmware::Mthca>(firmware);
         }
         Err(Error::Invalid("that command needs an mlx4 or mthca card that no kernel drives"))

@@ -9,8 +9,8 @@ mod xrc;
 
 use super::layout::{
     Cqe, CqeOpcode, EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext, EqDoorbell, EqState,
-    KEY_ROTATION, MlxSegment, Mpt, MptStatus, OWNERSHIP_REGISTER, Opcode, PCI_VENDOR,
-    RESET_WITHOUT_MAILBOX, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
+    KEY_ROTATION, MlxSegment, Mpt, MptStatus, OWNERSHIP_REGISTER, Opcode, PCI_VENDOR, QpContext,
+    QpMailbox, RESET_WITHOUT_MAILBOX, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
 };
 use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
 use crate::backend::{
@@ -54,6 +54,17 @@ fn identify(vendor: u16, device: u16) -> Option<Match> {
         }
         _ => None,
     }
+}
+
+/// What this family hands out inside a [`Lean`](crate::driver::lean::Lean).
+pub(crate) mod lean {
+    use super::Mlx4;
+    use crate::mellanox::firmware::{Firmware, cq, keys, qp};
+
+    pub type Control = Firmware<Mlx4>;
+    pub type CqObject = cq::Cq<Mlx4>;
+    pub type MrObject = keys::Region<Mlx4>;
+    pub type QpObject = qp::Qp<Mlx4>;
 }
 
 pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
@@ -253,6 +264,10 @@ impl Family for Mlx4 {
     ) -> Result<()> {
         qp_context::stage(card, commands, qp, port, step);
         Ok(())
+    }
+
+    fn qp_state(commands: &Commands) -> crate::mellanox::layout::QpState {
+        commands.answer::<QpContext>(QpMailbox::CONTEXT.offset()).get(QpContext::STATE)
     }
 
     fn read_qp(

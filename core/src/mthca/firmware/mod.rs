@@ -8,8 +8,8 @@ mod queues;
 mod start;
 
 use super::layout::{
-    Chip, Cqe, CqeOpcode, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, RESET_WITHOUT_MAILBOX,
-    SPECIAL_QP0, SPECIAL_QP1, Variant,
+    Chip, Cqe, CqeOpcode, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, QpContext, QpMailbox,
+    RESET_WITHOUT_MAILBOX, SPECIAL_QP0, SPECIAL_QP1, Variant,
 };
 use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
 use crate::backend::{
@@ -42,6 +42,17 @@ fn identify(vendor: u16, device: u16) -> Option<Match> {
         Chip::TAVOR => Match::Refuses("a PCI-X InfiniHost, whose reset also clears its bridge"),
         _ => Match::Drives,
     })
+}
+
+/// What this family hands out inside a [`Lean`](crate::driver::lean::Lean).
+pub(crate) mod lean {
+    use super::Mthca;
+    use crate::mellanox::firmware::{Firmware, cq, keys, qp};
+
+    pub type Control = Firmware<Mthca>;
+    pub type CqObject = cq::Cq<Mthca>;
+    pub type MrObject = keys::Region<Mthca>;
+    pub type QpObject = qp::Qp<Mthca>;
 }
 
 pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
@@ -248,6 +259,10 @@ impl Family for Mthca {
         step: &Transition<'_>,
     ) -> Result<()> {
         qp_context::stage(card, commands, qp, port, step)
+    }
+
+    fn qp_state(commands: &Commands) -> crate::mellanox::layout::QpState {
+        commands.answer::<QpContext>(QpMailbox::CONTEXT.offset()).get(QpContext::STATE)
     }
 
     fn read_qp(

@@ -16,6 +16,7 @@ pub(super) use room::Reservation;
 pub use wait::Notify;
 
 use crate::backend::{CompletionRing, Counted, CqObject, CqSpec, Deadline, Id, Lock, Owned};
+use crate::driver::lean::in_full;
 use crate::family::dispatch;
 use crate::queue::{Completes, Poller, Track};
 use crate::raw::Raw;
@@ -204,14 +205,14 @@ impl<L: Level> Cq<L> {
             return Ok(());
         }
 
-        let new = object.resize(capacity)?;
+        let new = in_full!(CqObject, &**object, it => it.resize(capacity))?;
         self.is_stuck = true;
         room.capacity = room.capacity.min(new.capacity);
         let deadline = Deadline::after(device.clock(), RESIZE_TIMEOUT);
         dispatch!(CompletionRing, (&mut self.ring, new.ring), (old, new) => old.move_to(new, deadline),
             else Err(Error::Invalid("the new ring is of another family")))?;
         (self.is_stuck, room.capacity) = (false, new.capacity);
-        object.resized();
+        in_full!(CqObject, &**object, it => it.resized());
         Ok(())
     }
 

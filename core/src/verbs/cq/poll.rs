@@ -15,7 +15,7 @@ impl<L: Level> Cq<L> {
     /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
     #[cfg_attr(not(debug_assertions), inline(always))]
     pub fn poll(&mut self) -> Result<Option<L::Completion>> {
-        if !likely(self.handle.core.retired.is_quiet()) {
+        if cfg!(smallest) || !likely(self.handle.core.retired.is_quiet()) {
             return self.poll_slowly();
         }
         dispatch!(CompletionRing, &mut self.ring, ring => match ring.peek() {
@@ -50,7 +50,7 @@ impl<L: Level> Cq<L> {
         }
         self.acknowledge();
         dispatch!(CompletionRing, &mut self.ring, ring => match ring.peek() {
-            _ if self.poller.is_flushing() => take_rare::<L>(&mut self.poller, ring),
+            _ if cfg!(smallest) || self.poller.is_flushing() => take_rare::<L>(&mut self.poller, ring),
             Some(entry) => take::<L, _>(&mut self.poller, ring, entry),
             None => Ok(None),
         })

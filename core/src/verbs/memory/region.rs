@@ -4,6 +4,7 @@ use core::mem;
 use core::ptr::NonNull;
 
 use crate::backend::{Counted, DmaBuffer, Keys, MrObject, MrSpec, Owned};
+use crate::driver::lean::in_full;
 use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
 
 /// The most bytes in a message, and so in one entry of a gather or scatter list.
@@ -170,7 +171,8 @@ impl Mr {
             },
         };
         // SAFETY: the caller keeps the memory valid.
-        core.keys = unsafe { core.object.reregister(&core.spec, &new) }?;
+        core.keys =
+            unsafe { in_full!(MrObject, &*core.object, it => it.reregister(&core.spec, &new)) }?;
         (core.spec, core.pd) = (new, pd.clone());
         Ok(())
     }

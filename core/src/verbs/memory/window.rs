@@ -2,6 +2,7 @@
 
 use super::region::MrCore;
 use crate::backend::{Counted, Lock, Object, Owned};
+use crate::driver::lean::in_full;
 use crate::queue::Bind;
 use crate::sync::{AtomicU32, Relaxed};
 use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Rkey};
@@ -74,7 +75,8 @@ impl Pd {
     /// Creates a window that is bound to nothing.
     pub fn create_window(&self, kind: WindowKind) -> Result<Window> {
         self.device().info().features.require(kind.feature())?;
-        let new = self.device().control().create_window(self.id(), kind)?;
+        let new =
+            in_full!(Control, self.device().control(), it => it.create_window(self.id(), kind))?;
         let rkey = AtomicU32::new(new.rkey.0);
         Ok(Window { object: new.object, binding: Lock::default(), rkey, kind, pd: self.clone() })
     }

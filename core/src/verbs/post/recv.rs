@@ -63,7 +63,7 @@ macro_rules! submits_receives {
                 unsafe {
                     dispatch!($kind, &mut $this.ring, $ring => {
                         let queue = $offers;
-                        if queue.is_inlined() && let Some(checked) = $this.intake.plain(&queue, &into) {
+                        if !cfg!(smallest) && queue.is_inlined() && let Some(checked) = $this.intake.plain(&queue, &into) {
                             $this.intake.submit(queue, id, into, checked);
                             return Ok(());
                         }

@@ -57,7 +57,8 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         // SAFETY: the ring is the poster's, and the caller vouches for the memory.
         unsafe {
             dispatch!(SendRing, &mut self.ring, ring => {
-                if ring.is_inlined()
+                if !cfg!(smallest)
+                    && ring.is_inlined()
                     && let Some(checked) = self.poster.plain(&request)
                     && self.poster.window.is_open()
                 {

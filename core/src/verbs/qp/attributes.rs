@@ -1,6 +1,7 @@
 //! A queue pair's states and attributes.
 
-use core::fmt;
+use core::mem::offset_of;
+use core::{fmt, ptr};
 
 use crate::{Access, Mtu, Path, Psn, Qpn};
 
@@ -104,14 +105,24 @@ macro_rules! attributes {
                 0 $(| if self.$field.is_some() { Attribute::$name.bit() } else { 0 })*
             }
 
-            /// Those attributes whose bits are in `set`.
-            pub(super) fn only(&self, set: u32) -> Self {
-                Self { $($field: self.$field.filter(|_| set & Attribute::$name.bit() != 0),)* }
+            /// Makes the attributes whose bits are in `set` the same as `other`'s. A loop over a
+            /// table takes a tenth of the code of one assignment for each.
+            pub(super) fn copy(&mut self, other: &Self, set: u32) {
+                const PLACES: &[(u16, u16)] = &[$(
+                    (offset_of!(QpAttributes, $field) as u16, size_of::<Option<$type>>() as u16),
+                )*];
+                let (to, from) = (ptr::from_mut(self).cast::<u8>(), ptr::from_ref(other).cast::<u8>());
+                for (index, &(offset, size)) in PLACES.iter().enumerate() {
+                    if set >> index & 1 != 0 {
+                        // SAFETY: it copies one whole field, which is `Copy`, between two values.
+                        unsafe { to.add(offset.into()).copy_from_nonoverlapping(from.add(offset.into()), size.into()) }
+                    }
+                }
             }
 
             /// Takes over the attributes that `changes` sets.
             pub(super) fn update(&mut self, changes: &Self) {
-                $(self.$field = changes.$field.or(self.$field);)*
+                self.copy(changes, changes.given());
             }
         }
 

@@ -142,30 +142,37 @@ impl<T: Transport> QpControl<T> {
         Ok(path)
     }
 
-    /// Goes on to ready-to-send. Each step takes what it needs from `defaults`, and whatever it can
+    /// Goes on to ready-to-send. Each step takes what it needs from `all`, and whatever it can
     /// from `chosen`. Both are checked before either is taken.
-    pub(super) fn start(&self, defaults: &QpAttributes, chosen: &QpAttributes) -> Result<()> {
+    pub(super) fn start(&self, all: &mut QpAttributes, chosen: &QpAttributes) -> Result<()> {
         use QpState::{Init, ReadyToReceive, ReadyToSend, Reset};
         let machine = self.machine();
-        let mut all = defaults.send_psn(machine.psn());
+        all.send_psn = Some(machine.psn());
         all.update(chosen);
         let rule = |from, to| transitions::rule(machine.service, from, to).unwrap_or_default();
         let ((first_needs, first_takes), (second_needs, _)) =
             (rule(Init, ReadyToReceive), rule(ReadyToReceive, ReadyToSend));
         let first = first_needs | first_takes & chosen.given();
         let steps = [
-            (Init, ReadyToReceive, all.only(first)),
-            (ReadyToReceive, ReadyToSend, all.only(second_needs | chosen.given() & !first)),
+            (Init, ReadyToReceive, first),
+            (ReadyToReceive, ReadyToSend, second_needs | chosen.given() & !first),
         ];
-        for (from, to, changes) in &steps {
-            transitions::check(self.device().info(), machine.service, (*from, *to), changes)?;
-        }
+        let each_step = |act: &dyn Fn(QpState, QpState, &QpAttributes) -> Result<()>| {
+            steps.iter().try_for_each(|&(from, to, set)| {
+                let mut changes = QpAttributes::new();
+                changes.copy(all, set);
+                act(from, to, &changes)
+            })
+        };
+        each_step(&|from, to, changes| {
+            transitions::check(self.device().info(), machine.service, (from, to), changes)
+        })?;
         match machine.last_state() {
             Reset => self.init()?,
             Init => {}
             state => return Err(Error::WrongState(state)),
         }
-        steps.iter().try_for_each(|(_, to, changes)| self.modify(*to, changes))
+        each_step(&|_, to, changes| self.modify(to, changes))
     }
 }
 
@@ -189,17 +196,14 @@ impl<T: Connected> QpControl<T> {
                 limit: mtu.bytes(),
             });
         }
-        let defaults = QpAttributes::new()
-            .path(chosen.path.map_or_else(|| self.path_to(peer), Ok)?)
-            .mtu(mtu.min(peer.mtu))
-            .remote_qpn(peer.qpn)
-            .recv_psn(peer.psn)
-            .reads_in(limits.reads_in.min(READS))
-            .reads_out(limits.reads_out.min(peer.reads))
-            .rnr_timer(RNR_TIMER)
-            .timeout(TIMEOUT)
-            .retries(RETRIES)
-            .rnr_retries(RETRIES);
-        self.start(&defaults, chosen)
+        let defaults = &mut QpAttributes::new();
+        defaults.path = Some(chosen.path.map_or_else(|| self.path_to(peer), Ok)?);
+        defaults.mtu = Some(mtu.min(peer.mtu));
+        (defaults.remote_qpn, defaults.recv_psn) = (Some(peer.qpn), Some(peer.psn));
+        defaults.reads_in = Some(limits.reads_in.min(READS));
+        defaults.reads_out = Some(limits.reads_out.min(peer.reads));
+        (defaults.rnr_timer, defaults.timeout) = (Some(RNR_TIMER), Some(TIMEOUT));
+        (defaults.retries, defaults.rnr_retries) = (Some(RETRIES), Some(RETRIES));
+        self.start(defaults, chosen)
     }
 }

@@ -59,7 +59,7 @@ impl<T: Transport> QpControl<T> {
 
     /// Asks the card for the state.
     pub fn state(&self) -> Result<QpState> {
-        self.query().map(|(state, _)| state)
+        self.machine().object.state().inspect(|&state| self.found_in(state))
     }
 
     /// Asks the card for the state and the attributes.
@@ -98,7 +98,7 @@ impl QpControl<Datagram> {
 
     /// Does as [`activate`](Self::activate), but with the attributes in `chosen`.
     pub fn activate_with(&self, chosen: &QpAttributes) -> Result<()> {
-        self.start(&QpAttributes::new(), chosen)
+        self.start(&mut QpAttributes::new(), chosen)
     }
 
     /// Receives what is sent to a multicast group. Joining twice changes nothing. The subnet's

@@ -3,6 +3,7 @@
 use super::config::Home;
 use super::transitions;
 use crate::backend::{List, Lock, Owned, QpObject, Service, Transition, stopped};
+use crate::driver::lean::in_full;
 use crate::queue::Track;
 use crate::{Device, Error, Features, Gid, Lid, Psn, QpAttributes, QpState, Qpn, Result};
 
@@ -15,6 +16,8 @@ struct Known {
     /// The first sequence number that it will send.
     psn: Psn,
     groups: List<(Gid, Lid)>,
+    /// Set by the first join, so that only programs that join link the code that leaves.
+    leave: Option<fn(&Machine) -> Result<()>>,
 }
 
 /// The `tracks` that its methods take are the queue pair's own, which posting reads the state from.
@@ -35,6 +38,7 @@ impl Machine {
             attributes: QpAttributes::new(),
             psn,
             groups: List::default(),
+            leave: None,
         };
         Self { object, known: Lock::new(known), service, home, device: device.clone() }
     }
@@ -62,7 +66,7 @@ impl Machine {
 
     /// Asks the card. Not every driver can tell the path MTU back.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
-        let (state, mut found) = self.object.query()?;
+        let (state, mut found) = in_full!(QpObject, &*self.object, it => it.query())?;
         found.mtu = found.mtu.or_else(|| self.known.lock(self.device.clock()).attributes.mtu);
         Ok((state, found))
     }
@@ -83,7 +87,7 @@ impl Machine {
         if self.service == Service::XrcReceive {
             (known.state, known.attributes) = self.object.query()?;
         } else if is_sending && !matches!(to, QpState::Reset | QpState::Error) {
-            known.state = self.object.query()?.0;
+            known.state = self.object.state()?;
         }
         let from = known.state;
         transitions::check(self.device.info(), self.service, (from, to), changes)?;
@@ -152,7 +156,8 @@ impl Machine {
             None => {}
         }
         known.groups.push(self.device.services().private, (group, lid))?;
-        self.object.attach(group, lid).inspect_err(|_| {
+        known.leave = Some(Self::detach_each);
+        in_full!(QpObject, &*self.object, it => it.attach(group, lid)).inspect_err(|_| {
             known.groups.remove(|joined| joined.0 == group);
         })
     }
@@ -162,12 +167,17 @@ impl Machine {
         if !known.groups.iter().any(|&joined| joined == (group, lid)) {
             return Err(Error::Invalid("the queue pair is not in that multicast group"));
         }
-        stopped(self.object.detach(group, lid))?;
+        stopped(in_full!(QpObject, &*self.object, it => it.detach(group, lid)))?;
         known.groups.remove(|joined| joined.0 == group);
         Ok(())
     }
 
     pub fn detach_all(&self) -> Result<()> {
+        let leave = self.known.lock(self.device.clock()).leave;
+        leave.map_or(Ok(()), |leave| leave(self))
+    }
+
+    fn detach_each(&self) -> Result<()> {
         loop {
             let first = self.known.lock(self.device.clock()).groups.iter().next().copied();
             let Some((group, lid)) = first else { return Ok(()) };
