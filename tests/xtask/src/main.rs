@@ -7,6 +7,7 @@ mod hermit;
 mod peer;
 mod qemu;
 mod rig;
+mod size;
 mod toolchain;
 mod trace;
 mod workspace;
@@ -25,6 +26,8 @@ enum Task {
     Boards(boards::Args),
     /// Boot Hermit applications with software cards
     Hermit(hermit::Args),
+    /// Measure the driver's code on Cortex-M, and check that posting and polling cannot panic
+    Size(size::Args),
     /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
@@ -40,6 +43,7 @@ fn main() -> ExitCode {
         Task::Rig(args) => rig::run(&args),
         Task::Boards(args) => boards::run(&args),
         Task::Hermit(args) => hermit::run(&args),
+        Task::Size(args) => size::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
         Task::Trace => trace::run(),
