@@ -122,6 +122,11 @@ impl Flushing {
         }
     }
 
+    /// Empties the list for good, and touches no track.
+    pub fn clear(&mut self) {
+        self.first.store(ptr::null_mut(), Relaxed);
+    }
+
     /// The next flush, when the ring is empty.
     pub fn next(&mut self) -> Option<Done> {
         self.search(|track| {

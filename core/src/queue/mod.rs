@@ -13,6 +13,7 @@ mod ring;
 mod run;
 mod segments;
 mod shared;
+mod sweep;
 mod table;
 mod track;
 mod window;

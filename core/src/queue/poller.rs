@@ -4,6 +4,7 @@ use core::ptr::NonNull;
 
 use super::finish::{Step, finish, sent};
 use super::flush::Flushing;
+use super::sweep::Sweep;
 use super::{
     Arrival, Completes, Entry, Extra, Failure, Note, Role, Run, Side, Table, Track, likely,
 };
@@ -302,33 +303,12 @@ impl Poller {
         deliver: &mut dyn FnMut(Done),
     ) {
         self.recent = [NO_RECENT; 2];
-        let is_ours = |entry: R::Entry| match entry.xrc() {
-            Some((srqn, _)) => xrc && srqn == track.key,
-            None if xrc || entry.key() != track.key => false,
-            None => match entry.role() {
-                Role::Request => entry.is_send() == (track.side == Side::Send),
-                role => role == Role::Last,
-            },
-        };
-        // Whatever the card adds meanwhile is for other queues.
-        let mut pending = 0;
-        while let Some(entry) = ring.peek_at(pending) {
-            pending += 1;
-            let mut used = !is_ours(entry);
-            while !used && let Step::Done(done) = finish(every, entry, track, || used = true) {
-                deliver(done);
-            }
-        }
-        self.flushing.forget(track);
-        // The card is writing at the far end, so the gaps close towards it.
-        let mut removed = 0;
-        for ahead in (0..pending).rev() {
-            if ring.peek_at(ahead).is_some_and(is_ours) {
-                removed += 1;
-            } else if removed != 0 {
-                ring.shift(ahead, ahead + removed);
-            }
-        }
-        (0..removed).for_each(|_| ring.consume());
+        Sweep { ring, flushing: &mut self.flushing, track, every, xrc, passed: 0 }
+            .for_each(deliver);
+    }
+
+    /// Forgets every track that is owed flushes, so that other threads may free them.
+    pub fn stop_flushing(&mut self) {
+        self.flushing.clear();
     }
 }

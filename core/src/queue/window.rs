@@ -15,8 +15,6 @@ use crate::{Error, QpState, Result};
 pub(crate) struct Window {
     head: u32,
     stop: u32,
-    /// The queue pair has stopped, and the queue has not been emptied yet.
-    is_suspended: bool,
     /// The ring has been opened since its reset.
     has_begun: bool,
     /// The slot of request `head`, while that is before `stop`.
@@ -37,16 +35,10 @@ impl Window {
         Self {
             head: FIRST,
             stop: FIRST,
-            is_suspended: false,
             has_begun: false,
             slot: NonNull::dangling(),
             track: track.into(),
         }
-    }
-
-    /// Refuses every request from now on.
-    pub fn suspend(&mut self) {
-        (self.stop, self.is_suspended) = (self.head, true);
     }
 
     /// The number of the next request.
@@ -94,7 +86,6 @@ impl Window {
 
     fn is_ready(&self) -> bool {
         match self.track().state() {
-            _ if self.is_suspended => false,
             QpState::Reset => false,
             QpState::Init | QpState::ReadyToReceive => self.track().side == Side::Recv,
             _ => true,

@@ -7,6 +7,7 @@ mod firmware;
 mod flushing;
 mod in_flight;
 mod liar;
+mod misuse;
 mod packets;
 mod races;
 mod raw;

@@ -19,5 +19,6 @@ mod states;
 mod teardown;
 mod transfers;
 mod unreliable;
+mod unwinding;
 mod windows;
 mod xrc;

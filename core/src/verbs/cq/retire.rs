@@ -138,6 +138,7 @@ impl<L: Level> Cq<L> {
     fn finish_retired(&mut self, flags: usize) {
         for retiree in self.handle.core.retired.take(flags) {
             if let Retiree::Failed(core, side) = &retiree
+                && flags & NO_POLLER == 0
                 && core.take_failure(*side) == QpState::Error
             {
                 // SAFETY: a queue pair leaves the error state before it leaves its seats.
@@ -150,6 +151,8 @@ impl<L: Level> Cq<L> {
 
 impl<L: Level> Drop for Cq<L> {
     fn drop(&mut self) {
+        // From here on, other threads free their tracks without a word to this one.
+        self.poller.stop_flushing();
         self.finish_retired(NO_POLLER);
     }
 }

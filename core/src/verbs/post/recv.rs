@@ -27,10 +27,6 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
         Self { ring, window, intake: Intake::new(&lease.pd, lease.sizes.recv_sges.max(1)), lease }
     }
 
-    pub(in crate::verbs) fn suspend(&mut self) {
-        self.window.suspend();
-    }
-
     /// # Safety
     ///
     /// The queue pair and its track have been reset.

@@ -27,10 +27,6 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         Self { ring, poster, lease }
     }
 
-    pub(in crate::verbs) fn suspend(&mut self) {
-        self.poster.window.suspend();
-    }
-
     /// # Safety
     ///
     /// The queue pair and its track have been reset.

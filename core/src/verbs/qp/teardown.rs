@@ -33,6 +33,41 @@ impl<L: Level> Cqs<'_, L> {
     }
 }
 
+/// A queue pair that the card has let go of, with its own completion queues. Its queues start again
+/// when this is dropped, even by unwinding: a card that is connected again would otherwise take the
+/// old receives once more, whose buffers the program has by then.
+struct Stopped<'a, 'b, T: Transport, L: Level> {
+    qp: &'a mut QueuePair<T, L>,
+    cqs: Cqs<'b, L>,
+}
+
+impl<T: Transport, L: Level> Stopped<'_, '_, T, L> {
+    fn empty(&mut self, deliver: &mut dyn FnMut(L::Completion)) {
+        let lease = &self.qp.send.lease;
+        for side in SIDES {
+            let (track, Ok(cq)) = (lease.track(side), self.cqs.of(lease, side)) else { continue };
+            cq.acknowledge();
+            cq.clean(track, false, &mut *deliver);
+            // SAFETY: we have the poller, and the card has stopped.
+            while let Some(note) = unsafe { track.abandon() } {
+                deliver(L::complete(Done::flushed(note, track)));
+            }
+        }
+    }
+}
+
+impl<T: Transport, L: Level> Drop for Stopped<'_, '_, T, L> {
+    fn drop(&mut self) {
+        self.empty(&mut drop);
+        self.qp.send.lease.tracks.iter().for_each(|track| track.reset());
+        // SAFETY: the queue pair and its tracks have just been reset.
+        unsafe {
+            self.qp.send.restart();
+            self.qp.recv.restart();
+        }
+    }
+}
+
 /// What [`QueuePair::drain`] found.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 #[non_exhaustive]
@@ -50,7 +85,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
     /// polled: the sends in order, and then the receives. So each buffer comes back exactly once.
     ///
     /// It leaves the queue pair reset, ready to connect again. Other queue pairs' completions stay
-    /// in their order.
+    /// in their order. If `each` panics, the buffers that it has not seen return to their pools.
     pub fn drain<'a>(
         &mut self,
         cqs: impl Into<Cqs<'a, L>>,
@@ -60,35 +95,14 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         let lease = &self.send.lease;
         SIDES.into_iter().try_for_each(|side| cqs.of(lease, side).map(drop))?;
         lease.stop()?;
-        // If `each` unwinds, nothing can be posted on top of what is left.
-        self.send.suspend();
-        self.recv.suspend();
-
-        let lease = &self.send.lease;
-        let mut deliver = |completion: L::Completion| {
+        Stopped { qp: self, cqs }.empty(&mut |completion| {
             match completion.as_ref().status() {
                 Status::Success => drained.succeeded += 1,
                 Status::Flushed => drained.flushed += 1,
                 _ => drained.cause = drained.cause.or(Some(*completion.as_ref())),
             }
             each(completion);
-        };
-        for side in SIDES {
-            let track = lease.track(side);
-            let cq = cqs.of(lease, side)?;
-            cq.acknowledge();
-            cq.clean(track, false, &mut deliver);
-            // SAFETY: we have the poller, and the card has stopped.
-            while let Some(note) = unsafe { track.abandon() } {
-                deliver(L::complete(Done::flushed(note, track)));
-            }
-        }
-        lease.tracks.iter().for_each(|track| track.reset());
-        // SAFETY: the queue pair and its tracks have just been reset.
-        unsafe {
-            self.send.restart();
-            self.recv.restart();
-        }
+        });
         Ok(drained)
     }
 
