@@ -82,18 +82,36 @@ pub struct Deadline<'a> {
     clock: &'a dyn Clock,
     end: Duration,
     timeout: Duration,
+    /// The time that was left at the last [`sleep`](Self::sleep).
+    slept_at: Duration,
 }
 
 impl<'a> Deadline<'a> {
     /// The deadline `timeout` from now.
     pub fn after(clock: &'a dyn Clock, timeout: Duration) -> Self {
-        Self { clock, end: clock.now().saturating_add(timeout), timeout }
+        Self { clock, end: clock.now().saturating_add(timeout), timeout, slept_at: Duration::ZERO }
     }
 
     /// The time left, or the error that says what did not happen in time.
     pub fn remaining(&self, what: &'static str) -> crate::Result<Duration> {
         let left = self.end.saturating_sub(self.clock.now());
         if left.is_zero() { Err(crate::Error::timeout(what, self.timeout)) } else { Ok(left) }
+    }
+
+    /// Lets `sleep` wait for an event, with the time `left`. A card that raises events without end
+    /// cuts every such wait short, and a clock need only advance across a pause. So if no time has
+    /// passed since the last call, this pauses instead.
+    pub(crate) fn sleep(
+        &mut self,
+        left: Duration,
+        sleep: impl FnOnce(Duration) -> crate::Result<()>,
+    ) -> crate::Result<()> {
+        const PAUSE: Duration = Duration::from_micros(20);
+        if core::mem::replace(&mut self.slept_at, left) != left {
+            return sleep(left);
+        }
+        self.clock.pause(left.min(PAUSE));
+        Ok(())
     }
 
     /// Tries `ready` every `interval` until it gives a value. It always gets one try after the

@@ -180,13 +180,13 @@ impl Device {
 
     /// Takes the oldest asynchronous event, and waits up to `timeout` for one.
     pub fn wait_for_event(&self, timeout: Duration) -> Result<Event> {
-        let deadline = Deadline::after(self.clock(), timeout);
+        let mut deadline = Deadline::after(self.clock(), timeout);
         loop {
             let left = deadline.remaining("an event");
             if let Some(event) = self.next_event()? {
                 return Ok(event);
             }
-            self.control().wait_for_event(left?)?;
+            deadline.sleep(left?, |left| self.control().wait_for_event(left))?;
         }
     }
 

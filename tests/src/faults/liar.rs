@@ -150,7 +150,7 @@ fn a_failed_completion_has_no_length_whatever_its_entry_says(lab: &Lab) -> Outco
 }
 
 #[apply(case)]
-fn an_entry_that_is_whole_but_for_its_valid_bit_is_not_polled(lab: &Lab) -> Outcome {
+fn an_entry_that_is_whole_but_for_its_valid_bit_is_not_polled_or_waited_for(lab: &Lab) -> Outcome {
     let mut deciding = 0;
     for index in 0..ENTRY {
         let mut scene = Scene::new(lab, Finished::Receive)?;
@@ -158,6 +158,8 @@ fn an_entry_that_is_whole_but_for_its_valid_bit_is_not_polled(lab: &Lab) -> Outc
         scene.set(index, scene.before[index]);
         if let Ok(None) = scene.a.cq.poll() {
             deciding += 1;
+            // The card takes it for waiting, and so answers each arming with an event at once.
+            assert!(matches!(scene.a.cq.wait(MOMENT), Err(Error::Timeout { .. })));
             scene.set(index, written);
             scene.a.gets(10..11)?;
         }

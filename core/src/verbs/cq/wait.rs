@@ -54,13 +54,13 @@ impl<L: Level> Cq<L> {
 
     /// Sleeps until the event that [`arm`](Self::arm) asked for, and takes it.
     pub fn wait_for_event(&mut self, timeout: Duration) -> Result<()> {
-        let deadline = Deadline::after(self.device().services().clock, timeout);
+        let mut deadline = Deadline::after(self.device().services().clock, timeout);
         loop {
             let left = deadline.remaining("a completion event");
             if self.take_event()? {
                 return Ok(());
             }
-            self.sleep(left?)?;
+            deadline.sleep(left?, |left| self.sleep(left))?;
         }
     }
 
@@ -71,7 +71,7 @@ impl<L: Level> Cq<L> {
             return Ok(completion);
         }
         let clock = self.device().services().clock;
-        let deadline = Deadline::after(clock, timeout);
+        let mut deadline = Deadline::after(clock, timeout);
         loop {
             let left = deadline.remaining("a completion");
             // Completions that came before a failure are still delivered.
@@ -84,7 +84,7 @@ impl<L: Level> Cq<L> {
             }
             health?;
             if self.has_events {
-                self.sleep(left?)?;
+                deadline.sleep(left?, |left| self.sleep(left))?;
             } else {
                 clock.pause(left?.min(POLL_INTERVAL));
             }
