@@ -4,8 +4,10 @@ use core::any::Any;
 
 /// The memory and the interrupt lines of whatever a card is plugged into.
 ///
-/// The card calls these with the fabric locked, so they must not call back into it. Addresses
-/// come from an untrusted driver. An aligned access of four or eight bytes must be a single
+/// The card calls these with the fabric locked, so they must not call back into it, and a panic in
+/// one ends the process.
+///
+/// Addresses come from an untrusted driver. An aligned access of four or eight bytes must be a single
 /// access, because owner bits and doorbell records are read and written while the driver runs.
 pub trait Bus: Any + Send {
     /// Reads memory.

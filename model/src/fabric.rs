@@ -141,6 +141,7 @@ impl Fabric {
     }
 
     /// Shows each packet to `tap`, in place of any earlier one. It must not call back into the fabric.
+    /// If it panics the process ends, because a driver may be in the middle of a call.
     ///
     /// ```
     /// use bareverbs_model::{Fabric, Model};

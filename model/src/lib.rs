@@ -45,6 +45,7 @@ mod card;
 mod error;
 mod fabric;
 mod fault;
+mod foreign;
 mod function;
 #[allow(unsafe_code)]
 mod host;

@@ -19,7 +19,7 @@ mod hosted {
             Self(Mutex::new(value), Condvar::new())
         }
 
-        /// A panic in a user's tap or bus must not turn every later `drop` into a second panic.
+        /// A panic under the lock must not turn every later `drop` into a second panic.
         pub(crate) fn lock(&self) -> Guard<'_, T> {
             self.0.lock().unwrap_or_else(PoisonError::into_inner)
         }

@@ -3,6 +3,7 @@
 use alloc::boxed::Box;
 
 use crate::bus::Unplugged;
+use crate::foreign::Foreign;
 use crate::{Bus, Card, Error};
 
 /// A card plugged into a user's [`Bus`], such as a virtual machine.
@@ -43,7 +44,7 @@ impl Card {
         self.take(&mut world)?;
         let front = world.card(self.index);
         front.reset_function();
-        front.function().bus = Box::new(bus);
+        front.function().bus = Box::new(Foreign(bus));
         front.function().synchronous = false;
         Ok(Slot(self.clone()))
     }

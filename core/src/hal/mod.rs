@@ -27,6 +27,8 @@ pub use crate::open::recognizes;
 /// - nothing else drives this function while the value lives;
 /// - each method returns the same object every time;
 /// - moving the value leaves what it has allocated or mapped valid;
+/// - no method of it or of its parts unwinds, since the driver may be halfway through a change;
+/// - each of those that is safe to call is sound for any argument, not only for the driver's;
 /// - the card cannot write memory from [`private`](Self::private), or is trusted not to.
 pub unsafe trait Platform: Send + Sync + 'static {
     /// The function's configuration space.
@@ -85,7 +87,7 @@ pub enum Interrupt {
 ///
 /// # Safety
 ///
-/// Accesses must reach that function and no other. `offset` is always a multiple of four.
+/// Accesses must reach that function and no other. The driver's offsets are multiples of four.
 pub unsafe trait PciConfig: Sync {
     /// Reads a register. An absent function reads as all ones.
     fn read32(&self, offset: u16) -> u32;

@@ -338,8 +338,10 @@ impl Switch {
             _ => frame.bytes(),
         };
         let packet = Captured { time: Duration::from_nanos(self.now), layer, bytes };
-        self.tap.iter_mut().for_each(|tap| tap(&packet));
-        self.recorders.retain_mut(|recorder| recorder(&packet));
+        crate::foreign::run(|| {
+            self.tap.iter_mut().for_each(|tap| tap(&packet));
+            self.recorders.retain_mut(|recorder| recorder(&packet));
+        });
     }
 
     /// Queues the frame at each of `ports` that can take it. The last gets the original.
