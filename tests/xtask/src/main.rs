@@ -2,7 +2,9 @@
 
 mod boards;
 mod capture;
+mod cross;
 mod debian;
+mod fuzz;
 mod hermit;
 mod peer;
 mod qemu;
@@ -36,6 +38,10 @@ enum Task {
     Trace,
     /// Have tshark read the model's captures of InfiniBand and RoCE
     Capture,
+    /// Run the tests of the core and the model on other CPUs
+    Cross(cross::Args),
+    /// Fuzz the driver, the software cards and the decoders
+    Fuzz(fuzz::Args),
 }
 
 fn main() -> ExitCode {
@@ -48,6 +54,8 @@ fn main() -> ExitCode {
         Task::Diff(args) => peer::diff::run(&args),
         Task::Trace => trace::run(),
         Task::Capture => capture::run(),
+        Task::Cross(args) => cross::run(&args),
+        Task::Fuzz(args) => fuzz::run(&args),
     };
     result
         .inspect_err(|error| eprintln!("error: {error:#}"))

@@ -1,0 +1,4 @@
+//! Runs [`bareverbs_fuzz::decoders`].
+#![cfg_attr(fuzzing, no_main)]
+
+bareverbs_fuzz::target!(decoders);
