@@ -9,6 +9,7 @@ use bareverbs::Device;
 use bareverbs_model::{Fabric, Model, UnknownModel};
 
 use crate::output::Output;
+use crate::trace::Trace;
 
 /// The card that is used unless another is named.
 pub const DEFAULT: &str = Model::Mlx4.name();
@@ -37,33 +38,47 @@ enum Driver {
 impl Card {
     /// Opens a model, on `fabric`, or one of this machine's cards.
     pub fn open(name: &str, fabric: &Fabric) -> Result<Self> {
+        Self::open_traced(name, fabric, &Trace::default())
+    }
+
+    /// The same, with the `--trace` flag.
+    pub fn open_traced(name: &str, fabric: &Fabric, trace: &Trace) -> Result<Self> {
         match name.parse::<Model>() {
-            Ok(model) => Self::build(fabric, model),
+            Ok(model) => Self::build_traced(fabric, model, trace),
             Err(_) if name.trim().to_ascii_lowercase().starts_with("model:") => {
                 bail!("there is no model {name:?}; the models are {}", models())
             }
-            Err(UnknownModel { .. }) => Self::open_real(name),
+            Err(UnknownModel { .. }) => Self::open_real(name, trace),
         }
     }
 
     /// Builds a model on `fabric`, and opens it.
+    #[cfg(test)]
     pub fn build(fabric: &Fabric, model: Model) -> Result<Self> {
+        Self::build_traced(fabric, model, &Trace::default())
+    }
+
+    fn build_traced(fabric: &Fabric, model: Model, trace: &Trace) -> Result<Self> {
         let card = fabric.add(model)?;
-        let device = Device::open(card.host()?).with_context(|| format!("cannot open {model}"))?;
+        let device = trace.open(card.host()?)?.with_context(|| format!("cannot open {model}"))?;
         Ok(Self { name: model.name().into(), device, driver: Driver::Model(card) })
     }
 
     #[cfg(target_os = "linux")]
-    fn open_real(name: &str) -> Result<Self> {
-        use bareverbs_linux::{Error, Selector};
+    fn open_real(name: &str, trace: &Trace) -> Result<Self> {
+        use bareverbs_linux::{Error, Options, Selector};
         let explain = |error| match error {
             Error::NoDevice { .. } | Error::BadName { .. } => {
                 anyhow::anyhow!("{error}; the models are {}", models())
             }
+            Error::KernelDriven { .. } => anyhow::anyhow!("--trace cannot be used: {error}"),
             error => error.into(),
         };
         let selector: Selector = name.parse().map_err(explain)?;
-        let device = bareverbs_linux::open(name).map_err(explain)?;
+        let device = match trace.is_wanted() {
+            true => trace.open(Options::new().platform(name).map_err(explain)?)??,
+            false => bareverbs_linux::open(name).map_err(explain)?,
+        };
         let driver = match selector {
             Selector::Vfio(_) => Driver::Ours { _attendant: Attendant::start(device.clone())? },
             _ => Driver::Kernel,
@@ -72,7 +87,7 @@ impl Card {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn open_real(name: &str) -> Result<Self> {
+    fn open_real(name: &str, _: &Trace) -> Result<Self> {
         bail!("{name:?} is no model, and real cards need Linux; the models are {}", models())
     }
 

@@ -2,6 +2,7 @@
 
 mod bench;
 mod cards;
+mod decode;
 mod devices;
 mod info;
 mod lab;
@@ -15,6 +16,7 @@ mod serve;
 mod site;
 #[cfg(test)]
 mod testing;
+mod trace;
 mod watch;
 
 use std::io::{self, Write};
@@ -47,6 +49,8 @@ enum Command {
     Devices,
     /// Show what a card is, what it can do, and the state of its ports
     Info(info::Args),
+    /// Show a card's bytes field by field, or a trace as a timeline
+    Decode(decode::Args),
     /// Bounce messages between two ends, and check every byte
     Pingpong(pingpong::Args),
     /// Measure message rate, bandwidth and latency
@@ -84,6 +88,7 @@ fn run(cli: Cli) -> anyhow::Result<()> {
     match cli.command {
         Command::Devices => output.report(&devices::list()?),
         Command::Info(args) => output.report(&info::query(&args)?),
+        Command::Decode(args) => decode::run(&args, cli.json),
         Command::Pingpong(args) => output.report(&pingpong::run(&args, output)?),
         Command::Bench(args) => output.report(&bench::run(&args, output)?),
         Command::Selftest(args) => selftest::run(&args, output),

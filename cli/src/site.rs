@@ -49,6 +49,8 @@ pub struct Args {
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = count::<u64>(1..=86_400))]
     timeout: u64,
     #[command(flatten)]
+    trace: crate::trace::Trace,
+    #[command(flatten)]
     lab: lab::Args,
 }
 
@@ -86,12 +88,13 @@ impl<'a> Sites<'a> {
         test: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<WithStrikes<R>> {
         args.lab.run(&[&args.device], if args.loopback { 1 } else { 2 }, |fabric| {
-            Self::open(args, fabric, output).and_then(|sites| sites.check(test(&sites)))
+            let outcome = Self::open(args, fabric, output).and_then(|it| it.check(test(&it)));
+            args.trace.finish(outcome)
         })
     }
 
     fn open(args: &'a Args, fabric: &Fabric, output: Output) -> Result<Self> {
-        let card = Card::open(&args.device, fabric)?;
+        let card = Card::open_traced(&args.device, fabric, &args.trace)?;
         let role = match (&args.host, card.model()) {
             (Some(host), Some(_)) => anyhow::bail!(
                 "{} runs both ends in this process and cannot reach {host:?}; name a real card \
@@ -103,7 +106,8 @@ impl<'a> Sites<'a> {
             (None, _) => Role::Both,
         };
         let twin = card.model().filter(|_| !args.loopback);
-        let twin = twin.map(|model| Site::new(Card::build(model.fabric(), model.model())?, args));
+        let twin =
+            twin.map(|_| Site::new(Card::open_traced(&args.device, fabric, &args.trace)?, args));
         let twin = twin.transpose()?;
         card.wait_for_port(args.ib_port, output)?;
         Ok(Self { role, near: Site::new(card, args)?, twin })

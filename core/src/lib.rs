@@ -45,6 +45,7 @@ pub mod raw;
 #[cfg(feature = "rxe")]
 mod rxe;
 mod sync;
+pub mod trace;
 mod verbs;
 
 pub use error::{CloseError, Error, Quantity, Result};

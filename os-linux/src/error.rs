@@ -70,6 +70,13 @@ pub enum Error {
     )]
     #[non_exhaustive]
     NoIommu { address: PciAddress },
+    /// The card's registers and commands are the kernel's, so it has no platform here.
+    #[error(
+        "the kernel drives {card}, so its registers and firmware commands never pass through this \
+         process; bind it to vfio-pci, and name it as vfio: and its PCI address"
+    )]
+    #[non_exhaustive]
+    KernelDriven { card: String },
     /// Someone else has the card, or a device that the IOMMU cannot tell from it.
     #[error("the card at {address} is busy: {reason}")]
     #[non_exhaustive]

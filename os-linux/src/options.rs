@@ -2,6 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
+use bareverbs::hal::Platform;
 use bareverbs::{Device, Profile};
 
 use crate::discovery::{self, Way};
@@ -79,8 +80,30 @@ impl Options {
         self.open_selected(None)
     }
 
+    /// Takes the card that `name` stands for through VFIO, and leaves it to the caller to bring up:
+    /// for instance behind a [`Traced`](bareverbs::trace::Traced).
+    ///
+    /// ```no_run
+    /// use bareverbs::{Device, trace::Traced};
+    ///
+    /// let platform = bareverbs_linux::Options::new().platform("vfio:0000:03:00.0")?;
+    /// let device = Device::open(Traced::new(platform, |record| eprintln!("{}", record.json())))?;
+    /// # Ok::<(), bareverbs_linux::Error>(())
+    /// ```
+    pub fn platform(&self, name: &str) -> Result<impl Platform + use<>, Error> {
+        let selector = name.parse()?;
+        match self.find(Some(&selector))? {
+            Way::Uverbs(_) => Err(Error::KernelDriven { card: selector.to_string() }),
+            Way::Vfio { address, group } => vfio::Function::open(address, &group),
+        }
+    }
+
+    fn find(&self, selector: Option<&Selector>) -> Result<Way, Error> {
+        discovery::find(self.root.as_deref().unwrap_or(Path::new("/")), selector)?.way
+    }
+
     fn open_selected(&self, selector: Option<&Selector>) -> Result<Device, Error> {
-        match discovery::find(self.root.as_deref().unwrap_or(Path::new("/")), selector)?.way? {
+        match self.find(selector)? {
             Way::Uverbs(node) => uverbs::open(
                 &node,
                 self.fork_protection == ForkProtection::Always || !fork::kernel_copies(),

@@ -113,7 +113,7 @@ pub(crate) fn connected(walk: &mut Walk<'_, '_>) -> Walked {
     gather(walk)
 }
 
-fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
+pub(crate) fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
     let opcode = sized(walk)?;
     walk.take_without::<ControlSegment>(names!(ControlSegment: XRC_SRQN))?;
     segments(walk, DatagramSegment::SIZE, |walk| walk.take::<DatagramSegment>())?;
@@ -123,7 +123,7 @@ fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
     }
 }
 
-fn special(walk: &mut Walk<'_, '_>) -> Walked {
+pub(crate) fn special(walk: &mut Walk<'_, '_>) -> Walked {
     sized(walk)?;
     walk.take::<MlxSegment>()?;
     gather(walk)

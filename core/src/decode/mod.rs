@@ -28,11 +28,11 @@ pub(crate) mod bnxt_re;
 mod dump;
 mod error;
 #[cfg(any(feature = "mlx4", feature = "mthca"))]
-pub(crate) mod mellanox;
+mod mellanox;
 #[cfg(feature = "mlx4")]
 pub(crate) mod mlx4;
 #[cfg(feature = "mthca")]
-pub(crate) mod mthca;
+mod mthca;
 mod part;
 #[cfg(feature = "rxe")]
 mod rxe;

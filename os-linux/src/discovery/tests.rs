@@ -72,6 +72,15 @@ impl Machine {
 
 const CONNECTX_3: (u16, u16) = (0x15b3, 0x1003);
 
+#[cfg(all(feature = "libc", feature = "mlx4"))]
+#[test]
+fn a_card_that_the_kernel_drives_has_no_platform_to_trace() {
+    let machine = Machine::new();
+    machine.function(3, CONNECTX_3, Some("mlx4_core")).device("mlx4_0", 3, "4");
+    let refusal = crate::Options::new().root(machine.0.path()).platform("mlx4_0").err();
+    assert_eq!(refusal, Some(Error::KernelDriven { card: "mlx4_0".into() }));
+}
+
 #[test]
 fn a_machine_without_rdma_has_no_cards_and_is_told_about_soft_roce() {
     let machine = Machine::new();

@@ -11,4 +11,5 @@ mod misuse;
 mod packets;
 mod races;
 mod raw;
+mod tracing;
 mod wraps;

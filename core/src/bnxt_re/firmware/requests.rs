@@ -68,7 +68,7 @@ impl Requests {
         request.iter_mut().zip(header.0).for_each(|(to, from)| *to = from);
         // SAFETY: the buffer is ours until the trigger, and every request's layout fits its half.
         unsafe {
-            self.buffer.cpu().write_bytes(0, Self::BYTES);
+            self.buffer.cpu().add(ROOM).write_bytes(0, ROOM);
             self.buffer
                 .cpu()
                 .add(ROOM)
@@ -102,12 +102,15 @@ impl Requests {
         let registers = self.function.registers;
         let mut window = [0; REQUEST_WINDOW_SIZE];
         window.iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
-        barrier::before_handover();
-        // SAFETY: every address in a request is of memory that outlives the card's use of it.
+        // SAFETY: the reply's room is ours until the trigger. Every address in a request is of memory
+        // that outlives the card's use of it.
         unsafe {
             for (offset, &word) in (REQUEST_WINDOW..).step_by(4).zip(window.as_chunks().0) {
                 registers.write32(offset, u32::from_le_bytes(word));
             }
+            // Not before the window, whose first write is a tracer's last chance to see the last reply.
+            self.buffer.cpu().write_bytes(0, ROOM);
+            barrier::before_handover();
             registers.write32(REQUEST_TRIGGER, 1);
         }
     }

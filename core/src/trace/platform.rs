@@ -1,0 +1,268 @@
+//! The wrapper around a platform.
+
+use core::alloc::{GlobalAlloc, Layout};
+use core::fmt;
+use core::ops::Range;
+use core::ptr::{self, NonNull};
+use core::time::Duration;
+
+use super::recorder::{Memory, Recorder};
+use super::{Event, Record, Space};
+use crate::hal::{
+    BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Interrupt, Mmio, PciConfig, Platform,
+};
+use crate::sync::Lock;
+
+/// How many live blocks can be read. Drivers allocate their mailboxes before all else.
+const BLOCKS: usize = 24;
+
+/// A [`Platform`] that reports all that goes through its [`Mmio`], [`PciConfig`] and [`DmaAlloc`].
+///
+/// It makes no access and no allocation of its own, so a software card runs as it would without
+/// it. On a real card each doorbell becomes a call. Each access is made and reported under one
+/// lock, so records have the order that the card saw, from any number of threads. Reporting a
+/// firmware command takes 4 KiB of stack.
+///
+/// The [module's example](super) uses it.
+pub struct Traced<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> {
+    state: Lock<State<F>>,
+    platform: P,
+}
+
+struct State<F> {
+    recorder: Recorder<F>,
+    blocks: Blocks,
+}
+
+struct Blocks([Option<DmaBlock>; BLOCKS]);
+
+impl Memory for Blocks {
+    fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        let from = self.0.iter().flatten().find_map(|block| {
+            let offset = usize::try_from(address.checked_sub(block.bus().0)?).ok()?;
+            let fits = offset.checked_add(into.len())? <= block.layout().size();
+            // SAFETY: the offset is inside the block.
+            fits.then(|| unsafe { block.cpu().add(offset) })
+        });
+        let Some(from) = from else { return false };
+        crate::hal::barrier::after_ownership();
+        for (index, byte) in into.iter_mut().enumerate() {
+            // SAFETY: the byte is inside a block, which leaves this table before it is freed.
+            *byte = unsafe { from.add(index).read_volatile() };
+        }
+        true
+    }
+}
+
+impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Traced<P, F> {
+    /// Wraps `platform`. `sink` gets each record. It must not use the card, whose lock is held.
+    /// If it panics the program aborts, because a driver cannot stop half way through a command.
+    pub fn new(platform: P, sink: F) -> Self {
+        let state = State { recorder: Recorder::new(sink), blocks: Blocks([const { None }; _]) };
+        Self { state: Lock::new(state), platform }
+    }
+
+    /// Sets the [`Record::card`] that tells this card from others in one file. The default is 1,
+    /// and a reader takes up to 4096.
+    #[must_use]
+    pub fn card(mut self, number: u32) -> Self {
+        self.state.get_mut().recorder.card = number;
+        self
+    }
+
+    fn locked<T>(&self, action: impl FnOnce(&mut State<F>, &dyn Clock) -> T) -> T {
+        let clock = self.platform.clock();
+        action(&mut self.state.lock(clock), clock)
+    }
+
+    fn note(&self, event: Event<'_>, change: impl FnOnce(&mut Blocks)) {
+        self.locked(|State { recorder, blocks }, clock| {
+            recorder.note(clock.now(), blocks, event);
+            change(blocks);
+        });
+    }
+
+    fn read(&self, at: (Space, u64), access: &dyn Fn() -> u32) -> u32 {
+        self.locked(|State { recorder, blocks }, clock| {
+            let value = access();
+            recorder.read(clock.now(), blocks, at, &value.to_le_bytes());
+            value
+        })
+    }
+
+    /// The record comes first, so that a write that hangs the machine is its trace's last line.
+    fn write(&self, at: (Space, u64), data: &[u8], access: &dyn Fn()) {
+        self.locked(|State { recorder, blocks }, clock| {
+            recorder.write(clock.now(), blocks, at, data);
+            access();
+            recorder.look(clock.now(), blocks);
+        });
+    }
+
+    fn view<const N: u8>(&self) -> &View<P, F, N> {
+        // SAFETY: a view is a transparent wrapper around this type.
+        unsafe { &*ptr::from_ref(self).cast() }
+    }
+}
+
+impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Drop for Traced<P, F> {
+    fn drop(&mut self) {
+        self.note(Event::End, |_| {});
+    }
+}
+
+impl<P: Platform + fmt::Debug, F: FnMut(&Record<'_>) + Send + 'static> fmt::Debug for Traced<P, F> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Traced").field(&self.platform).finish()
+    }
+}
+
+/// The wrapper as BAR `N`, or as the configuration space and the allocator. It holds no pointer to
+/// the wrapper, which may therefore move.
+#[repr(transparent)]
+struct View<P: Platform, F: FnMut(&Record<'_>) + Send + 'static, const N: u8>(Traced<P, F>);
+
+// SAFETY: every call goes on to the platform, and each method returns the same view every time.
+unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Platform for Traced<P, F> {
+    fn config(&self) -> &dyn PciConfig {
+        self.view::<0>()
+    }
+
+    fn bar(&self, index: u8) -> Option<&dyn Mmio> {
+        self.platform.bar(index)?;
+        Some(match index {
+            0 => self.view::<0>(),
+            1 => self.view::<1>(),
+            2 => self.view::<2>(),
+            3 => self.view::<3>(),
+            4 => self.view::<4>(),
+            5 => self.view::<5>(),
+            _ => return None,
+        })
+    }
+
+    fn dma(&self) -> &dyn DmaAlloc {
+        self.view::<0>()
+    }
+
+    fn private(&self) -> &(dyn GlobalAlloc + Sync) {
+        self.platform.private()
+    }
+
+    fn clock(&self) -> &dyn Clock {
+        self.platform.clock()
+    }
+
+    fn interrupt(&self) -> Interrupt {
+        self.platform.interrupt()
+    }
+
+    fn wait_for_interrupt(&self, timeout: Duration) {
+        self.platform.wait_for_interrupt(timeout);
+    }
+
+    fn wants_idle(&self) -> bool {
+        self.platform.wants_idle()
+    }
+
+    fn idle(&self) {
+        self.platform.idle();
+    }
+}
+
+// SAFETY: each call is the same one call of the platform's BAR, and there is no direct pointer.
+unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static, const N: u8> Mmio
+    for View<P, F, N>
+{
+    fn size(&self) -> usize {
+        self.0.platform.bar(N).map_or(0, Mmio::size)
+    }
+
+    fn read32(&self, offset: usize) -> u32 {
+        let Some(bar) = self.0.platform.bar(N) else { return u32::MAX };
+        self.0.read((Space::Bar(N), offset as u64), &|| bar.read32(offset))
+    }
+
+    unsafe fn write32(&self, offset: usize, value: u32) {
+        let Some(bar) = self.0.platform.bar(N) else { return };
+        // SAFETY: the caller's duty is the same.
+        let access = || unsafe { bar.write32(offset, value) };
+        self.0.write((Space::Bar(N), offset as u64), &value.to_le_bytes(), &access);
+    }
+
+    unsafe fn write64(&self, offset: usize, value: u64) {
+        let Some(bar) = self.0.platform.bar(N) else { return };
+        // SAFETY: the caller's duty is the same.
+        let access = || unsafe { bar.write64(offset, value) };
+        self.0.write((Space::Bar(N), offset as u64), &value.to_le_bytes(), &access);
+    }
+
+    fn combine_writes(&self, range: Range<usize>) -> bool {
+        self.0.platform.bar(N).is_some_and(|bar| bar.combine_writes(range))
+    }
+}
+
+// SAFETY: each call is the same one call of the platform's.
+unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> PciConfig for View<P, F, 0> {
+    fn read32(&self, offset: u16) -> u32 {
+        self.0.read((Space::Config, offset.into()), &|| self.0.platform.config().read32(offset))
+    }
+
+    unsafe fn write32(&self, offset: u16, value: u32) {
+        // SAFETY: the caller's duty is the same.
+        let access = || unsafe { self.0.platform.config().write32(offset, value) };
+        self.0.write((Space::Config, offset.into()), &value.to_le_bytes(), &access);
+    }
+}
+
+// SAFETY: the memory is the platform's, and is only read here.
+unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> DmaAlloc for View<P, F, 0> {
+    fn page_size(&self) -> usize {
+        self.0.platform.dma().page_size()
+    }
+
+    fn alloc(&self, layout: Layout, limit: BusAddr) -> Result<DmaBlock, DmaError> {
+        let outcome = self.0.platform.dma().alloc(layout, limit);
+        let copy = outcome.as_ref().ok().map(|it| DmaBlock::new(it.cpu(), it.bus(), layout));
+        let (address, size) = (copy.as_ref().map(DmaBlock::bus), layout.size() as u64);
+        self.0.note(Event::Alloc { address, size }, |blocks| {
+            if let Some(room) = blocks.0.iter_mut().find(|room| room.is_none()) {
+                *room = copy;
+            }
+        });
+        outcome
+    }
+
+    unsafe fn free(&self, block: DmaBlock) {
+        let (address, size) = (block.bus(), block.layout().size() as u64);
+        self.0.note(Event::Free { address, size }, |blocks| {
+            blocks.0.iter_mut().for_each(|it| _ = it.take_if(|it| it.bus() == address));
+        });
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.0.platform.dma().free(block) }
+    }
+
+    unsafe fn map(
+        &self,
+        start: NonNull<u8>,
+        len: usize,
+        writable: bool,
+    ) -> Result<DmaMapping, DmaError> {
+        // SAFETY: the caller's duty is the same.
+        let outcome = unsafe { self.0.platform.dma().map(start, len, writable) };
+        let address = outcome.as_ref().ok().map(|mapping| self.page(mapping, 0));
+        self.0.note(Event::Map { address, size: len as u64 }, |_| {});
+        outcome
+    }
+
+    fn page(&self, mapping: &DmaMapping, index: usize) -> BusAddr {
+        self.0.platform.dma().page(mapping, index)
+    }
+
+    unsafe fn unmap(&self, mapping: DmaMapping) {
+        let (address, size) = (self.page(&mapping, 0), mapping.size() as u64);
+        self.0.note(Event::Unmap { address, size }, |_| {});
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.0.platform.dma().unmap(mapping) }
+    }
+}
