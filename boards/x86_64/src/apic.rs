@@ -7,19 +7,22 @@ use core::time::Duration;
 use board_program::Wiring;
 use x86_64::VirtAddr;
 use x86_64::instructions::interrupts;
+use x86_64::instructions::port::Port;
 use x86_64::structures::idt::InterruptDescriptorTable;
 
 const APIC: usize = 0xfee0_0000;
 const END_OF_INTERRUPT: usize = 0xb0;
 const SPURIOUS: usize = 0xf0;
 const TIMER: usize = 0x320;
-const LEGACY_LINE: usize = 0x350;
 const TIMER_COUNT: usize = 0x380;
 const TIMER_DIVIDER: usize = 0x3e0;
 const ENABLED: u32 = 1 << 8;
-const MASKED: u32 = 1 << 16;
 /// QEMU's timer then counts nanoseconds.
 const BY_ONE: u32 = 0b1011;
+
+/// The mask of the legacy controller, through which firmware has left a timer ticking. Masking the
+/// APIC's input instead does not take back a tick that QEMU already has pending.
+const LEGACY_MASK_PORT: u16 = 0x21;
 
 const CARD_VECTOR: u8 = 0x20;
 const WAKE_VECTOR: u8 = 0x2f;
@@ -54,8 +57,9 @@ pub unsafe fn start() {
         (&mut *table)[WAKE_VECTOR].set_handler_addr(VirtAddr::from_ptr(wake_handler as *const ()));
         (*table).load();
     }
+    // SAFETY: this only holds interrupts back.
+    unsafe { Port::new(LEGACY_MASK_PORT).write(u8::MAX) };
     write(SPURIOUS, ENABLED | u32::from(WAKE_VECTOR));
-    write(LEGACY_LINE, MASKED);
     write(TIMER_DIVIDER, BY_ONE);
     write(TIMER, WAKE_VECTOR.into());
 }
