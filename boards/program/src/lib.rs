@@ -15,6 +15,7 @@ pub mod semihosted;
 use core::panic::PanicInfo;
 use core::time::Duration;
 
+use bareverbs::hal::{MappedRegisters, conformance};
 use bareverbs::{Device, Error, Profile};
 use bareverbs_traffic::{Failure, Server};
 pub use board::{Board, Wiring};
@@ -40,6 +41,8 @@ const PROFILE: Profile = Profile::small();
 pub unsafe fn run<B: Board>(command_line: &str) -> bool {
     // SAFETY: the caller's duty is the same.
     let shares = unsafe { Share::all::<B>() };
+    // The second card's memory is not measured.
+    conform::<B>(&shares[1]);
     // SAFETY: as above.
     let mut stack = unsafe { Stack::paint() };
     let result = match command_line.trim() {
@@ -57,6 +60,15 @@ pub unsafe fn run<B: Board>(command_line: &str) -> bool {
 /// Logs a panic.
 pub fn log_panic(panic: &PanicInfo<'_>) {
     println!("failed: {}", Display2Format(panic));
+}
+
+#[inline(never)]
+fn conform<B: Board>(share: &'static Share) {
+    // SAFETY: the check keeps that memory for as long as the window lives.
+    let checked = conformance::mmio(|base, size| unsafe { MappedRegisters::new(base, size) })
+        .and_then(|()| conformance::platform(&mut Card::<B>::next(&mut Bus::new(), share)));
+    checked.unwrap_or_else(|defect| panic!("{defect}"));
+    info!("the platform conforms");
 }
 
 #[inline(never)]

@@ -73,30 +73,31 @@ impl Board {
 
     /// Builds the image, and the program that decodes its log.
     pub fn build(&'static self) -> Result<Image> {
-        self.cargo("build", &[])?;
-        host_cargo(&["build"])?;
+        self.build_with(&[])
+    }
+
+    pub(super) fn build_with(&'static self, settings: &[(&str, &str)]) -> Result<Image> {
+        let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
+        sh.set_var("CARGO_TARGET_DIR", output());
+        settings.iter().for_each(|(name, value)| sh.set_var(name, value));
+        sh.change_dir("boards");
+        cmd!(sh, "{cargo} build --quiet --package board-log").quiet().run()?;
+        sh.change_dir(self.name);
+        let crates = if self.has_pci { "core" } else { "core,alloc" };
+        toolchain::cargo(&sh, "build", self.target, crates)?.arg("--release").run()?;
         let (built, program) = (output().join(self.target), format!("board-{}", self.name));
         Ok(Image { board: self, path: built.join("release").join(program) })
     }
 
-    /// Runs cargo in the board's folder.
-    pub(super) fn cargo(&self, subcommand: &str, flags: &[&str]) -> Result<()> {
-        let sh = workspace::shell()?;
-        sh.change_dir(Path::new("boards").join(self.name));
-        let crates = if self.has_pci { "core" } else { "core,alloc" };
-        let cargo = toolchain::cargo(&sh, subcommand, self.target, crates)?;
-        Ok(cargo.arg("--release").args(flags).env("CARGO_TARGET_DIR", output()).run()?)
+    /// Succeeds only if the image said that it passed, and then ended QEMU as it does after a pass.
+    pub fn verdict(&self, log: &str, status: ExitStatus) -> Result<()> {
+        if let Some((_, reason)) = log.split_once("failed: ") {
+            bail!("{}", reason.trim_end());
+        }
+        ensure!(log.lines().last() == Some("passed"), "the image gave no result ({status})");
+        ensure!(status.code() == Some(self.success), "the image passed, but then came {status}");
+        Ok(())
     }
-}
-
-/// Runs cargo on the part of `boards/` that is for the host.
-pub(super) fn host_cargo(arguments: &[&str]) -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
-    sh.change_dir("boards");
-    Ok(cmd!(sh, "{cargo} --quiet {arguments...}")
-        .env("CARGO_TARGET_DIR", output())
-        .quiet()
-        .run()?)
 }
 
 pub(super) fn output() -> PathBuf {
@@ -138,18 +139,6 @@ impl Image {
             .context("cannot run the log's decoder")?;
         ensure!(decoder.status.success(), "{}", String::from_utf8_lossy(&decoder.stderr));
         Ok(String::from_utf8(decoder.stdout)?)
-    }
-}
-
-impl Board {
-    /// Succeeds only if the image said that it passed, and then ended QEMU as it does after a pass.
-    pub fn verdict(&self, log: &str, status: ExitStatus) -> Result<()> {
-        if let Some((_, reason)) = log.split_once("failed: ") {
-            bail!("{}", reason.trim_end());
-        }
-        ensure!(log.lines().last() == Some("passed"), "the image gave no result ({status})");
-        ensure!(status.code() == Some(self.success), "the image passed, but then came {status}");
-        Ok(())
     }
 }
 

@@ -9,9 +9,14 @@ use anyhow::{Context, Result, ensure};
 use bareverbs_model::Model;
 pub use board::*;
 use boot::Figures;
+use xshell::cmd;
 
 use crate::rig::plan::CLI;
-use crate::workspace;
+use crate::{size, workspace};
+
+/// What `cargo clippy` sets. Run apart, it would check each target's standard library all over again.
+const UNDER_CLIPPY: &[(&str, &str)] =
+    &[("RUSTC_WORKSPACE_WRAPPER", "clippy-driver"), ("CLIPPY_ARGS", "-Dwarnings")];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -42,16 +47,16 @@ pub fn run(args: &Args) -> Result<()> {
     let boards = if args.boards.is_empty() { &all } else { &args.boards };
     let cards = Model::ALL.iter().filter(|it| args.cards.is_empty() || args.cards.contains(it));
     if args.lint {
-        board::host_cargo(&["fmt", "--check", "--all"])?;
-        board::host_cargo(&["clippy", "--", "-Dwarnings"])?;
-        boards.iter().try_for_each(|board| board.cargo("clippy", &["--", "-Dwarnings"]))?;
+        let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
+        cmd!(sh, "{cargo} fmt --check --all --manifest-path boards/Cargo.toml").quiet().run()?;
     }
     let server = workspace::build(CLI.cargo)?;
 
     println!("{:9} {:18} {}", "board", "card", Figures::HEADING);
     let mut failures = 0;
     for board in boards {
-        let (image, server) = (&board.build()?, &server);
+        let image = if args.lint { board.build_with(UNDER_CLIPPY) } else { board.build() };
+        let (image, server) = (&image?, &server);
         // A boot mostly sleeps, through the card's resets.
         let results: Vec<_> = thread::scope(|scope| {
             let boot =
@@ -67,5 +72,9 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     ensure!(failures == 0, "{failures} boots failed; their logs are in target/boards/runs");
+    if boards.iter().any(|board| board.name == CORTEX_M.name) {
+        println!();
+        size::run(&size::Args { allow_known_misses: true })?;
+    }
     Ok(())
 }
