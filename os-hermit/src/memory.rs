@@ -89,14 +89,16 @@ unsafe impl<H: GlobalAlloc + Sync> DmaAlloc for Memory<H> {
         if layout.size() == 0 {
             return Err(DmaError::Exhausted);
         }
-        let mut cause = DmaError::Exhausted;
+        let (mut cause, mut last) = (DmaError::Exhausted, None);
         for held in &mut [const { None }; TRIES] {
             // SAFETY: the size is not zero.
             let Some(start) = NonNull::new(unsafe { self.heap.alloc(layout) }) else { break };
             match self.examine(start.addr().get(), layout, limit) {
                 Ok(bus) => return Ok(DmaBlock::new(start, bus, layout)),
                 Err(Unfit(why, bytes)) => {
-                    cause = why;
+                    // A heap that moves a block to shrink it offers the same place again.
+                    let bytes = if last == Some(start) { layout.size() } else { bytes };
+                    (cause, last) = (why, Some(start));
                     *held = Some(Held { heap: &self.heap, start, layout }.shrink(bytes));
                 }
             }
