@@ -58,7 +58,8 @@ impl X86 {
         offset: u16,
         access: impl FnOnce(Port<u32>) -> T,
     ) -> Option<T> {
-        let place = [offset as u8, function.device() << 3 | function.function(), function.bus(), 0];
+        let place =
+            [offset as u8 & !3, function.device() << 3 | function.function(), function.bus(), 0];
         let _alone = self.ports.lock().unwrap_or_else(PoisonError::into_inner);
         (offset < CONFIG_BYTES).then(|| {
             // SAFETY: this runs in ring 0, and only chooses a register.

@@ -8,6 +8,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 use std::{env, thread};
 
+use bareverbs::hal::{MappedRegisters, conformance};
 use bareverbs::{Access, Device, Profile, QpConfig, Request};
 use bareverbs_hermit::Error::{Busy, NoCard};
 use bareverbs_hermit::{cards, open};
@@ -41,6 +42,9 @@ fn traffic() -> Outcome {
     // One lies in the low part of the heap, and the other above 4 GiB.
     let a = active(open()?)?;
     let ballast = memory::fill_low_heap(&second)?;
+    // SAFETY: the check keeps that memory for as long as the window lives.
+    conformance::mmio(|base, size| unsafe { MappedRegisters::new(base, size) })?;
+    conformance::platform(&mut second.claim()?)?;
     let b = active(open()?)?;
     assert!(matches!(open(), Err(Busy { card, .. }) if card == first));
     let tally = bareverbs_traffic::between(&a, &b)?;

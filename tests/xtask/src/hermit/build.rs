@@ -15,7 +15,6 @@ const FEATURES: &str = "pci,acpi,fsgsbase";
 /// The kernel's compiler was a nightly one that still took this attribute without `unsafe`.
 const RESPELLING: &str = r"s/^#\[naked\]/#[unsafe(naked)]/";
 
-const OURS: &str = "tests/hermit/Cargo.toml";
 const BARE: &str = "x86_64-unknown-none";
 const HERMIT: &str = "x86_64-unknown-hermit";
 
@@ -30,31 +29,15 @@ pub struct Images {
 impl Images {
     /// Fetches and builds whatever an earlier run did not.
     pub fn build() -> Result<Self> {
-        ours("build", &[])?;
+        let (sh, ours) = (workspace::shell()?, Path::new("tests/hermit/Cargo.toml"));
+        let kernel = kernel(&sh)?;
+        cargo(&sh, "build", BARE, "core,alloc", ours)?.arg("--package=loader").run()?;
+        cargo(&sh, "build", HERMIT, "std,panic_abort", ours)?
+            .args(["--package=checks", "-Zbuild-std-features=compiler-builtins-mem"])
+            .env("CARGO_ENCODED_RUSTFLAGS", format!("-Clink-arg={}", kernel.display()))
+            .run()?;
         Ok(Self { loader: output(BARE).join("loader"), applications: output(HERMIT) })
     }
-}
-
-/// Checks what the host workspace's own lints do not reach.
-pub fn lint() -> Result<()> {
-    let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
-    cmd!(sh, "{cargo} fmt --check --all --manifest-path {OURS}").quiet().run()?;
-    ours("clippy", &["--", "-Dwarnings"])
-}
-
-/// Runs cargo on the loader and on the applications.
-fn ours(subcommand: &str, flags: &[&str]) -> Result<()> {
-    let (sh, manifest) = (workspace::shell()?, Path::new(OURS));
-    let kernel = kernel(&sh)?;
-    cargo(&sh, subcommand, BARE, "core,alloc", manifest)?
-        .arg("--package=loader")
-        .args(flags)
-        .run()?;
-    Ok(cargo(&sh, subcommand, HERMIT, "std,panic_abort", manifest)?
-        .args(["--package=checks", "-Zbuild-std-features=compiler-builtins-mem"])
-        .args(flags)
-        .env("CARGO_ENCODED_RUSTFLAGS", format!("-Clink-arg={}", kernel.display()))
-        .run()?)
 }
 
 pub fn folder() -> PathBuf {

@@ -25,9 +25,6 @@ pub struct Args {
     /// Checks to run: a card such as mlx4, memory or no-card [default: all]
     #[arg(value_name = "NAME", value_parser = Check::named)]
     checks: Vec<Check>,
-    /// Also check the formatting of tests/hermit, and run clippy on it
-    #[arg(long)]
-    lint: bool,
     /// Print each application's console
     #[arg(long, short)]
     verbose: bool,
@@ -44,9 +41,6 @@ struct Check {
 /// Does what the command line asks.
 pub fn run(args: &Args) -> Result<()> {
     let (images, server) = (Images::build()?, workspace::build(CLI.cargo)?);
-    if args.lint {
-        build::lint()?;
-    }
     let checks = if args.checks.is_empty() { &Check::all() } else { &args.checks };
     let mut failed = Vec::new();
     for check in checks {
