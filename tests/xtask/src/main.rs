@@ -4,6 +4,7 @@ mod boards;
 mod capture;
 mod cross;
 mod debian;
+mod fabric;
 mod fuzz;
 mod hermit;
 mod peer;
@@ -28,6 +29,8 @@ enum Task {
     Boards(boards::Args),
     /// Boot Hermit applications with software cards
     Hermit(hermit::Args),
+    /// Boot Linux, Hermit and a board on one subnet, and move checked data between them
+    Fabric(fabric::Args),
     /// Measure the driver's code on Cortex-M, and check that posting and polling cannot panic
     Size(size::Args),
     /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
@@ -49,6 +52,7 @@ fn main() -> ExitCode {
         Task::Rig(args) => rig::run(&args),
         Task::Boards(args) => boards::run(&args),
         Task::Hermit(args) => hermit::run(&args),
+        Task::Fabric(args) => fabric::run(&args),
         Task::Size(args) => size::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),

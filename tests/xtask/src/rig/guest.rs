@@ -44,7 +44,7 @@ impl<'a> Guest<'a> {
         sh.remove_path(&folder)?;
         let bin = sh.create_dir(folder.join("bin"))?;
         sh.write_file(folder.join("plan.sh"), plan(boot))?;
-        for name in ["verbs-check", "verbs-rules"] {
+        for name in ["verbs-check", "verbs-peer", "verbs-rules"] {
             sh.copy_file(image.c_program(name)?, &bin)?;
         }
 
