@@ -52,7 +52,10 @@ pub trait Layout: Value + Default + Eq + Hash + AsRef<[u8]> + AsMut<[u8]> {
     #[inline]
     fn read_from(bytes: &[u8]) -> Option<Self> {
         let mut value = Self::ZERO;
-        value.as_mut().copy_from_slice(bytes.get(..Self::SIZE)?);
+        let into = value.as_mut();
+        let from = bytes.get(..into.len())?;
+        // SAFETY: both have that length. `copy_from_slice` would leave a panic in a build for size.
+        unsafe { into.as_mut_ptr().copy_from_nonoverlapping(from.as_ptr(), from.len()) };
         Some(value)
     }
 
@@ -63,3 +66,7 @@ pub trait Layout: Value + Default + Eq + Hash + AsRef<[u8]> + AsMut<[u8]> {
         value
     }
 }
+
+/// Whether this is a build for the least size, in which a code's name is found in a packed table.
+#[doc(hidden)]
+pub const SMALLEST: bool = cfg!(smallest);

@@ -125,6 +125,7 @@ impl Commands {
     }
 
     /// Changes part of the input mailbox.
+    #[inline(never)]
     pub fn put(&mut self, offset: usize, bytes: &[u8]) {
         if offset.saturating_add(bytes.len()) <= MAILBOX_SIZE {
             // SAFETY: the bytes fit, and no command is running.

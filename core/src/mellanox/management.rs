@@ -152,7 +152,8 @@ impl Agent<'_> {
         self.commands.stage(mad.as_ref());
         let command =
             Opcode::MAD_IFC.on(self.port.into()).variant(MAD_IFC_IGNORE_MKEY | MAD_IFC_IGNORE_BKEY);
-        mad = self.commands.query(self.commands.staged(command))?;
+        self.commands.fetch(self.commands.staged(command))?;
+        self.commands.copy_answer(0, &mut mad.0);
         match mad.get(Mad::STATUS) {
             0 => Ok(mad.get(Mad::DATA)),
             status => {

@@ -114,7 +114,7 @@ impl Peer {
             .with(TransportHeader::QKEY, qkey)
             .with(TransportHeader::FROM, arrival.get(MadReceiveInfo::QPN));
         let mut headers = heapless::Vec::new();
-        for part in [&local.0, global, &transport.0] {
+        for part in &[&local.0, global, &transport.0] {
             _ = headers.extend_from_slice(part);
         }
         Ok(Some(headers))
@@ -174,15 +174,16 @@ pub fn handle(
 /// the port for the way back, and leaves the hop as the answer needs it.
 fn ends_here(mad: &mut Mad, port: u8) -> bool {
     let (hop, hops) = (mad.get(Mad::HOP), mad.get(Mad::HOPS));
-    let mut path = mad.get(Mad::RETURN_PATH);
-    let Some(last) = path.get_mut(usize::from(hops)) else { return false };
     if mad.get(Mad::RETURNING) || hop != hops || mad.get(Mad::FINAL_LID) != PERMISSIVE {
         return false;
     }
+    // The path ends the datagram.
+    let Some(last) = mad.0.get_mut(Mad::RETURN_PATH.offset() + usize::from(hops)) else {
+        return false;
+    };
     if hops != 0 {
         *last = port;
     }
-    mad.set(Mad::RETURN_PATH, path);
     true
 }
 
@@ -193,8 +194,10 @@ fn pass_in(agent: &mut Agent<'_>, peer: &Peer, mad: &mut Mad) -> Result<()> {
     let command = Opcode::MAD_IFC.on(u32::from_be_bytes(modifier.0)).variant(MAD_IFC_RECEIVE_INFO);
     agent.commands.stage(&mad.0);
     agent.commands.put(MAD_SIZE, &peer.arrival.0);
-    *mad = agent.commands.query(agent.commands.staged(command))?;
-    Ok(())
+    agent
+        .commands
+        .fetch(agent.commands.staged(command))
+        .map(|()| agent.commands.copy_answer(0, &mut mad.0))
 }
 
 /// The firmware's traps arrive from LID zero, and go on to the subnet manager if there is one.

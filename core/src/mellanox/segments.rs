@@ -73,7 +73,8 @@ impl InlineSegment {
 /// # Safety
 ///
 /// The card does not own those bytes of `entry`, and the list fits them.
-#[inline(always)]
+#[cfg_attr(smallest, inline(never))]
+#[cfg_attr(not(smallest), inline(always))]
 pub(crate) unsafe fn scatter(entry: NonNull<u8>, offset: usize, end: usize, sges: &[Sge]) {
     // SAFETY: the caller vouches for the room.
     unsafe {

@@ -123,10 +123,12 @@ pub(crate) unsafe fn store<L: layout::Layout, T: Value>(
     field: Field<L, T>,
 ) {
     let offset = field.offset() & !3;
-    let mut word = [0; 4];
-    word.copy_from_slice(&value.as_ref()[offset..][..4]);
-    // SAFETY: the caller vouches for the address.
-    unsafe { at.add(offset).cast().write_volatile(u32::from_ne_bytes(word)) }
+    const { assert!(size_of::<L>().is_multiple_of(4)) };
+    // SAFETY: a field lies inside its layout, which is whole words. The caller vouches for `at`.
+    unsafe {
+        let word = (&raw const value).byte_add(offset).cast::<u32>().read_unaligned();
+        at.add(offset).cast().write_volatile(word);
+    }
 }
 
 /// Copies a layout that a card has written. A volatile read of the whole would be unrolled.

@@ -71,7 +71,8 @@ impl Doorbell {
     /// # Safety
     ///
     /// As for [`write32`](Self::write32).
-    #[inline(always)]
+    #[cfg_attr(smallest, inline(never))]
+    #[cfg_attr(not(smallest), inline(always))]
     pub unsafe fn write64(&self, bytes: [u8; 8]) {
         // SAFETY: the caller's duty is the same.
         unsafe {

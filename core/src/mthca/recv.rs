@@ -131,7 +131,8 @@ impl<const ARBEL: bool> RecvRing<ARBEL> {
     }
 
     /// Writes the next receive. Tavor rings for it if it is `alone`.
-    #[inline(always)]
+    #[cfg_attr(smallest, inline(never))]
+    #[cfg_attr(not(smallest), inline(always))]
     unsafe fn add(&mut self, sges: &[Sge], alone: bool) {
         let entry = self.next;
         // SAFETY: the caller has opened the entry, and checked that the list fits it.

@@ -17,12 +17,23 @@ pub(super) enum Step {
 ///
 /// `consume` runs if the entry has been used up, and before the poster learns of the room:
 /// otherwise the card could complete a new request into a ring that it still takes for full.
+#[inline]
 pub(super) fn finish(
     every: bool,
     entry: impl Entry,
     track: &Track,
-    consume: impl FnOnce(),
+    mut consume: impl FnMut(),
 ) -> Step {
+    // A build for size has one copy for all callers.
+    #[cfg(smallest)]
+    let consume: &mut dyn FnMut() = &mut consume;
+    #[cfg(not(smallest))]
+    let consume = &mut consume;
+    finish_with(every, entry, track, consume)
+}
+
+#[cfg_attr(smallest, inline(never))]
+fn finish_with(every: bool, entry: impl Entry, track: &Track, consume: impl FnOnce()) -> Step {
     if let Some(done) = track.flush_counted() {
         return Step::Done(done);
     }

@@ -61,6 +61,10 @@ pub(crate) const SHORT_COPY: usize = 64;
 /// There are at most [`SHORT_COPY`], and they fit at `to`, which does not overlap them.
 #[inline(always)]
 pub(crate) unsafe fn copy_short(bytes: &[u8], to: NonNull<u8>) {
+    if cfg!(smallest) {
+        // SAFETY: the caller vouches for the room.
+        return unsafe { to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
+    }
     let len = bytes.len();
     // SAFETY: each use below copies `size` bytes from `at`, and `at + size <= len`.
     let part = |at: usize, size: usize| unsafe {

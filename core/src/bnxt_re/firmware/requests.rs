@@ -3,8 +3,8 @@
 use super::function::Function;
 use crate::backend::DmaBuffer;
 use crate::bnxt_re::layout::{
-    IdReply, NONE, REQUEST_TRIGGER, REQUEST_WINDOW, REQUEST_WINDOW_SIZE, ReplyHeader,
-    RequestHeader, RequestKind, RequestStatus, SHORT_SIGNATURE, ShortRequest,
+    NONE, REQUEST_TRIGGER, REQUEST_WINDOW, REQUEST_WINDOW_SIZE, ReplyHeader, RequestHeader,
+    RequestKind, RequestStatus, SHORT_SIGNATURE, ShortRequest,
 };
 use crate::hal::barrier;
 use crate::layout::Layout;
@@ -40,8 +40,8 @@ impl Requests {
     }
 
     /// Sends a request that has nothing to say back.
-    pub fn order(&mut self, kind: RequestKind, request: impl Layout) -> Result<()> {
-        self.ask::<IdReply>(kind, request).map(drop)
+    pub fn order(&mut self, kind: RequestKind, mut request: impl Layout) -> Result<()> {
+        self.exchange(kind, request.as_mut(), &mut [])
     }
 
     /// Sends a request, whose header is filled in here.

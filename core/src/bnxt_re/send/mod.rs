@@ -154,7 +154,7 @@ impl queue::Ring for SendRing {
             self.count = 0;
         }
         let longest = if self.is_variable { self.geometry.most_slots } else { 1 };
-        let short_of_end = (entries - 1 - index) / longest;
+        let short_of_end = (entries - 1 - index) / longest.max(1);
         self.is_aside = short_of_end == 0;
         self.next = match self.is_aside {
             true => self.aside,

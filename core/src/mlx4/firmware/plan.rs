@@ -86,23 +86,23 @@ pub fn make(
 }
 
 fn place_tables(plan: &mut Plan, caps: &Caps) -> Result<()> {
-    let log_entry = |field| log_entry(caps.get(field));
     check_page_entry(caps.get(Caps::MTT_ENTRY))?;
-    let cmpt = log_entry(Caps::CMPT_ENTRY)?;
-    let placed: [u8; PLACED.len()] = [
-        log_entry(Caps::MTT_ENTRY)?,
-        log_entry(Caps::QPC_ENTRY)?,
-        log_entry(Caps::AUXC_ENTRY)?,
-        log_entry(Caps::ALTC_ENTRY)?,
-        log_entry(Caps::RDMARC_ENTRY)? + plan.log_reads_in,
-        log_entry(Caps::SRQC_ENTRY)?,
-        log_entry(Caps::CQC_ENTRY)?,
-        log_entry(Caps::EQC_ENTRY)?,
-        log_entry(Caps::MPT_ENTRY)?,
-        Groups::log_entry(plan.limits.group_members),
+    let cmpt = log_entry(caps.get(Caps::CMPT_ENTRY))?;
+    // Each entry's size, and log2 of how many of them one number has.
+    let placed: [(u16, u8); PLACED.len()] = [
+        (caps.get(Caps::MTT_ENTRY), 0),
+        (caps.get(Caps::QPC_ENTRY), 0),
+        (caps.get(Caps::AUXC_ENTRY), 0),
+        (caps.get(Caps::ALTC_ENTRY), 0),
+        (caps.get(Caps::RDMARC_ENTRY), plan.log_reads_in),
+        (caps.get(Caps::SRQC_ENTRY), 0),
+        (caps.get(Caps::CQC_ENTRY), 0),
+        (caps.get(Caps::EQC_ENTRY), 0),
+        (caps.get(Caps::MPT_ENTRY), 0),
+        (1, Groups::log_entry(plan.limits.group_members)),
     ];
-    for (&(kind, _), log_entry) in PLACED.iter().zip(placed) {
-        _ = plan.tables.push(plan.table(kind, log_entry));
+    for (&(kind, _), &(bytes, log_count)) in PLACED.iter().zip(&placed) {
+        _ = plan.tables.push(plan.table(kind, log_entry(bytes)? + log_count));
     }
     let quarter = 1u64 << (u32::from(cmpt) + CMPT_SHIFT);
     let bytes = icm::pack(QUARTERS.len() as u64 * quarter, &mut plan.tables);

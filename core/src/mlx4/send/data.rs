@@ -47,7 +47,7 @@ pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'
             }
             Payload::List(sges) => gather_list(entry, offset, sges),
             Payload::Inline([]) => offset,
-            Payload::Inline(bytes) if is_one_piece(offset, bytes) => {
+            Payload::Inline(bytes) if !cfg!(smallest) && is_one_piece(offset, bytes) => {
                 one_piece(entry, offset, bytes)
             }
             Payload::Inline(bytes) => inline_long(entry, offset, bytes),
@@ -56,7 +56,8 @@ pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'
     }
 }
 
-#[inline(always)]
+#[cfg_attr(smallest, inline(never))]
+#[cfg_attr(not(smallest), inline(always))]
 unsafe fn gather(entry: NonNull<u8>, offset: usize, sge: Sge) {
     let count = if sge.len == 0 { EMPTY_BYTE_COUNT } else { sge.len };
     let segment = DataSegment::of(sge).with(DataSegment::BYTE_COUNT, count);
@@ -67,7 +68,7 @@ unsafe fn gather(entry: NonNull<u8>, offset: usize, sge: Sge) {
             return at.cast().write(segment);
         }
         at.add(4)
-            .copy_from_nonoverlapping(NonNull::from(&segment.0[4..]).cast(), DataSegment::SIZE - 4);
+            .copy_from_nonoverlapping(NonNull::from(&segment).cast().add(4), DataSegment::SIZE - 4);
         barrier::before_handover();
         store(at, segment, DataSegment::BYTE_COUNT);
     }

@@ -44,11 +44,12 @@ impl Descriptors for SendRing {
         unsafe {
             // A block's first word replaces its stamp or its owner bit, so it goes last.
             for (index, block) in bytes.chunks(WQE_BLOCK).enumerate().rev() {
-                let (at, (first, rest)) = (entry.add(index * WQE_BLOCK), block.split_at(4));
+                let Some((first, rest)) = block.split_first_chunk::<4>() else { continue };
+                let at = entry.add(index * WQE_BLOCK);
                 at.add(4).as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len());
                 if index != 0 {
                     barrier::before_handover();
-                    at.cast::<u32>().write_volatile(first.as_ptr().cast::<u32>().read_unaligned());
+                    at.cast::<u32>().write_volatile(u32::from_ne_bytes(*first));
                 }
             }
             note();

@@ -109,7 +109,8 @@ impl SendRing {
     }
 
     /// Writes the control segment of the `bytes`-long request at `entry`, the next, which makes it live.
-    #[inline(always)]
+    #[cfg_attr(smallest, inline(never))]
+    #[cfg_attr(not(smallest), inline(always))]
     unsafe fn hand_over(
         &mut self,
         entry: NonNull<u8>,
@@ -123,7 +124,8 @@ impl SendRing {
         let control = control.with(ControlSegment::SIZE_UNITS, (bytes / SEGMENT_SIZE) as u8);
         // SAFETY: the entry is ours until the last store, and one past the ring is still in bounds.
         unsafe {
-            copy_words(&control.0[4..], entry.add(4));
+            let ControlSegment([_, _, _, _, rest @ ..]) = &control;
+            copy_words(rest, entry.add(4));
             self.next = entry.add(self.stride);
             barrier::before_handover();
             entry.cast().write_volatile(first_word(control) | self.pass);
@@ -304,6 +306,7 @@ impl queue::Sends for SendRing {
             let entry = self.next;
             let offset = request::write_headers(entry, work);
             let bytes = match payload {
+                _ if cfg!(smallest) => data::write(entry, offset, payload),
                 Payload::Inline(bytes) if likely(data::is_one_piece(offset, bytes)) => {
                     data::one_piece(entry, offset, bytes)
                 }

@@ -19,7 +19,8 @@ pub(in crate::mthca) struct Entries {
 /// bits are zero, and other fields use them.
 #[inline(always)]
 pub(in crate::mthca) fn with_offset<const N: usize>(mut bytes: [u8; N], offset: u32) -> [u8; N] {
-    bytes[..size_of::<u32>()].copy_from_slice(&offset.to_be_bytes());
+    const { assert!(N >= size_of::<u32>()) };
+    [bytes[0], bytes[1], bytes[2], bytes[3]] = offset.to_be_bytes();
     bytes
 }
 

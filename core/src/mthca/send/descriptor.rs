@@ -44,7 +44,8 @@ impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
         _: Service,
         note: impl FnOnce(),
     ) {
-        let (mut first, rest) = (Next::read_padded(bytes), &bytes[Next::SIZE..]);
+        let (mut first, rest) =
+            (Next::read_padded(bytes), bytes.get(Next::SIZE..).unwrap_or_default());
         let (opcode, fenced) = (first.get(Next::NEXT_OPCODE), first.get(Next::NEXT_FENCE));
         first.0[..Next::SIGNALED.offset()].fill(0);
         // SAFETY: the caller has opened the entry, and the bytes fit it.

@@ -102,7 +102,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
         // SAFETY: the entry is ours, the card only reads links, and one past the ring is in bounds.
         unsafe {
             (self.previous, self.next) = (entry, entry.add(self.entries.stride));
-            copy_words(&own.0[start..], entry.add(start));
+            copy_words(own.0.get(start..).unwrap_or_default(), entry.add(start));
             store(previous, segment, NextSegment::NEXT_OPCODE);
             barrier::before_handover();
             store(previous, segment, NextSegment::NEXT_SIZE_UNITS);
@@ -155,7 +155,8 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(smallest, inline(never))]
+    #[cfg_attr(not(smallest), inline(always))]
     unsafe fn launch(
         &mut self,
         sequence: u32,
@@ -265,7 +266,7 @@ impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
         // SAFETY: as for `write` and `ring`.
         unsafe {
             let offset = request::write_headers(self.next, work);
-            if !likely(request::is_short(payload)) {
+            if cfg!(smallest) || !likely(request::is_short(payload)) {
                 note();
                 return self.post_long(
                     sequence,

@@ -11,7 +11,8 @@ use crate::queue::{Action, Payload, SHORT_COPY, Segments, Target, Work, copy_sho
 
 /// The opcode, and the request's own half of its first segment. The verbs have refused whatever
 /// the family lacks.
-#[inline(always)]
+#[cfg_attr(smallest, inline(never))]
+#[cfg_attr(not(smallest), inline(always))]
 pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
     let (opcode, immediate) = match work.action {
         Action::Send => (SendOpcode::SEND, 0),
@@ -36,7 +37,8 @@ pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the request fits it.
-#[inline(always)]
+#[cfg_attr(smallest, inline(never))]
+#[cfg_attr(not(smallest), inline(always))]
 pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     let mut segments = unsafe { Segments::new(entry, NextSegment::SIZE) };
@@ -64,7 +66,8 @@ pub(super) fn is_short(payload: Payload<'_>) -> bool {
 /// # Safety
 ///
 /// As for [`write_headers`].
-#[inline(always)]
+#[cfg_attr(smallest, inline(never))]
+#[cfg_attr(not(smallest), inline(always))]
 pub(super) unsafe fn write_payload(
     entry: NonNull<u8>,
     offset: usize,

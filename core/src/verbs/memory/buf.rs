@@ -155,7 +155,8 @@ impl Buf {
     #[inline]
     pub fn set(&mut self, bytes: &[u8]) -> Result<()> {
         self.set_len(bytes.len())?;
-        self.copy_from_slice(bytes);
+        // SAFETY: the buffer now has that length, and is borrowed exclusively.
+        unsafe { self.as_mut_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
         Ok(())
     }
 

@@ -168,6 +168,17 @@ impl<T: Transport, L: Level> Intake<T, L> {
         unsafe { Self::write(&mut queue, id, into.0.buf, checked, true) }
     }
 
+    /// The memory and the size of any receive. Every kind of ring shares this code.
+    fn check_any<'a>(
+        &self,
+        memory: &Gather<'a, L>,
+        chain: &'a mut Chain,
+    ) -> Result<(Payload<'a>, u32)> {
+        let payload =
+            memory.resolve(self.pd, Self::EXTENT, (Quantity::RecvSges, self.sges), chain)?;
+        Ok((payload, self.check(payload)?))
+    }
+
     /// Checks and writes any receive, the `index`th of its batch. It is as unsafe as `submit`.
     #[cold]
     #[inline(never)]
@@ -179,12 +190,8 @@ impl<T: Transport, L: Level> Intake<T, L> {
         index: usize,
     ) -> Result<(), Rejected> {
         let mut chain = Chain::new();
-        let checked = memory
-            .resolve(self.pd, Self::EXTENT, (Quantity::RecvSges, self.sges), &mut chain)
-            .and_then(|payload| {
-                let len = self.check(payload)?;
-                queue.reserve().map(|()| (payload, len))
-            });
+        let checked = self.check_any(&memory, &mut chain);
+        let checked = checked.and_then(|checked| queue.reserve().map(|()| checked));
         match checked {
             // SAFETY: the caller's duty covers what has not been checked.
             Ok(checked) => unsafe { Self::write(queue, id, memory.buf, checked, false) },
@@ -205,7 +212,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
             let memory = memory.into();
             // SAFETY: the caller's duty covers what is not checked here.
             unsafe {
-                match self.plain(queue, &memory) {
+                match self.plain(queue, &memory).filter(|_| !cfg!(smallest)) {
                     Some(checked) => Self::write(queue, id, memory.0.buf, checked, false),
                     None => self.write_any(queue, id, memory.0.rebuilt(), *written)?,
                 }

@@ -132,6 +132,17 @@ impl<T: Transport, L: Level> Poster<T, L> {
         Some((payload, self.check(&request.work, payload).ok()?))
     }
 
+    /// The payload and the size of any request. Every kind of ring shares this code.
+    fn check_any<'a>(
+        &self,
+        request: &Request<'a, T, L>,
+        chain: &'a mut Chain,
+    ) -> Result<(Payload<'a>, u32)> {
+        let most = (Quantity::SendSges, self.sges);
+        let payload = request.data.resolve(self.pd, Extent::Contents, most, chain)?;
+        Ok((payload, self.check(&request.work, payload)?))
+    }
+
     /// Writes a request, and rings for it if it is `alone`.
     ///
     /// # Safety
@@ -188,13 +199,8 @@ impl<T: Transport, L: Level> Poster<T, L> {
         alone: bool,
     ) -> Result<(), Rejected> {
         let mut chain = Chain::new();
-        let checked = request
-            .data
-            .resolve(self.pd, Extent::Contents, (Quantity::SendSges, self.sges), &mut chain)
-            .and_then(|payload| {
-                let len = self.check(&request.work, payload)?;
-                self.window.reserve(ring).map(|()| (payload, len))
-            });
+        let checked = self.check_any(&request, &mut chain);
+        let checked = checked.and_then(|checked| self.window.reserve(ring).map(|()| checked));
         match checked {
             // SAFETY: the caller's duty covers what has not been checked.
             Ok(checked) => unsafe { self.write(ring, request, checked, alone) },

@@ -99,7 +99,7 @@ fn check_values(info: &DeviceInfo, changes: &QpAttributes) -> Result<()> {
         (Retries, small(changes.retries), 7),
         (RnrRetries, small(changes.rnr_retries), 7),
     ];
-    for (attribute, value, limit) in ranges {
+    for &(attribute, value, limit) in &ranges {
         if let Some(asked) = value.filter(|&value| value > limit) {
             return Err(Error::AttributeTooLarge { attribute, asked, limit });
         }

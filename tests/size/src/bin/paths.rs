@@ -11,8 +11,8 @@ use core::iter;
 use bareverbs::hal::{MappedRegisters, Mmio};
 use bareverbs::raw::Raw;
 use bareverbs::{
-    Completions, Cq, Datagram, Level, Notify, Pool, QueuePair, Reliable, Request, Safe, Scatter,
-    SendQueue, Srq, Unreliable, Xrc,
+    Completions, Cq, Datagram, Level, Notify, Pool, QueuePair, Request, Safe, Scatter, SendQueue,
+    Srq, Xrc,
 };
 
 #[panic_handler]
@@ -34,33 +34,24 @@ fn keep<T>(value: T) {
     core::mem::forget(black_box(value));
 }
 
+/// A transport changes no more than one check of a send, which XRC has, and the room for a route
+/// header, which datagrams have. All else is in the request.
 macro_rules! posts {
-    ($level:ty; sends: $($sender:ty),*; receives: $($receiver:ty),*; shares: $($sharer:ty),*) => {
-        $(
-            let (qp, request) = (any::<&mut QueuePair<$sender, $level>>, any::<Request<_, _>>);
-            keep(qp().post_send(request()));
-            keep(qp().post_sends(iter::repeat_with(request).take(any())));
-            keep(qp().send_room());
-        )*
-        let scatter = any::<Scatter<$level>>;
-        let scatters = || iter::repeat_with(|| (any(), scatter())).take(any());
-        $(
-            let qp = any::<&mut QueuePair<$receiver, $level>>;
-            keep(qp().post_recv(any(), scatter()));
-            keep(qp().post_recvs(scatters()));
-            keep(qp().recv_room());
-        )*
-        $(
-            let srq = any::<&mut Srq<$sharer, $level>>;
-            keep(srq().post(any(), scatter()));
-            keep(srq().post_all(scatters()));
-        )*
-    };
     ($level:ty) => {
-        posts!($level;
-            sends: Reliable, Unreliable, Datagram, Xrc;
-            receives: Reliable, Unreliable, Datagram;
-            shares: Reliable, Datagram, Xrc);
+        let (qp, request) = (any::<&mut QueuePair<Xrc, $level>>, any::<Request<_, _>>);
+        keep(qp().post_send(request()));
+        keep(qp().post_sends(iter::repeat_with(request).take(any())));
+        keep(qp().send_room());
+
+        let (qp, scatter) = (any::<&mut QueuePair<Datagram, $level>>, any::<Scatter<$level>>);
+        let scatters = || iter::repeat_with(|| (any(), scatter())).take(any());
+        keep(qp().post_recv(any(), scatter()));
+        keep(qp().post_recvs(scatters()));
+        keep(qp().recv_room());
+
+        let srq = any::<&mut Srq<Datagram, $level>>;
+        keep(srq().post(any(), scatter()));
+        keep(srq().post_all(scatters()));
     };
 }
 
@@ -79,7 +70,7 @@ fn _start() {
     // SAFETY: the image is never run.
     unsafe {
         posts!(Raw);
-        let mut staged = any::<&mut SendQueue<Reliable, Raw>>().stage();
+        let mut staged = any::<&mut SendQueue<Xrc, Raw>>().stage();
         keep(staged.add(any()));
         keep(staged.add_descriptor(any(), any()));
     }
