@@ -11,8 +11,8 @@ use core::iter;
 use bareverbs::hal::{MappedRegisters, Mmio};
 use bareverbs::raw::Raw;
 use bareverbs::{
-    Completions, Cq, Datagram, Level, Notify, Pool, QueuePair, Request, Safe, Scatter, SendQueue,
-    Srq, Xrc,
+    Completions, Cq, Datagram, Level, Notify, Pool, QueuePair, Reliable, Request, Safe, Scatter,
+    SendQueue, Srq, Xrc,
 };
 
 #[panic_handler]
@@ -70,7 +70,7 @@ fn _start() {
     // SAFETY: the image is never run.
     unsafe {
         posts!(Raw);
-        let mut staged = any::<&mut SendQueue<Xrc, Raw>>().stage();
+        let mut staged = any::<&mut SendQueue<Reliable, Raw>>().stage();
         keep(staged.add(any()));
         keep(staged.add_descriptor(any(), any()));
     }
