@@ -188,8 +188,11 @@ impl<T: Connected> QpControl<T> {
     /// Connects as [`connect`](Self::connect) does, but with the attributes in `chosen`.
     pub fn connect_with(&self, peer: &Endpoint, chosen: &QpAttributes) -> Result<()> {
         let limits = &self.device().info().limits;
-        let mtu = self.device().port(self.machine().home.port)?.active_mtu;
+        let port = self.device().port(self.machine().home.port)?;
+        let mtu = port.active_mtu;
         if let Some(asked) = chosen.mtu.filter(|&asked| asked > mtu) {
+            // A port that is not active has no MTU to speak of.
+            port.require_active(self.machine().home.port)?;
             return Err(Error::AttributeTooLarge {
                 attribute: Attribute::Mtu,
                 asked: asked.bytes(),
