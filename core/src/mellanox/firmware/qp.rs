@@ -99,15 +99,20 @@ impl<F: Family> Qp<F> {
 
     /// Brings the context to the output mailbox, if the card has one, and returns the state.
     fn fetch(&self, commands: &mut Commands) -> Result<QpState> {
-        if self.port.load(Relaxed) == NO_PORT {
+        if !self.is_started() {
             return commands.function.running().map(|()| QpState::Reset);
         }
         commands.fetch(Opcode::QUERY_QP.on(self.fixed.qpn.0))?;
         states::decode(F::qp_state(commands))
     }
 
+    /// Whether it has left the reset state.
+    pub fn is_started(&self) -> bool {
+        self.port.load(Relaxed) != NO_PORT
+    }
+
     pub fn reset(&self, commands: &mut Commands) -> Result<()> {
-        if self.port.load(Relaxed) != NO_PORT {
+        if self.is_started() {
             commands.take_back(Opcode::TO_RST_QP.on(self.fixed.qpn.0).variant(F::RESET_QP))?;
             self.port.store(NO_PORT, Relaxed);
         }

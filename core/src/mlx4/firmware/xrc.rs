@@ -102,6 +102,19 @@ pub fn open_receiver(
     Ok(card.own(Share { card, receiver })?.into())
 }
 
+impl Share {
+    /// Takes the receiver to the reset state. A reset alone would lose a shared receive that a
+    /// message was arriving in, so the error state flushes that first.
+    fn stop(&self) -> Result<()> {
+        let (qp, none) = (&self.receiver.qp, &QpAttributes::new());
+        if qp.is_started() {
+            let (from, to) = (QpState::Init, QpState::Error);
+            qp.modify(&Transition { from, to, changes: none, all: none })?;
+        }
+        qp.destroy()
+    }
+}
+
 impl Object for Share {
     fn id(&self) -> Id {
         self.receiver.qp.id()
@@ -110,7 +123,7 @@ impl Object for Share {
     fn destroy(&self) -> Result<()> {
         let mut receivers = self.card.family.receivers.lock(self.card.function.clock());
         if self.receiver.shares.load(Relaxed) == 1 {
-            match self.receiver.qp.destroy() {
+            match self.stop() {
                 Ok(()) | Err(Error::DeviceGone) => {
                     receivers.remove(|receiver| receiver.qp.id() == self.id())
                 }
@@ -124,7 +137,7 @@ impl Object for Share {
 
 impl QpObject for Share {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
-        self.receiver.qp.modify(step)
+        if step.to == QpState::Reset { self.stop() } else { self.receiver.qp.modify(step) }
     }
 
     fn query(&self) -> Result<(QpState, QpAttributes)> {
