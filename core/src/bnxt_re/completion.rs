@@ -1,7 +1,8 @@
 //! The completion queue. An entry is valid when its phase bit is that of the pass: set on the first.
 //!
 //! The card learns what has been consumed only from a doorbell. So the ring is larger than the
-//! queue's capacity where it can be, and the doorbell rings only when that slack is used up.
+//! queue's capacity where it can be, and the doorbell rings only when half that slack is used up.
+//! The other half is for the entry that each failed queue pair ends with, which no request pays for.
 
 use core::ptr::NonNull;
 
@@ -58,7 +59,7 @@ impl CompletionRing {
             phase: if start.phase { PHASE } else { 0 },
             stop: first,
             credit: 0,
-            period: (entries - 1 - buffer.capacity).max(1),
+            period: ((entries - 1 - buffer.capacity) / 2).max(1),
             is_behind: false,
             bell: Bell::new(DoorbellKind::CQ, cqn),
             doorbell,
