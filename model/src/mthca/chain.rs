@@ -99,6 +99,8 @@ pub(super) struct Chain {
     last: Option<u32>,
     /// The latest doorbell that came while the queue was busy, and its first ticket.
     latest: Option<(u64, Link)>,
+    /// A request could not be read. An entry for a later one would pass that off as a success.
+    is_lost: bool,
 }
 
 impl Chain {
@@ -113,6 +115,7 @@ impl Chain {
             next: None,
             last: None,
             latest: None,
+            is_lost: false,
         }
     }
 
@@ -137,6 +140,10 @@ impl Chain {
         );
         let ticket = self.issued + 1;
         self.issued += u64::from(tickets);
+        if self.is_lost {
+            self.forget();
+            return Ok(());
+        }
         if self.next.is_some() {
             self.latest = Some((ticket, first));
             return Ok(());
@@ -197,6 +204,7 @@ impl Chain {
         let (ticket, length) = (self.taken, usize::from(units) * SEGMENT_SIZE);
         self.buffer
             .read(hca, link.offset(), &mut bytes[..length.max(NextSegment::SIZE)])
+            .inspect_err(|_| self.is_lost = true)
             .and_then(|()| {
                 self.follow(hca, &NextSegment::read_from(bytes).unwrap_or(NextSegment::ZERO))
             })

@@ -81,8 +81,10 @@ impl SendQueue {
             ring.size()
         );
         // A busy card drops doorbells, and recovers them from the record, which so must be ahead.
-        let posted = record.load(chip)?.get(Record::COUNT);
-        let lead = posted.wrapping_sub(due.wrapping_add(count.into()));
+        // One that cannot be read does not undo a doorbell that has come.
+        let end = due.wrapping_add(count.into());
+        let posted = record.load(chip).map_or(end, |record| record.get(Record::COUNT));
+        let lead = posted.wrapping_sub(end);
         require!(
             chip,
             lead <= ring.size(),
