@@ -1,5 +1,7 @@
 //! What posting and polling write to a card's registers.
 
+use bareverbs_model::{Fault, When};
+
 use crate::harness::prelude::*;
 
 #[apply(case)]
@@ -66,5 +68,21 @@ fn queue_pairs_beyond_the_cards_push_registers_ring_the_doorbell(lab: &Lab) -> O
         kept.push(near);
     }
     assert_eq!(contents(&target), [1; 40]);
+    Ok(())
+}
+
+/// The lab also checks that the card does not blame the next doorbell on the driver.
+#[apply(case)]
+fn a_request_that_the_card_could_not_fetch_does_not_pass_for_a_success(lab: &Lab) -> Outcome {
+    for nth in 1..=3 {
+        let (mut a, _b) = lab.pair::<Safe>()?;
+        lab.cards[0].inject(Fault::Dma, When::Nth(nth));
+        a.send(0..1)?;
+        a.send(1..2)?;
+        assert_eq!(lab.cards[0].faults_fired(), nth);
+        // The peer has no receive, so neither can have succeeded.
+        let Drained { succeeded, flushed, cause, .. } = a.qp.drain(&mut a.cq, drop)?;
+        assert_eq!((succeeded, flushed + u32::from(cause.is_some())), (0, 2), "access {nth}");
+    }
     Ok(())
 }

@@ -56,6 +56,8 @@ fn a_post_after_a_failure_gives_an_armed_queue_one_event<L: Kit>(lab: &Lab) -> O
 fn a_post_after_a_failure_wakes_a_poller_that_sleeps(lab: &Lab) -> Outcome {
     Lab::run(Row { host: lab.row.host.interrupt(Interrupt::MsiX), ..lab.row }, |lab| {
         let End { qp, mut cq, .. } = failed::<Safe>(lab)?;
+        // This takes the failure's interrupt, which would end the next sleep at once.
+        assert!(cq.wait(MOMENT).is_err());
         let ((mut send, _recv, _control), start) = (qp.split(), lab.fabric.now());
         let mut request = Some(Request::send(Gather::none()).id(7));
         let post = move |step| {
@@ -68,4 +70,31 @@ fn a_post_after_a_failure_wakes_a_poller_that_sleeps(lab: &Lab) -> Outcome {
         assert!(lab.fabric.now() - start < MOMENT, "it took {:?}", lab.fabric.now() - start);
         Ok(())
     })
+}
+
+/// The rounds leave the ring with each number of entries that the card has not been told are free.
+#[apply(case)]
+fn a_safe_queue_that_is_full_has_room_for_all_its_queue_pairs_to_fail(lab: &Lab) -> Outcome {
+    let config = QpConfig::reliable().send_depth(0).recv_depth(2);
+    let mut a = Plan::reliable().end::<Safe>(lab, &lab.a)?;
+    let mut b = Plan::of(config.recv_depth(1)).cq(7).end::<Safe>(lab, &lab.b)?;
+    join(&a.qp, &b.qp)?;
+    for _ in 0..16 {
+        a.talks_to(&mut b, 0..1)?;
+        b.recv(6..7)?;
+        let mut failed = Vec::new();
+        for ids in [0..2, 2..4, 4..6] {
+            let (mut near, mut far) = (a.another(QpConfig::reliable())?, b.another(config)?);
+            join(&near, &far)?;
+            far.post_recvs(b.inboxes(ids.clone()))?;
+            near.post_sends(a.messages(ids.clone()))?;
+            a.all_ok(ids)?;
+            far.modify(QpState::Error, &none())?;
+            failed.push(far);
+        }
+        a.send(6..7)?;
+        a.ok(6)?;
+        b.gets(0..7)?;
+    }
+    Ok(())
 }

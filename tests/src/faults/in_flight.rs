@@ -62,6 +62,33 @@ fn a_shared_receive_that_a_message_was_arriving_in_is_not_lost<L: Kit>(lab: &Lab
 }
 
 #[apply(case)]
+fn an_xrc_receive_that_a_message_was_arriving_in_is_flushed(lab: &Lab) -> Outcome {
+    lab.apart(|lab| {
+        let (mut a, mut b) = Plan::of(QpConfig::xrc()).buffers(4, 600).ends::<Safe>(lab)?;
+        let domain = lab.b.create_xrc_domain()?;
+        let mut srq = b.pd.create_xrc_srq(&domain, &b.cq, 1)?;
+        for resets in [false, true] {
+            let far = domain.create_receiver(QpConfig::xrc().port(lab.port))?;
+            let chosen = none().mtu(Mtu::B256).timeout(0);
+            a.qp.reset(&mut a.cq)?;
+            a.qp.connect_with(&far.endpoint()?, &chosen)?;
+            far.connect_with(&a.qp.endpoint()?, &chosen)?;
+            srq.post_all(b.inboxes(7..8))?;
+            lab.fabric.inject(Fault::PacketLoss, When::Nth(3));
+            a.post(Request::send(a.data(&[1; 600])).via(srq.number()))?;
+            b.quiet()?;
+            if resets {
+                far.modify(QpState::Reset, &none())?
+            } else {
+                drop(far)
+            }
+            b.ends(7, Status::Flushed)?;
+        }
+        Ok(())
+    })
+}
+
+#[apply(case)]
 fn a_send_queue_has_drained_only_once_what_it_began_has_been_answered(lab: &Lab) -> Outcome {
     let (mut a, mut b) = lab.pair::<Safe>()?;
     let drained = Event::Qp(a.qp.qpn(), QpEvent::Drained);

@@ -1,0 +1,115 @@
+//! One of the two machines: its device, and the queues that its links share.
+
+use std::alloc::GlobalAlloc;
+
+use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
+use bareverbs::{Cq, Cqs, Device, Notify, Pd, Profile};
+use bareverbs_model::{Card, Host, HostOptions};
+use fastrand::Rng;
+
+use crate::ledger::Inboxes;
+use crate::memory::{Loan, Memory, Stock};
+use crate::queues::{Kind, Shared};
+
+/// How many completion queues a node has.
+pub const CQS: usize = 3;
+
+/// A host that is not stepped by polls. Only then does a poll take the path that it takes on a real card.
+struct Unstepped(Host);
+
+// SAFETY: every call goes on to the host.
+unsafe impl Platform for Unstepped {
+    fn config(&self) -> &dyn PciConfig {
+        self.0.config()
+    }
+
+    fn bar(&self, index: u8) -> Option<&dyn Mmio> {
+        self.0.bar(index)
+    }
+
+    fn dma(&self) -> &dyn DmaAlloc {
+        self.0.dma()
+    }
+
+    fn private(&self) -> &(dyn GlobalAlloc + Sync) {
+        self.0.private()
+    }
+
+    fn clock(&self) -> &dyn Clock {
+        self.0.clock()
+    }
+}
+
+/// Opens a card in a random host. It has few numbers, so they are soon used again, and its counters
+/// may be close to a wrap.
+pub fn open(card: &Card, random: &mut Rng) -> Device {
+    let options = HostOptions::new()
+        .page_size([4 << 10, 16 << 10, 64 << 10][random.usize(..3)])
+        .interrupt([Interrupt::MsiX, Interrupt::None][random.usize(..2)]);
+    let first = [1 << 24, 1 << 31, 0u32][random.usize(..3)].wrapping_sub(random.u32(..100));
+    let profile = Profile::small().qps(40).cqs(32).srqs(8).xrc_domains(8).regions(128);
+    let (host, profile) =
+        (card.host_with(options).unwrap(), profile.pages(8192).first_index(first));
+    match random.bool() {
+        true => Device::open_with(host, &profile).unwrap(),
+        false => Device::open_with(Unstepped(host), &profile).unwrap(),
+    }
+}
+
+pub struct Queue<L: Memory> {
+    pub cq: Cq<L>,
+    /// What it was armed for, and the first identifier that was posted after that.
+    pub armed: Option<(Notify, u64)>,
+}
+
+pub struct SharedQueue<L: Memory> {
+    pub srq: Shared<L>,
+    pub kind: Kind,
+    pub depth: u32,
+    pub sges: u32,
+    /// Where an XRC queue completes.
+    pub cq: Option<usize>,
+    pub inboxes: Inboxes<L>,
+    /// Whether all of those are still posted. A queue pair that ends may take some with it, unseen.
+    pub is_exact: bool,
+}
+
+/// What a dropped queue pair holds until both its completion queues have been polled.
+pub struct Ghost<L: Memory> {
+    pub waits_for: Vec<usize>,
+    /// Entries in each completion queue.
+    pub room: [(usize, u32); 2],
+    pub loans: Vec<Loan<L>>,
+}
+
+pub struct Node<L: Memory> {
+    pub queues: [Queue<L>; CQS],
+    pub shared: [Option<SharedQueue<L>>; 2],
+    pub ghosts: Vec<Ghost<L>>,
+    pub stock: Stock<L>,
+    pub pd: Pd,
+}
+
+impl<L: Memory> Node<L> {
+    pub fn new(device: &Device) -> Self {
+        let pd = device.create_pd().unwrap();
+        let queue = |()| Queue { cq: Cq::new(device, 1.into()).unwrap(), armed: None };
+        let (queues, stock) = ([(); CQS].map(queue), Stock::new(&pd));
+        Self { queues, shared: [None, None], ghosts: Vec::new(), stock, pd }
+    }
+
+    pub fn cqs(&mut self, [send, recv]: [usize; 2]) -> Cqs<'_, L> {
+        if send == recv {
+            return (&mut self.queues[send].cq).into();
+        }
+        let [send, recv] = self.queues.get_disjoint_mut([send, recv]).unwrap();
+        (&mut send.cq, &mut recv.cq).into()
+    }
+
+    /// Takes note that a completion queue has been polled or dropped.
+    pub fn acknowledged(&mut self, cq: usize) {
+        self.ghosts.iter_mut().for_each(|ghost| ghost.waits_for.retain(|&it| it != cq));
+        let gone = self.ghosts.extract_if(.., |ghost| ghost.waits_for.is_empty());
+        gone.flat_map(|ghost| ghost.loans).for_each(|loan| self.stock.release(loan));
+    }
+}
