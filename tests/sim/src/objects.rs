@@ -88,7 +88,8 @@ impl<L: Memory> World<'_, L> {
         if !is_used {
             say!(self, "node {side} queue {cq}: replace");
             let new = self.weather.attempt(self.counts, || Cq::new(node.pd.device(), 1.into()))?;
-            node.queues[cq] = Queue { cq: new, armed: None };
+            let new = Queue { cq: new, armed: None };
+            self.weather.discard(std::mem::replace(&mut node.queues[cq], new));
             node.acknowledged(cq);
         }
         Ok(())
@@ -127,7 +128,7 @@ impl<L: Memory> World<'_, L> {
             self.remove_link(link);
         }
         let SharedQueue { srq, inboxes, .. } = self.nodes[side].shared[slot].take().unwrap();
-        drop(srq);
+        self.weather.discard(srq);
         (0..CQS).for_each(|cq| self.poll_dry(side, cq));
         inboxes.into_iter().for_each(|(_, loan)| self.nodes[side].stock.release(loan));
         Ok(())
@@ -357,7 +358,7 @@ impl<L: Memory> World<'_, L> {
     pub fn remove_link(&mut self, link: usize) {
         (0..2).for_each(|side| self.drop_end(link, side));
         self.check_memory(link);
-        self.links.remove(link);
+        self.weather.discard(self.links.remove(link));
     }
 
     fn remove_links(&mut self, unwanted: impl Fn(&Link<L>) -> bool) {

@@ -11,6 +11,7 @@ mod peer;
 mod qemu;
 mod rig;
 mod size;
+mod soak;
 mod toolchain;
 mod trace;
 mod workspace;
@@ -43,6 +44,8 @@ enum Task {
     Capture,
     /// Run the tests of the core and the model on other CPUs
     Cross(cross::Args),
+    /// Run random verbs programs under random faults, and check them against a reference
+    Soak(soak::Args),
     /// Fuzz the driver, the software cards and the decoders
     Fuzz(fuzz::Args),
 }
@@ -59,6 +62,7 @@ fn main() -> ExitCode {
         Task::Trace => trace::run(),
         Task::Capture => capture::run(),
         Task::Cross(args) => cross::run(&args),
+        Task::Soak(args) => soak::run(&args),
         Task::Fuzz(args) => fuzz::run(&args),
     };
     result
