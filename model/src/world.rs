@@ -81,6 +81,8 @@ impl World {
     }
 
     pub(crate) fn inject(&mut self, index: usize, fault: Fault, when: When) {
+        // Each packet has its own occasions, whether or not a tap is watching.
+        self.switch.send_singly();
         match fault.is_on_the_wire() {
             true => self.switch.add_fault(self.seats[index].ports, fault, when),
             false => self.card(index).function().faults.add(fault, when),

@@ -16,6 +16,7 @@ struct End {
     qp: QueuePair,
     cq: Cq,
     pool: Pool,
+    pd: bareverbs::Pd,
     device: Device,
     card: Card,
 }
@@ -26,7 +27,7 @@ fn pair(fabric: &Fabric, model: Model) -> Outcome<[End; 2]> {
         let device = card.open()?;
         let (pd, cq) = (device.create_pd()?, device.create_cq(64)?);
         let qp = pd.create_qp(&cq, &cq, QpConfig::reliable())?;
-        Ok(End { qp, cq, pool: pd.create_pool(8, 64)?, device, card })
+        Ok(End { qp, cq, pool: pd.create_pool(8, 64)?, pd, device, card })
     };
     let (a, b) = (end()?, end()?);
     let quick = bareverbs::QpAttributes::new().timeout(8);
@@ -134,6 +135,35 @@ fn a_fatal_error_is_reported() {
         assert_eq!(error.downcast_ref(), Some(&bareverbs::Error::DeviceGone));
         Ok(())
     });
+}
+
+#[test]
+fn long_messages_take_the_same_packets_whether_or_not_they_are_watched() {
+    for &model in Model::ALL {
+        let run = |watched: bool| -> Outcome<_> {
+            let fabric = Fabric::new();
+            let [mut a, mut b] = pair(&fabric, model)?;
+            let (tap, seen) = mpsc::channel();
+            if watched {
+                fabric.set_tap(move |_| _ = tap.send(()));
+            }
+            let before = fabric.statistics().packets;
+            let mut pools = [a.pd.create_pool(1, 1 << 20)?, b.pd.create_pool(1, 1 << 20)?];
+            for length in [9_000, 65_536, 70_001, 1 << 20] {
+                let bytes: Vec<u8> = (0..length).map(|index| (index % 251) as u8).collect();
+                // With no receive yet, the first burst is refused and sent again.
+                a.qp.post_send(Request::send(pools[0].take_with(&bytes)?))?;
+                b.qp.post_recv(0, pools[1].take()?)?;
+                a.cq.wait(Duration::from_secs(5))?.check()?;
+                let arrived = b.cq.wait(PATIENCE)?.into_buf().unwrap();
+                assert!(arrived.parts().collect::<Vec<_>>().concat() == bytes, "{model} {length}");
+            }
+            let packets = fabric.statistics().packets - before;
+            assert!(!watched || seen.try_iter().count() as u64 == packets);
+            Ok((packets, fabric.now()))
+        };
+        assert_eq!(run(false).unwrap(), run(true).unwrap(), "{model}");
+    }
 }
 
 #[test]

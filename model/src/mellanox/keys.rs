@@ -91,30 +91,29 @@ impl Key {
 }
 
 impl Keys {
-    /// Checks an access, and returns the region that it lands in and its address there.
+    /// Checks an access, and gives `then` the region that it lands in and its address there.
     #[inline]
-    pub(crate) fn resolve<F: Family>(
+    pub(crate) fn reach<F: Family, T>(
         &mut self,
         profile: &Profile<F>,
         asker: Asker,
-        key: u32,
-        (address, length): (u64, u64),
+        (key, address, length): (u32, u64, u64),
         access: Access,
-    ) -> Result<(&mut Key, u64), MemoryFault> {
+        then: impl FnOnce(&mut Key, u64) -> T,
+    ) -> Result<T, MemoryFault> {
         let unrotated = key.rotate_right(profile.key_rotation);
-        let mut index = profile.key_index(unrotated);
-        let found = self
-            .live
-            .get(&index)
-            .filter(|key| key.is_valid_as(unrotated) && key.allows(access, asker));
+        let found = self.live.get_mut(&profile.key_index(unrotated));
+        let found = found.filter(|key| key.is_valid_as(unrotated) && key.allows(access, asker));
         let found = found.ok_or(MemoryFault)?;
         let offset = found.offset_of(address, length).ok_or(MemoryFault)?;
-        let mut address = address;
-        if !found.entry.get(Mpt::REGION) {
-            index = profile.key_index(found.entry.get(Mpt::REGION_KEY));
-            address = found.base.wrapping_add(offset);
-        }
-        Ok((self.live.get_mut(&index).ok_or(MemoryFault)?, address))
+        let (region, address) = if found.entry.get(Mpt::REGION) {
+            (found, address)
+        } else {
+            let index = profile.key_index(found.entry.get(Mpt::REGION_KEY));
+            let address = found.base.wrapping_add(offset);
+            (self.live.get_mut(&index).ok_or(MemoryFault)?, address)
+        };
+        Ok(then(region, address))
     }
 }
 
@@ -157,8 +156,8 @@ impl<F: Family> Hca<F> {
         range: Sge,
         access: Access,
     ) -> Result<(), MemoryFault> {
-        let bytes = (range.address, range.length.into());
-        self.objects.keys.resolve(&self.profile, asker, range.key, bytes, access).map(drop)
+        let range = (range.key, range.address, range.length.into());
+        self.objects.keys.reach(&self.profile, asker, range, access, |_, _| ())
     }
 
     #[inline]
@@ -170,14 +169,14 @@ impl<F: Family> Hca<F> {
         access: Access,
         into: &mut [u8],
     ) -> Result<(), MemoryFault> {
-        let bytes = (address, into.len() as u64);
-        let (region, address) =
-            self.objects.keys.resolve(&self.profile, asker, key, bytes, access)?;
-        region
-            .walk(&mut self.chip, address, into.len(), |function, bus, part| {
-                function.read(bus, &mut into[part])
-            })
-            .map_err(|_| MemoryFault)
+        let range = (key, address, into.len() as u64);
+        let moved =
+            self.objects.keys.reach(&self.profile, asker, range, access, |region, address| {
+                region.walk(&mut self.chip, address, into.len(), |function, bus, part| {
+                    function.read(bus, &mut into[part])
+                })
+            });
+        moved?.or(Err(MemoryFault))
     }
 
     #[inline]
@@ -189,13 +188,13 @@ impl<F: Family> Hca<F> {
         access: Access,
         from: &[u8],
     ) -> Result<(), MemoryFault> {
-        let bytes = (address, from.len() as u64);
-        let (region, address) =
-            self.objects.keys.resolve(&self.profile, asker, key, bytes, access)?;
-        region
-            .walk(&mut self.chip, address, from.len(), |function, bus, part| {
-                function.write(bus, &from[part])
-            })
-            .map_err(|_| MemoryFault)
+        let range = (key, address, from.len() as u64);
+        let moved =
+            self.objects.keys.reach(&self.profile, asker, range, access, |region, address| {
+                region.walk(&mut self.chip, address, from.len(), |function, bus, part| {
+                    function.write(bus, &from[part])
+                })
+            });
+        moved?.or(Err(MemoryFault))
     }
 }

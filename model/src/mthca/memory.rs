@@ -62,33 +62,46 @@ impl Buffer {
         Asker { pd: self.pd, qpn: Qpn(0) }
     }
 
-    /// The region, if it allows an access to `length` bytes at `offset`, and their address there.
+    /// If the region allows an access to `length` bytes at `offset`, gives it to `then`, with their
+    /// address there.
     #[inline]
-    pub(super) fn check<'a>(
+    fn reach<T>(
         &self,
-        hca: &'a mut Hca,
+        hca: &mut Hca,
         (offset, length): (u64, u64),
         access: Access,
-    ) -> Result<(&'a mut Key, &'a mut Chip, u64), Rule> {
+        then: impl FnOnce(&mut Key, &mut Chip, u64) -> Result<T, Rule>,
+    ) -> Result<T, Rule> {
         let (chip, Self { lkey, pd, start }) = (&mut hca.chip, *self);
-        let bytes = (start.wrapping_add(offset), length);
-        match hca.objects.keys.resolve(&hca.profile, self.asker(), lkey.0, bytes, access) {
-            Ok((region, address)) => Ok((region, chip, address)),
+        let at = start.wrapping_add(offset);
+        let then = |region: &mut Key, address| then(region, chip, address);
+        match hca.objects.keys.reach(&hca.profile, self.asker(), (lkey.0, at, length), access, then)
+        {
+            Ok(outcome) => outcome,
             Err(_) => Err(violation!(
                 chip,
                 RingKey,
-                "key {lkey} in domain {pd} allows no {access:?} of {length} bytes at {:#x}",
-                bytes.0
+                "key {lkey} in domain {pd} allows no {access:?} of {length} bytes at {at:#x}"
             )),
         }
+    }
+
+    pub(super) fn check(
+        &self,
+        hca: &mut Hca,
+        bytes: (u64, u64),
+        access: Access,
+    ) -> Result<(), Rule> {
+        self.reach(hca, bytes, access, |_, _, _| Ok(()))
     }
 
     #[inline]
     pub(super) fn read(&self, hca: &mut Hca, offset: u32, into: &mut [u8]) -> Result<(), Rule> {
         let bytes = (offset.into(), into.len() as u64);
-        let (region, chip, address) = self.check(hca, bytes, Access::LocalRead)?;
-        region.walk(chip, address, into.len(), |function, bus, part| {
-            function.read(bus, &mut into[part])
+        self.reach(hca, bytes, Access::LocalRead, |region, chip, address| {
+            region.walk(chip, address, into.len(), |function, bus, part| {
+                function.read(bus, &mut into[part])
+            })
         })
     }
 
@@ -102,15 +115,16 @@ impl Buffer {
         let (start, stride) = (self.start, Cqe::SIZE);
         require!(hca.chip, log_size <= log_most, BadParameter, "a ring of 2^{log_size} entries");
         require!(hca.chip, start.is_multiple_of(stride as u64), Misaligned, "a ring at {start:#x}");
-        let (region, chip, _) =
-            self.check(hca, (0, (stride as u64) << log_size), Access::LocalWrite)?;
-        let first = Mpt(region.entry.0).get(Mpt::START);
-        let (pages, start) = match region.pages {
+        let whole = (0, (stride as u64) << log_size);
+        let (first, pages) = self.reach(hca, whole, Access::LocalWrite, |region, _, _| {
+            Ok((Mpt(region.entry.0).get(Mpt::START), region.pages))
+        })?;
+        let (pages, start) = match pages {
             Some(pages) => (pages, start - (first & !(pages.page_size() - 1))),
             None => (Pages::physical(start), start),
         };
         let mut ring = EntryRing { pages, start, ownership: Ownership::Flag, log_size, stride };
-        ring.check_flags(chip)?;
+        ring.check_flags(&mut hca.chip)?;
         Ok(ring)
     }
 }

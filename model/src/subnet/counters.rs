@@ -4,6 +4,7 @@ use super::mad::{
     ClassPortInfo, Mad, Method, PerformanceAttribute, PortCounters, PortCountersExtended,
     RESPONSE_TIME, Refusal, VERSION,
 };
+use crate::wire::Frame;
 
 /// The traffic in one direction.
 #[derive(Clone, Copy, Debug, Default)]
@@ -16,12 +17,14 @@ pub(crate) struct Traffic {
 }
 
 impl Traffic {
-    pub(crate) fn count(&mut self, bytes: usize, multicast: bool) {
+    #[inline]
+    pub(crate) fn count(&mut self, frame: &Frame, multicast: bool) {
+        let (bytes, packets) = (frame.bytes().len() as u64, frame.packets() as u64);
         let kind = if multicast { &mut self.multicast } else { &mut self.unicast };
-        *kind = kind.wrapping_add(1);
-        self.words = self.words.wrapping_add(bytes as u64 / 4);
-        self.bytes = self.bytes.wrapping_add(bytes as u64);
-        self.packets = self.packets.wrapping_add(1);
+        *kind = kind.wrapping_add(packets);
+        self.words = self.words.wrapping_add(packets * (bytes / 4));
+        self.bytes = self.bytes.wrapping_add(packets * bytes);
+        self.packets = self.packets.wrapping_add(packets);
     }
 }
 

@@ -99,6 +99,7 @@ impl ManagedSwitch {
     }
 
     /// A port whose link a subnet manager has asked to train again.
+    #[inline]
     pub(crate) fn take_retraining(&mut self) -> Option<u8> {
         (1..)
             .zip(&mut self.ports[1..])
@@ -114,7 +115,7 @@ impl ManagedSwitch {
         let needed =
             if lrh.get(Lrh::LANE) == MANAGEMENT_LANE { PortState::Init } else { PortState::Armed };
         let (multicast, ingress) = (is_multicast_lid(lid), self.port(arrival));
-        ingress.counters.received.count(frame.bytes().len(), multicast);
+        ingress.counters.received.count(frame, multicast);
         let wanted = if ingress.state < needed {
             PortSet::default()
         } else if multicast {
@@ -132,7 +133,7 @@ impl ManagedSwitch {
         let open = wanted.without(0).fold(PortSet::default(), |open, number| {
             match self.ports.get_mut(usize::from(number)) {
                 Some(port) if port.state >= needed => {
-                    port.counters.transmitted.count(frame.bytes().len(), multicast);
+                    port.counters.transmitted.count(frame, multicast);
                     open.with(number)
                 }
                 _ => open,
@@ -268,8 +269,13 @@ impl ManagedSwitch {
     }
 
     /// The trap that tells a subnet manager of a changed link, and the port that it leaves by.
+    #[inline]
     pub(crate) fn take_trap(&mut self) -> Option<(u8, Frame)> {
-        core::mem::take(&mut self.trap_due).then_some(())?;
+        core::mem::take(&mut self.trap_due).then(|| self.trap())?
+    }
+
+    #[cold]
+    fn trap(&mut self) -> Option<(u8, Frame)> {
         let own = self.ports[0].info;
         let (lid, manager) = (own.get(PortInfo::LID), own.get(PortInfo::SM_LID));
         let port = self.unicast(manager).filter(|&port| port != 0)?;

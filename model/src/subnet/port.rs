@@ -111,6 +111,16 @@ impl Port {
         self.enabled = enabled;
     }
 
+    /// Whether [`follow_link`](Self::follow_link) would change nothing, and no event waits.
+    #[inline]
+    pub(crate) fn is_settled(&self, switch: &Switch) -> bool {
+        !self.settings.retrain
+            && self.events == 0
+            && self.reported_active == (self.state() == PortState::Active)
+            && switch.signal(self.jack) == (self.enabled && !self.settings.disabled)
+            && switch.training(self.jack) == self.training
+    }
+
     /// Brings the port and the switch to agree about the link. Returns whether it changed.
     pub(crate) fn follow_link(&mut self, switch: &mut Switch) -> bool {
         if core::mem::take(&mut self.settings.retrain) {
@@ -151,6 +161,7 @@ impl Port {
         self.events |= 1 << event as u8;
     }
 
+    #[inline]
     pub(crate) fn take_event(&mut self) -> Option<PortEvent> {
         use PortEvent::{Active, Down, GuidsChanged, LidChanged, PkeysChanged, Reregister};
         let events = [Down, Active, LidChanged, PkeysChanged, GuidsChanged, Reregister];

@@ -12,7 +12,12 @@ const MAX_STATIONS: usize = 1024;
 
 #[derive(Debug, Default)]
 pub(super) struct Bridge {
-    stations: BTreeMap<[u8; 6], u8>,
+    /// The port behind each address, which is kept as a number because that compares faster.
+    stations: BTreeMap<u64, u8>,
+}
+
+fn number([a, b, c, d, e, f]: [u8; 6]) -> u64 {
+    u64::from_le_bytes([a, b, c, d, e, f, 0, 0])
 }
 
 impl Bridge {
@@ -23,9 +28,9 @@ impl Bridge {
             self.stations.clear();
         }
         if !is_group_mac(source) {
-            self.stations.insert(source, arrival);
+            self.stations.insert(number(source), arrival);
         }
-        let known = self.stations.get(&header.get(Ethernet::DESTINATION));
+        let known = self.stations.get(&number(header.get(Ethernet::DESTINATION)));
         known.map_or(PortSet::ALL, |&port| PortSet::of(port)).without(arrival)
     }
 

@@ -55,6 +55,7 @@ impl WireFaults {
 impl Switch {
     /// Arms a fault for the packets that `ports` send.
     pub(crate) fn add_fault(&mut self, ports: PortSet, fault: Fault, when: When) {
+        self.send_singly();
         let WireFaults { scopes, random } = &mut self.faults;
         let index = scopes.iter().position(|scope| scope.0 == ports).unwrap_or_else(|| {
             scopes.push((ports, Faults::new(random.u64(..))));

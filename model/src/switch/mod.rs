@@ -110,7 +110,7 @@ struct Socket {
     /// When a link that has flapped comes back.
     down_until: Option<u64>,
     trainings: u32,
-    /// The frames from this port that wait in any queue.
+    /// The packets from this port that wait in any queue.
     in_flight: usize,
     queue: VecDeque<Queued>,
     /// A frame that waits to be overtaken, and until when.
@@ -126,6 +126,7 @@ pub(crate) struct Switch {
     recorders: Vec<Recorder>,
     spare: Vec<Frame>,
     depth: usize,
+    singly: bool,
     now: u64,
     statistics: Statistics,
 }
@@ -147,6 +148,7 @@ impl Switch {
             recorders: Vec::new(),
             spare: Vec::new(),
             depth: DEFAULT_QUEUE_DEPTH,
+            singly: false,
             now: 0,
             statistics: Statistics::default(),
         }
@@ -194,6 +196,7 @@ impl Switch {
     pub(crate) fn attach_outside(&mut self, layer: LinkLayer) -> Option<Jack> {
         let jack = self.attach(layer)?;
         self.socket(jack.number).outside = true;
+        self.send_singly();
         self.set_signal(jack, true);
         Some(jack)
     }
@@ -235,9 +238,37 @@ impl Switch {
     }
 
     /// While the link is up, a number that differs from the last time that it was.
-    pub(crate) fn training(&mut self, jack: Jack) -> Option<u32> {
-        let socket = self.socket(jack.number);
+    #[inline]
+    pub(crate) fn training(&self, jack: Jack) -> Option<u32> {
+        let socket = self.behind(jack);
         socket.up.then_some(socket.trainings)
+    }
+
+    #[inline]
+    pub(crate) fn signal(&self, jack: Jack) -> bool {
+        self.behind(jack).signal
+    }
+
+    #[inline]
+    pub(crate) fn has_frames(&self, jack: Jack) -> bool {
+        !self.behind(jack).queue.is_empty()
+    }
+
+    #[inline]
+    fn behind(&self, jack: Jack) -> &Socket {
+        &self.sockets[usize::from(jack.number) - 1]
+    }
+
+    /// Whether packets may travel as [trains](Frame), because nothing looks at single ones. A board
+    /// has no memory for them.
+    #[inline]
+    pub(crate) fn takes_trains(&self) -> bool {
+        cfg!(feature = "std") && !self.singly && self.tap.is_none() && self.recorders.is_empty()
+    }
+
+    /// Ends the trains for good.
+    pub(crate) fn send_singly(&mut self) {
+        self.singly = true;
     }
 
     pub(crate) fn assignment(&self, jack: Jack) -> Option<Assignment> {
@@ -245,15 +276,18 @@ impl Switch {
     }
 
     /// How many more frames the port may send now.
+    #[inline]
     pub(crate) fn credit(&self, jack: Jack) -> usize {
-        self.depth.saturating_sub(self.sockets[usize::from(jack.number) - 1].in_flight)
+        self.depth.saturating_sub(self.behind(jack).in_flight)
     }
 
     /// A buffer to build a frame in.
+    #[inline]
     pub(crate) fn frame(&mut self) -> Frame {
         self.spare.pop().unwrap_or_default()
     }
 
+    #[inline]
     pub(crate) fn recycle(&mut self, frame: Frame) {
         if self.spare.len() < 2 * self.depth * self.sockets.len() {
             self.spare.push(frame);
@@ -261,10 +295,11 @@ impl Switch {
     }
 
     /// The next frame for the port, to be given back to `recycle`.
+    #[inline]
     pub(crate) fn receive(&mut self, jack: Jack) -> Option<Frame> {
         let Queued { frame, payer } = self.socket(jack.number).queue.pop_front()?;
         if let Some(payer) = payer {
-            self.socket(payer).in_flight -= 1;
+            self.socket(payer).in_flight -= frame.packets();
         }
         Some(frame)
     }
@@ -281,7 +316,7 @@ impl Switch {
     }
 
     pub(crate) fn send(&mut self, from: Jack, mut frame: Frame, direction: Direction, fare: Fare) {
-        self.statistics.packets += 1;
+        self.statistics.packets += frame.packets() as u64;
         self.capture(from.layer, &mut frame);
         let mishap = if self.faults.any() { self.befall(from, &frame) } else { None };
         let mut ports = match (direction, from.layer) {
@@ -328,10 +363,15 @@ impl Switch {
         copy
     }
 
+    #[inline]
     fn capture(&mut self, layer: LinkLayer, frame: &mut Frame) {
-        if self.tap.is_none() && self.recorders.is_empty() {
-            return;
+        if self.tap.is_some() || !self.recorders.is_empty() {
+            self.show(layer, frame);
         }
+    }
+
+    #[cold]
+    fn show(&mut self, layer: LinkLayer, frame: &mut Frame) {
         frame.seal(layer);
         let bytes = match layer {
             LinkLayer::InfiniBand => &[frame.bytes(), &variant_crc(frame.bytes())].concat(),
@@ -367,7 +407,7 @@ impl Switch {
         match last {
             Some(number) => self.enqueue(number, frame, payer, hold),
             None => {
-                self.statistics.unroutable += 1;
+                self.statistics.unroutable += frame.packets() as u64;
                 self.recycle(frame);
             }
         }
@@ -385,10 +425,11 @@ impl Switch {
         } else if payer.is_none() && socket.queue.len() >= UNCREDITED_FRAMES {
             self.statistics.unroutable += 1;
         } else {
+            let packets = frame.packets();
             socket.queue.push_back(Queued { frame, payer });
             socket.release();
             if let Some(payer) = payer {
-                self.socket(payer).in_flight += 1;
+                self.socket(payer).in_flight += packets;
             }
         }
     }

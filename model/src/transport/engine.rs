@@ -1,13 +1,11 @@
 //! A card's queue pairs and ports, and the step that moves them on.
 
-use alloc::boxed::Box;
-use alloc::collections::BTreeMap;
-use alloc::collections::btree_map::Entry;
 use alloc::vec;
 use alloc::vec::Vec;
 
 use bareverbs::{Psn, Qpn};
 
+use super::directory::Directory;
 use super::output::envelope;
 use super::qp::{Context, Qp, SpareWqes};
 use super::schedule::Schedule;
@@ -32,7 +30,7 @@ pub(crate) struct Engine<Q> {
 
 #[derive(Debug)]
 struct Table<Q> {
-    qps: BTreeMap<Qpn, Box<Qp<Q>>>,
+    qps: Directory<Qp<Q>>,
     /// For each port, the card's numbers for queue pairs 0 and 1.
     management: Vec<[Option<Qpn>; 2]>,
     schedule: Schedule,
@@ -69,42 +67,42 @@ impl<Q> Engine<Q> {
 
     pub(crate) fn create(&mut self, qpn: Qpn, service: Service, front: Q) -> Result<(), QpError> {
         self.port(service.fixed_port().unwrap_or(1)).ok_or(QpError::Port)?;
-        let Entry::Vacant(entry) = self.table.qps.entry(qpn) else { return Err(QpError::Exists) };
+        self.table.qps.get(qpn).map_or(Ok(()), |_| Err(QpError::Exists))?;
         if let Some(place) = management_place(&mut self.table.management, service) {
             place.map_or(Ok(()), |_| Err(QpError::Exists))?;
             *place = Some(qpn);
         }
-        entry.insert(Box::new(Qp::new(qpn, service, front)));
+        self.table.qps.insert(qpn, Qp::new(qpn, service, front));
         Ok(())
     }
 
     /// Drops a queue pair at once, with no completions.
     pub(crate) fn destroy(&mut self, qpn: Qpn) -> Option<Q> {
-        let qp = self.table.qps.remove(&qpn)?;
+        let qp = self.table.qps.remove(qpn)?;
         self.table.schedule.remove(&qp);
         management_place(&mut self.table.management, qp.service).map(Option::take);
         Some(qp.front)
     }
 
     pub(crate) fn front(&self, qpn: Qpn) -> Option<&Q> {
-        self.table.qps.get(&qpn).map(|qp| &qp.front)
+        self.table.qps.get(qpn).map(|qp| &qp.front)
     }
 
     pub(crate) fn front_mut(&mut self, qpn: Qpn) -> Option<&mut Q> {
-        self.table.qps.get_mut(&qpn).map(|qp| &mut qp.front)
+        self.table.qps.get_mut(qpn).map(|qp| &mut qp.front)
     }
 
     pub(crate) fn qps(&self) -> impl Iterator<Item = (Qpn, &Q)> {
-        self.table.qps.iter().map(|(&qpn, qp)| (qpn, &qp.front))
+        self.table.qps.iter().map(|(qpn, qp)| (qpn, &qp.front))
     }
 
     pub(crate) fn state(&self, qpn: Qpn) -> Option<State> {
-        self.table.qps.get(&qpn).map(|qp| qp.state)
+        self.table.qps.get(qpn).map(|qp| qp.state)
     }
 
     /// The attributes, with the sequence numbers as they are now.
     pub(crate) fn attributes(&self, qpn: Qpn) -> Option<Attributes> {
-        let qp = self.table.qps.get(&qpn)?;
+        let qp = self.table.qps.get(qpn)?;
         Some(Attributes {
             send_psn: qp.requester.psn(),
             recv_psn: Psn(qp.responder.expected),
@@ -119,7 +117,7 @@ impl<Q> Engine<Q> {
         to: State,
         attributes: &Attributes,
     ) -> Result<(), QpError> {
-        let qp = self.table.qps.get_mut(&qpn).ok_or(QpError::Missing)?;
+        let qp = self.table.qps.get_mut(qpn).ok_or(QpError::Missing)?;
         if !qp.state.leads_to(to) {
             return Err(QpError::Transition { from: qp.state, to });
         }
@@ -138,21 +136,21 @@ impl<Q> Engine<Q> {
 
     /// Moves a queue pair to the error state, for a cause that the front end reports.
     pub(crate) fn fail(&mut self, qpn: Qpn) {
-        if let Some(qp) = self.table.qps.get_mut(&qpn) {
+        if let Some(qp) = self.table.qps.get_mut(qpn) {
             qp.fail();
             self.table.schedule.update(qp, true);
         }
     }
 
     pub(crate) fn set_block_multicast_loopback(&mut self, qpn: Qpn, block: bool) {
-        if let Some(qp) = self.table.qps.get_mut(&qpn) {
+        if let Some(qp) = self.table.qps.get_mut(qpn) {
             qp.attributes.block_multicast_loopback = block;
         }
     }
 
     /// Has the next step look at a queue pair's queues. Returns false if there is no such queue pair.
     pub(crate) fn doorbell(&mut self, qpn: Qpn) -> bool {
-        let Some(qp) = self.table.qps.get_mut(&qpn) else { return false };
+        let Some(qp) = self.table.qps.get_mut(qpn) else { return false };
         qp.requester.doorbell = true;
         self.table.schedule.update(qp, true);
         true
@@ -165,6 +163,9 @@ impl<Q> Engine<Q> {
 
     /// Looks again at those receive queues, for cards whose receives have no doorbell.
     pub(crate) fn recheck_failed(&mut self) {
+        if !self.any_failed() {
+            return;
+        }
         let failed = core::mem::take(&mut self.table.schedule.failed);
         failed.iter().for_each(|&qpn| _ = self.doorbell(qpn));
         self.table.schedule.failed = failed;
@@ -176,17 +177,27 @@ impl<Q> Engine<Q> {
     }
 
     /// Does a bounded amount of what is due at `now`. Returns whether there was anything.
+    #[inline]
     pub(crate) fn step<H: Host<Qp = Q>>(
         &mut self,
         host: &mut H,
         switch: &mut Switch,
         now: u64,
     ) -> bool {
+        let is_quiet = |port: &Port| port.is_settled(switch) && !switch.has_frames(port.jack());
+        if self.table.schedule.is_idle(now) && self.ports.iter().all(is_quiet) {
+            return false;
+        }
+        self.work(host, switch, now)
+    }
+
+    #[inline(never)]
+    fn work<H: Host<Qp = Q>>(&mut self, host: &mut H, switch: &mut Switch, now: u64) -> bool {
         let mut busy = false;
         let cx = &mut Context { host, switch, ports: &mut self.ports, spare: &mut self.spare, now };
         for index in 0..cx.ports.len() {
             let port = &mut cx.ports[index];
-            busy |= port.follow_link(cx.switch);
+            busy |= !port.is_settled(cx.switch) && port.follow_link(cx.switch);
             while let Some(event) = port.take_event() {
                 cx.host.port_event(port.number(), event);
                 busy = true;
@@ -194,7 +205,7 @@ impl<Q> Engine<Q> {
             busy |= self.table.receive(cx, index);
         }
         // After the packets, so that an acknowledgement which has arrived is never late.
-        busy |= self.table.fire_timers(cx);
+        busy |= self.table.schedule.has_due(now) && self.table.fire_timers(cx);
         (0..cx.ports.len()).fold(busy, |busy, index| self.table.give_turns(cx, index) | busy)
     }
 
@@ -226,7 +237,7 @@ impl<Q> Table<Q> {
     fn new(ports: usize) -> Self {
         let (management, schedule) = (vec![[None; 2]; ports], Schedule::new(ports));
         Self {
-            qps: BTreeMap::new(),
+            qps: Directory::new(),
             management,
             schedule,
             touched: Vec::new(),
@@ -244,7 +255,7 @@ impl<Q> Table<Q> {
             busy = true;
         }
         for qpn in self.touched.drain(..) {
-            if let Some(qp) = self.qps.get_mut(&qpn) {
+            if let Some(qp) = self.qps.get_mut(qpn) {
                 qp.send_acknowledgement(cx);
                 self.schedule.update(qp, qp.has_work());
             }
@@ -269,7 +280,7 @@ impl<Q> Table<Q> {
             return;
         }
         let destination = packet.headers.bth.get(Bth::DESTINATION);
-        port.counters().received.count(frame.bytes().len(), destination == MULTICAST_QPN);
+        port.counters().received.count(frame, destination == MULTICAST_QPN);
         let [smi, gsi] = self.management[index];
         match destination {
             SMI_QPN => smi.into_iter().for_each(|qpn| self.deliver(cx, number, qpn, &packet)),
@@ -297,7 +308,7 @@ impl<Q> Table<Q> {
         qpn: Qpn,
         packet: &Packet<'_>,
     ) {
-        if let Some(qp) = self.qps.get_mut(&qpn) {
+        if let Some(qp) = self.qps.get_mut(qpn) {
             qp.receive(cx, port, packet);
             if self.touched.last() != Some(&qpn) {
                 self.touched.push(qpn);
@@ -307,7 +318,7 @@ impl<Q> Table<Q> {
 
     fn fire_timers<H: Host<Qp = Q>>(&mut self, cx: &mut Context<'_, H>) -> bool {
         for fired in 0..TURNS_PER_STEP {
-            let Some(qp) = self.schedule.next_due(cx.now).and_then(|qpn| self.qps.get_mut(&qpn))
+            let Some(qp) = self.schedule.next_due(cx.now).and_then(|qpn| self.qps.get_mut(qpn))
             else {
                 return fired > 0;
             };
@@ -325,7 +336,7 @@ impl<Q> Table<Q> {
             if cx.switch.credit(jack) == 0 {
                 break;
             }
-            if let Some(qp) = self.schedule.next_ready(index).and_then(|qpn| self.qps.get_mut(&qpn))
+            if let Some(qp) = self.schedule.next_ready(index).and_then(|qpn| self.qps.get_mut(qpn))
             {
                 qp.ticket.take_turn();
                 let more = qp.run(cx);

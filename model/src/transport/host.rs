@@ -54,7 +54,7 @@ pub(crate) trait Host {
     /// Checks key, protection domain, bounds and rights for a range that is not empty.
     fn check(&mut self, qp: &mut Self::Qp, range: Sge, access: Access) -> Result<(), MemoryFault>;
 
-    /// Checks and reads at most a packet's worth.
+    /// Checks and reads at most a burst of packets' worth.
     fn read(
         &mut self,
         qp: &mut Self::Qp,
@@ -64,7 +64,7 @@ pub(crate) trait Host {
         into: &mut [u8],
     ) -> Result<(), MemoryFault>;
 
-    /// Checks and writes at most a packet's worth.
+    /// Checks and writes at most a burst of packets' worth.
     fn write(
         &mut self,
         qp: &mut Self::Qp,

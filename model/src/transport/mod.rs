@@ -5,6 +5,7 @@
 
 mod attributes;
 mod datagram;
+mod directory;
 mod engine;
 mod host;
 mod memory;

@@ -84,10 +84,10 @@ pub(super) fn transmit(
     };
     let needed = if envelope.is_management() { PortState::Init } else { PortState::Active };
     if port.state() >= needed {
-        port.counters().transmitted.count(frame.bytes().len(), group);
+        port.counters().transmitted.count(&frame, group);
         switch.send(port.jack(), frame, direction, fare);
     } else {
-        port.counters().transmit_discards += 1;
+        port.counters().transmit_discards += frame.packets() as u64;
         switch.recycle(frame);
     }
 }

@@ -241,12 +241,13 @@ impl<Q> Qp<Q> {
         Headers::new(bth)
     }
 
-    /// Sends the peer a packet whose `length` bytes of payload `fill` supplies, unless that fails.
+    /// Sends the peer a packet whose `length` bytes of payload `fill` supplies, unless that fails;
+    /// or a train of as many `packets`.
     pub(super) fn send_to_peer<H, E>(
         &mut self,
         cx: &mut Context<'_, H>,
         headers: Headers,
-        length: u32,
+        (length, packets): (u32, u32),
         fare: Fare,
         fill: impl FnOnce(&mut Self, &mut H, &mut [u8]) -> Result<(), E>,
     ) -> Result<(), E> {
@@ -256,7 +257,7 @@ impl<Q> Qp<Q> {
             return Ok(());
         };
         let mut frame = cx.switch.frame();
-        fill(self, cx.host, frame.build(&envelope, headers, length as usize))?;
+        fill(self, cx.host, frame.build_train(&envelope, headers, length as usize, packets))?;
         transmit(cx.switch, port, &envelope, frame, false, fare);
         Ok(())
     }

@@ -200,7 +200,7 @@ impl<Q> Qp<Q> {
         let mut headers = self.headers(cx, Opcode::ACKNOWLEDGE, psn);
         headers.aeth = aeth(kind, detail, self.responder.msn);
         let Ok(()) =
-            self.send_to_peer(cx, headers, 0, Fare::Free, |_, _, _| Ok::<_, Infallible>(()));
+            self.send_to_peer(cx, headers, (0, 1), Fare::Free, |_, _, _| Ok::<_, Infallible>(()));
         if let Some(fault) = self.responder.replies.closing {
             if !self.abandon_receive(cx, fault.status) {
                 cx.host.qp_event(&mut self.front, fault.event);
@@ -226,7 +226,7 @@ impl<Q> Qp<Q> {
             Content::Atomic(original) => {
                 headers.bth.set(Bth::OPCODE, O::ATOMIC_ACKNOWLEDGE);
                 headers.original = original.to_be_bytes();
-                self.send_to_peer(cx, headers, 0, Fare::Credit, |_, _, _| Ok(()))
+                self.send_to_peer(cx, headers, (0, 1), Fare::Credit, |_, _, _| Ok(()))
             }
             Content::Read { range, srqn } => {
                 let offset = reply.sent.saturating_mul(mtu).min(range.length);
@@ -234,7 +234,7 @@ impl<Q> Qp<Q> {
                 self.send_to_peer(
                     cx,
                     headers,
-                    (range.length - offset).min(mtu),
+                    ((range.length - offset).min(mtu), 1),
                     Fare::Credit,
                     |qp, host, payload| {
                         if payload.is_empty() {
@@ -268,8 +268,8 @@ impl<Q> Qp<Q> {
             (reply.sent, replies.owed) = (reply.asked.packets, replies.owed - 1);
             headers.bth.set(Bth::OPCODE, O::ACKNOWLEDGE);
             headers.aeth = aeth(AckKind::NAK, Nak::ACCESS.0, reply.msn);
-            let Ok(()) =
-                self.send_to_peer(cx, headers, 0, Fare::Credit, |_, _, _| Ok::<_, Infallible>(()));
+            let Ok(()) = self
+                .send_to_peer(cx, headers, (0, 1), Fare::Credit, |_, _, _| Ok::<_, Infallible>(()));
         } else {
             *replies = Replies::default();
             replies.close(psn, Fault::ACCESS);

@@ -108,7 +108,8 @@ impl Requester {
 impl<Q> Qp<Q> {
     /// Sends what may be sent in one turn. Returns whether there is more.
     pub(super) fn request<H: Host<Qp = Q>>(&mut self, cx: &mut Context<'_, H>) -> bool {
-        for left in (0..BURST).rev() {
+        let mut left = BURST;
+        while left != 0 {
             let requester = &self.requester;
             if let Some(status) = requester.failed_head() {
                 self.fail_request(cx, status);
@@ -127,12 +128,12 @@ impl<Q> Qp<Q> {
             if requester.cursor == requester.requests.len() && !self.start_request(cx) {
                 return false;
             }
-            match self.requester.requests.get(self.requester.cursor) {
-                None => {}
+            left -= match self.requester.requests.get(self.requester.cursor) {
+                None => 1,
                 // A failed request waits until it is the oldest.
                 Some(request) if request.wqe.fault.is_some() => return false,
-                Some(_) => self.send_packet(cx, left == 0 || credit == 1),
-            }
+                Some(_) => self.send_packets(cx, left.min(credit) as u32) as usize,
+            };
         }
         true
     }
@@ -218,8 +219,11 @@ impl<Q> Qp<Q> {
             .ok_or(Status::LocalLength)
     }
 
-    /// Sends packet `next`. The last before a pause asks for an acknowledgement, so the timer never runs in vain.
-    fn send_packet<H: Host<Qp = Q>>(&mut self, cx: &mut Context<'_, H>, pausing: bool) {
+    /// Sends packet `next`, or a train from there, and returns how many packets that took.
+    ///
+    /// A pause comes after `room` packets. The last before it asks for an acknowledgement, so the
+    /// timer never runs in vain.
+    fn send_packets<H: Host<Qp = Q>>(&mut self, cx: &mut Context<'_, H>, room: u32) -> u32 {
         let (cursor, next, mtu) =
             (self.requester.cursor, self.requester.next, self.attributes.mtu.bytes());
         let request = &self.requester.requests[cursor];
@@ -231,19 +235,27 @@ impl<Q> Qp<Q> {
                 (Position::of(index, request.packets), (request.length - offset).min(mtu), next + 1)
             }
         };
+        let packets = if position == Position::Middle && cx.switch.takes_trains() {
+            let window = (WINDOW - (next - self.requester.unacknowledged)) as u32;
+            (request.packets - 1 - index).min(room).min(window)
+        } else {
+            1
+        };
+        let (after, pausing) = (after + u64::from(packets - 1), packets == room);
         let reliable = self.service.is_reliable();
         let window_full = after - self.requester.unacknowledged >= WINDOW;
         let mut headers = self.headers(cx, Opcode::SEND_ONLY, next as u32);
         describe(&mut headers, request, position, offset);
         headers.bth.set(Bth::ACK_REQUEST, reliable && (position.ends() || pausing || window_full));
 
-        let sent = self.send_to_peer(cx, headers, length, Fare::Credit, |qp, host, payload| {
-            gather(host, &mut qp.front, &qp.requester.requests[cursor].wqe, offset, payload)
-        });
+        let sent =
+            self.send_to_peer(cx, headers, (length, packets), Fare::Credit, |qp, host, payload| {
+                gather(host, &mut qp.front, &qp.requester.requests[cursor].wqe, offset, payload)
+            });
         let requester = &mut self.requester;
         if sent.is_err() {
             requester.requests[cursor].wqe.fault = Some(Status::LocalProtection);
-            return;
+            return 1;
         }
         (requester.next, requester.unsent) = (after, requester.unsent.max(after));
         requester.cursor += usize::from(position.ends());
@@ -255,6 +267,7 @@ impl<Q> Qp<Q> {
                 self.complete_oldest(cx, Status::Success);
             }
         }
+        packets
     }
 
     fn complete<H: Host<Qp = Q>>(

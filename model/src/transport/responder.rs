@@ -90,9 +90,16 @@ impl<Q> Qp<Q> {
             return;
         }
         let psn = packet.headers.bth.get(Bth::PSN).0;
-        match psn_distance(self.responder.expected, psn) {
+        let distance = psn_distance(self.responder.expected, psn);
+        if distance != 0 && packet.packets > 1 {
+            return packet.uncouple().for_each(|packet| self.receive_request(cx, &packet));
+        }
+        match distance {
             0 => match self.execute(cx, packet) {
-                Ok(()) => self.responder.replies.accept(psn, packet.headers.bth),
+                Ok(()) => {
+                    let last = (psn + packet.packets - 1) & PSN_MASK;
+                    self.responder.replies.accept(last, packet.headers.bth)
+                }
                 Err(Refusal::NoReceive) => {
                     self.responder.replies.not_ready(psn, self.attributes.min_rnr_timer)
                 }
@@ -141,7 +148,7 @@ impl<Q> Qp<Q> {
                 !position.starts() && message.target.is_some() == (family == Family::Write)
             }
         };
-        let mtu = self.attributes.mtu.bytes() as usize;
+        let mtu = (self.attributes.mtu.bytes() * packet.packets) as usize;
         let lengths = match family {
             Family::Send | Family::Write if position.ends() => {
                 usize::from(!position.starts())..=mtu
@@ -162,8 +169,8 @@ impl<Q> Qp<Q> {
             self.responder.srqn = srqn;
         }
         let packets = match family {
-            Family::Send => self.take_send(cx, packet).map(|()| 1),
-            Family::Write => self.take_write(cx, packet).map(|()| 1),
+            Family::Send => self.take_send(cx, packet).map(|()| packet.packets),
+            Family::Write => self.take_write(cx, packet).map(|()| packet.packets),
             Family::Read => self.take_read(cx, packet),
             Family::Atomic => self.take_atomic(cx, packet).map(|()| 1),
             _ => Err(INVALID),

@@ -23,6 +23,8 @@ pub(super) struct Schedule {
     ready: Vec<VecDeque<Qpn>>,
     /// An entry may be earlier than its deadline, which moves with every acknowledgement.
     timers: BTreeSet<(u64, Qpn)>,
+    /// No timer is earlier.
+    earliest: u64,
     /// Those whose receive queues are flushed whenever something is posted.
     pub failed: BTreeSet<Qpn>,
 }
@@ -32,6 +34,7 @@ impl Schedule {
         Self {
             ready: vec![VecDeque::new(); ports],
             timers: BTreeSet::new(),
+            earliest: u64::MAX,
             failed: BTreeSet::new(),
         }
     }
@@ -49,6 +52,7 @@ impl Schedule {
                 self.timers.remove(&(timer, qp.qpn));
             }
             self.timers.insert((deadline, qp.qpn));
+            self.earliest = self.earliest.min(deadline);
         }
         let failed = qp.flushes_receives();
         match (core::mem::replace(&mut qp.ticket.failed, failed), failed) {
@@ -68,6 +72,18 @@ impl Schedule {
         self.failed.remove(&qp.qpn);
     }
 
+    /// Whether a timer may have run out.
+    #[inline]
+    pub(super) fn has_due(&self, now: u64) -> bool {
+        self.earliest <= now
+    }
+
+    #[inline]
+    pub(super) fn is_idle(&self, now: u64) -> bool {
+        !self.has_due(now) && self.ready.iter().all(VecDeque::is_empty)
+    }
+
+    #[inline]
     pub(super) fn ready_count(&self, port: usize) -> usize {
         self.ready[port].len()
     }
@@ -79,7 +95,8 @@ impl Schedule {
 
     /// The caller tells the queue pair's ticket with [`Ticket::take_timer`].
     pub(super) fn next_due(&mut self, now: u64) -> Option<Qpn> {
-        self.timers.first().filter(|&&(time, _)| time <= now)?;
+        self.earliest = self.timers.first().map_or(u64::MAX, |&(time, _)| time);
+        self.has_due(now).then_some(())?;
         self.timers.pop_first().map(|(_, qpn)| qpn)
     }
 

@@ -3,8 +3,8 @@
 use alloc::vec::Vec;
 use core::ops::Range;
 
-use bareverbs::Srqn;
 use bareverbs::layout::Layout;
+use bareverbs::{Psn, Srqn};
 
 use super::crc::{INVARIANT_CRC_SIZE, invariant_crc};
 use super::{
@@ -102,11 +102,24 @@ pub(crate) struct Packet<'a> {
     pub envelope: Envelope,
     pub headers: Headers,
     pub payload: &'a [u8],
+    /// More than one for a [train](Frame), whose payloads follow each other.
+    pub packets: u32,
     /// The bytes from the end of the link's header to the BTH.
     network: &'a [u8],
 }
 
 impl Packet<'_> {
+    /// The single packets of a train.
+    pub(crate) fn uncouple(&self) -> impl Iterator<Item = Self> {
+        let (bth, each) = (self.headers.bth, self.payload.len() / self.packets as usize);
+        (0..).zip(self.payload.chunks(each)).map(move |(index, payload)| {
+            let asks = bth.get(Bth::ACK_REQUEST) && index + 1 == self.packets;
+            let bth =
+                bth.with(Bth::PSN, Psn(bth.get(Bth::PSN).0 + index)).with(Bth::ACK_REQUEST, asks);
+            Self { headers: Headers { bth, ..self.headers }, payload, packets: 1, ..*self }
+        })
+    }
+
     /// What a datagram's receiver finds in front of the payload, and at which offset.
     pub(crate) fn routing_header(&self) -> (usize, &[u8]) {
         let size = match self.envelope.network {
@@ -122,17 +135,29 @@ impl Packet<'_> {
 ///
 /// Nothing can damage a frame that stays in memory, so its invariant CRC is left out until
 /// something may see or change the bytes: a capture, a fault or an outside wire seals it first.
+///
+/// While none of those is there, a frame may be a *train*: middle packets of one message, which
+/// differ only in their sequence numbers and payloads. It has the first one's headers and length,
+/// and the other payloads follow the first. Only its last packet asks for an acknowledgement, if
+/// the headers do. A train is never sealed.
 #[derive(Debug, Default)]
 pub(crate) struct Frame {
     /// Never shrinks, so that it need not be zeroed again.
     buffer: Vec<u8>,
     length: usize,
     sealed: bool,
+    /// The other packets of a train, and the bytes of their payloads.
+    followers: (u32, usize),
 }
 
 impl Frame {
     pub(crate) fn bytes(&self) -> &[u8] {
         &self.buffer[..self.length]
+    }
+
+    #[inline]
+    pub(crate) fn packets(&self) -> usize {
+        1 + self.followers.0 as usize
     }
 
     pub(crate) fn bytes_mut(&mut self) -> &mut [u8] {
@@ -145,7 +170,7 @@ impl Frame {
             self.buffer.reserve_exact(length - self.buffer.len());
             self.buffer.resize(length, 0);
         }
-        (self.length, self.sealed) = (length, false);
+        (self.length, self.sealed, self.followers) = (length, false, (0, 0));
         self.bytes_mut()
     }
 
@@ -156,25 +181,39 @@ impl Frame {
     }
 
     pub(crate) fn copy_from(&mut self, other: &Self) {
-        self.fill(other.bytes());
-        self.sealed = other.sealed;
+        self.fill(&other.buffer[..other.length + other.followers.1]);
+        (self.length, self.sealed, self.followers) = (other.length, other.sealed, other.followers);
     }
 
     /// Writes a packet's headers and padding, and returns the place for its payload.
     pub(crate) fn build(
         &mut self,
         envelope: &Envelope,
+        headers: Headers,
+        payload: usize,
+    ) -> &mut [u8] {
+        self.build_train(envelope, headers, payload, 1)
+    }
+
+    /// The same for a train of `packets`, each with that much payload.
+    pub(crate) fn build_train(
+        &mut self,
+        envelope: &Envelope,
         mut headers: Headers,
         payload: usize,
+        packets: u32,
     ) -> &mut [u8] {
         let pad = payload.wrapping_neg() % 4;
         let mut transport = Bth::SIZE + payload + pad + INVARIANT_CRC_SIZE;
         headers.each_extension(|header| transport += header.len());
-        let mut out = self.resize(envelope.size() + transport);
+        let (length, more) = (envelope.size() + transport, (packets as usize - 1) * payload);
+        self.resize(length + more);
+        (self.length, self.followers) = (length, (packets - 1, more));
+        let mut out = &mut self.buffer[..length + more];
         envelope.write(&mut out, transport);
         put(&mut out, headers.bth.with(Bth::PAD, pad as u8));
         headers.each_extension(|header| put(&mut out, header));
-        let (place, trailer) = out.split_at_mut(payload);
+        let (place, trailer) = out.split_at_mut(payload + more);
         trailer.fill(0);
         place
     }
@@ -219,11 +258,13 @@ impl Frame {
             None => sound = false,
         });
         let length = rest.len().checked_sub(bth.get(Bth::PAD).into()).filter(|_| sound);
-        let payload = &rest[..length.ok_or(Unreadable::Malformed)?];
+        let start = extent.transport.end - INVARIANT_CRC_SIZE - rest.len();
+        let length = length.ok_or(Unreadable::Malformed)? + self.followers.1;
         Ok(Packet {
             envelope,
             headers,
-            payload,
+            payload: &self.buffer[start..start + length],
+            packets: 1 + self.followers.0,
             network: &bytes[extent.network..extent.transport.start],
         })
     }
