@@ -134,6 +134,8 @@ fn dissect(tshark: &Tree, capture: &Path) -> Result<String> {
     let mut command = tshark.command("usr/bin/tshark");
     // An empty home, so that nobody's preferences apply.
     command.env("HOME", capture.with_extension("home")).env_remove("XDG_CONFIG_HOME");
+    // RoCE v2 asks for a UDP checksum of zero, even over IPv6.
+    command.args(["-o", "udp.ignore_ipv6_zero_checksum:TRUE"]);
     command.args(["-n", "-o", "ip.check_checksum:TRUE", "-T", "fields", "-r"]).arg(capture);
     let output = command.args(FIELDS.iter().flat_map(|field| ["-e", field])).output()?;
     ensure!(output.status.success(), "tshark failed: {}", String::from_utf8_lossy(&output.stderr));
