@@ -105,6 +105,8 @@ fn tokens(line: &str) -> impl Iterator<Item = Token<'_>> + Clone {
 pub(super) fn all(text: &str) -> impl Iterator<Item = Result<(usize, Line<'_>), DumpError>> {
     // How many digits the last offset had, if it stood bare at the start of its line.
     let mut margin = None;
+    // A log's other lines may have any numbers. Mail may have wrapped the one that counts.
+    let (is_log, mut may_continue) = (text.contains(DRIVER_MARK), false);
     let lines = text.lines().flat_map(|line| line.split('\r'));
     (1..).zip(lines).map(move |(number, line)| {
         let not_hex =
@@ -112,6 +114,13 @@ pub(super) fn all(text: &str) -> impl Iterator<Item = Result<(usize, Line<'_>), 
         // Mail quotes what it answers.
         let body = line.trim_start_matches(|c: char| c == '>' || c.is_whitespace());
         let body = without_kmsg_prefix(body);
+        if is_log && !body.is_empty() {
+            let is_wrapped = may_continue && tokens(body).all(|token| is_hex(token.text));
+            may_continue = is_wrapped || body.contains(DRIVER_MARK);
+            if !may_continue {
+                return Ok((number, Line::Other));
+            }
+        }
         let found = parse(body, &mut margin).map_err(|at| not_hex(line.len() - body.len() + at))?;
         Ok((number, found))
     })

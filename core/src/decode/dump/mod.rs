@@ -16,7 +16,8 @@ use crate::layout::ByteOrder;
 /// It reads the output of `xxd`, `hexdump`, `od` and gdb's `x`, the kernel's `print_hex_dump`, the
 /// lines that the drivers log for a failed completion, and bare bytes or words with or without
 /// `0x` and commas. Timestamps and other prefixes are passed over, and so are lines with no dump.
-/// Offsets must follow each other, and `*` repeats a line up to the next offset.
+/// In a log with a driver's `CQE contents`, only those lines count. Offsets must follow each other,
+/// and `*` repeats a line up to the next offset.
 ///
 /// A word such as `0000000a` does not say whether its first byte is `00` or `0a`. The dump's column
 /// of text settles that, and so does a line that a driver is known to print. Otherwise:
@@ -95,7 +96,8 @@ impl Dump {
         Self::parse(text, None, card)
     }
 
-    /// Reads a dump whose words all have the order `words`. `Big` takes the digits as they stand.
+    /// Reads a dump whose words all have the order `words`. `Big` takes the digits as they stand,
+    /// and so do runs of digits that are too long for a word.
     pub fn read_as(text: &str, words: ByteOrder) -> Result<Self, DumpError> {
         Self::parse(text, Some(words), words)
     }
@@ -128,9 +130,10 @@ impl Dump {
         let survey = Survey::of(text)?;
         let (width, mut assumed) = (survey.width()?, None);
         let order = match (told.or(survey.shown), survey.first_word) {
+            _ if width.is_none() => ByteOrder::Big,
             (Some(order), _) => order,
             (None, None) => ByteOrder::Big,
-            (None, Some(_)) if width.is_none() || survey.is_xxd => ByteOrder::Big,
+            (None, Some(_)) if survey.is_xxd => ByteOrder::Big,
             (None, Some(line)) if survey.has_offsets => {
                 return Err(DumpError::Order { line, bytes: survey.widest / 2 });
             }
@@ -183,9 +186,11 @@ impl Survey {
 
     fn add(&mut self, number: usize, row: &Row<'_>) {
         for word in row.words() {
+            // A word that has lost its leading zeros is no palindrome once it has them back.
+            let is_uneven = word.is_marked && self.widest != 0 && self.widest != word.digits.len();
             self.widest = self.widest.max(word.digits.len());
             self.all_marked &= word.is_marked;
-            if word.digits.len() > 2 && !word.is_palindrome() {
+            if self.widest > 2 && (is_uneven || !word.is_palindrome()) {
                 self.first_word.get_or_insert(number);
             }
         }

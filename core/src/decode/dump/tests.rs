@@ -182,6 +182,20 @@ fn bare_words_take_the_cards_order_and_say_so() {
 }
 
 #[test]
+fn a_whole_log_gives_only_its_completions() {
+    let log = "[1.0] pci 0000:ff:1f.7: [15b3:1003] 0x1000 0x2000 and so on\n\
+               [2.0] CQE contents 00000048\n00000049 0000004a\n[3.0] Code: 48 89 e5 41 57\n";
+    assert_eq!(bytes(log), [0, 0, 0, 0x48, 0, 0, 0, 0x49, 0, 0, 0, 0x4a]);
+}
+
+#[test]
+fn order_counts_for_a_word_without_its_zeros_and_not_for_a_run_of_bytes() {
+    let words = Dump::read("0x7, 0xffffffff", Little).unwrap();
+    assert_eq!((&words.bytes()[..4], words.assumed()), (&[7, 0, 0, 0][..], Some(Little)));
+    assert_eq!(Dump::read_as(XXD_PLAIN, Little).unwrap().bytes(), sample());
+}
+
+#[test]
 fn words_behind_offsets_need_their_order_told() {
     let gdb = "0x601040 <ring>:\t0x0a000000\n0x601044 <ring+4>:\t0x02000000\n";
     for text in
