@@ -28,13 +28,14 @@ struct State {
 pub struct Card(Arc<State>);
 
 impl Card {
-    pub fn open(services: Services) -> (Self, Device) {
+    /// Whether the verbs flush in software depends only on `family`: the rings are mlx4's.
+    pub fn open(services: Services, family: Family) -> (Self, Device) {
         let (cqs, qps, numbers, doorbells) = Default::default();
         let state = Arc::new(State { cqs, qps, numbers, doorbells });
         // SAFETY: the backend holds the state for as long as any ring lives.
         let uar = backend::mlx4::Page { window: unsafe { &*Arc::as_ptr(&state) }, offset: 0 };
         let context = backend::mlx4::Context::new(services, uar, None, Cqe::SIZE as u32).unwrap();
-        let mut info = DeviceInfo::blank(Family::Mlx4);
+        let mut info = DeviceInfo::blank(family);
         let limits = &mut info.limits;
         (limits.cq_capacity, limits.queue_depth, limits.srq_depth, limits.region_bytes) =
             (7, 2, 2, 4096);
@@ -121,7 +122,7 @@ impl CqObject for Thing {
 impl QpObject for Thing {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
         let mut qps = self.state.as_ref().unwrap().qps.lock().unwrap();
-        qps.insert(self.number, step.to != QpState::Reset);
+        qps.insert(self.number, !matches!(step.to, QpState::Reset | QpState::Error));
         Ok(())
     }
 
