@@ -33,9 +33,9 @@ impl<B: Bus> Bus for Foreign<B> {
 
 #[cfg(all(test, unix))]
 mod tests {
+    use std::env;
     use std::os::unix::process::ExitStatusExt;
     use std::process::Command;
-    use std::{env, thread};
 
     use crate::{Fabric, Model};
 
@@ -50,7 +50,7 @@ mod tests {
             return fabric.add(Model::BnxtRe).unwrap().send_packet(1, &[0xff; 60]).unwrap();
         }
         let mut child = Command::new(env::current_exe().unwrap());
-        child.arg(thread::current().name().unwrap()).env(CHILD, "");
+        child.arg("a_tap_that_panics").env(CHILD, "");
         assert_eq!(
             child.current_dir(env::temp_dir()).output().unwrap().status.signal(),
             Some(ABORTED)

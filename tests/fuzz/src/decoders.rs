@@ -4,6 +4,7 @@ use std::fmt::{self, Write};
 
 use bareverbs::decode::{Decoder, Dump};
 use bareverbs::layout::ByteOrder;
+use bareverbs::trace::{ReadError, Reader, Timeline};
 use bareverbs::{Endpoint, Family, exchange};
 use bareverbs_model::{FaultSpec, Model};
 
@@ -18,7 +19,8 @@ fn show(value: impl fmt::Display) {
     write!(Nowhere, "{value}").expect("showing fails only if the writer does");
 }
 
-/// An input that starts with a byte under 128 is text. Any other starts with a decoder's number.
+/// An input that starts with a byte under 128 is a trace or other text. Any other starts with a
+/// decoder's number.
 pub fn run(input: &[u8]) {
     match input {
         [high @ (128..), low, bytes @ ..] => {
@@ -28,6 +30,7 @@ pub fn run(input: &[u8]) {
             let decoders = Vec::from_iter(Decoder::all().filter(fits));
             binary(decoders[choice % decoders.len()], bytes);
         }
+        [b'{', ..] => trace(input).unwrap_or_else(show),
         _ => text(&String::from_utf8_lossy(input)),
     }
 }
@@ -47,6 +50,16 @@ fn binary(decoder: Decoder, bytes: &[u8]) {
     if let Ok(endpoint) = Endpoint::from_bytes(bytes) {
         assert_eq!(Endpoint::from_bytes(&endpoint.to_bytes()), Ok(endpoint));
     }
+}
+
+fn trace(file: &[u8]) -> Result<(), ReadError> {
+    let (mut reader, mut timeline) = (Reader::new(), Timeline::new());
+    for line in file.split(|&byte| byte == b'\n') {
+        if let Some(record) = reader.read(line)? {
+            show(timeline.explain(&record));
+        }
+    }
+    reader.finish().map(drop)
 }
 
 /// What has been read from text is read again from how it is shown.

@@ -13,8 +13,17 @@ const CARGO_FUZZ: &str = "cargo-fuzz@0.13.2";
 /// A new corpus starts with this many random inputs, each long enough to get deep.
 const SEEDS: u32 = 256;
 const SEED_WORDS: u32 = 64;
+/// What random bytes would not hit upon.
+const TEXTS: [&str; 6] = [
+    "00000000: 0000 000a 6162 2030  ....ab 0\n*\n00000040: 0102 63  ..c\n",
+    "00000000  00 00 00 0a 61 62  |....ab|\n00000006\n",
+    "[   71.042311] ib_mthca 0000:ff:1f.7: CQE contents 00000048 deadbeef\n  [ 8] 0x00000001\n",
+    "link-flap=5ms,rate=5%",
+    "send-status=remote-access,nth=3,card=2",
+    "fe80::1/0x48",
+];
 /// An input takes milliseconds and a few megabytes. One that is far past that has found something.
-const LIMITS: [&str; 3] = ["-timeout=60", "-malloc_limit_mb=128", "-max_len=1024"];
+const LIMITS: [&str; 2] = ["-timeout=60", "-malloc_limit_mb=128"];
 /// Short inputs get nowhere, and with this many edges the default schedule takes most of the time.
 const SEARCH: [&str; 2] = ["-len_control=0", "-entropic=0"];
 /// Both of these would double the time that an input takes.
@@ -53,7 +62,7 @@ pub fn run(Args { target, seconds, flags }: &Args) -> Result<()> {
         let value = target.to_possible_value().context("a target has no name")?;
         let name = value.get_name();
         let (corpus, findings) = (folder.join("corpus").join(name), folder.join("findings"));
-        seed(&sh, &corpus)?;
+        seed(&sh, *target, &corpus)?;
         sh.create_dir(&findings)?;
         let seconds = seconds.to_string();
         cmd!(sh, "{program} run --fuzz-dir tests/fuzz --target-dir {folder} --codegen-units 16 --no-trace-compares {name} {corpus}")
@@ -82,9 +91,16 @@ fn install(sh: &Shell) -> Result<PathBuf> {
     Ok(root.join("bin/cargo-fuzz"))
 }
 
-fn seed(sh: &Shell, corpus: &Path) -> Result<()> {
+fn seed(sh: &Shell, target: Target, corpus: &Path) -> Result<()> {
     if corpus.exists() {
         return Ok(());
+    }
+    if let Target::Decoders = target {
+        sh.create_dir(corpus)?;
+        sh.copy_file("cli/tests/decode/version-1.jsonl", corpus)?;
+        for (index, text) in TEXTS.iter().enumerate() {
+            sh.write_file(corpus.join(format!("text-{index}")), text)?;
+        }
     }
     let mut random = DefaultHasher::new();
     for seed in 0..SEEDS {
