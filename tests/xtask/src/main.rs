@@ -9,6 +9,7 @@ mod fuzz;
 mod hermit;
 mod peer;
 mod qemu;
+mod release;
 mod rig;
 mod size;
 mod soak;
@@ -38,6 +39,10 @@ enum Task {
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
     Diff(peer::diff::Args),
+    /// Compare the public API with its listing
+    Api(release::api::Args),
+    /// Package the crates, and use them and the repository from outside the checkout
+    Package,
     /// Compare our mlx4 driver's firmware commands with those of Linux's
     Trace,
     /// Have tshark read the model's captures of InfiniBand and RoCE
@@ -59,6 +64,8 @@ fn main() -> ExitCode {
         Task::Size(args) => size::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
+        Task::Api(args) => release::api::run(&args),
+        Task::Package => release::package::run(),
         Task::Trace => trace::run(),
         Task::Capture => capture::run(),
         Task::Cross(args) => cross::run(&args),

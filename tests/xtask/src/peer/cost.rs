@@ -1,8 +1,11 @@
 //! `cargo xtask cost`.
 
+use std::path::PathBuf;
+
 use anyhow::{Context, Result, ensure};
 use clap::ValueEnum;
 
+use super::chart::{self, Panel};
 use super::{Choice, Peer};
 use crate::workspace;
 
@@ -43,6 +46,9 @@ pub struct Args {
     /// Measure a completion's cost among 1 to 10,000 queue pairs instead
     #[arg(long)]
     queues: bool,
+    /// Also draw the instructions as a chart, in this SVG file
+    #[arg(long, value_name = "FILE")]
+    chart: Option<PathBuf>,
     /// Fail if a target for instructions is missed. Time depends on the machine, and never fails
     #[arg(long, conflicts_with = "tsv")]
     check: bool,
@@ -124,6 +130,12 @@ fn table(rows: &[Row], title: &str, decimals: usize, figure: fn(&Row) -> f64) ->
     ratios
 }
 
+/// Each case has a row for C, for the raw level and for the safe one, in that order.
+fn panel(card: &str, rows: &[Row]) -> Panel {
+    let group = |rows: &[Row; 3]| (rows[0].case.clone(), rows.each_ref().map(|it| it.instructions));
+    Panel { title: card.into(), groups: rows.as_chunks().0.iter().map(group).collect() }
+}
+
 /// Says how a completion's instructions grow with the queue pairs, and whether that meets the target.
 fn is_flat(card: &str, rows: &[Row]) -> bool {
     let growth = |level| {
@@ -142,9 +154,10 @@ pub fn run(args: &Args) -> Result<()> {
     if args.tsv {
         println!("family\tcase\tinstructions\tns");
     }
-    let mut all_met = true;
+    let (mut all_met, mut panels) = (true, Vec::new());
     for card in &peer.cards {
         let rows = measure(&peer, card, args)?;
+        panels.push(panel(card, &rows));
         if args.tsv {
             for row in rows.iter().filter(|row| row.level == args.level && row.case != EXTRA_CASE) {
                 println!("{card}\t{}\t{:.1}\t{:.1}", row.case, row.instructions, row.nanoseconds);
@@ -171,6 +184,10 @@ pub fn run(args: &Args) -> Result<()> {
         all_met &= judge("safe instructions", safe, SAFE_TARGET);
         judge("raw time", time, TIME_TARGET);
         println!();
+    }
+    if let Some(file) = &args.chart {
+        let title = "Instructions for one request or completion (fewer is better)";
+        std::fs::write(file, chart::draw(title, &panels)?)?;
     }
     ensure!(all_met || !args.check, "a target for instructions was missed");
     Ok(())

@@ -1,0 +1,103 @@
+//! `cargo xtask api`: compares all that is public with the listings in `tests/api`.
+
+use std::collections::BTreeSet;
+use std::path::Path;
+
+use anyhow::{Result, ensure};
+use xshell::{Shell, cmd};
+
+use crate::rig::plan::CLI;
+use crate::workspace;
+
+const LIBRARIES: [&str; 4] =
+    ["bareverbs", "bareverbs-linux", "bareverbs-hermit", "bareverbs-model"];
+
+/// Traits that the compiler implements, and that say nothing of what a program may do.
+const INCIDENTAL: [&str; 5] =
+    ["Freeze", "UnsafeUnpin", "StructuralPartialEq", "RefUnwindSafe", "UnwindSafe"];
+
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// Write the listings instead
+    #[arg(long)]
+    bless: bool,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    let sh = workspace::shell()?;
+    let (cargo, folder) = (env!("CARGO"), workspace::target().join("api"));
+    let packages = LIBRARIES.iter().flat_map(|name| ["-p", name]);
+    cmd!(sh, "{cargo} doc --quiet --no-deps --all-features {packages...} --target-dir {folder}")
+        .env("RUSTC_BOOTSTRAP", "1")
+        .env("RUSTDOCFLAGS", "-Dwarnings -Zunstable-options --output-format=json")
+        .quiet()
+        .run()?;
+
+    let mut differences = compare(&sh, "command", &flags(&sh)?, args.bless)?;
+    for name in LIBRARIES {
+        let json = folder.join("doc").join(name.replace('-', "_")).with_extension("json");
+        let lines = [features(&sh, name)?, items(&json)?].concat();
+        differences += compare(&sh, name, &lines, args.bless)?;
+    }
+    ensure!(
+        differences == 0,
+        "{differences} lines of the public API differ. A line that has gone breaks programs; \
+         `cargo xtask api --bless` accepts the change"
+    );
+    println!("The public API is as listed.");
+    Ok(())
+}
+
+/// A line for each item. A trait's implementation stands for its methods.
+fn items(json: &Path) -> Result<Vec<String>> {
+    let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
+    let all: Vec<_> = api.items().map(|item| (item, item.to_string())).collect();
+    let is_for_trait = |line: &str| line.starts_with("impl") && line.contains(" for ");
+    let implementations: BTreeSet<_> =
+        all.iter().filter(|(_, line)| is_for_trait(line)).map(|(item, _)| item.id()).collect();
+    let is_implied = |item: &public_api::PublicItem, line: &str| {
+        line.starts_with("pub fn")
+            && item.parent_id().is_some_and(|id| implementations.contains(&id))
+            || INCIDENTAL.iter().any(|name| line.contains(&format!("::{name} for ")))
+    };
+    Ok(all.into_iter().filter(|(item, line)| !is_implied(item, line)).map(|it| it.1).collect())
+}
+
+fn features(sh: &Shell, name: &str) -> Result<Vec<String>> {
+    let cargo = env!("CARGO");
+    let metadata = cmd!(sh, "{cargo} metadata --no-deps --format-version 1").read()?;
+    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let packages = metadata["packages"].as_array().into_iter().flatten();
+    let tables =
+        packages.filter(|it| it["name"] == name).filter_map(|it| it["features"].as_object());
+    Ok(tables.flatten().map(|(feature, _)| format!("feature {feature}")).collect())
+}
+
+/// A line for each flag of each subcommand, as its help gives them.
+fn flags(sh: &Shell) -> Result<Vec<String>> {
+    let program = workspace::build(CLI.cargo)?;
+    let help = cmd!(sh, "{program} -h").read()?;
+    let rows = help.lines().skip_while(|line| *line != "Commands:").skip(1);
+    let mut lines = Vec::new();
+    for command in rows.map_while(|row| row.split_whitespace().next()).filter(|&it| it != "help") {
+        let help = cmd!(sh, "{program} {command} -h").read()?;
+        let rows = help.lines().map(str::trim).filter(|row| row.starts_with('-'));
+        let flags = rows.filter_map(|row| row.split("  ").next());
+        lines.extend(flags.map(|flag| format!("bareverbs {command} {flag}")));
+    }
+    Ok(lines)
+}
+
+/// Prints the lines that differ from the listing, and returns how many there are.
+fn compare(sh: &Shell, name: &str, lines: &[String], bless: bool) -> Result<usize> {
+    let path = format!("tests/api/{name}.txt");
+    if bless {
+        sh.write_file(&path, lines.join("\n") + "\n")?;
+    }
+    let listing = sh.read_file(&path)?;
+    let listed: BTreeSet<_> = listing.lines().collect();
+    let found: BTreeSet<_> = lines.iter().map(String::as_str).collect();
+    listed.difference(&found).for_each(|line| println!("- {line}"));
+    found.difference(&listed).for_each(|line| println!("+ {line}"));
+    Ok(listed.symmetric_difference(&found).count())
+}
