@@ -47,5 +47,6 @@ pub(crate) mod public {
         Acknowledged, Connected, Datagram, Receiving, Reliable, Transport, Unreliable, Xrc,
     };
     pub use super::xrc::{XrcDomain, XrcReceiver};
+    #[doc(inline)]
     pub use crate::backend::QpSizes;
 }

@@ -1,6 +1,6 @@
 //! `cargo xtask api`: compares all that is public with the listings in `tests/api`.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
@@ -13,8 +13,8 @@ const LIBRARIES: [&str; 4] =
     ["bareverbs", "bareverbs-linux", "bareverbs-hermit", "bareverbs-model"];
 
 /// Traits that the compiler implements, and that say nothing of what a program may do.
-const INCIDENTAL: [&str; 5] =
-    ["Freeze", "UnsafeUnpin", "StructuralPartialEq", "RefUnwindSafe", "UnwindSafe"];
+const INCIDENTAL: [&str; 6] =
+    ["Freeze", "Unpin", "UnsafeUnpin", "StructuralPartialEq", "RefUnwindSafe", "UnwindSafe"];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -48,19 +48,48 @@ pub fn run(args: &Args) -> Result<()> {
     Ok(())
 }
 
-/// A line for each item. A trait's implementation stands for its methods.
+/// A line for each item, and one for each type that lists the traits that it implements.
 fn items(json: &Path) -> Result<Vec<String>> {
     let api = public_api::Builder::from_rustdoc_json(json).omit_blanket_impls(true).build()?;
-    let all: Vec<_> = api.items().map(|item| (item, item.to_string())).collect();
-    let is_for_trait = |line: &str| line.starts_with("impl") && line.contains(" for ");
-    let implementations: BTreeSet<_> =
-        all.iter().filter(|(_, line)| is_for_trait(line)).map(|(item, _)| item.id()).collect();
-    let is_implied = |item: &public_api::PublicItem, line: &str| {
-        line.starts_with("pub fn")
-            && item.parent_id().is_some_and(|id| implementations.contains(&id))
-            || INCIDENTAL.iter().any(|name| line.contains(&format!("::{name} for ")))
-    };
-    Ok(all.into_iter().filter(|(item, line)| !is_implied(item, line)).map(|it| it.1).collect())
+    let (mut lines, mut traits) = (Vec::new(), BTreeMap::<_, Vec<_>>::new());
+    let mut implementations = HashSet::new();
+    for item in api.items() {
+        let line = item.to_string();
+        if let Some((name, owner)) = line.split_once(" for ").filter(|_| line.contains("impl")) {
+            implementations.insert(item.id());
+            let name = shorten(name, 0).replace("impl ", "");
+            if !INCIDENTAL.contains(&name.rsplit([' ', '!']).next().unwrap_or_default()) {
+                traits.entry(shorten(owner, 1)).or_default().push(name);
+            }
+        } else if line.starts_with("pub type")
+            || !item.parent_id().is_some_and(|id| implementations.contains(&id))
+        {
+            // A block's heading says something only if it has bounds.
+            lines.extend(
+                (!line.starts_with("impl ") || line.contains('<')).then(|| shorten(&line, 1)),
+            );
+        }
+    }
+    lines.extend(traits.iter().map(|(owner, names)| format!("{owner}: {}", names.join(", "))));
+    Ok(lines)
+}
+
+/// Takes the modules out of each path but the first `kept`.
+fn shorten(line: &str, mut kept: usize) -> String {
+    let is_in_path = |it: char| it.is_alphanumeric() || "_:".contains(it);
+    let pieces = line.split_inclusive(|it| !is_in_path(it)).map(|mut piece| {
+        if piece.contains("::") && kept != 0 {
+            kept -= 1;
+            return piece;
+        }
+        while let Some((module, rest)) = piece.split_once("::")
+            && module.starts_with(char::is_lowercase)
+        {
+            piece = rest;
+        }
+        piece
+    });
+    pieces.collect()
 }
 
 fn features(sh: &Shell, name: &str) -> Result<Vec<String>> {

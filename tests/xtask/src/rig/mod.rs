@@ -27,7 +27,7 @@ pub struct Args {
     /// List the checks instead of running them
     #[arg(long, group = "mode")]
     list: bool,
-    /// Leave out the checks that take long or repeat others
+    /// Run only a few checks of each family and adapter
     #[arg(long)]
     quick: bool,
     /// Give a prompt in the guest of the first chosen check
@@ -56,7 +56,7 @@ pub fn run(args: &Args) -> Result<()> {
     if args.list {
         for boot in &boots {
             for check in &boot.checks {
-                let mark = if check.quick { "quick" } else { "" };
+                let mark = if is_quick(&boot.name_of(check)) { "quick" } else { "" };
                 println!("{:44} {mark:5} {}", boot.name_of(check), check.command);
             }
         }
@@ -102,7 +102,7 @@ fn choose(args: &Args) -> Result<Vec<Boot>> {
         let mut checks = std::mem::take(&mut boot.checks);
         checks.retain(|check| {
             let wanted = args.names.is_empty() || named.contains(&boot.name_of(check));
-            wanted && (check.quick || !args.quick)
+            wanted && (!args.quick || is_quick(&boot.name_of(check)))
         });
         if let Some(seconds) = args.timeout {
             checks.iter_mut().for_each(|check| check.timeout = Duration::from_secs(seconds.into()));
@@ -112,6 +112,10 @@ fn choose(args: &Args) -> Result<Vec<Boot>> {
     boots.retain(|boot| !boot.checks.is_empty());
     ensure!(!boots.is_empty(), "none of those checks is quick");
     Ok(boots)
+}
+
+fn is_quick(name: &str) -> bool {
+    table::QUICK.contains(&name)
 }
 
 /// The name that `pattern` spells out, or else those that have each of its words.
@@ -136,12 +140,13 @@ mod tests {
     }
 
     #[test]
-    fn no_two_checks_share_a_name() {
+    fn no_two_checks_share_a_name_and_each_quick_one_exists() {
         let mut names = HashSet::new();
         for boot in table::boots() {
             for check in &boot.checks {
                 assert!(names.insert(boot.name_of(check)), "{}", boot.name_of(check));
             }
         }
+        table::QUICK.iter().for_each(|&name| assert!(names.contains(name), "{name}"));
     }
 }

@@ -38,7 +38,6 @@ pub struct Check {
     /// Text of the kernel warnings and violations that the check provokes on purpose.
     pub expected: Vec<&'static str>,
     pub timeout: Duration,
-    pub quick: bool,
     pub needs_drivers: bool,
 }
 
@@ -53,7 +52,7 @@ pub struct Program {
 /// The `bareverbs` command.
 pub const CLI: Program = Program { name: "bareverbs", cargo: &["build", "-p", "bareverbs-cli"] };
 
-/// A check that `--quick` leaves out, with time to spare on a busy machine.
+/// A check with time to spare on a busy machine.
 pub fn check(name: &str, command: &str) -> Check {
     Check {
         name: name.into(),
@@ -62,7 +61,6 @@ pub fn check(name: &str, command: &str) -> Check {
         programs: Vec::new(),
         expected: Vec::new(),
         timeout: Duration::from_secs(240),
-        quick: false,
         needs_drivers: true,
     }
 }
@@ -71,11 +69,6 @@ impl Check {
     /// The file in the boot's folder that takes its output.
     pub fn log(&self) -> String {
         format!("{}.log", self.name.replace('/', "."))
-    }
-
-    /// Makes it part of `--quick`.
-    pub fn quick(self) -> Self {
-        Self { quick: true, ..self }
     }
 }
 
@@ -91,9 +84,4 @@ pub fn group(
         ..check
     };
     checks.into_iter().map(member).collect()
-}
-
-/// Takes `checks` out of `--quick`.
-pub fn slow(checks: impl IntoIterator<Item = Check>) -> Vec<Check> {
-    checks.into_iter().map(|check| Check { quick: false, ..check }).collect()
 }

@@ -8,13 +8,33 @@ mod verbs;
 
 use std::time::Duration;
 
-use super::plan::{Boot, Check, check, group, slow};
+use super::plan::{Boot, Check, check, group};
 
 /// All boots, in the order in which they run.
 pub fn boots() -> Vec<Boot> {
     [mlx4(), mthca::boots(), bnxt_re::boots(), vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())]]
         .concat()
 }
+
+/// What `--quick` runs: each model under its stock driver, each adapter, and the wire.
+pub const QUICK: &[&str] = &[
+    "mlx4/two-cards/rc-events",
+    "mlx4/two-cards/payload-rc",
+    "mlx4/two-cards/payload-ud",
+    "mlx4/two-cards/payload-xrc",
+    "mlx4/corruption",
+    "mlx4-uverbs/pingpong-events",
+    "mlx4-uverbs/payload-rc",
+    "mlx4-uverbs/no-system-calls",
+    "mlx4-uverbs/unplug",
+    "mthca-tavor/two-cards/payload-rc",
+    "mthca-tavor/rules/chains",
+    "mthca-arbel-uverbs/payload-rc",
+    "bnxt_re-uverbs/payload-rc",
+    "bnxt_re-vfio/payload-rc",
+    "bnxt_re-loss/payload-rc",
+    "rxe-verbs/transfers",
+];
 
 /// Makes both ends of an exchange use the first card.
 const ONE_CARD: (&str, &str) = ("ONE_CARD", "1");
@@ -25,37 +45,37 @@ const WAIT_AT_DOORBELLS: [&str; 2] = ["-global", "vfio-user-pci.x-no-posted-writ
 /// Sends, writes, reads and atomics on RC, and sends on UD: with stock tools, then byte by byte.
 fn traffic() -> Vec<Check> {
     vec![
-        check("rc", "pingpong rc").quick(),
-        check("rc-events", "pingpong rc -e").quick(),
-        check("ud", "pingpong ud -e").quick(),
-        check("send-bw", "perftest ib_send_bw").quick(),
-        check("write-bw", "perftest ib_write_bw").quick(),
-        check("read-bw", "perftest ib_read_bw").quick(),
-        check("atomic-bw", "perftest ib_atomic_bw").quick(),
-        check("payload-rc", "payload rc").quick(),
-        check("payload-ud", "payload ud").quick(),
+        check("rc", "pingpong rc"),
+        check("rc-events", "pingpong rc -e"),
+        check("ud", "pingpong ud -e"),
+        check("send-bw", "perftest ib_send_bw"),
+        check("write-bw", "perftest ib_write_bw"),
+        check("read-bw", "perftest ib_read_bw"),
+        check("atomic-bw", "perftest ib_atomic_bw"),
+        check("payload-rc", "payload rc"),
+        check("payload-ud", "payload ud"),
     ]
 }
 
 /// Enough to show that commands, interrupts and data work in one more configuration.
 fn brief() -> Vec<Check> {
     vec![
-        check("active", "active").quick(),
-        check("rc-events", "pingpong rc -e").quick(),
-        check("payload-rc", "payload rc").quick(),
+        check("active", "active"),
+        check("rc-events", "pingpong rc -e"),
+        check("payload-rc", "payload rc"),
     ]
 }
 
 fn uc() -> Vec<Check> {
-    vec![check("uc", "pingpong uc -e").quick(), check("payload-uc", "payload uc").quick()]
+    vec![check("uc", "pingpong uc -e"), check("payload-uc", "payload uc")]
 }
 
 fn srq() -> Vec<Check> {
-    vec![check("srq", "pingpong srq -e -q 4 -r 16").quick()]
+    vec![check("srq", "pingpong srq -e -q 4 -r 16")]
 }
 
 fn xrc() -> Vec<Check> {
-    vec![check("xsrq", "pingpong xsrq -e").quick(), check("payload-xrc", "payload xrc").quick()]
+    vec![check("xsrq", "pingpong xsrq -e"), check("payload-xrc", "payload xrc")]
 }
 
 /// The groups of rdma-core's own tests that apply to every card, but for `rdmacm`, which needs IP.
@@ -64,7 +84,7 @@ const PYVERBS: &str = "addr atomic cq cq_events device fork mr pd qp relaxed_ord
 /// The cards of `boot` under rdma-core's own tests: the common groups, and those in `more`.
 /// `tests/guest/pyverbs` says which tests do not pass, and why.
 fn pyverbs(boot: Boot, more: &str) -> Boot {
-    let tests = check("tests", &format!("pyverbs {PYVERBS} {more}")).quick();
+    let tests = check("tests", &format!("pyverbs {PYVERBS} {more}"));
     let checks = vec![Check { timeout: Duration::from_secs(1200), ..tests }];
     // `test_resize_cq` expects sends to have completed as soon as they are posted.
     let qemu_flags = [&boot.qemu_flags[..], &WAIT_AT_DOORBELLS].concat();
@@ -74,11 +94,11 @@ fn pyverbs(boot: Boot, more: &str) -> Boot {
 /// The InfiniBand cards of `boot`, with opensm in place of the server's own subnet manager.
 fn managed(boot: Boot) -> Boot {
     let mut checks = vec![
-        check("ports", "managed").quick(),
-        check("discover", "discover").quick(),
+        check("ports", "managed"),
+        check("discover", "discover"),
         check("counters", "counters"),
         check("payload-rc", "payload rc"),
-        check("ipoib", "ipoib").quick(),
+        check("ipoib", "ipoib"),
         check("storage", "storage"),
         check("rping", "ipoib_up; cm_ping"),
         check("pyverbs", "ipoib_up; pyverbs rdmacm"),
@@ -90,8 +110,8 @@ fn managed(boot: Boot) -> Boot {
 /// The kernel's Soft-RoCE needs no model, so this boot checks the rig and `verbs-check` themselves.
 fn rxe() -> Boot {
     let checks = [
-        vec![check("active", "active").quick(), check("corruption", "corruption").quick()],
-        slow([traffic(), uc(), srq()].concat()),
+        vec![check("active", "active"), check("corruption", "corruption")],
+        [traffic(), uc(), srq()].concat(),
     ];
     Boot { name: "rxe".into(), family: "rxe", checks: checks.concat(), ..Boot::default() }
 }
@@ -119,22 +139,22 @@ fn mlx4() -> Vec<Boot> {
     };
     let with = |name, parameters, checks| group(name, &[("PARAMETERS", parameters)], checks);
     let everything = || [traffic(), uc(), srq(), xrc()].concat();
-    let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}")).quick()];
-    let mut small_entries = [slow(brief()), rules("resize")].concat();
+    let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
+    let mut small_entries = [brief(), rules("resize")].concat();
     small_entries.iter_mut().for_each(|check| check.expected.push("but not enabled"));
     const TRANSPORTS: linux::Transports = &["rc", "uc", "ud", "xrc"];
     let is_abi_3 = check("version", "grep -x 3 /sys/class/infiniband_verbs/uverbs1/abi_version");
     let mut abi_3 =
         with("abi-3", "enable_64b_cqe_eqe=0", [vec![is_abi_3], linux::peers(TRANSPORTS)].concat());
     abi_3.iter_mut().for_each(|check| check.expected.push("but not enabled"));
-    let across = [slow(traffic()), rules("multicast")].concat();
+    let across = [traffic(), rules("multicast")].concat();
     vec![
         boot(
             "mlx4",
             &[
-                vec![check("active", "active").quick()],
+                vec![check("active", "active")],
                 group("two-cards", &[], everything()),
-                group("one-card", &[ONE_CARD], slow(everything())),
+                group("one-card", &[ONE_CARD], everything()),
                 vec![check("timestamps", "pingpong rc -t; grep 'Average.* = [1-9]' pingpong.out")],
                 rules("inline huge-pages many-queues multicast resize overrun flush chains"),
                 rules("qp-events srq-events migration"),
@@ -146,9 +166,9 @@ fn mlx4() -> Vec<Boot> {
                     check("replug", "replug"),
                 ],
                 group("msix", &[], reload("MSI")),
-                with("intx", "msi_x=0", [slow(brief()), reload("IO-APIC")].concat()),
+                with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
                 with("small-entries", "enable_64b_cqe_eqe=0", small_entries),
-                with("other-profile", OTHER_PROFILE, [slow(brief()), rules("multicast")].concat()),
+                with("other-profile", OTHER_PROFILE, [brief(), rules("multicast")].concat()),
             ],
         ),
         Boot {
@@ -156,7 +176,7 @@ fn mlx4() -> Vec<Boot> {
             ..boot(
                 "mlx4-two-ports",
                 &[
-                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], slow(brief())),
+                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], brief()),
                     group("across", &[ONE_CARD, ("PORT_B", "2")], across),
                 ],
             )

@@ -1,7 +1,7 @@
 //! The boots with NetXtreme cards: two on one switch, or one at the end of a wire from Soft-RoCE.
 
 use super::{ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, pyverbs, rules, srq, traffic, verbs};
-use crate::rig::plan::{Boot, Check, check, group, slow};
+use crate::rig::plan::{Boot, Check, check, group};
 
 /// The two ends' GIDs are link-local, for RoCE v1, or IPv6 ones.
 const ROCE_V1: (&str, &str) = ("GID", "0");
@@ -42,13 +42,12 @@ fn wire(name: &str, flags: &[&'static str], checks: &[Vec<Check>]) -> Boot {
 }
 
 pub fn boots() -> Vec<Boot> {
-    let everything = || slow([traffic(), srq()].concat());
+    let everything = || [traffic(), srq()].concat();
     let payloads = || vec![check("payload-rc", "payload rc"), check("payload-ud", "payload ud")];
     let ethernet = || vec![check("ethernet", "ethernet"), check("jumbo", "ethernet 9000")];
     let rping = || check("rping", "cm_ping far");
     let lossy = || check("payload-rc", "lossy payload rc --ack-timeout 17 -n 12");
     let mut tests = pyverbs(Boot { qemu_flags: Vec::new(), ..boot("bnxt_re", &[]) }, "rdmacm");
-    tests.checks = slow(tests.checks);
     tests.checks[0].variables.push(("QP_SEED", "10"));
     // The driver logs each request for a type of queue pair that it lacks.
     tests.checks[0].expected.push("QP type 0xb not supported");
@@ -62,7 +61,7 @@ pub fn boots() -> Vec<Boot> {
             "bnxt_re",
             &[
                 brief(),
-                vec![rping().quick()],
+                vec![rping()],
                 ethernet(),
                 rules("huge-pages many-queues resize flush"),
                 vec![check("corruption", "corruption"), check("reload", "reload MSI")],
@@ -72,7 +71,7 @@ pub fn boots() -> Vec<Boot> {
                 group("one-card", &[ONE_CARD], everything()),
             ],
         ),
-        Boot { iommu: true, ..boot("bnxt_re-iommu", &[slow(brief())]) },
+        Boot { iommu: true, ..boot("bnxt_re-iommu", &[brief()]) },
         uverbs,
         linux::vfio(boot("bnxt_re", &[]), &["rc"]),
         verbs::without(&NOT_UNDER_LINUX, verbs::uverbs(boot("bnxt_re", &[]), &[])),
@@ -87,7 +86,7 @@ pub fn boots() -> Vec<Boot> {
         wire(
             "bnxt_re-loss",
             &["--fault", "packet-loss,rate=5%"],
-            &[vec![lossy().quick()], group("ipv6", &[IPV6], vec![lossy()])],
+            &[vec![lossy()], group("ipv6", &[IPV6], vec![lossy()])],
         ),
     ]
 }

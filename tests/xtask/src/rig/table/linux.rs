@@ -33,7 +33,7 @@ fn test(name: &str, words: &str) -> Check {
 
 /// Our ping-pong against the stock one, as the client and as the server.
 fn pingpongs() -> Vec<Check> {
-    vec![using(CLI, "pingpong", "ours rc"), using(CLI, "pingpong-events", "ours rc -e").quick()]
+    vec![using(CLI, "pingpong", "ours rc"), using(CLI, "pingpong-events", "ours rc -e")]
 }
 
 /// Our programs against libibverbs ones.
@@ -49,7 +49,7 @@ pub fn peers(transports: Transports) -> Vec<Check> {
         );
         let payload =
             using(TESTS, &format!("payload-{kind}"), &format!("pair 18516 {stock} -- {ours}"));
-        checks.push(Check { quick: *kind == "rc", ..payload });
+        checks.push(payload);
     }
     checks
 }
@@ -66,7 +66,7 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
         test("huge-pages", "may_lie_in_huge_pages"),
         test("file", "may_be_a_file"),
         test("fork/traffic", "protected_traffic"),
-        test("fork/marks", "pages_are_withheld").quick(),
+        test("fork/marks", "pages_are_withheld"),
         test("wake-ups", "wake_each_other"),
         Check { expected: vec!["RLIMIT_MEMLOCK"], ..test("memlock", "limit_is_given") },
         using(CLI, "advice", "advice"),
@@ -81,14 +81,14 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
     checks.extend([
         test("tables", "what_libibverbs_sees"),
         test("channels", "a_channel_is_readable"),
-        using(TOKIO, "tokio", "tokio-example $OURS | grep -x 'ROUND 10'").quick(),
+        using(TOKIO, "tokio", "tokio-example $OURS | grep -x 'ROUND 10'"),
         test("fork/unprotected", "a_kernel_that_copies"),
         test("fork/child-drops", "a_child_that_drops"),
         test("descriptors", "running_out_of_descriptors"),
         using(TESTS, "old-kernel", "refusing ioctl:error=ENOTTY"),
     ]);
     if transports.contains(&"xrc") {
-        checks.push(test("shared-xrc", "xrc::a_receiver").quick());
+        checks.push(test("shared-xrc", "xrc::a_receiver"));
         checks.push(using(CLI, "pingpong-xrc", "ours_xrc"));
     }
     checks.push(using(CLI, "command", &format!("ourselves {}", transports.join(" "))));
@@ -98,7 +98,7 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
 /// What holds for a card, and not for Soft-RoCE.
 fn on_hardware() -> Vec<Check> {
     vec![
-        Check { programs: vec![TESTS, CLI], ..check("no-system-calls", "no_system_calls").quick() },
+        Check { programs: vec![TESTS, CLI], ..check("no-system-calls", "no_system_calls") },
         Check { timeout: Duration::from_secs(1800), ..test("4-gib", "four_gibibytes") },
     ]
 }
@@ -121,7 +121,7 @@ pub fn failed_mapping(nth: u32) -> Check {
 
 /// For a family whose driver lets go of a card that is still open.
 pub fn unplug() -> Check {
-    using(TESTS, "unplug", "rust_test linux-tests is_unplugged; plug; down").quick()
+    using(TESTS, "unplug", "rust_test linux-tests is_unplugged; plug; down")
 }
 
 /// Soft-RoCE, and what needs no RDMA device at all.

@@ -9,16 +9,6 @@ use crate::rig::plan::{Boot, Check, check, group};
 const OTHER_PROFILE: &str =
     "num_qp=8192 num_cq=4096 num_mpt=4096 num_mcg=1024 rdb_per_qp=16 log_mtts_per_seg=1 tune_pci=1";
 
-/// Two variants share the family's time in `--quick`, so each has one boot there, with these.
-const QUICK: [&str; 6] = [
-    "active",
-    "two-cards/rc-events",
-    "two-cards/payload-rc",
-    "two-cards/payload-ud",
-    "two-cards/srq",
-    "rules/chains",
-];
-
 /// The driver warns if a queue pair is failed and destroyed before its interrupt comes.
 const LATE_EVENT: &str = "for bogus QP";
 
@@ -59,7 +49,7 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
     under_pyverbs.checks[0].expected.push(LATE_EVENT);
     let mut through_uverbs = linux::uverbs(boot("", &[]), &["rc", "uc", "ud"], Vec::new());
     through_uverbs.checks.iter_mut().for_each(|check| check.expected.push(LATE_EVENT));
-    let mut boots = vec![
+    vec![
         boot(
             "",
             &[
@@ -94,11 +84,5 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
         through_uverbs,
         verbs::uverbs(boot("", &[]), &[LATE_EVENT, "CQ overrun"]),
         verbs::vfio(boot("", &[])),
-    ];
-    for (index, boot) in boots.iter_mut().enumerate() {
-        for check in &mut boot.checks {
-            check.quick = index == 0 && QUICK.contains(&check.name.as_str());
-        }
-    }
-    boots
+    ]
 }

@@ -13,7 +13,7 @@ fn run(name: &str, devices: &str, filter: &str) -> Check {
 /// Every test on `devices`. `expected` is what the kernel logs about the failures that they provoke.
 fn all(devices: &str, expected: &[&'static str]) -> Vec<Check> {
     let checks = [
-        run("transfers", devices, "transfers::").quick(),
+        run("transfers", devices, "transfers::"),
         run("others", devices, "--skip transfers::"),
         // Under emulation, all of the long tests would take hours.
         run("wrap", devices, "--long across_the_16_bit_wrap::raw"),
