@@ -47,9 +47,8 @@ pub fn peers(transports: Transports) -> Vec<Check> {
         let stock = format!(
             "verbs-check -d $DEV_A ${{GID:+-g $GID}} ${{NO_ATOMICS:+--no-atomics}} -t {kind}"
         );
-        let payload =
-            using(TESTS, &format!("payload-{kind}"), &format!("pair 18516 {stock} -- {ours}"));
-        checks.push(payload);
+        let command = format!("pair 18516 {stock} -- {ours}");
+        checks.push(using(TESTS, &format!("payload-{kind}"), &command));
     }
     checks
 }
