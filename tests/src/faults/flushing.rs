@@ -25,8 +25,9 @@ fn of_one_success_and_eight_flushes_a_poll_for_two_takes_two<L: Kit>(lab: &Lab) 
     b.qp.modify(QpState::Error, &none())?;
     let mut seen = Vec::new();
     for count in [2, 2, 2, 2, 1, 0] {
-        let each = |done: L::Completion| seen.push((done.as_ref().id(), done.as_ref().status()));
-        assert_eq!(b.cq.poll_each(2, each)?, count);
+        let mut batch = Completions::<2, L>::new();
+        assert_eq!(b.cq.poll_into(&mut batch)?, count);
+        seen.extend(batch.drain().map(|done| (done.as_ref().id(), done.as_ref().status())));
     }
     let status = |id| if id == 0 { Status::Success } else { Status::Flushed };
     assert_eq!(seen, Vec::from_iter((0..9).map(|id| (id, status(id)))));

@@ -24,20 +24,6 @@ impl<L: Level> Cq<L> {
         })
     }
 
-    /// Hands up to `limit` completions to `each`, oldest first, and returns how many there were.
-    /// That is fewer only if no more were waiting.
-    pub fn poll_each(
-        &mut self,
-        limit: usize,
-        mut each: impl FnMut(L::Completion),
-    ) -> Result<usize> {
-        for count in 0..limit {
-            let Some(completion) = self.poll()? else { return Ok(count) };
-            each(completion);
-        }
-        Ok(limit)
-    }
-
     /// Polls a queue that may have dropped queue pairs to finish with, requests to flush, or a
     /// software card to step.
     #[cold]

@@ -59,7 +59,6 @@ macro_rules! posts {
 fn polls<L: Level>() {
     let cq = any::<&mut Cq<L>>;
     keep(cq().poll());
-    keep(cq().poll_each(any(), drop));
     keep(cq().poll_into(any::<&mut Completions<16, L>>()));
     keep(cq().arm(any::<Notify>()));
 }

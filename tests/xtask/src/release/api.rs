@@ -9,6 +9,7 @@ use xshell::{Shell, cmd};
 use crate::rig::plan::CLI;
 use crate::workspace;
 
+/// `bareverbs-tests` is published only for the command to use, and promises nothing.
 const LIBRARIES: [&str; 4] =
     ["bareverbs", "bareverbs-linux", "bareverbs-hermit", "bareverbs-model"];
 
