@@ -9,9 +9,8 @@ use xshell::{Shell, cmd};
 use crate::rig::plan::CLI;
 use crate::workspace;
 
-/// `bareverbs-tests` is published only for the command to use, and promises nothing.
-const LIBRARIES: [&str; 4] =
-    ["bareverbs", "bareverbs-linux", "bareverbs-hermit", "bareverbs-model"];
+const LIBRARIES: [&str; 5] =
+    ["bareverbs", "bareverbs-linux", "bareverbs-hermit", "bareverbs-model", "bareverbs-tests"];
 
 /// Traits that the compiler implements, and that say nothing of what a program may do.
 const INCIDENTAL: [&str; 6] =
