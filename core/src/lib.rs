@@ -11,7 +11,7 @@
 //! The crate needs no operating system and no heap: [`hal`] says what it needs instead.
 #![no_std]
 // The neutral code serves every family, and only mlx4 has a use for all the verbs in it.
-#![cfg_attr(not(feature = "mlx4"), allow(dead_code, unused_imports, unused_macros))]
+#![cfg_attr(not(feature = "mlx4"), allow(dead_code, unused_imports, unused_macros, unused_labels))]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
