@@ -73,12 +73,12 @@ impl Case {
     }
 
     fn capacity(self) -> u32 {
-        CAPACITY.max(3 * self.qps() as u32)
+        CAPACITY.max(self.qps() as u32)
     }
 
     /// Queues that fill a safe completion queue between them.
     fn sizes(self) -> Sizes {
-        let depth = (2 * BURST / self.qps()).max(2) as u32;
+        let depth = (2 * BURST / self.qps()).max(1) as u32;
         Sizes {
             send_depth: depth,
             recv_depth: depth - 1,
