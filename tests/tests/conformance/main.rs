@@ -66,7 +66,7 @@ fn each_broken_platform_is_caught() {
         (IgnoresTheLimit, Rule::AddressLimit),
         (LimitsOnlyTheStart, Rule::AddressLimit),
         (OneBusAddress, Rule::BusOverlap),
-        (ShortBlocks, Rule::Contents),
+        (OnePointer, Rule::Contents),
         (NeverFreesDma, Rule::Freeing),
         (MapsWholePages, Rule::MappedRange),
         (PagesKeepTheOffset, Rule::MappedPages),

@@ -28,7 +28,7 @@ pub enum Mistake {
     LimitsOnlyTheStart,
     OneBusAddress,
     PointersAsBusAddresses,
-    ShortBlocks,
+    OnePointer,
     NeverFreesDma,
     MapsWholePages,
     PagesKeepTheOffset,
@@ -54,20 +54,23 @@ pub struct Port {
     private: Region,
     /// The true blocks behind those that were handed out, by the pointers of the latter.
     blocks: Mutex<HashMap<usize, DmaBlock>>,
+    /// As large as any block that the checks ask for.
+    spare: DmaBlock,
     host: Host,
 }
 
 impl Port {
     pub fn new(model: Model, mistake: Option<Mistake>) -> Self {
         let host = Fabric::new().add(model).unwrap().host().unwrap();
-        let all = host.alloc(Layout::from_size_align(MEMORY, PAGE).unwrap(), BusAddr::MAX).unwrap();
+        let pages = |size| host.alloc(Layout::from_size_align(size, PAGE).unwrap(), BusAddr::MAX);
+        let (all, spare) = (pages(MEMORY).unwrap(), pages(4 * PAGE).unwrap());
         // SAFETY: the block is never freed, and only the region uses it.
         let dma = unsafe {
             let memory = NonNull::slice_from_raw_parts(all.cpu().cast(), MEMORY).as_mut();
             Region::for_dma(memory, all.bus(), PAGE)
         };
         let private = Region::private(vec![MaybeUninit::uninit(); 1 << 16].leak());
-        Self { mistake, dma, private, blocks: Mutex::default(), host }
+        Self { mistake, dma, private, blocks: Mutex::default(), spare, host }
     }
 
     fn makes(&self, mistake: Mistake) -> bool {
@@ -117,7 +120,6 @@ unsafe impl DmaAlloc for Port {
         let (size, align, limit) = match self.mistake {
             Some(NoDmaMemory) => return Err(DmaError::Exhausted),
             Some(AlignsToAPageAtMost) => (size, align.min(PAGE), limit),
-            Some(ShortBlocks) => (size.min(PAGE), align, limit),
             Some(MisalignsPointers) => (size + 4, align, limit),
             Some(IgnoresTheLimit) => (size, align, BusAddr::MAX),
             Some(LimitsOnlyTheStart) => (size, align, BusAddr(limit.0.saturating_add(size as u64))),
@@ -131,6 +133,7 @@ unsafe impl DmaAlloc for Port {
             // SAFETY: the block is four bytes longer.
             Some(MisalignsPointers) => DmaBlock::new(unsafe { cpu.add(4) }, bus, asked),
             Some(MisalignsTheBus) => DmaBlock::new(cpu, bus.offset(8), asked),
+            Some(OnePointer) => DmaBlock::new(self.spare.cpu(), bus, asked),
             Some(OneBusAddress) => DmaBlock::new(cpu, BusAddr(1 << 20), asked),
             Some(PointersAsBusAddresses) => {
                 let bus = BusAddr(cpu.addr().get() as u64);
@@ -148,9 +151,8 @@ unsafe impl DmaAlloc for Port {
     }
 
     unsafe fn free(&self, block: DmaBlock) {
-        let real = self.blocks.lock().unwrap().remove(&block.cpu().addr().get()).unwrap();
-        // A short block's user has overwritten the region's list.
-        if !self.makes(NeverFreesDma) && !self.makes(ShortBlocks) {
+        if !self.makes(NeverFreesDma) && !self.makes(OnePointer) {
+            let real = self.blocks.lock().unwrap().remove(&block.cpu().addr().get()).unwrap();
             // SAFETY: the caller's duty is the same.
             unsafe { self.dma.free(real) }
         }
