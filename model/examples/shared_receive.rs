@@ -26,7 +26,7 @@ impl Server {
     fn new(device: &Device) -> Result<Self> {
         // Room for each connection's one send, and once for the shared receives.
         let (pd, cq) = (device.create_pd()?, device.create_cq(CLIENTS + BUFFERS)?);
-        let mut srq: Srq = pd.create_srq(BUFFERS)?;
+        let mut srq = pd.create_srq(BUFFERS)?;
         let mut pool = pd.create_pool(BUFFERS as usize, MESSAGE_BYTES)?;
         while let Ok(buf) = pool.take() {
             srq.post(0, buf)?;

@@ -111,7 +111,8 @@ impl Fabric {
 
     /// Stops or restarts all packets, so that a test can catch requests in flight.
     ///
-    /// Doorbells are remembered and firmware commands still run.
+    /// Doorbells are remembered and firmware commands still run. A queue pair that has failed needs
+    /// no packet to be flushed, but a Mellanox card takes up to 10 ms of virtual time over that.
     pub fn hold(&self, held: bool) {
         self.change(|world| {
             world.held = held;

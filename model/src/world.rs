@@ -168,6 +168,10 @@ impl World {
     pub(crate) fn advance(&mut self, end: u64, mut done: impl FnMut(&mut Self) -> bool) {
         if end >= self.next_recheck {
             self.recheck();
+            if self.held {
+                let (switch, now) = (&mut self.switch, self.now);
+                self.seats.iter_mut().for_each(|seat| seat.front.flush_failed(switch, now));
+            }
         }
         for _ in 0..STEP_BUDGET {
             let busy = self.step();

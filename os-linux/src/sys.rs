@@ -61,6 +61,25 @@ pub fn set_nonblocking(file: &File) -> io::Result<()> {
     checked(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_SETFL, libc::O_NONBLOCK) }).map(drop)
 }
 
+/// An `eventfd`, which is readable from a write until the next read.
+pub fn counter() -> io::Result<File> {
+    // SAFETY: the descriptor is new.
+    unsafe { new_file(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }
+}
+
+/// A file that is readable while any of `files` is.
+pub fn any_of<const N: usize>(files: [&File; N]) -> io::Result<File> {
+    // SAFETY: the descriptor is new.
+    let set = unsafe { new_file(libc::epoll_create1(libc::EPOLL_CLOEXEC)) }?;
+    for file in files {
+        let mut wanted = libc::epoll_event { events: libc::EPOLLIN as u32, u64: 0 };
+        let (set, file) = (set.as_raw_fd(), file.as_raw_fd());
+        // SAFETY: it only reads the struct.
+        checked(unsafe { libc::epoll_ctl(set, libc::EPOLL_CTL_ADD, file, &raw mut wanted) })?;
+    }
+    Ok(set)
+}
+
 /// Blocks until `file` is readable or has failed, a signal comes, or `timeout` passes.
 pub fn wait_readable(file: impl AsFd, timeout: Duration) {
     let mut wanted =

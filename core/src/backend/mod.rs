@@ -11,7 +11,7 @@ mod spec;
 pub use control::{Control, Services, Setup};
 pub use host::Host;
 pub(crate) use object::stopped;
-pub use object::{CqObject, Id, MrObject, Object, Owned, QpObject, SrqObject};
+pub use object::{CqObject, Id, MrObject, Object, Owned, QpObject, SrqObject, await_last_receive};
 pub use spec::*;
 
 pub use crate::family::{AddressVector, CompletionRing, RecvRing, SendRing, SharedRing};

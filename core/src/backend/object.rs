@@ -7,7 +7,8 @@ use core::ops::Deref;
 use core::time::Duration;
 
 use super::{Allocator, Keys, MrSpec, NewRing, Private, Transition};
-use crate::sync::{AtomicBool, Relaxed};
+use crate::hal::Clock;
+use crate::sync::{AtomicBool, Deadline, Relaxed};
 use crate::{Error, Features, Gid, Lid, QpAttributes, QpState, Result};
 
 /// How a backend finds an object that is named in a later call.
@@ -88,6 +89,18 @@ pub trait QpObject: Object {
     fn detach(&self, _group: Gid, _lid: Lid) -> Result<()> {
         Err(Error::Unsupported(Features::MULTICAST))
     }
+}
+
+/// Gives a Mellanox card time to flush the shared receive that a message was arriving in, between
+/// a queue pair's error state and its reset. `is_flushed` tells whether its last-receive event has come.
+///
+/// If the event never does, the reset goes ahead: that may lose one receive, and not stopping the
+/// queue pair would lose all its memory.
+pub fn await_last_receive(clock: &dyn Clock, mut is_flushed: impl FnMut() -> Result<bool>) {
+    const TIMEOUT: Duration = Duration::from_secs(1);
+    const INTERVAL: Duration = Duration::from_micros(200);
+    _ = Deadline::after(clock, TIMEOUT)
+        .wait_for("a last receive", INTERVAL, || Ok(is_flushed()?.then_some(())));
 }
 
 /// A shared receive queue.

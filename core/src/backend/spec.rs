@@ -7,7 +7,7 @@ use super::{
     SendRing, SharedRing, SrqObject,
 };
 use crate::hal::BusAddr;
-use crate::{Access, Lkey, QpAttributes, QpState, Rkey};
+use crate::{Access, Lkey, QpAttributes, QpSizes, QpState, Rkey};
 
 /// A transport service.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -106,22 +106,6 @@ pub struct NewCq {
     pub object: Owned<dyn CqObject>,
     /// Its ring.
     pub ring: NewRing,
-}
-
-/// The sizes of a queue pair's two queues.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QpSizes {
-    /// How many sends may be outstanding.
-    pub send_depth: u32,
-    /// How many receives may be outstanding. Zero when there is no receive queue.
-    pub recv_depth: u32,
-    /// How many gather entries a send may have.
-    pub send_sges: u32,
-    /// How many scatter entries a receive may have.
-    pub recv_sges: u32,
-    /// How many bytes an inline send may have.
-    pub inline_bytes: u32,
 }
 
 /// A queue pair to create.

@@ -1,7 +1,7 @@
 //! The completion queue. An entry is valid when its phase bit is that of the pass: set on the first.
 //!
 //! The card learns what has been consumed only from a doorbell. So the ring is larger than the
-//! queue's capacity where it can be, and the doorbell rings only when half that slack is used up.
+//! queue's capacity, and the doorbell rings only when half that slack is used up.
 //! The other half is for the entry that each failed queue pair ends with, which no request pays for.
 
 use core::ptr::NonNull;

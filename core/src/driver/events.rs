@@ -67,7 +67,7 @@ impl Backlog {
     }
 }
 
-/// For each completion queue, the completion events that have not been taken yet.
+/// For each queue of one kind, the events that have not been taken yet.
 pub struct Tallies {
     first: u32,
     counts: Private<[AtomicU32]>,
@@ -87,38 +87,38 @@ impl Tallies {
         Ok(Self { first, counts: private.slice(count as usize, |_| AtomicU32::new(0))? })
     }
 
-    fn of(&self, cqn: u32) -> Option<&AtomicU32> {
-        self.counts.get(cqn.wrapping_sub(self.first) as usize)
+    fn of(&self, queue: u32) -> Option<&AtomicU32> {
+        self.counts.get(queue.wrapping_sub(self.first) as usize)
     }
 
-    /// Takes note of a completion event.
-    pub fn count(&self, cqn: u32) {
-        if let Some(count) = self.of(cqn).filter(|count| count.load(Acquire) < Self::FAILED - 1) {
+    /// Takes note of an event.
+    pub fn count(&self, queue: u32) {
+        if let Some(count) = self.of(queue).filter(|count| count.load(Acquire) < Self::FAILED - 1) {
             count.fetch_add(1, Release);
         }
     }
 
     /// Takes note that a queue has failed.
-    pub fn fail(&self, cqn: u32) {
-        if let Some(count) = self.of(cqn) {
+    pub fn fail(&self, queue: u32) {
+        if let Some(count) = self.of(queue) {
             count.fetch_or(Self::FAILED, Release);
         }
     }
 
     /// Forgets the events of a number's last holder.
-    pub fn clear(&self, cqn: u32) {
-        if let Some(count) = self.of(cqn) {
+    pub fn clear(&self, queue: u32) {
+        if let Some(count) = self.of(queue) {
             count.store(0, Release);
         }
     }
 
     /// Whether [`take`](Self::take) has anything to say.
-    pub fn any(&self, cqn: u32) -> bool {
-        self.of(cqn).is_some_and(|count| count.load(Acquire) != 0)
+    pub fn any(&self, queue: u32) -> bool {
+        self.of(queue).is_some_and(|count| count.load(Acquire) != 0)
     }
 
-    pub fn take(&self, cqn: u32) -> Result<u32> {
-        let count = self.of(cqn).map_or(0, |count| count.fetch_and(Self::FAILED, AcqRel));
+    pub fn take(&self, queue: u32) -> Result<u32> {
+        let count = self.of(queue).map_or(0, |count| count.fetch_and(Self::FAILED, AcqRel));
         if count & Self::FAILED == 0 { Ok(count) } else { Err(Error::CqOverrun) }
     }
 }

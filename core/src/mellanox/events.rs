@@ -1,7 +1,6 @@
 //! What the entries of an event queue mean.
 
 use super::layout::{Eqe, EventType, PortChange};
-use crate::driver::events::Tallies;
 use crate::{Cqn, Event, Features, PortEvent, QpEvent, Qpn, Srqn};
 
 const QP_EVENTS: [(EventType, QpEvent); 8] = [
@@ -41,13 +40,4 @@ pub fn translate(entry: &Eqe, ports: u8) -> Option<Event> {
         }
         kind => Event::Qp(Qpn(queue), QP_EVENTS.iter().find(|(known, _)| *known == kind)?.1),
     })
-}
-
-/// Takes note of an entry, if it is about a completion queue.
-pub fn tally(tallies: &Tallies, entry: &Eqe) {
-    match entry.get(Eqe::TYPE) {
-        EventType::COMPLETION => tallies.count(entry.get(Eqe::QUEUE)),
-        EventType::CQ_ERROR => tallies.fail(entry.get(Eqe::QUEUE)),
-        _ => {}
-    }
 }

@@ -4,8 +4,8 @@ use super::finish::{Step, finish};
 use super::flush::Flushing;
 use super::{Completes, Done, Entry, Note, Role, Side, Track};
 
-/// Yields what the queue's entries finish, oldest first. The entries leave the ring when it is
-/// dropped, even by unwinding: one that stayed would be taken for a later request's.
+/// Yields what the queue's entries finish, oldest first. The entries have all left the ring when it
+/// is dropped, even by unwinding: one that stayed would be taken for a later request's.
 pub(super) struct Sweep<'a, R: Completes> {
     pub ring: &'a mut R,
     pub flushing: &'a mut Flushing,
@@ -35,14 +35,25 @@ impl<R: Completes> Iterator for Sweep<'_, R> {
 
     fn next(&mut self) -> Option<Done> {
         loop {
-            let (entry, mut used) = (self.ring.peek_at(self.passed)?, false);
-            if self.is_ours(entry)
-                && let Step::Done(done) = finish(self.every, entry, self.track, || used = true)
-            {
-                self.passed += u32::from(used);
+            let (track, at) = (self.track, self.passed);
+            let (entry, mut used) = (self.ring.peek_at(at)?, false);
+            let is_shared = track.shared().is_some();
+            let step = self.is_ours(entry).then(|| {
+                finish(self.every, entry, track, || {
+                    used = true;
+                    // A shared slot can be posted again at once, and complete in this ring.
+                    if is_shared {
+                        (0..at).rev().for_each(|ahead| self.ring.shift(ahead, ahead + 1));
+                        self.ring.consume();
+                    }
+                })
+            });
+            let has_left = used && is_shared;
+            if let Some(Step::Done(done)) = step {
+                self.passed += u32::from(used && !has_left);
                 return Some(done);
             }
-            self.passed += 1;
+            self.passed += u32::from(!has_left);
         }
     }
 }

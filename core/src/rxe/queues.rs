@@ -5,8 +5,8 @@ use core::ptr::NonNull;
 
 use super::layout::{Completion, Receive, Request, RingHeader, Segment};
 use super::{CompletionRing, RecvRing, SendRing, SharedRing};
-use crate::backend::{self, AddressVector, NewRing, QpRings, QpSizes};
-use crate::{Error, Notify, Result};
+use crate::backend::{self, AddressVector, NewRing, QpRings};
+use crate::{Error, Notify, QpSizes, Result};
 
 /// The system calls that stand in for doorbells. Like a doorbell, neither reports anything.
 pub trait Doorbells: Sync + fmt::Debug {

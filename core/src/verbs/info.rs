@@ -24,6 +24,12 @@ impl Family {
     pub(crate) fn flushes_in_software(self) -> bool {
         self == Self::BnxtRe
     }
+
+    /// How many queue pairs a safe completion queue of that capacity can serve. A NetXtreme ends
+    /// each with an entry that no request pays for, in half the slack of its ring.
+    pub(crate) fn qps_per_cq(self, capacity: u32) -> u32 {
+        if self == Self::BnxtRe { (capacity / 2).max(32) } else { u32::MAX }
+    }
 }
 
 impl fmt::Display for Family {

@@ -40,13 +40,11 @@ pub(crate) mod public {
     pub use super::post::{Gather, RecvQueue, Rejected, Request, Scatter, SendQueue};
     pub use super::qp::{
         AlternatePath, Attribute, Cqs, Drained, Endpoint, Migration, QpAttributes, QpConfig,
-        QpControl, QpState, QueuePair,
+        QpControl, QpSizes, QpState, QueuePair,
     };
     pub use super::srq::{Srq, SrqConfig, SrqHandle};
     pub use super::transport::{
         Acknowledged, Connected, Datagram, Receiving, Reliable, Transport, Unreliable, Xrc,
     };
     pub use super::xrc::{XrcDomain, XrcReceiver};
-    #[doc(inline)]
-    pub use crate::backend::QpSizes;
 }

@@ -123,7 +123,7 @@ impl<T: Transport, L: Level> SrqHandle<T, L> {
 /// taken yields no completion; its buffer returns to its pool.
 ///
 #[doc = crate::verbs::example!(domains)]
-/// let mut srq: Srq = pd.create_srq(8)?;
+/// let mut srq = pd.create_srq(8)?;
 /// let mut pool = pd.create_pool(8, 64)?;
 /// while let Ok(buf) = pool.take() {
 ///     srq.post(0, buf)?;
@@ -153,12 +153,17 @@ pub struct Srq<T: Transport = Reliable, L: Level = Safe> {
 }
 
 impl Pd {
-    /// Creates a shared receive queue. Its transport and level are those of its queue pairs.
-    pub fn create_srq<T: Receiving, L: Level>(
+    /// Creates a shared receive queue for the safe level. Its transport is that of its queue pairs.
+    pub fn create_srq<T: Receiving>(&self, config: impl Into<SrqConfig>) -> Result<Srq<T>> {
+        Srq::new(self, config.into())
+    }
+
+    /// Creates a shared receive queue for the [`raw`](crate::raw) level.
+    pub fn create_raw_srq<T: Receiving>(
         &self,
         config: impl Into<SrqConfig>,
-    ) -> Result<Srq<T, L>> {
-        Srq::new(self, config.into(), None)
+    ) -> Result<Srq<T, Raw>> {
+        Srq::new(self, config.into())
     }
 
     /// Creates a shared receive queue that XRC senders reach through any receiver of `domain`.
@@ -171,7 +176,7 @@ impl Pd {
         self.device().require_same(domain.device())?;
         self.device().require_same(cq.device())?;
         let _gate = self.device().xrc_gate();
-        let mut srq = Srq::new(self, config.into(), Some((domain, cq)))?;
+        let mut srq = Srq::create(self, config.into(), Some((domain, cq)))?;
         srq.core.seat()?;
         srq.is_seated = true;
         Ok(srq)
@@ -207,13 +212,20 @@ impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
     }
 }
 
+impl<T: Receiving, L: Level> Srq<T, L> {
+    /// Creates a shared receive queue, for code that is generic over the level.
+    pub fn new(pd: &Pd, config: SrqConfig) -> Result<Self> {
+        Self::create(pd, config, None)
+    }
+}
+
 impl<T: Transport, L: Level> Srq<T, L> {
-    fn new(pd: &Pd, config: SrqConfig, xrc: Option<(&XrcDomain, &CqHandle<L>)>) -> Result<Self> {
+    fn create(pd: &Pd, config: SrqConfig, xrc: Option<(&XrcDomain, &CqHandle<L>)>) -> Result<Self> {
         let (SrqConfig { depth, sges }, info) = (config, pd.device().info());
         info.features.require(Features::SHARED_RECEIVE)?;
         Quantity::SrqDepth.within(depth, 1, info.limits.srq_depth.min(MAX_DEPTH))?;
         Quantity::RecvSges.at_most(sges, info.limits.srq_sges.min(MAX_SGES as u32))?;
-        let room = xrc.map(|(_, cq)| Reservation::new(cq, depth, None)).transpose()?;
+        let room = xrc.map(|(_, cq)| Reservation::new(cq, depth, None, false)).transpose()?;
         let private = pd.device().services().private;
         let slots = private.boxed(SharedSlots::new(private, depth)?)?;
 

@@ -56,6 +56,10 @@ pub(crate) trait FrontEnd: Send {
     /// Moves some packets. True if it did something.
     fn step_transport(&mut self, switch: &mut Switch, now: u64) -> bool;
 
+    /// Flushes the queue pairs that have failed and moves no packet, on a card whose command to
+    /// enter the error state ends before that is done.
+    fn flush_failed(&mut self, _switch: &mut Switch, _now: u64) {}
+
     /// When [`step_firmware`](Self::step_firmware) next has work.
     fn firmware_deadline(&self) -> Option<u64>;
 

@@ -237,6 +237,11 @@ where
         busy
     }
 
+    fn flush_failed(&mut self, switch: &mut Switch, now: u64) {
+        self.engine.flush_failed(&mut self.hca, switch, now);
+        self.bury_casualties();
+    }
+
     fn firmware_deadline(&self) -> Option<u64> {
         let function = &self.hca.chip.function;
         let command = (self.commands.is_due(function) && !function.removed).then_some(0);

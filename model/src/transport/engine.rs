@@ -209,6 +209,21 @@ impl<Q> Engine<Q> {
         (0..cx.ports.len()).fold(busy, |busy, index| self.table.give_turns(cx, index) | busy)
     }
 
+    /// Gives a turn to each waiting queue pair that is in the error state, and to no other.
+    pub(crate) fn flush_failed<H: Host<Qp = Q>>(
+        &mut self,
+        host: &mut H,
+        switch: &mut Switch,
+        now: u64,
+    ) {
+        let cx = &mut Context { host, switch, ports: &mut self.ports, spare: &mut self.spare, now };
+        for qpn in self.table.schedule.all_ready() {
+            if let Some(qp) = self.table.qps.get_mut(qpn).filter(|qp| qp.state == State::Error) {
+                qp.run(cx);
+            }
+        }
+    }
+
     /// When there is next something to do, unless a packet or the driver comes first.
     pub(crate) fn next_deadline(&self) -> Option<u64> {
         self.table.schedule.next_deadline()

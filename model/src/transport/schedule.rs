@@ -88,6 +88,10 @@ impl Schedule {
         self.ready[port].len()
     }
 
+    pub(super) fn all_ready(&self) -> impl Iterator<Item = Qpn> {
+        self.ready.iter().flatten().copied()
+    }
+
     /// The caller tells the queue pair's ticket with [`Ticket::take_turn`].
     pub(super) fn next_ready(&mut self, port: usize) -> Option<Qpn> {
         self.ready[port].pop_front()

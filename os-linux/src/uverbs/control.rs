@@ -108,7 +108,8 @@ unsafe impl Control for Uverbs {
             ..Default::default()
         };
         let QpParts { handle, memory, key, rings } = self.provider.create_qp(command, spec)?;
-        let qp = Qp { handle, _memory: memory, provider: self.provider.clone() };
+        let (provider, shares_receives) = (self.provider.clone(), spec.srq.is_some());
+        let qp = Qp { handle, _memory: memory, provider, shares_receives };
         Ok(NewQp { object: self.own(qp)?, key, rings })
     }
 
@@ -177,7 +178,8 @@ unsafe impl Control for Uverbs {
             _ => error,
         })?;
         let handle = Handle::new(&self.session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
-        self.own(Qp { handle, _memory: Box::new(()), provider: self.provider.clone() })
+        let provider = self.provider.clone();
+        self.own(Qp { handle, _memory: Box::new(()), provider, shares_receives: true })
     }
 
     fn service(&self) -> Result<()> {
@@ -197,12 +199,12 @@ unsafe impl Control for Uverbs {
     }
 
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {
-        self.session.events.file.wait(timeout);
+        self.session.events.ready.wait(timeout);
         Ok(())
     }
 
     fn descriptor(&self) -> Option<i32> {
-        Some(self.session.events.file.descriptor())
+        Some(self.session.events.ready.descriptor())
     }
 
     /// The card is the kernel's, and the context ends with its file.

@@ -1,15 +1,16 @@
 //! The files through which the kernel tells of asynchronous events and of completions.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 use std::fs::File;
-use std::io::{self, Read};
+use std::io::{self, Read, Write};
+use std::mem;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bareverbs::{Error, Event, Result};
+use bareverbs::{Error, Event, QpEvent, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::verbs::AsyncEvent;
@@ -51,18 +52,49 @@ impl EventFile {
 }
 
 /// What is known of a queue that events may name.
-#[derive(Debug)]
+#[derive(Debug, Default)]
 struct Queue {
     number: u32,
     overran: bool,
+    had_last_receive: bool,
+}
+
+#[derive(Debug, Default)]
+struct Known {
+    queues: HashMap<u64, Queue>,
+    /// What was read while looking for a last receive, and is still the program's to take.
+    read_ahead: VecDeque<AsyncEvent>,
+}
+
+impl Known {
+    fn decode(&self, record: &AsyncEvent) -> Option<Event> {
+        record.decode(|token| Some(self.queues.get(&token)?.number))
+    }
+
+    /// Reads the next record, and takes note of what it says about its queue.
+    fn read(&mut self, file: &EventFile) -> Result<Option<AsyncEvent>> {
+        let Some(record) = file.take::<AsyncEvent>()? else { return Ok(None) };
+        match (self.decode(&record), self.queues.get_mut(&record.element)) {
+            (Some(Event::CqError(_)), Some(queue)) => queue.overran = true,
+            (Some(Event::Qp(_, QpEvent::LastReceive)), Some(queue)) => {
+                queue.had_last_receive = true
+            }
+            _ => {}
+        }
+        Ok(Some(record))
+    }
 }
 
 /// A context's asynchronous events. They name a queue by a token that is never used twice, so one
 /// that is read just as its queue is destroyed cannot be taken for another's.
 #[derive(Debug)]
 pub struct Events {
-    pub file: EventFile,
-    queues: Mutex<HashMap<u64, Queue>>,
+    file: EventFile,
+    /// Readable once something has been read ahead, until that has all been taken.
+    ahead: File,
+    /// Readable while either of those is.
+    pub ready: EventFile,
+    known: Mutex<Known>,
     next_token: AtomicU64,
 }
 
@@ -73,11 +105,14 @@ impl Events {
     pub unsafe fn new(descriptor: u32) -> Result<Self> {
         // SAFETY: the caller's duty is the same.
         let file = unsafe { EventFile::new(descriptor) }?;
-        Ok(Self { file, queues: Mutex::default(), next_token: AtomicU64::new(1) })
+        let ahead = sys::counter().map_err(|error| refused("eventfd", &error))?;
+        let ready = sys::any_of([&file.0, &ahead]).map_err(|error| refused("epoll", &error))?;
+        let (ready, next_token) = (EventFile(ready), AtomicU64::new(1));
+        Ok(Self { file, ahead, ready, known: Mutex::default(), next_token })
     }
 
-    fn queues(&self) -> MutexGuard<'_, HashMap<u64, Queue>> {
-        self.queues.lock().unwrap_or_else(PoisonError::into_inner)
+    fn known(&self) -> MutexGuard<'_, Known> {
+        self.known.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
     pub fn new_token(&self) -> u64 {
@@ -85,29 +120,45 @@ impl Events {
     }
 
     pub fn name(&self, token: u64, number: u32) {
-        self.queues().insert(token, Queue { number, overran: false });
+        self.known().queues.insert(token, Queue { number, ..Queue::default() });
     }
 
     pub fn forget(&self, token: u64) {
-        self.queues().remove(&token);
+        let known = &mut *self.known();
+        known.queues.remove(&token);
+        // A port's number may equal the token, but its events need no queue.
+        known.read_ahead.retain(|it| it.element != token || it.decode(|_| None).is_some());
     }
 
-    /// Whether an event that has been taken said that the completion queue overran.
+    /// Whether an event that has been read said that the completion queue overran.
     pub fn overran(&self, token: u64) -> bool {
-        self.queues().get(&token).is_some_and(|queue| queue.overran)
+        self.known().queues.get(&token).is_some_and(|queue| queue.overran)
+    }
+
+    /// Whether the queue pair has had a last-receive event since this last said so. It reads what
+    /// is waiting, and keeps it for [`next`](Self::next).
+    pub fn take_last_receive(&self, token: u64) -> Result<bool> {
+        let known = &mut *self.known();
+        while let Some(record) = known.read(&self.file)? {
+            known.read_ahead.push_back(record);
+            (&self.ahead).write_all(1u64.as_bytes()).map_err(|error| refused("eventfd", &error))?;
+        }
+        Ok(known.queues.get_mut(&token).is_some_and(|it| mem::take(&mut it.had_last_receive)))
     }
 
     pub fn next(&self) -> Result<Option<Event>> {
-        while let Some(record) = self.file.take::<AsyncEvent>()? {
-            let mut queues = self.queues();
-            let Some(event) = record.decode(|token| Some(queues.get(&token)?.number)) else {
-                continue;
-            };
-            if let (Event::CqError(_), Some(queue)) = (event, queues.get_mut(&record.element)) {
-                queue.overran = true;
+        let known = &mut *self.known();
+        loop {
+            let earlier = known.read_ahead.pop_front();
+            if known.read_ahead.is_empty() {
+                // It fails only if the counter is zero already.
+                _ = (&self.ahead).read(&mut [0; size_of::<u64>()]);
             }
-            return Ok(Some(event));
+            let record = if earlier.is_some() { earlier } else { known.read(&self.file)? };
+            let Some(record) = record else { return Ok(None) };
+            if let Some(event) = known.decode(&record) {
+                return Ok(Some(event));
+            }
         }
-        Ok(None)
     }
 }

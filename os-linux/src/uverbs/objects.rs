@@ -6,9 +6,10 @@ use std::time::Duration;
 
 use bareverbs::backend::{
     CqObject, Id, Keys, MrObject, MrSpec, NewRing, Object, QpObject, SrqObject, Transition,
+    await_last_receive,
 };
 use bareverbs::hal::DmaError;
-use bareverbs::{Error, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
+use bareverbs::{Error, Family, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
 
 use super::events::EventFile;
 use super::{CqRings, Handle, Provider, Session};
@@ -17,6 +18,7 @@ use crate::abi::verbs::{
     AttachGroup, DetachGroup, ModifyQp, ModifySrq, QueryQp, QuerySrq, ReregMr,
 };
 use crate::fork::Guard;
+use crate::sys::SystemClock;
 
 macro_rules! objects {
     ($($name:ident),*) => {$(
@@ -113,10 +115,32 @@ pub struct Qp {
     pub handle: Handle,
     pub _memory: Box<dyn Any + Send + Sync>,
     pub provider: Arc<dyn Provider>,
+    pub shares_receives: bool,
+}
+
+impl Qp {
+    /// Has a card that flushes in its own time give back the shared receive that a message was
+    /// arriving in, which a reset would lose.
+    fn flush_shared_receive(&self, from: QpState) -> Result<()> {
+        let session = &self.handle.session;
+        let is_late = matches!(session.node.row.family, Family::Mlx4 | Family::Mthca);
+        let Some(token) = self.handle.token().filter(|_| is_late) else { return Ok(()) };
+        if !matches!(from, QpState::Reset | QpState::Init | QpState::Error) {
+            let none = &QpAttributes::new();
+            self.modify(&Transition { from, to: QpState::Error, changes: none, all: none })?;
+        }
+        if !matches!(from, QpState::Reset | QpState::Init) {
+            await_last_receive(&SystemClock, || session.events.take_last_receive(token));
+        }
+        Ok(())
+    }
 }
 
 impl QpObject for Qp {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        if step.to == QpState::Reset && self.shares_receives {
+            self.flush_shared_receive(step.from)?;
+        }
         self.provider.modify_qp(&self.handle, &ModifyQp::encode(self.handle.id.handle, step)?)
     }
 

@@ -153,7 +153,7 @@ unsafe impl DmaAlloc for Memory {
     }
 
     fn page(&self, mapping: &DmaMapping, index: usize) -> BusAddr {
-        BusAddr(mapping.token()).offset(index * self.page_size())
+        BusAddr(mapping.token()).offset(index.wrapping_mul(self.page_size()))
     }
 
     unsafe fn unmap(&self, mapping: DmaMapping) {

@@ -93,9 +93,7 @@ impl Function {
     fn enable_msix(&self) -> io::Result<File> {
         #[repr(C)]
         struct Routing(vfio_irq_set, i32);
-        // SAFETY: the descriptor is new.
-        let counter =
-            unsafe { sys::new_file(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }?;
+        let counter = sys::counter()?;
         let header = vfio_irq_set {
             argsz: size_of::<Routing>() as u32,
             flags: abi::VFIO_IRQ_SET_DATA_EVENTFD | abi::VFIO_IRQ_SET_ACTION_TRIGGER,

@@ -6,7 +6,9 @@ use std::{fs, thread};
 
 use bareverbs::Scatter;
 use bareverbs::raw::{Request, Srq};
-use bareverbs::{CqConfig, Error, Event, Gid, Notify, QpAttributes, QpConfig, QpEvent, QpState};
+use bareverbs::{
+    CqConfig, Error, Event, Family, Gid, Notify, QpAttributes, QpConfig, QpEvent, QpState,
+};
 use bareverbs_linux::Channel;
 
 use crate::process::{PAGE, anonymous, shell};
@@ -42,13 +44,23 @@ fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
     assert!(matches!(Channel::of_cq(&silent), Err(Error::Invalid(_))));
 
     let (channel, srq): (_, Srq) =
-        (Channel::of_device(&device).unwrap(), pd.create_srq(4).unwrap());
+        (Channel::of_device(&device).unwrap(), pd.create_raw_srq(4).unwrap());
     let cq = device.create_raw_cq(8).unwrap();
     let qp = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable()).unwrap();
     assert!(!is_readable(&channel, Duration::ZERO));
     qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
     assert!(is_readable(&channel, PATIENCE));
     assert_eq!(device.next_event(), Ok(Some(Event::Qp(qp.qpn(), QpEvent::LastReceive))));
+
+    // A reset may wait for that event too. What it reads on the way is still ours to take.
+    let mut cq = device.create_raw_cq(8).unwrap();
+    let mut qp = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable()).unwrap();
+    qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
+    qp.reset(&mut cq).unwrap();
+    assert!(is_readable(&channel, PATIENCE));
+    assert_eq!(device.next_event(), Ok(Some(Event::Qp(qp.qpn(), QpEvent::LastReceive))));
+    while device.next_event().unwrap().is_some() {}
+    assert!(!is_readable(&channel, Duration::ZERO));
 }
 
 /// Each side sleeps for every message, so one lost wake-up stops both.
@@ -108,12 +120,14 @@ fn a_device_and_its_tables_are_what_libibverbs_sees() {
     let figures = [
         ("vendor_part_id", info.part_id),
         ("max_qp", limits.qps),
-        ("max_cqe", limits.cq_capacity),
         ("max_srq_sge", limits.srq_sges),
         ("port_lid", port.lid.0.into()),
         ("pkey_tbl_len", port.pkeys.into()),
     ];
     figures.iter().for_each(|(key, ours)| assert_eq!(value(key), ours.to_string(), "{key}"));
+    // A NetXtreme's ring is twice the capacity.
+    let share = if info.family == Family::BnxtRe { 2 } else { 1 };
+    assert_eq!(value("max_cqe").parse::<u32>().unwrap() / share, limits.cq_capacity);
     let gid = |text: &&str| {
         Gid::from(text.split(',').next().unwrap().parse::<std::net::Ipv6Addr>().unwrap())
     };

@@ -24,7 +24,7 @@ fn use_everything(device: &Device) -> Result<(), Error> {
     let pd = &link.pd;
     let datagrams = pd.create_qp(&link.cq, &link.cq, QpConfig::datagram(1))?;
     let _address = pd.create_address(&datagrams.path_to(&datagrams.endpoint()?)?)?;
-    let _srq: Srq = pd.create_srq(4)?;
+    let _srq: Srq = pd.create_raw_srq(4)?;
     let _window =
         has(Features::WINDOWS_TYPE_1).then(|| pd.create_window(WindowKind::Type1)).transpose()?;
     let domain = has(Features::XRC).then(|| device.create_xrc_domain()).transpose()?;

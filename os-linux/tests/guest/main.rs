@@ -16,7 +16,7 @@ use std::ptr::NonNull;
 use std::time::Duration;
 
 use bareverbs::raw::{Cq, Mr, QueuePair, Request};
-use bareverbs::{Access, Device, Pd, QpConfig, Result};
+use bareverbs::{Access, Device, Error, Features, Pd, QpConfig, Result};
 
 /// Long enough for an emulated CPU on a busy host.
 const PATIENCE: Duration = Duration::from_secs(60);
@@ -36,6 +36,18 @@ fn open() -> Device {
 fn active(device: Device) -> Device {
     device.wait_until_active(1, PATIENCE).unwrap();
     device
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn the_traffic_of_the_boards_runs_here_unchanged() {
+    let device = open();
+    let outcome = bareverbs_traffic::between(&device, &device);
+    if device.info().features.contains(Features::ATOMICS) {
+        assert_eq!(outcome.map(|tally| tally.operations), Ok(60));
+    } else {
+        assert_eq!(outcome, Err(Error::Unsupported(Features::ATOMICS).into()));
+    }
 }
 
 /// Two queue pairs of one card, connected to each other.

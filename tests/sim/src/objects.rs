@@ -278,14 +278,6 @@ impl<L: Memory> World<'_, L> {
         }
     }
 
-    /// The driver resets a queue pair without waiting for the card to flush the shared receive that
-    /// a message is arriving in, so the card must not be held then. See `docs/hardening.md`.
-    fn let_flush(&self, link: usize, side: usize) {
-        if self.links[link].ends[side].shared.is_some() {
-            self.weather.fabric.hold(false);
-        }
-    }
-
     /// An XRC receiver's completions are its shared queue's, and stay when it goes.
     fn poll_if_xrc(&mut self, link: usize, side: usize) {
         let (kind, end) = (self.links[link].kind, &self.links[link].ends[side]);
@@ -296,7 +288,6 @@ impl<L: Memory> World<'_, L> {
 
     /// Resets an end, which must hand back each of its requests.
     pub fn drain(&mut self, link: usize, side: usize) -> Result<(), Wrecked> {
-        self.let_flush(link, side);
         let (Link { ends, is_doomed, .. }, node) = (&mut self.links[link], &mut self.nodes[side]);
         let (cqs, mut found) = (ends[side].cqs, Vec::new());
         let Some(qp) = &mut ends[side].qp else { return Ok(()) };
@@ -319,7 +310,6 @@ impl<L: Memory> World<'_, L> {
     }
 
     fn close(&mut self, link: usize, side: usize) -> Result<(), Wrecked> {
-        self.let_flush(link, side);
         say!(self, "link {link} end {side}: close");
         let (End { qp, cqs, .. }, node) = (&mut self.links[link].ends[side], &mut self.nodes[side]);
         let outcome = self.weather.attempt(self.counts, || Qp::close(qp, node.cqs(*cqs)));
@@ -337,7 +327,6 @@ impl<L: Memory> World<'_, L> {
 
     /// Drops an end, none of whose completions may be seen any more.
     fn forget(&mut self, link: usize, side: usize) {
-        self.let_flush(link, side);
         self.weather.discard(self.links[link].ends[side].qp.take());
         self.links[link].is_doomed = true;
         self.poll_if_xrc(link, side);

@@ -36,9 +36,9 @@ impl<L: Memory> Shared<L> {
     /// Only an XRC queue uses `cq`.
     pub fn new(kind: Kind, pd: &Pd, cq: &Cq<L>, config: SrqConfig) -> Result<Self> {
         Ok(match kind {
-            Kind::Rc => Self::Rc(pd.create_srq(config)?),
-            Kind::Uc => Self::Uc(pd.create_srq(config)?),
-            Kind::Ud => Self::Ud(pd.create_srq(config)?),
+            Kind::Rc => Self::Rc(Srq::new(pd, config)?),
+            Kind::Uc => Self::Uc(Srq::new(pd, config)?),
+            Kind::Ud => Self::Ud(Srq::new(pd, config)?),
             Kind::Xrc => {
                 let domain = pd.device().create_xrc_domain()?;
                 Self::Xrc(pd.create_xrc_srq(&domain, cq, config)?, domain)

@@ -99,3 +99,63 @@ fn a_safe_queue_that_is_full_has_room_for_all_its_queue_pairs_to_fail(lab: &Lab)
     }
     Ok(())
 }
+
+/// Queue pairs that share their receives reserve no entry of their own.
+#[apply(case)]
+fn a_safe_queue_takes_no_more_queue_pairs_than_it_has_room_for_when_they_fail(
+    lab: &Lab,
+) -> Outcome {
+    let config = QpConfig::reliable().send_depth(0);
+    let mut a = Plan::reliable().end::<Safe>(lab, &lab.a)?;
+    let mut b = Plan::of(config.recv_depth(0)).cq(1).end::<Safe>(lab, &lab.b)?;
+    let mut srq = b.pd.create_srq(1)?;
+    b.qp = b.sharing(&srq, config)?;
+    join(&a.qp, &b.qp)?;
+    b.quiet()?;
+    let mut others: Vec<_> = (1..32).map(|_| b.sharing(&srq, config)).collect::<Result<_>>()?;
+    match b.sharing(&srq, config) {
+        Ok(qp) => others.push(qp),
+        Err(error) => {
+            assert_eq!(error, Error::TooLarge { what: Quantity::QpsPerCq, asked: 33, limit: 32 })
+        }
+    }
+    // The rounds leave the most entries that the card has not been told are free.
+    for id in 0..64 {
+        srq.post_all(b.inboxes(id..id + 1))?;
+        a.send(id..id + 1)?;
+        a.ok(id)?;
+        if id == 62 {
+            others.iter().try_for_each(|qp| qp.modify(QpState::Error, &none()))?;
+        }
+        b.gets(id..id + 1)?;
+    }
+    b.quiet()
+}
+
+#[apply(case)]
+fn a_shared_receive_that_is_posted_again_during_a_drain_has_room_to_complete(lab: &Lab) -> Outcome {
+    let config = QpConfig::reliable().send_depth(0);
+    let mut a = Plan::reliable().end::<Safe>(lab, &lab.a)?;
+    let mut b = Plan::of(config.recv_depth(0)).cq(3).end::<Safe>(lab, &lab.b)?;
+    let mut srq = b.pd.create_srq(3)?;
+    let (mut near, mut far) = (a.another(QpConfig::reliable())?, b.sharing(&srq, config)?);
+    b.qp = b.sharing(&srq, config)?;
+    join(&a.qp, &b.qp)?;
+    join(&near, &far)?;
+    srq.post_all(b.inboxes(0..3))?;
+    a.send(0..1)?;
+    a.ok(0)?;
+    near.post_sends(a.messages(1..3))?;
+    a.all_ok(1..3)?;
+
+    let mut inboxes = b.inboxes(3..5).into_iter();
+    let drained = far.drain(&mut b.cq, |_| {
+        let (id, inbox) = inboxes.next().expect("only two receives are its own");
+        srq.post(id, inbox).expect("its slot is free");
+        a.send(id..id + 1).expect("the queue has room");
+        a.ok(id).expect("the message arrives");
+    })?;
+    assert_eq!(drained.succeeded, 2);
+    b.gets(0..1)?;
+    b.gets(3..5)
+}

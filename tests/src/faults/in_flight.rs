@@ -35,7 +35,7 @@ fn an_answer_to_a_dropped_queue_pair_completes_nothing_and_writes_nothing(lab: &
 fn a_shared_receive_that_a_message_was_arriving_in_is_not_lost<L: Kit>(lab: &Lab) -> Outcome {
     lab.apart(|lab| {
         let (mut a, mut b) = Plan::reliable().buffers(4, 600).ends::<L>(lab)?;
-        let mut srq = b.pd.create_srq(1)?;
+        let mut srq = Srq::new(&b.pd, 1.into())?;
         for closes in [false, true] {
             let (mut near, far) =
                 (a.another(QpConfig::reliable())?, b.sharing(&srq, QpConfig::reliable())?);
@@ -46,11 +46,14 @@ fn a_shared_receive_that_a_message_was_arriving_in_is_not_lost<L: Kit>(lab: &Lab
             lab.fabric.inject(Fault::PacketLoss, When::Nth(3));
             L::post(&mut near, Request::send(a.data(&[1; 600])))?;
             b.quiet()?;
+            // This makes the card slow to flush.
+            lab.fabric.hold(true);
             if closes {
                 far.close(&mut b.cq)?
             } else {
                 drop(far)
             }
+            lab.fabric.hold(false);
             b.quiet()?;
         }
         b.qp = b.sharing(&srq, QpConfig::reliable())?;
@@ -77,11 +80,13 @@ fn an_xrc_receive_that_a_message_was_arriving_in_is_flushed(lab: &Lab) -> Outcom
             lab.fabric.inject(Fault::PacketLoss, When::Nth(3));
             a.post(Request::send(a.data(&[1; 600])).via(srq.number()))?;
             b.quiet()?;
+            lab.fabric.hold(true);
             if resets {
                 far.modify(QpState::Reset, &none())?
             } else {
                 drop(far)
             }
+            lab.fabric.hold(false);
             b.ends(7, Status::Flushed)?;
         }
         Ok(())

@@ -127,10 +127,10 @@ fn events_go_on_after_a_resize(bed: &Bed) -> Outcome {
 
 #[apply(case)]
 fn an_overrun_raises_an_event_and_overwrites_nothing(bed: &Bed) -> Outcome {
-    let capacity = bed.a.create_raw_cq(4)?.capacity();
-    // A ring may have room for twice its capacity, rounded up.
+    let capacity = bed.a.create_raw_cq(32)?.capacity();
+    // A ring may have room for twice its capacity, rounded up, and for 127 entries at least.
     let depth = 4 * capacity + 4;
-    let plan = Plan::of(QpConfig::reliable().depth(depth)).cq(4).buffers(depth as usize, 8);
+    let plan = Plan::of(QpConfig::reliable().depth(depth)).cq(32).buffers(depth as usize, 8);
     let (mut a, b) = plan.connect::<Raw>(bed)?;
     let target = b.pd.expose(1, Access::REMOTE_WRITE)?;
     let write = |id| Request::write(a.data(b"x"), target.remote()).id(id);

@@ -38,7 +38,7 @@ fn each_kind_of_object_is_either_offered_or_refused_by_name(bed: &Bed) -> Outcom
         (Features::DATAGRAM, a.another(QpConfig::datagram(QKEY)).map(drop)),
         (Features::XRC, a.another(QpConfig::xrc()).map(drop)),
         (Features::XRC, bed.a.create_xrc_domain().map(drop)),
-        (Features::SHARED_RECEIVE, a.pd.create_srq::<Reliable, Safe>(1).map(drop)),
+        (Features::SHARED_RECEIVE, a.pd.create_srq::<Reliable>(1).map(drop)),
         (Features::WINDOWS_TYPE_1, a.pd.create_window(WindowKind::Type1).map(drop)),
         (Features::WINDOWS_TYPE_2, a.pd.create_window(WindowKind::Type2).map(drop)),
         (Features::REREGISTER, memory.set_access(Access::REMOTE_WRITE)),

@@ -8,7 +8,7 @@ type Shared<L> = (End<L>, End<L>, Srq<Reliable, L>);
 /// A connection whose far end receives from a queue of that size.
 fn shared<L: Kit>(bed: &Bed, config: impl Into<SrqConfig>) -> Result<Shared<L>> {
     let (a, mut b) = Plan::reliable().ends::<L>(bed)?;
-    let srq = b.pd.create_srq(config)?;
+    let srq = Srq::new(&b.pd, config.into())?;
     b.qp = b.sharing(&srq, QpConfig::reliable())?;
     join(&a.qp, &b.qp).map(|()| (a, b, srq))
 }
@@ -77,7 +77,7 @@ fn a_shared_receive_scatters_and_one_entry_too_many_is_refused<L: Kit>(bed: &Bed
 #[apply(case)]
 fn sizes_past_the_limits_are_refused_with_the_limit(bed: &Bed) -> Outcome {
     let (pd, limits) = (bed.a.create_pd()?, bed.a.info().limits);
-    let create = |config: SrqConfig| pd.create_srq::<Reliable, Raw>(config);
+    let create = |config: SrqConfig| pd.create_raw_srq::<Reliable>(config);
     let (depth, sges) = (limits.srq_depth.min(1 << 16), limits.srq_sges.min(64));
     let deepest = create(depth.into())?;
     assert_eq!(deepest.set_limit(depth + 1), Err(too_large(Quantity::SrqLimit, depth)));
@@ -187,13 +187,13 @@ fn a_shared_queue_outlasts_its_handle_and_then_returns_its_buffers(bed: &Bed) ->
     b.qp = b.another(QpConfig::reliable())?;
     b.quiet()?;
     assert_eq!(b.spare_buffers(), spare);
-    Ok(b.pd.create_srq::<Reliable, Safe>(1)?.close()?)
+    Ok(b.pd.create_srq::<Reliable>(1)?.close()?)
 }
 
 #[apply(case)]
 fn datagrams_arrive_through_a_shared_queue<L: Kit>(bed: &Bed) -> Outcome {
     let (mut a, mut b) = (datagrams::ready::<L>(bed, &bed.a)?, datagrams::ready::<L>(bed, &bed.b)?);
-    let mut srq = b.pd.create_srq(2)?;
+    let mut srq = Srq::new(&b.pd, 2.into())?;
     b.qp = b.sharing(&srq, QpConfig::datagram(QKEY))?;
     b.qp.activate()?;
     L::share(&mut srq, b.inboxes(0..1))?;
@@ -223,7 +223,7 @@ fn receives_that_a_queue_pair_had_taken_come_back_when_it_is_reset<L: Kit>(bed: 
 fn shared_batches_around_a_doorbells_limit_offer_each_receive_once<L: Kit>(bed: &Bed) -> Outcome {
     let plan = Plan::of(QpConfig::reliable().depth(513)).cq(2000).buffers(513, 24);
     let (mut a, mut b) = plan.ends::<L>(bed)?;
-    let mut srq = b.pd.create_srq(513)?;
+    let mut srq = Srq::new(&b.pd, 513.into())?;
     b.qp = b.sharing(&srq, QpConfig::reliable())?;
     join(&a.qp, &b.qp)?;
     for count in [255, 256, 257, 513] {

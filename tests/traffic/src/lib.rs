@@ -1,6 +1,6 @@
 //! Checked sends, writes, reads and atomics, for images that have no test harness.
 //!
-//! It needs no standard library and no heap, so boards and Hermit run the same traffic. In each
+//! It needs no standard library and no heap, so boards, Hermit and Linux run the same traffic. In each
 //! round each end writes, reads, runs three atomics and sends, and every byte is compared.
 #![no_std]
 

@@ -1,11 +1,11 @@
 //! The sizes of rings. The kernel is not told them: it works them out too, and pins that much.
 
-use crate::backend::{QpSizes, Service};
+use crate::backend::Service;
 use crate::bnxt_re::layout::{
     Chip, FIXED_MAX_SGES, FIXED_WQE_SLOTS, HEADER_SLOTS, LongPsnEntry, PsnEntry, RESERVED_SENDS,
     SLOT_SIZE, VARIABLE_MAX_SGES, VARIABLE_RING_MULTIPLE,
 };
-use crate::{Limits, Quantity, Result};
+use crate::{Limits, QpSizes, Quantity, Result};
 
 /// A completion counts sends in 16 bits, of which one value means none.
 const MAX_FIXED_ENTRIES: u32 = u16::MAX as u32;
@@ -14,6 +14,8 @@ const MAX_VARIABLE_SLOTS: u32 = 1 << 16;
 const SPARE_SENDS: u32 = RESERVED_SENDS as u32 + 1;
 /// A doorbell's index has 24 bits.
 const MAX_CQ_CAPACITY: u32 = (1 << 24) - 2;
+/// With the entry that stays empty, these fill a page of 4 KiB.
+const LEAST_CQ_DEPTH: u32 = 127;
 
 /// What follows a reliable send queue's ring.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -117,7 +119,7 @@ impl Dialect {
             queue_depth: limits.queue_depth.min(entries - SPARE_SENDS),
             send_sges: limits.send_sges.min(sges as u32),
             recv_sges: limits.recv_sges.min(sges as u32),
-            cq_capacity: limits.cq_capacity.min(MAX_CQ_CAPACITY),
+            cq_capacity: limits.cq_capacity.min(MAX_CQ_CAPACITY) / 2,
             // Linux refuses the very depth that it reports.
             srq_depth: limits.srq_depth.min(u16::MAX.into()).saturating_sub(1),
             ..limits
@@ -132,10 +134,10 @@ impl Dialect {
     }
 
     /// The depth to ask for, and the entries that it gives, for a completion queue of `capacity`.
-    /// A ring of twice that needs a doorbell only now and then.
+    /// The ring is twice that, and a page at least: it needs a doorbell only now and then, and has
+    /// room for the last entries of as many queue pairs as the verbs let use it.
     pub fn cq_entries(&self, capacity: u32) -> (u32, u32) {
-        let limit = self.usable_limits().cq_capacity;
-        let depth = if 2 * capacity < limit { 2 * capacity } else { capacity };
+        let depth = (2 * capacity).max(LEAST_CQ_DEPTH).min(self.limits.cq_capacity);
         (depth, self.entries(depth, 1, self.limits.cq_capacity))
     }
 

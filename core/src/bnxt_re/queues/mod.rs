@@ -14,12 +14,12 @@ use super::layout::{self, Cqe, DoorbellKind, HEADER_SLOTS, SLOT_SIZE};
 use super::send::Aside;
 use super::{CompletionRing, RecvRing, SendRing, SharedRing};
 use crate::backend::{
-    self, AddressVector, Counted, DmaBuffer, Doorbell, Lock, NewRing, Private, QpRings, QpSizes,
-    QpSpec, Service, Services,
+    self, AddressVector, Counted, DmaBuffer, Doorbell, Lock, NewRing, Private, QpRings, QpSpec,
+    Service, Services,
 };
 use crate::driver::numbers::Numbers;
 use crate::hal::{Clock, Mmio};
-use crate::{Error, Qpn, Result};
+use crate::{Error, QpSizes, Qpn, Result};
 
 /// What a datagram needs of the address handle with that number.
 pub fn address_vector(number: u32) -> AddressVector {

@@ -10,12 +10,12 @@ use std::boxed::Box;
 use std::vec;
 
 use super::*;
-use crate::backend::{self, Allocator, Dma, Id, QpSizes, QpSpec, Service, Services};
+use crate::backend::{self, Allocator, Dma, Id, QpSpec, Service, Services};
 use crate::bnxt_re::layout::Chip;
 use crate::bnxt_re::queues::{Context, Dialect};
 use crate::hal::{BusAddr, Clock, MappedRegisters, Region};
 use crate::queue::{FIRST, Ring};
-use crate::{Limits, Qpn};
+use crate::{Limits, QpSizes, Qpn};
 
 const P4: Chip = Chip(0x16d7);
 

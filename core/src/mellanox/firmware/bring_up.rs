@@ -71,6 +71,7 @@ pub fn measure<F: Family>(
         size_of::<Card<F>>(),
         size_of::<EventQueue>(),
         Tallies::bytes(plan.limits.cqs + 1),
+        Tallies::bytes(plan.limits.qps),
     ];
     let private = State::allocations(&plan).chain(own_private).map(Region::footprint);
     let (qp_key_bits, srq_key_bits) = key_bits(&plan);
@@ -124,6 +125,7 @@ fn assemble<F: Family>(
     private.boxed(Card {
         events: Lock::new(private.boxed(EventQueue::new(function, &plan)?)?),
         tallies: Tallies::new(private, plan.own(Kind::Cq), plan.limits.cqs + 1)?,
+        last_receives: Tallies::new(private, plan.numbers(Kind::Qp).start, plan.limits.qps)?,
         state: Lock::new(state),
         management: Lock::new(None),
         listener: Listener::default(),

@@ -26,7 +26,10 @@ pub struct Card<F: Family> {
     pub state: Lock<Private<State>>,
     pub events: Lock<Private<EventQueue>>,
     pub management: Lock<Option<Private<Management<F>>>>,
+    /// Completion events, by each completion queue's number.
     pub tallies: Tallies,
+    /// Last-receive events since each queue pair's reset, by its index.
+    pub last_receives: Tallies,
     pub listener: Listener,
     pub family: F,
     pub plan: Private<Plan>,

@@ -98,14 +98,21 @@ impl EventQueue {
         let before = self.consumer;
         for _ in 0..plan.eq_entries {
             let Some(entry) = self.next::<F>(plan) else { break };
-            if entry.get(Eqe::TYPE) == EventType::COMPLETION {
-                // First, so that whoever hears of the event can arm the queue again.
-                family.acknowledge(entry.get(Eqe::QUEUE));
+            let queue = entry.get(Eqe::QUEUE);
+            match entry.get(Eqe::TYPE) {
+                EventType::COMPLETION => {
+                    // First, so that whoever hears of the event can arm the queue again.
+                    family.acknowledge(queue);
+                    card.tallies.count(queue);
+                }
+                EventType::CQ_ERROR => card.tallies.fail(queue),
+                EventType::LAST_WQE => {
+                    card.last_receives.count(queue & ((1 << plan.index_bits(Kind::Qp)) - 1))
+                }
+                EventType::DEVICE_FATAL => _ = function.halt(),
+                _ => {}
             }
-            events::tally(&card.tallies, &entry);
-            if entry.get(Eqe::TYPE) == EventType::DEVICE_FATAL {
-                function.halt();
-            } else if let Some(event) = events::translate(&entry, plan.ports.len() as u8) {
+            if let Some(event) = events::translate(&entry, plan.ports.len() as u8) {
                 self.backlog.push(event);
             }
         }

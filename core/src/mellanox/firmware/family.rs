@@ -8,14 +8,14 @@ use super::plan::Plan;
 use super::qp::Fixed;
 use crate::backend::{
     CompletionRing, DmaBuffer, Id, NewAddress, NewRing, NewWindow, Object, Owned, Private,
-    QpObject, QpRings, QpSizes, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
+    QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::layout::Layout;
 use crate::mellanox::commands::Commands;
 use crate::mellanox::function::Locks;
 use crate::mellanox::pages::PageList;
 use crate::{
-    Access, Error, Features, Path, Profile, QpAttributes, QpState, Qpn, Result, WindowKind,
+    Access, Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
 };
 
 /// A family, and what it keeps for an open card. Calls that are given [`Commands`] run under the

@@ -5,7 +5,9 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::Family;
 use super::card::{Mapped, Number};
-use crate::backend::{Id, Object, QpObject, QpRings, QpSpec, Service, Transition};
+use crate::backend::{
+    Id, Object, QpObject, QpRings, QpSpec, Service, Transition, await_last_receive,
+};
 use crate::mellanox::commands::Commands;
 use crate::mellanox::layout::{NOTIFY_DRAINED, Opcode, ServiceType};
 use crate::mellanox::states;
@@ -51,6 +53,12 @@ pub struct Fixed<F: Family> {
     pub domain: u16,
     pub mapped: Mapped<F>,
     pub memory: F::QpMemory,
+}
+
+impl<F: Family> Fixed<F> {
+    fn shares_receives(&self) -> bool {
+        self.srq.is_some() || self.role == Role::User(Service::XrcReceive)
+    }
 }
 
 pub struct Qp<F: Family> {
@@ -132,12 +140,21 @@ impl<F: Family> Object for Qp<F> {
 
 impl<F: Family> QpObject for Qp<F> {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        let (card, index) = (self.number.card, self.number.index);
         if step.to == QpState::Reset {
+            if step.from == QpState::Error && self.is_started() && self.fixed.shares_receives() {
+                await_last_receive(card.function.clock(), || {
+                    card.try_drained(|_| ());
+                    card.function.running().map(|()| card.last_receives.any(index))
+                });
+            }
             return self.destroy();
         }
-        let card = self.number.card;
         // A step may cause an event, and thousands of steps must not overrun their queue.
         card.try_drained(|_| ());
+        if step.from == QpState::Reset {
+            card.last_receives.clear(index);
+        }
         let taken = self.step(&mut card.state().commands, step);
         if step.to == QpState::Error { card.function.let_go(taken) } else { taken }
     }

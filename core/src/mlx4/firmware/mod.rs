@@ -15,7 +15,7 @@ use super::layout::{
 use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
 use crate::backend::{
     CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned, Private,
-    QpObject, QpRings, QpSizes, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
+    QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
 };
 use crate::hal::{Mmio, Platform, Region};
 use crate::mellanox::commands::Commands;
@@ -31,7 +31,8 @@ use crate::mellanox::relay::{HEADER_BYTES, PERMISSIVE};
 use crate::open::{Driver, Match};
 use crate::queue::Completes;
 use crate::{
-    Access, LinkLayer, MemoryNeeds, Path, Profile, QpAttributes, QpState, Qpn, Result, WindowKind,
+    Access, LinkLayer, MemoryNeeds, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result,
+    WindowKind,
 };
 
 pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mlx4> };

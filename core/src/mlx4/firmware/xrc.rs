@@ -4,15 +4,13 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Card, Mlx4};
-use crate::backend::{
-    Counted, Id, List, Object, Owned, QpObject, QpSizes, QpSpec, Service, Transition,
-};
+use crate::backend::{Counted, Id, List, Object, Owned, QpObject, QpSpec, Service, Transition};
 use crate::mellanox::firmware::card::Number;
 use crate::mellanox::firmware::cq::Cq;
 use crate::mellanox::firmware::plan::Kind;
 use crate::mellanox::firmware::qp::{Qp, Role};
 use crate::mlx4::layout::XRC_QPN_BIT;
-use crate::{Error, QpAttributes, QpState, Qpn, Result};
+use crate::{Error, QpAttributes, QpSizes, QpState, Qpn, Result};
 
 /// A domain. Its receivers' contexts must name a completion queue, though nothing completes there.
 struct Domain {
@@ -107,11 +105,11 @@ impl Share {
     /// message was arriving in, so the error state flushes that first.
     fn stop(&self) -> Result<()> {
         let (qp, none) = (&self.receiver.qp, &QpAttributes::new());
+        let step = |from, to| qp.modify(&Transition { from, to, changes: none, all: none });
         if qp.is_started() {
-            let (from, to) = (QpState::Init, QpState::Error);
-            qp.modify(&Transition { from, to, changes: none, all: none })?;
+            step(QpState::Init, QpState::Error)?;
         }
-        qp.destroy()
+        step(QpState::Error, QpState::Reset)
     }
 }
 

@@ -1,12 +1,12 @@
 //! How large each ring is. The kernel works the receive side out again from the same figures and
 //! pins that much, so these rules are part of its ABI.
 
-use crate::backend::{QpSizes, Service};
+use crate::backend::Service;
 use crate::mlx4::layout::{
     AtomicSegment, ControlSegment, DataSegment, DatagramSegment, InlineSegment, PREFETCH_BYTES,
     RemoteSegment, SEGMENT_SIZE, WQE_BLOCK,
 };
-use crate::{Quantity, Result};
+use crate::{QpSizes, Quantity, Result};
 
 /// Completions name a request by 16 bits, and the owner bit takes one more than the index.
 const MAX_ENTRIES: u32 = 1 << 15;

@@ -13,8 +13,8 @@ use super::layout::{
 };
 use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
 use crate::backend::{
-    CompletionRing, DmaBuffer, Id, NewAddress, NewRing, Object, Owned, Private, QpRings, QpSizes,
-    QpSpec, Records, SendRing, SharedRing, SrqSpec, Transition,
+    CompletionRing, DmaBuffer, Id, NewAddress, NewRing, Object, Owned, Private, QpRings, QpSpec,
+    Records, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::hal::Platform;
 use crate::mellanox::commands::Commands;
@@ -29,7 +29,7 @@ use crate::mellanox::pages::PageList;
 use crate::mellanox::relay::PERMISSIVE;
 use crate::open::{Driver, Match};
 use crate::queue::Completes;
-use crate::{Access, MemoryNeeds, Path, Profile, QpAttributes, QpState, Qpn, Result};
+use crate::{Access, MemoryNeeds, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result};
 
 pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mthca> };
 

@@ -1,12 +1,12 @@
 //! How large each ring is. The kernel works the strides and the send ring's offset out again from
 //! the same figures, so these rules are part of its ABI.
 
-use crate::backend::{QpSizes, Service};
+use crate::backend::Service;
 use crate::mthca::layout::{
     ArbelDatagramSegment, AtomicSegment, DataSegment, InlineSegment, MAX_WQE, NextSegment,
     RemoteSegment, Variant, WQE_BLOCK,
 };
-use crate::{Quantity, Result};
+use crate::{QpSizes, Quantity, Result};
 
 /// Arbel's records count requests in 16 bits.
 const MAX_ENTRIES: u32 = 1 << 16;

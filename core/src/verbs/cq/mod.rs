@@ -102,7 +102,8 @@ impl<L: Level> CqHandle<L> {
 /// A completion queue, and the right to poll it.
 ///
 /// At the safe level it cannot overrun: each queue pair reserves room for all its requests when it
-/// is created, so the capacity must cover the sum of their depths.
+/// is created, so the capacity must cover the sum of their depths. On a NetXtreme, a queue that
+/// more than 32 queue pairs use also needs a capacity of twice their number.
 ///
 /// A queue pair that is dropped keeps its number and its buffers until the next poll here.
 ///
@@ -200,6 +201,7 @@ impl<L: Level> Cq<L> {
         let waiting = dispatch!(CompletionRing, &self.ring, ring => (0..).map_while(|ahead| ring.peek_at(ahead)).count());
         let least = (waiting as u64).max(room.reserved.into()).max(1);
         Quantity::CqCapacity.within(capacity, least, device.info().limits.cq_capacity)?;
+        room.check_qps(device, capacity, 0)?;
         // Rings are powers of two, and kernels ignore a resize to the same one.
         if capacity <= room.capacity && capacity > room.capacity / 2 {
             return Ok(());

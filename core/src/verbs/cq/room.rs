@@ -5,7 +5,7 @@ use core::cell::Cell;
 use super::{CqCore, CqHandle};
 use crate::backend::{Counted, List};
 use crate::sync::{AtomicU32, Relaxed};
-use crate::{Error, Level, Result};
+use crate::{Device, Error, Level, Quantity, Result};
 
 /// A shared receive queue needs its room once, however many of its queue pairs complete here.
 #[derive(Debug)]
@@ -18,12 +18,19 @@ struct Sharers {
 pub(super) struct Room {
     pub capacity: u32,
     pub reserved: u32,
+    /// How many queue pairs use it.
+    qps: u32,
     shared: List<Sharers>,
 }
 
 impl Room {
     pub fn new(capacity: u32) -> Self {
-        Self { capacity, reserved: 0, shared: List::default() }
+        Self { capacity, reserved: 0, qps: 0, shared: List::default() }
+    }
+
+    /// Refuses a capacity that cannot serve the queue pairs that use it, and `more` of them.
+    pub fn check_qps(&self, device: &Device, capacity: u32, more: u32) -> Result<()> {
+        Quantity::QpsPerCq.at_most(self.qps + more, device.info().family.qps_per_cq(capacity))
     }
 
     fn sharers(&self, queue: Option<usize>) -> Option<&Cell<u32>> {
@@ -39,14 +46,23 @@ impl Room {
 pub(in crate::verbs) struct Reservation {
     entries: AtomicU32,
     shared: Option<usize>,
+    qps: u32,
     pub cq: Counted<CqCore>,
 }
 
 impl Reservation {
-    /// Reserves `depth` entries; for a shared queue, under its identity. A raw queue keeps no count.
-    pub fn new<L: Level>(cq: &CqHandle<L>, depth: u32, shared: Option<usize>) -> Result<Self> {
-        let (needed, shared) = if L::SAFE { (depth, shared) } else { (0, None) };
+    /// Reserves `depth` entries; for a shared queue, under its identity. `is_new_qp` counts one more
+    /// queue pair too. A raw queue keeps no count.
+    pub fn new<L: Level>(
+        cq: &CqHandle<L>,
+        depth: u32,
+        shared: Option<usize>,
+        is_new_qp: bool,
+    ) -> Result<Self> {
+        let (needed, shared, qps) =
+            if L::SAFE { (depth, shared, is_new_qp.into()) } else { (0, None, 0) };
         let mut room = cq.core.room.lock(cq.device().clock());
+        room.check_qps(cq.device(), room.capacity, qps)?;
         if let Some(count) = room.sharers(shared) {
             count.update(|count| count + 1);
         } else {
@@ -60,7 +76,8 @@ impl Reservation {
             }
             room.reserved += needed;
         }
-        Ok(Self { entries: AtomicU32::new(needed), shared, cq: cq.core.clone() })
+        room.qps += qps;
+        Ok(Self { entries: AtomicU32::new(needed), shared, qps, cq: cq.core.clone() })
     }
 
     /// The identity of the completion queue, as its poller has it.
@@ -80,6 +97,7 @@ impl Reservation {
 impl Drop for Reservation {
     fn drop(&mut self) {
         let mut room = self.cq.room.lock(self.cq.device.clock());
+        room.qps -= self.qps;
         if let Some(count) = room.sharers(self.shared).filter(|count| count.get() > 1) {
             return count.update(|count| count - 1);
         }

@@ -12,7 +12,7 @@ mod transitions;
 use core::ops::Deref;
 
 pub use attributes::{AlternatePath, Attribute, Migration, QpAttributes, QpState};
-pub use config::QpConfig;
+pub use config::{QpConfig, QpSizes};
 pub use connect::Endpoint;
 pub(super) use control::Holder;
 pub use control::QpControl;
@@ -29,8 +29,8 @@ use crate::queue::{Ring, Sends, Side, Track};
 use crate::raw::{Descriptor, Raw, Staged};
 use crate::sync::{AtomicBool, AtomicU32};
 use crate::{
-    CqHandle, Error, Level, Pd, QpSizes, Qpn, Receiving, RecvQueue, Rejected, Reliable, Request,
-    Result, Safe, Scatter, SendQueue, SrqHandle, Transport,
+    CqHandle, Error, Level, Pd, Qpn, Receiving, RecvQueue, Rejected, Reliable, Request, Result,
+    Safe, Scatter, SendQueue, SrqHandle, Transport,
 };
 
 /// A queue pair: a send queue, a receive queue and the state of their connection.
@@ -100,20 +100,15 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         srq.map_or(Ok(()), |srq| device.require_same(srq.pd.device()))?;
         let sizes = config.checked_sizes(device.info(), srq.is_some())?;
         let receives = srq.map_or(sizes.recv_depth, |srq| srq.slots.depth());
-        let sends = Reservation::new(send_cq, sizes.send_depth, None)?;
-        let receives =
-            Reservation::new(recv_cq, receives, srq.map(Counted::identity)).map_err(|error| {
-                match error {
-                    Error::NoRoom { needed, free }
-                        if sends.owner() == Counted::identity(&recv_cq.core) =>
-                    {
-                        Error::NoRoom {
-                            needed: needed + sizes.send_depth,
-                            free: free + sizes.send_depth,
-                        }
-                    }
-                    error => error,
-                }
+        let is_apart = Counted::identity(&send_cq.core) != Counted::identity(&recv_cq.core);
+        let sends = Reservation::new(send_cq, sizes.send_depth, None, true)?;
+        let receives = Reservation::new(recv_cq, receives, srq.map(Counted::identity), is_apart)
+            .map_err(|error| match error {
+                Error::NoRoom { needed, free } if !is_apart => Error::NoRoom {
+                    needed: needed + sizes.send_depth,
+                    free: free + sizes.send_depth,
+                },
+                error => error,
             })?;
 
         let made = device.control().create_qp(&QpSpec {

@@ -212,7 +212,7 @@ impl Ours {
                 &self.cq,
                 config,
             )?),
-            false => Srq::Plain(self.pd.create_srq(config)?),
+            false => Srq::Plain(self.pd.create_raw_srq(config)?),
         });
         Ok(())
     }

@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use serde_json::Value;
 use xshell::{Shell, cmd};
 
 use crate::rig::plan::CLI;
@@ -15,6 +16,17 @@ const LIBRARIES: [&str; 5] =
 /// Traits that the compiler implements, and that say nothing of what a program may do.
 const INCIDENTAL: [&str; 6] =
     ["Freeze", "Unpin", "UnsafeUnpin", "StructuralPartialEq", "RefUnwindSafe", "UnwindSafe"];
+
+/// Together they print every member but those of `serve`, which its own tests read.
+const JSON_RUNS: [&str; 7] = [
+    "devices",
+    "info",
+    "pingpong -n 1 --fault packet-loss,nth=99",
+    "bench -n 1 -s 8 --fault packet-loss,nth=99",
+    "selftest a_bad_local_key --fault packet-loss,nth=99",
+    "decode mlx4 cqe",
+    "decode cli/tests/decode/version-1.jsonl",
+];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -33,7 +45,9 @@ pub fn run(args: &Args) -> Result<()> {
         .quiet()
         .run()?;
 
-    let mut differences = compare(&sh, "command", &flags(&sh)?, args.bless)?;
+    let program = workspace::build(CLI.cargo)?;
+    let command = [flags(&sh, &program)?, members(&sh, &program)?].concat();
+    let mut differences = compare(&sh, "command", &command, args.bless)?;
     for name in LIBRARIES {
         let json = folder.join("doc").join(name.replace('-', "_")).with_extension("json");
         let lines = [features(&sh, name)?, items(&json)?].concat();
@@ -95,7 +109,7 @@ fn shorten(line: &str, mut kept: usize) -> String {
 fn features(sh: &Shell, name: &str) -> Result<Vec<String>> {
     let cargo = env!("CARGO");
     let metadata = cmd!(sh, "{cargo} metadata --no-deps --format-version 1").read()?;
-    let metadata: serde_json::Value = serde_json::from_str(&metadata)?;
+    let metadata: Value = serde_json::from_str(&metadata)?;
     let packages = metadata["packages"].as_array().into_iter().flatten();
     let tables =
         packages.filter(|it| it["name"] == name).filter_map(|it| it["features"].as_object());
@@ -103,8 +117,7 @@ fn features(sh: &Shell, name: &str) -> Result<Vec<String>> {
 }
 
 /// A line for each flag of each subcommand, as its help gives them.
-fn flags(sh: &Shell) -> Result<Vec<String>> {
-    let program = workspace::build(CLI.cargo)?;
+fn flags(sh: &Shell, program: &Path) -> Result<Vec<String>> {
     let help = cmd!(sh, "{program} -h").read()?;
     let rows = help.lines().skip_while(|line| *line != "Commands:").skip(1);
     let mut lines = Vec::new();
@@ -115,6 +128,29 @@ fn flags(sh: &Shell) -> Result<Vec<String>> {
         lines.extend(flags.map(|flag| format!("bareverbs {command} {flag}")));
     }
     Ok(lines)
+}
+
+/// A line for each member of the JSON that the commands print.
+fn members(sh: &Shell, program: &Path) -> Result<Vec<String>> {
+    fn walk(path: &str, value: &Value, lines: &mut BTreeSet<String>) {
+        for item in value.as_array().into_iter().flatten() {
+            walk(&format!("{path}[]"), item, lines);
+        }
+        for (name, member) in value.as_object().into_iter().flatten() {
+            let path = format!("{path}.{name}");
+            walk(&path, member, lines);
+            lines.insert(path);
+        }
+    }
+    let mut lines = BTreeSet::new();
+    for run in JSON_RUNS {
+        let words: Vec<_> = run.split(' ').collect();
+        let command = words[0];
+        for line in cmd!(sh, "{program} {words...} --json").stdin("00".repeat(32)).read()?.lines() {
+            walk(&format!("bareverbs {command} --json "), &serde_json::from_str(line)?, &mut lines);
+        }
+    }
+    Ok(Vec::from_iter(lines))
 }
 
 /// Prints the lines that differ from the listing, and returns how many there are.

@@ -28,6 +28,7 @@ pub fn run() -> Result<()> {
     run_example(&sh, &outside.join("from-packages"), &example, &format!("{VERSION:?}"), &patches)?;
     for (name, folder) in &packages {
         let _inside = sh.push_dir(folder);
+        ensure!(sh.read_file("LICENSE-MIT")?.contains("Permission"), "{name} has no licence");
         let patches = &patches;
         // A patch that this package does not use is only a warning.
         cmd!(sh, "{CARGO} check --quiet {patches...}").quiet().run()?;

@@ -60,7 +60,7 @@ fn live(device: Device) -> Result<()> {
     datagrams.activate()?;
     datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
 
-    let srq = pd.create_srq(16)?;
+    let srq = pd.create_raw_srq(16)?;
     srq.set_limit(1)?;
     srq.limit()?;
     let sharing =

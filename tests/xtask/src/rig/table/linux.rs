@@ -61,6 +61,7 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
         ..test("cycles", "opening_and_closing")
     };
     vec![
+        test("boards-traffic", "traffic_of_the_boards"),
         test("alignment", "may_start_and_end_anywhere"),
         test("huge-pages", "may_lie_in_huge_pages"),
         test("file", "may_be_a_file"),
@@ -138,8 +139,11 @@ fn second_card_under_vfio(boot: Boot, name: &str, mut checks: Vec<Check>) -> Boo
 
 /// The second card of `boot` under `vfio-pci`, and the first under its kernel driver.
 pub fn vfio(boot: Boot, transports: Transports) -> Boot {
-    let own =
-        vec![test("own-huge-pages", "own_memory_is_huge_pages"), using(CLI, "killed", "killed")];
+    let own = vec![
+        test("own-huge-pages", "own_memory_is_huge_pages"),
+        using(CLI, "killed", "killed"),
+        using(CLI, "traced", "traced"),
+    ];
     let checks = [peers(transports), either_way("100"), on_hardware(), own];
     second_card_under_vfio(boot, "vfio", checks.concat())
 }
