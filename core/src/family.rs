@@ -39,7 +39,7 @@ macro_rules! declare {
         impl $ring {
             /// Whether it is that family's. Testing one bit after another is quicker than a jump
             /// table, and needs no register.
-            #[inline(always)]
+            #[cfg_attr(optimised, inline(always))]
             pub(crate) fn is(&self, row: Row) -> bool {
                 // SAFETY: an enum with this representation starts with its tag.
                 unsafe { *core::ptr::from_ref(self).cast::<u8>() & 1 << row as u8 != 0 }

@@ -22,19 +22,19 @@ impl Bell {
         Self(u64::from_le_bytes(bell.0))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn index(self) -> u32 {
         (self.0 & INDEX) as u32
     }
 
     /// The same pass, at another place.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn at(self, index: u32) -> Self {
         Self(self.0 & !INDEX | u64::from(index))
     }
 
     /// The next pass, at `index`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn wrapped(self, index: u32) -> Self {
         Self(self.at(index).0 ^ EPOCH)
     }
@@ -55,7 +55,7 @@ impl Bell {
     /// # Safety
     ///
     /// `page` is the doorbell of the queue's context, and the DMA that this starts is sound.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn ring(self, page: &Doorbell) {
         barrier::before_handover();
         // SAFETY: the caller's duty is the same.

@@ -138,18 +138,18 @@ impl CompletionRing {
 impl queue::Completes for CompletionRing {
     type Entry = Entry;
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn peek(&self) -> Option<Entry> {
         // SAFETY: it is an entry of this ring.
         unsafe { Entry::valid(self.next, self.phase) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consumes_quickly(&self) -> bool {
         self.next != self.stop
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consume(&mut self) {
         if !self.consumes_quickly() {
             return self.pass_stop();
@@ -159,7 +159,7 @@ impl queue::Completes for CompletionRing {
     }
 
     /// It leaves the entry at the stop to [`consume`](Self::consume).
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn row(&self, most: u32) -> impl Iterator<Item = Entry> {
         let Self { next, phase, .. } = *self;
         let until_stop = (self.stop.addr().get() - next.addr().get()) / Cqe::SIZE;
@@ -168,7 +168,7 @@ impl queue::Completes for CompletionRing {
         (0..until_stop.min(most as usize)).map_while(entry)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consume_row(&mut self, count: u32) {
         // SAFETY: the row ends before the stop.
         self.next = unsafe { self.next.add(count as usize * Cqe::SIZE) };

@@ -29,7 +29,7 @@ impl Entry {
     /// # Safety
     ///
     /// `at` is an entry of a ring that outlives the value.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn valid(at: NonNull<u8>, phase: u32) -> Option<Self> {
         // SAFETY: the caller vouches for the entry, whose words are aligned.
         let verdict = u32::from_le(unsafe { at.add(VERDICT).cast().read_volatile() }) ^ phase;
@@ -41,32 +41,32 @@ impl Entry {
     }
 
     /// A field of the trailer's first word.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn says<T: Value>(self, field: Field<CqeTrailer, T>) -> T {
         CqeTrailer(u64::from(self.verdict).to_le_bytes()).get(field)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn kind(self) -> CqeKind {
         self.says(CqeTrailer::KIND)
     }
 
     /// A field of any of the layouts that a whole entry has.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn get<L: Layout, T: Value>(self, field: Field<L, T>) -> T {
         const { assert!(L::SIZE == Cqe::SIZE) };
         // SAFETY: it is an entry of a live ring, and its fields are aligned.
         unsafe { load(self.at, field) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn trailer<T: Value>(self, field: Field<CqeTrailer, T>) -> T {
         // SAFETY: as above.
         unsafe { load(self.at.add(VERDICT), field) }
     }
 
     /// Where a datagram came from. It always has a network header before it.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn source(self) -> Source {
         let high = u32::from(self.trailer(CqeTrailer::SOURCE_QPN_HIGH));
         let qpn = Qpn(high << u16::BITS | u32::from(self.get(DatagramCqe::SOURCE_QPN_LOW)));
@@ -86,7 +86,7 @@ impl queue::Entry for Entry {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_send(self) -> bool {
         match self.kind() {
             CqeKind::SEND => true,
@@ -95,7 +95,7 @@ impl queue::Entry for Entry {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn key(self) -> u32 {
         let is_first =
             self.is_good_send() || matches!(self.kind(), CqeKind::SEND | CqeKind::TERMINAL);
@@ -103,18 +103,18 @@ impl queue::Entry for Entry {
             as u32
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn send_tag(self) -> u32 {
         self.get(SendCqe::QP_HANDLE) as u32
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn failed(self) -> bool {
         self.says(CqeTrailer::SEND_STATUS) != SendStatus::OK && self.kind() != CqeKind::TERMINAL
     }
 
     /// Its kind and its status are both zero.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_good_send(self) -> bool {
         self.verdict & (CqeTrailer::KIND.mask() | CqeTrailer::SEND_STATUS.mask()) as u32 == 0
     }
@@ -130,7 +130,7 @@ impl queue::Entry for Entry {
         FLUSH_ALL
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn ahead(self, tail: u32, track: &Track) -> u32 {
         let mark = |ahead| track.mark(tail.wrapping_add(ahead)).map(|it| Mark(it.to_le_bytes()));
         let (consumer, hint) = (self.get(SendCqe::CONSUMER), Hint(track.hint.to_le_bytes()));
@@ -149,7 +149,7 @@ impl queue::Entry for Entry {
     }
 
     /// It says no of the request at which the count wraps.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn ends(self, every: bool, _: u32, mark: impl FnOnce() -> u32) -> bool {
         let mark = mark();
         let before = Mark(mark.to_le_bytes()).get(Mark::COUNT);
@@ -157,12 +157,12 @@ impl queue::Entry for Entry {
             && (every || mark & SIGNALED != 0)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn shared_index(self, _: &Track) -> u32 {
         self.trailer(CqeTrailer::TAG)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn arrival(self) -> Option<Arrival> {
         let word = self.get(ReceiveCqe::IMMEDIATE);
         let has_immediate = self.says(CqeTrailer::HAS_IMMEDIATE);

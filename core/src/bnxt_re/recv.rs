@@ -10,7 +10,7 @@ use crate::queue::{self, Segments};
 use crate::raw::Sge;
 
 impl layout::Sge {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn of(sge: Sge) -> Self {
         Self::ZERO
             .with(Self::ADDRESS, sge.address)
@@ -54,7 +54,7 @@ impl RecvRing {
     /// # Safety
     ///
     /// The entry has been opened, and the list fits it.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn put(&mut self, tag: u32, sges: &[Sge]) {
         let control = WqeControl::ZERO
             .with(WqeControl::OPCODE, WqeOpcode::RECEIVE)
@@ -91,7 +91,7 @@ impl queue::Ring for RecvRing {
 }
 
 impl queue::Receives for RecvRing {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
         /// The card needs an entry, even in a receive that has no room.
         const NO_ROOM: &[Sge] = &[Sge { address: 0, len: 0, lkey: crate::Lkey(0) }];
@@ -99,7 +99,7 @@ impl queue::Receives for RecvRing {
         unsafe { self.put(self.bell.index(), if sges.is_empty() { NO_ROOM } else { sges }) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self, _head: u32) {
         // SAFETY: the doorbell is this queue's, and the caller vouches for the receives.
         unsafe { self.bell.ring(&self.doorbell) }
@@ -111,14 +111,14 @@ impl queue::Receives for RecvRing {
 pub struct SharedRing(pub(super) RecvRing);
 
 impl queue::SharedReceives for SharedRing {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
         queue::Ring::open(&mut self.0, 0, 1);
         // SAFETY: the entry has just been opened, and the caller has checked that the list fits it.
         unsafe { self.0.put(index, sges) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self) {
         // SAFETY: the caller's duty is the same.
         unsafe { queue::Receives::ring(&mut self.0, 0) }

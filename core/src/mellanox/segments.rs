@@ -11,7 +11,7 @@ use crate::queue::{Action, Segments};
 use crate::raw::Sge;
 
 impl DataSegment {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn of(sge: Sge) -> Self {
         Self::ZERO
             .with(Self::BYTE_COUNT, sge.len)
@@ -25,7 +25,7 @@ impl DataSegment {
     /// # Safety
     ///
     /// The card does not own those bytes of `entry`, and the list fits them.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn put_all(entry: NonNull<u8>, offset: usize, sges: &[Sge]) -> usize {
         // SAFETY: the caller vouches for the room.
         let mut segments = unsafe { Segments::new(entry, offset) };
@@ -39,7 +39,7 @@ impl DataSegment {
 }
 
 /// Writes the peer's address and an atomic's operands, for an action that has them.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(crate) fn put_remote(segments: &mut Segments, action: &Action<'_>) {
     let (at, operands) = match *action {
         Action::Write(at) | Action::WriteImmediate(at, _) | Action::Read(at) => (at, None),
@@ -62,7 +62,7 @@ pub(crate) fn put_remote(segments: &mut Segments, action: &Action<'_>) {
 }
 
 impl InlineSegment {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn of(len: usize) -> Self {
         Self::ZERO.with(Self::INLINE, true).with(Self::LENGTH, len as u32)
     }
@@ -74,7 +74,7 @@ impl InlineSegment {
 ///
 /// The card does not own those bytes of `entry`, and the list fits them.
 #[cfg_attr(smallest, inline(never))]
-#[cfg_attr(not(smallest), inline(always))]
+#[cfg_attr(all(optimised, not(smallest)), inline(always))]
 pub(crate) unsafe fn scatter(entry: NonNull<u8>, offset: usize, end: usize, sges: &[Sge]) {
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -91,7 +91,7 @@ pub(crate) unsafe fn scatter(entry: NonNull<u8>, offset: usize, end: usize, sges
 /// # Safety
 ///
 /// `record` is a work queue's record, and those requests are sound.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(crate) unsafe fn publish_count(record: NonNull<u8>, count: u32) {
     barrier::before_handover();
     // SAFETY: the caller vouches for the record.

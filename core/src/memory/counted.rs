@@ -44,7 +44,7 @@ impl<T> Counted<T> {
     /// The private memory that one takes.
     pub(crate) const BYTES: usize = size_of::<Inner<T>>();
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn inner(&self) -> &Inner<T> {
         // SAFETY: this owner keeps it alive.
         unsafe { self.0.as_ref() }
@@ -65,7 +65,7 @@ impl<T> Counted<T> {
     }
 
     /// A number that no other live value has.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn identity(this: &Self) -> usize {
         this.0.addr().get()
     }
@@ -80,7 +80,7 @@ impl<T> Counted<T> {
     /// # Safety
     ///
     /// `raw` came from `as_raw`, and the value has an owner for as long as the view is used.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn from_raw(raw: NonNull<Inner<T>>) -> ManuallyDrop<Self> {
         ManuallyDrop::new(Self(raw))
     }
@@ -100,7 +100,7 @@ impl<T> Clone for Counted<T> {
 impl<T> Deref for Counted<T> {
     type Target = T;
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn deref(&self) -> &T {
         &self.inner().value
     }

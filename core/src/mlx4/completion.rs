@@ -92,7 +92,7 @@ impl CompletionRing {
     }
 
     /// Lets the card reuse the entries before `consumer`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn publish(&self, consumer: u32) {
         barrier::before_release();
         // SAFETY: the record is this ring's. The index is already within its 24 bits.
@@ -121,7 +121,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn valid(at: NonNull<u8>, pass: u8) -> Option<Self> {
         // SAFETY: `at` is an entry of a live ring.
         let verdict = unsafe { at.add(VERDICT).read_volatile() } ^ pass;
@@ -132,7 +132,7 @@ impl Entry {
         Some(Self { at, verdict })
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
         // SAFETY: it is an entry of a live ring, and its fields are aligned.
         unsafe { load(self.at, field) }
@@ -144,24 +144,24 @@ impl Entry {
         unsafe { crate::memory::copy_out(self.at) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn opcode(self) -> CqeOpcode {
         CqeOpcode(self.verdict & Cqe::OPCODE.mask() as u8)
     }
 }
 
 impl queue::Entry for Entry {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_send(self) -> bool {
         self.verdict & Cqe::IS_SEND.mask() as u8 != 0
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn key(self) -> u32 {
         self.get(Cqe::QPN).0
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn tag(self) -> u32 {
         // SAFETY: it is an entry of a live ring, and its words are aligned.
         unsafe { self.at.add(Cqe::QPN.offset()).cast().read_volatile() }
@@ -173,13 +173,13 @@ impl queue::Entry for Entry {
         (qpn.0 & XRC_QPN_BIT != 0 && !self.is_send()).then(|| (self.get(Cqe::XRC_SRQN).0, qpn))
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn failed(self) -> bool {
         self.opcode() == CqeOpcode::ERROR
     }
 
     /// Every send's opcode is below that of an error, so one comparison does.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_good_send(self) -> bool {
         self.verdict.wrapping_sub(Cqe::IS_SEND.mask() as u8) < CqeOpcode::ERROR.0
     }
@@ -191,22 +191,22 @@ impl queue::Entry for Entry {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn ahead(self, tail: u32, _: &Track) -> u32 {
         self.get(Cqe::WQE_INDEX).wrapping_sub(tail as u16).into()
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn ends(self, _: bool, sequence: u32, _: impl FnOnce() -> u32) -> bool {
         self.get(Cqe::WQE_INDEX) == sequence as u16
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn shared_index(self, _: &Track) -> u32 {
         self.get(Cqe::WQE_INDEX).into()
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn arrival(self) -> Option<Arrival> {
         let word = self.get(Cqe::IMMEDIATE);
         let (opcode, extra) = match self.opcode() {
@@ -230,12 +230,12 @@ impl queue::Entry for Entry {
 impl queue::Completes for CompletionRing {
     type Entry = Entry;
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn peek(&self) -> Option<Entry> {
         Entry::valid(self.next, self.pass)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consume(&mut self) {
         let mut consumer = self.consumer.wrapping_add(1);
         if self.next == self.last {
@@ -250,7 +250,7 @@ impl queue::Completes for CompletionRing {
         self.publish(consumer);
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn row(&self, most: u32) -> impl Iterator<Item = Entry> {
         let Self { next, pass, stride, .. } = *self;
         let until_wrap = (!self.consumer & (self.entries - 1)) + 1;
@@ -259,7 +259,7 @@ impl queue::Completes for CompletionRing {
         (0..most.min(until_wrap) as usize).map_while(entry)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consume_row(&mut self, count: u32) {
         self.consumer += count - 1;
         // SAFETY: that is the row's last entry.

@@ -58,7 +58,7 @@ impl queue::Ring for RecvRing {
 }
 
 impl queue::Receives for RecvRing {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
         // SAFETY: the caller has opened the entry, and checked that the list fits it.
         unsafe {
@@ -68,7 +68,7 @@ impl queue::Receives for RecvRing {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self, head: u32) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
         unsafe { publish_count(self.record, head) }

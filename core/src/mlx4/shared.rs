@@ -42,7 +42,7 @@ impl SharedRing {
         ring
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn entry(&self, index: u32) -> NonNull<u8> {
         // SAFETY: the caller keeps inside the ring.
         unsafe { self.start.add(index as usize * self.stride) }
@@ -50,21 +50,21 @@ impl SharedRing {
 }
 
 impl queue::SharedReceives for SharedRing {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn link(&mut self, index: u32, next: u32) {
         let link = SrqLinkSegment::ZERO.with(SrqLinkSegment::NEXT, next as u16);
         // SAFETY: the caller names an entry that has not been posted.
         unsafe { store(self.entry(index), link, SrqLinkSegment::NEXT) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
         self.posted = self.posted.wrapping_add(1);
         // SAFETY: the caller names a free entry, and has checked that the list fits it.
         unsafe { scatter(self.entry(index), SrqLinkSegment::SIZE, self.stride, sges) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
         unsafe { publish_count(self.record, self.posted) }

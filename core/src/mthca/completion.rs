@@ -121,7 +121,7 @@ pub(crate) struct Entry<const ARBEL: bool> {
 }
 
 impl<const ARBEL: bool> Entry<ARBEL> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn valid(at: NonNull<u8>) -> Option<Self> {
         // SAFETY: `at` is an entry of a live ring.
         let verdict: u32 = unsafe { at.add(VERDICT).cast().read_volatile() };
@@ -132,19 +132,19 @@ impl<const ARBEL: bool> Entry<ARBEL> {
         Some(Self { at, verdict })
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
         // SAFETY: it is an entry of a live ring, and its fields are aligned.
         unsafe { load(self.at, field) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn opcode(self) -> CqeOpcode {
         CqeOpcode(self.verdict.to_ne_bytes()[0])
     }
 
     /// The index of its request in a ring, which may lie outside it.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn index(self, track: &Track) -> u32 {
         self.get(Cqe::WQE_OFFSET)
             .wrapping_sub(track.shape.offset)
@@ -158,7 +158,7 @@ impl<const ARBEL: bool> Entry<ARBEL> {
 }
 
 impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_send(self) -> bool {
         if self.failed() {
             self.opcode() == CqeOpcode::SEND_ERROR
@@ -167,23 +167,23 @@ impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_good_send(self) -> bool {
         self.verdict & (IS_SEND | MAY_BE_ERROR) == IS_SEND
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn key(self) -> u32 {
         self.get(Cqe::QPN).0
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn tag(self) -> u32 {
         // SAFETY: it is an entry of a live ring, and its words are aligned.
         unsafe { self.at.add(Cqe::QPN.offset()).cast().read_volatile() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn failed(self) -> bool {
         self.opcode().0 >= CqeOpcode::RECEIVE_ERROR.0
     }
@@ -218,7 +218,7 @@ impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
         (0..track.depth - 1).take_while(is_followed).count() as u32
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn ahead(self, tail: u32, track: &Track) -> u32 {
         match self.index(track) {
             // A whole ring ahead, nothing can have been posted.
@@ -227,24 +227,24 @@ impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn ends(self, _: bool, _: u32, offset: impl FnOnce() -> u32) -> bool {
         self.get(Cqe::WQE_OFFSET) & !(WQE_BLOCK as u32 - 1) == offset()
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn release(self) {
         barrier::before_release();
         // SAFETY: the entry is ours, and this only lets the card reuse it.
         unsafe { self.at.add(Cqe::OWNER.offset()).write_volatile(OWNER) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn shared_index(self, track: &Track) -> u32 {
         self.index(track)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn arrival(self) -> Option<Arrival> {
         let immediate = Extra::Immediate(self.get(Cqe::IMMEDIATE));
         let (opcode, extra) = match LastPacket(self.opcode().0 & Cqe::LAST_PACKET.mask() as u8) {
@@ -271,18 +271,18 @@ impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
 impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
     type Entry = Entry<ARBEL>;
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn peek(&self) -> Option<Self::Entry> {
         Entry::valid(self.next)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consume(&mut self) {
         queue::Entry::release(Entry::<ARBEL> { at: self.next, verdict: 0 });
         self.consume_row(1);
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn row(&self, most: u32) -> impl Iterator<Item = Self::Entry> {
         let next = self.next;
         let until_wrap = (self.last.addr().get() - next.addr().get()) / Cqe::SIZE + 1;
@@ -291,7 +291,7 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
         (0..until_wrap.min(most as usize)).map_while(entry)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consume_row(&mut self, count: u32) {
         // SAFETY: the row is inside the ring. The record and the doorbell are this ring's, and only
         // let the card reuse the entries.
@@ -312,7 +312,7 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn consumes_quickly(&self) -> bool {
         ARBEL || cfg!(target_pointer_width = "64") && self.doorbell.direct().is_some()
     }

@@ -13,7 +13,7 @@ use crate::queue::{self, Shape, copy_words, likely};
 use crate::raw::Sge;
 
 /// The link of a Tavor's receive that nothing follows yet.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn waiting() -> NextSegment {
     NextSegment::ZERO.with(NextSegment::NEXT_HAS_DOORBELL, true)
 }
@@ -42,7 +42,7 @@ impl Chain {
     /// # Safety
     ///
     /// It is the next of `entries`, and is sound.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn add(&mut self, entries: &Entries, entry: NonNull<u8>, units: u8, alone: bool) {
         let previous = core::mem::replace(&mut self.previous, entry);
         let place = entries.offset_of(entry) | u32::from(units);
@@ -70,7 +70,7 @@ impl Chain {
     /// # Safety
     ///
     /// The receives that have been added are sound.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn ring(&mut self) {
         let count = core::mem::take(&mut self.count);
         if count != 0 {
@@ -79,7 +79,7 @@ impl Chain {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn announce(&self, first: u32, count: u32) {
         let own = with_offset(
             TavorReceiveDoorbell::ZERO.with(TavorReceiveDoorbell::COUNT, count as u8).0,
@@ -132,7 +132,7 @@ impl<const ARBEL: bool> RecvRing<ARBEL> {
 
     /// Writes the next receive. Tavor rings for it if it is `alone`.
     #[cfg_attr(smallest, inline(never))]
-    #[cfg_attr(not(smallest), inline(always))]
+    #[cfg_attr(all(optimised, not(smallest)), inline(always))]
     unsafe fn add(&mut self, sges: &[Sge], alone: bool) {
         let entry = self.next;
         // SAFETY: the caller has opened the entry, and checked that the list fits it.
@@ -173,13 +173,13 @@ impl<const ARBEL: bool> queue::Ring for RecvRing<ARBEL> {
 }
 
 impl<const ARBEL: bool> queue::Receives for RecvRing<ARBEL> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
         // SAFETY: the caller's duty is the same.
         unsafe { self.add(sges, false) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn post(&mut self, sequence: u32, sges: &[Sge]) {
         // SAFETY: the caller's duty is the same.
         unsafe {
@@ -190,7 +190,7 @@ impl<const ARBEL: bool> queue::Receives for RecvRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self, head: u32) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
         unsafe { if ARBEL { publish_count(self.record, head) } else { self.chain.ring() } }

@@ -58,7 +58,7 @@ impl<const ARBEL: bool> queue::SharedReceives for SharedRing<ARBEL> {
         self.entries.shape()
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn link(&mut self, index: u32, next: u32) {
         // SAFETY: the caller names entries that have not been posted.
         unsafe {
@@ -74,7 +74,7 @@ impl<const ARBEL: bool> queue::SharedReceives for SharedRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
         // SAFETY: the caller names a free entry, and has checked that the list fits it.
         unsafe {
@@ -89,7 +89,7 @@ impl<const ARBEL: bool> queue::SharedReceives for SharedRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
         unsafe { if ARBEL { publish_count(self.record, self.posted) } else { self.chain.ring() } }

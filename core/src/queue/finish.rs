@@ -64,7 +64,7 @@ fn finish_with(every: bool, entry: impl Entry, track: &Track, consume: impl FnOn
 }
 
 /// The first of the `count` requests from `tail` that asked for a completion.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn first_signaled(track: &Track, tail: u32, count: u32) -> Option<u32> {
     let mut sequences = (0..count).map(|ahead| tail.wrapping_add(ahead));
     sequences.find(|&sequence| track.mark(sequence).is_some_and(|mark| mark & SIGNALED != 0))
@@ -105,7 +105,7 @@ fn received(
     Some(Done::received(note, qpn, outcome))
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn sent<E: Entry>(
     every: bool,
     entry: E,

@@ -23,7 +23,7 @@ pub struct Done {
 }
 
 impl Done {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn new(note: Note, qpn: Qpn, side: Side, failure: Option<Failure>) -> Self {
         let completion = match failure {
             None => Completion::new(note.summary, qpn),
@@ -47,12 +47,12 @@ impl Done {
 
     /// Whether what arrived can have been for that receive. A write with an immediate uses none
     /// of the receive's memory.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn fits(arrival: &Arrival, note: &Note) -> bool {
         arrival.len <= note.summary.bytes() || arrival.opcode == Opcode::RecvWrite
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn arrived(note: Note, qpn: Qpn, Arrival { opcode, len, extra, source }: Arrival) -> Self {
         let completion =
             Completion::new(Summary::new(note.summary.id, len, opcode), qpn).with(extra, source);
@@ -138,14 +138,14 @@ impl Poller {
         self.flushing.admit_stopped(track);
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn tables<'a>(&self) -> &'a Tables {
         // SAFETY: `new`'s caller keeps them alive for as long as any method of ours runs.
         unsafe { self.tables.as_ref() }
     }
 
     /// The sends of the queue that had the last one, if `entry` is a success for that queue.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn run<'a>(&self, entry: impl Entry) -> Option<Run<'a>> {
         let Recent { tag, track } = self.recent[Side::Send as usize];
         let is_next = entry.is_good_send() && likely(tag == entry.send_tag().into());
@@ -154,12 +154,12 @@ impl Poller {
     }
 
     /// The sends of whichever queue `entry`, a good send, is for.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn other_run<'a>(&mut self, entry: impl Entry) -> Option<Run<'a>> {
         self.look_up(entry, Side::Send, entry.send_tag()).map(Run::new)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn look_up<'a>(&mut self, entry: impl Entry, side: Side, tag: u32) -> Option<&'a Track> {
         // SAFETY: we are that identity's poller, and the track lives until we have forgotten it.
         unsafe {
@@ -169,7 +169,7 @@ impl Poller {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn find<'a>(&mut self, entry: impl Entry, side: Side) -> Option<&'a Track> {
         let tag = entry.tag();
         if !likely(self.recent[side as usize].tag == tag.into()) {
@@ -181,7 +181,7 @@ impl Poller {
 
     /// Finishes the oldest entry, which [is a good send](Entry::is_good_send), or changes nothing.
     /// It makes no call, so that the compiler can keep it in registers.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn quick_send<R: Completes>(
         &mut self,
         every: bool,
@@ -196,14 +196,14 @@ impl Poller {
             entry,
             self.find(entry, Side::Send)?,
             None,
-            #[inline(always)]
+            #[cfg_attr(optimised, inline(always))]
             || ring.consume(),
         )
     }
 
     /// Finishes the oldest entry if it is for a plain receive that succeeded, or changes nothing.
     /// It makes no call either.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn quick_receive<R: Completes>(&mut self, ring: &mut R, entry: R::Entry) -> Option<Done> {
         if entry.is_send() || entry.failed() || !likely(ring.consumes_quickly()) {
             return None;

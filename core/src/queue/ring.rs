@@ -13,14 +13,14 @@ pub(crate) trait Ring {
     }
 
     /// Whether posting is worth inlining into the caller, where the kind of request is known.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_inlined(&self) -> bool {
         true
     }
 
     /// Comes before the first [`open`](Self::open) since a reset, with what a ring needs if it
     /// counts packets itself.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn begin(&mut self, _first: Psn, _mtu: Mtu) {}
 
     /// Gets ready for request `head`, when at most `room` more may be outstanding. It returns how
@@ -35,14 +35,14 @@ pub(crate) trait Ring {
 /// A send queue.
 pub(crate) trait Sends: Ring {
     /// A word that this queue's completions need to be understood: [`Track::hint`](super::Track).
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn hint(&self) -> u32 {
         0
     }
 
     /// The same for the request that is written next: [`Track::mark`](super::Track::mark). It must
     /// leave the bit [`SIGNALED`](super::SIGNALED) clear.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn mark(&self) -> Option<u32> {
         None
     }
@@ -74,7 +74,7 @@ pub(crate) trait Sends: Ring {
     /// # Safety
     ///
     /// As for [`write`](Self::write).
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn post(
         &mut self,
         sequence: u32,
@@ -104,7 +104,7 @@ pub(crate) trait Receives: Ring {
     /// # Safety
     ///
     /// As for [`write`](Self::write).
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn post(&mut self, sequence: u32, sges: &[Sge]) {
         // SAFETY: the caller's duty is the same.
         unsafe {
@@ -134,7 +134,7 @@ pub(crate) trait SharedReceives {
     /// # Safety
     ///
     /// Both are within the depth, and neither is posted.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn link(&mut self, _index: u32, _next: u32) {}
 
     /// Writes the receive with that index.

@@ -63,7 +63,7 @@ impl Queue {
         (entries <= self.mask && bytes <= 1 << self.log_stride).then_some(self).ok_or(small)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn header(&self) -> &RingHeader {
         // SAFETY: `new`'s caller keeps the memory, and the kernel changes only the atomic fields.
         unsafe { self.header.as_ref() }
@@ -74,12 +74,12 @@ impl Queue {
     }
 
     /// Brings an index back into the ring.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn wrap(&self, index: u32) -> u32 {
         index & self.mask
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) fn entry<T>(&self, index: u32) -> NonNull<T> {
         // SAFETY: `new` checked that every wrapped index lies inside the memory.
         unsafe {

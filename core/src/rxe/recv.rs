@@ -50,7 +50,7 @@ impl RecvRing {
 
 impl queue::Ring for RecvRing {
     /// The kernel's work on each packet dwarfs a call.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_inlined(&self) -> bool {
         false
     }

@@ -80,7 +80,7 @@ bitflags::bitflags! {
 }
 
 impl Features {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn require(self, wanted: Self) -> Result<()> {
         if self.contains(wanted) { Ok(()) } else { Err(Error::Unsupported(wanted)) }
     }

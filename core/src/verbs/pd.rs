@@ -51,7 +51,7 @@ impl Pd {
     }
 
     /// A number that is not zero, and that no other live domain of any device has.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn identity(&self) -> usize {
         Counted::identity(&self.0)
     }

@@ -184,7 +184,7 @@ impl Pd {
 }
 
 impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_open(&self) -> bool {
         self.0.is_open()
     }
@@ -194,7 +194,7 @@ impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
         unsafe { self.0.reserve(self.1, self.2) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn push(&mut self, note: Note, _owning: bool, sges: &[Sge], alone: bool) {
         // SAFETY: all three are one queue's, and the caller vouches for the rest.
         unsafe {
@@ -205,7 +205,7 @@ impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self) {
         // SAFETY: the caller's duty is the same.
         unsafe { self.2.ring() }

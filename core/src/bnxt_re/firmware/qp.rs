@@ -107,7 +107,7 @@ impl Change {
         change
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn set<T: Value>(
         &mut self,
         flag: Field<QpChanges, bool>,

@@ -28,7 +28,7 @@ pub fn address_vector(number: u32) -> AddressVector {
     vector
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn address_number(&AddressVector([a, b, c, d, ..]): &AddressVector) -> u32 {
     u32::from_ne_bytes([a, b, c, d])
 }

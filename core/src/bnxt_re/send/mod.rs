@@ -98,7 +98,7 @@ impl SendRing {
     }
 
     /// Moves past a request that fills `slots`, and has been written at `next`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn advance(&mut self, slots: usize) {
         let (steps, taken) = if self.is_variable { (slots, slots) } else { (1, FIXED_WQE_SLOTS) };
         self.bell.0 += steps as u64;
@@ -176,12 +176,12 @@ impl queue::Sends for SendRing {
         u32::from_le_bytes(hint.with(Hint::VARIABLE, self.is_variable).0)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn mark(&self) -> Option<u32> {
         Some(self.count << Mark::COUNT.shift() | (self.bell.0 & Mark::HALF_START.mask()) as u32)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(&mut self, _: u32, work: &Work<'_>, payload: Payload<'_>, note: impl FnOnce()) {
         // The request is written before anything is counted. Otherwise a post needs more registers,
         // which every family's post would then save.
@@ -198,7 +198,7 @@ impl queue::Sends for SendRing {
         unsafe { self.advance(slots) };
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self, _head: u32) {
         // SAFETY: the doorbell is this queue's, and the caller vouches for the requests.
         unsafe {

@@ -25,7 +25,7 @@ impl RegionAccess {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn opcode(action: &Action<'_>) -> WqeOpcode {
     match action {
         Action::Send => WqeOpcode::SEND,
@@ -42,7 +42,7 @@ pub(super) fn opcode(action: &Action<'_>) -> WqeOpcode {
 }
 
 /// How many slots a request with that payload fills.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn slots(payload: Payload<'_>) -> usize {
     let inline = (payload.bytes() as usize + (SLOT_SIZE - 1)) >> SLOT_SIZE.ilog2();
     HEADER_SLOTS + if payload.is_inline() { inline } else { payload.sges().len() }
@@ -51,7 +51,7 @@ pub(super) fn slots(payload: Payload<'_>) -> usize {
 /// # Safety
 ///
 /// `entry` has room for the request's [`slots`], and the card does not own it.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) unsafe fn write(entry: NonNull<u8>, work: &Work<'_>, payload: Payload<'_>) {
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -75,7 +75,7 @@ pub(super) unsafe fn write(entry: NonNull<u8>, work: &Work<'_>, payload: Payload
 }
 
 /// Copies with no call, which would cost the caller its registers.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 unsafe fn copy(mut bytes: &[u8], mut to: NonNull<u8>) {
     // SAFETY: the caller vouches for the room, and no part is too long for a short copy.
     unsafe {
@@ -90,7 +90,7 @@ unsafe fn copy(mut bytes: &[u8], mut to: NonNull<u8>) {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn header(work: &Work<'_>, payload: Payload<'_>) -> [u8; HEADER_BYTES] {
     let flags = WqeControl::ZERO
         .with(WqeControl::OPCODE, opcode(&work.action))
@@ -119,7 +119,7 @@ fn header(work: &Work<'_>, payload: Payload<'_>) -> [u8; HEADER_BYTES] {
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn send(control: WqeControl, len: u32, word: u32, target: Target<'_>) -> [u8; HEADER_BYTES] {
     let mut header = SendWqe::ZERO
         .with(SendWqe::CONTROL, control)
@@ -133,7 +133,7 @@ fn send(control: WqeControl, len: u32, word: u32, target: Target<'_>) -> [u8; HE
     header.0
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn rdma(control: WqeControl, len: u32, word: u32, at: Remote) -> [u8; HEADER_BYTES] {
     let header = RdmaWqe::ZERO
         .with(RdmaWqe::CONTROL, control)
@@ -144,7 +144,7 @@ fn rdma(control: WqeControl, len: u32, word: u32, at: Remote) -> [u8; HEADER_BYT
     header.0
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn atomic(control: WqeControl, at: Remote, compare: u64, operand: u64) -> [u8; HEADER_BYTES] {
     let header = AtomicWqe::ZERO
         .with(AtomicWqe::CONTROL, control)

@@ -9,12 +9,12 @@ use crate::{
     Access, AlternatePath, Gid, Lid, Mtu, Path, Psn, QpAttributes, QpState, Qpn, Result, Route,
 };
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn get<L: Layout, T: Value>(layout: &L, field: Field<L, T>) -> T {
     T::read(layout.as_ref(), field.place(), L::ORDER)
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn set<L: Layout, T: Value>(layout: &mut L, field: Field<L, T>, value: T) {
     value.write(layout.as_mut(), field.place(), L::ORDER);
 }
@@ -56,7 +56,7 @@ pub struct Fields<C, R> {
 }
 
 impl<R: Layout> RouteFields<R> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn write(&self, route: &mut R, path: &Path) {
         set(route, self.lid, path.lid);
         set(route, self.path_bits, path.path_bits);
@@ -72,7 +72,7 @@ impl<R: Layout> RouteFields<R> {
     }
 
     /// The path in a route, but for its rate.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn read(&self, route: &R, port: u8) -> Path {
         let mut path = Path::new(port, get(route, self.lid));
         path.service_level = get(route, self.service_level);
@@ -90,7 +90,7 @@ impl<R: Layout> RouteFields<R> {
 
 impl<C: Layout, R: Layout + Value> Fields<C, R> {
     /// Writes what a step changes. The two `routes` already hold their ports and rates.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn write(&self, context: &mut C, mask: &mut Mask, routes: [R; 2], step: &Transition<'_>) {
         let (changes, [mut primary, mut alternate]) = (step.changes, routes);
         macro_rules! optional {
@@ -142,7 +142,7 @@ impl<C: Layout, R: Layout + Value> Fields<C, R> {
 
     /// The state and attributes in a context, given its two `paths` and its `rnr_retries`. `port` is
     /// the one last set.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn read(
         &self,
         context: &C,

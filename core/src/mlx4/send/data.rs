@@ -12,13 +12,13 @@ use crate::queue::{Payload, SHORT_COPY, copy_short};
 use crate::raw::Sge;
 
 /// Whether there are inline bytes, and at `offset` they end in the block that they start in.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn is_one_piece(offset: usize, bytes: &[u8]) -> bool {
     (1..=WQE_BLOCK - offset % WQE_BLOCK - InlineSegment::SIZE).contains(&bytes.len())
 }
 
 /// Does as [`write`] does, for inline bytes that are [one piece](is_one_piece).
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) unsafe fn one_piece(entry: NonNull<u8>, offset: usize, bytes: &[u8]) -> usize {
     const { assert!(WQE_BLOCK <= SHORT_COPY) };
     let end = (offset + InlineSegment::SIZE + bytes.len() + SEGMENT_SIZE - 1) & !(SEGMENT_SIZE - 1);
@@ -36,7 +36,7 @@ pub(super) unsafe fn one_piece(entry: NonNull<u8>, offset: usize, bytes: &[u8]) 
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the payload fits it.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -57,7 +57,7 @@ pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'
 }
 
 #[cfg_attr(smallest, inline(never))]
-#[cfg_attr(not(smallest), inline(always))]
+#[cfg_attr(all(optimised, not(smallest)), inline(always))]
 unsafe fn gather(entry: NonNull<u8>, offset: usize, sge: Sge) {
     let count = if sge.len == 0 { EMPTY_BYTE_COUNT } else { sge.len };
     let segment = DataSegment::of(sge).with(DataSegment::BYTE_COUNT, count);
@@ -83,7 +83,7 @@ unsafe fn gather_list(entry: NonNull<u8>, offset: usize, sges: &[Sge]) -> usize 
 }
 
 /// Writes the count of the inline piece at `offset`, whose bytes are in place.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 unsafe fn close_piece(entry: NonNull<u8>, offset: usize, len: usize) {
     if offset.is_multiple_of(WQE_BLOCK) {
         barrier::before_handover();

@@ -60,7 +60,7 @@ unsafe impl Send for SendRing {}
 unsafe impl Sync for SendRing {}
 
 /// The word with the owner bit, as it lies in memory.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn first_word(ControlSegment([a, b, c, d, ..]): ControlSegment) -> u32 {
     u32::from_ne_bytes([a, b, c, d])
 }
@@ -110,7 +110,7 @@ impl SendRing {
 
     /// Writes the control segment of the `bytes`-long request at `entry`, the next, which makes it live.
     #[cfg_attr(smallest, inline(never))]
-    #[cfg_attr(not(smallest), inline(always))]
+    #[cfg_attr(all(optimised, not(smallest)), inline(always))]
     unsafe fn hand_over(
         &mut self,
         entry: NonNull<u8>,
@@ -134,7 +134,7 @@ impl SendRing {
 
     /// Hands over a request that is posted alone. It is pushed if it is `whole` and fits the
     /// register, and rung for otherwise.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn launch(
         &mut self,
         entry: NonNull<u8>,
@@ -183,7 +183,7 @@ impl SendRing {
 
     /// Pushes a live request to the card, which saves the card a fetch and stands for the doorbell.
     /// The card assembles it from ascending stores of one width, in whole blocks.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn push(&mut self, entry: NonNull<u8>, bytes: usize) {
         let turn = self.turn;
         self.turn ^= self.register.half;
@@ -261,7 +261,7 @@ impl queue::Ring for SendRing {
 }
 
 impl queue::Sends for SendRing {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(
         &mut self,
         sequence: u32,
@@ -278,14 +278,14 @@ impl queue::Sends for SendRing {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self, _head: u32) {
         barrier::before_handover();
         // SAFETY: the doorbell is this queue's, and its requests are sound.
         unsafe { self.doorbell.write32(self.ringing.0) }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn post(
         &mut self,
         sequence: u32,

@@ -10,7 +10,7 @@ use crate::queue::{Action, Bind, Segments, Target, Work};
 use crate::{Access, WindowKind};
 
 /// The control segment of `work`, but for its size and its owner bit.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn control(work: &Work<'_>) -> ControlSegment {
     let (opcode, immediate) = match work.action {
         Action::Send => (SendOpcode::SEND, 0),
@@ -46,7 +46,7 @@ pub(super) fn control(work: &Work<'_>) -> ControlSegment {
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the request fits it.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     let mut segments = unsafe { Segments::new(entry, ControlSegment::SIZE) };

@@ -17,7 +17,7 @@ pub(in crate::mthca) struct Entries {
 
 /// Puts an entry's offset in the first word of a link or a doorbell, which has none yet. Its low six
 /// bits are zero, and other fields use them.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(in crate::mthca) fn with_offset<const N: usize>(mut bytes: [u8; N], offset: u32) -> [u8; N] {
     const { assert!(N >= size_of::<u32>()) };
     [bytes[0], bytes[1], bytes[2], bytes[3]] = offset.to_be_bytes();
@@ -37,7 +37,7 @@ impl Entries {
     /// # Safety
     ///
     /// The index is under the count, or is zero.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn nth(&self, index: u32) -> NonNull<u8> {
         // SAFETY: the caller keeps inside the ring.
         unsafe { self.start.add(index as usize * self.stride) }
@@ -53,7 +53,7 @@ impl Entries {
         self.at(u32::MAX)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn offset_of(&self, entry: NonNull<u8>) -> u32 {
         let offset = (entry.addr().get() - self.buffer.addr().get()) as u32;
         // SAFETY: every stride, and so every entry's offset, is whole blocks.

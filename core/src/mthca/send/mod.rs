@@ -78,7 +78,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
 
     /// Links the `bytes`-long request at `next` to the one before it, and returns the doorbell that
     /// announces it, but for Arbel's count.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn link(
         &mut self,
         sequence: u32,
@@ -115,7 +115,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
     }
 
     /// Rings for the `count` requests before `head`, whose first has that doorbell.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn announce(&self, mut doorbell: [u8; 8], count: u32, head: u32) {
         // SAFETY: the record and the doorbell are this queue's, and its requests are sound.
         unsafe {
@@ -131,7 +131,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
     }
 
     /// Links the request at `next` as one of a batch.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn append(
         &mut self,
         sequence: u32,
@@ -156,7 +156,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
     }
 
     #[cfg_attr(smallest, inline(never))]
-    #[cfg_attr(not(smallest), inline(always))]
+    #[cfg_attr(all(optimised, not(smallest)), inline(always))]
     unsafe fn launch(
         &mut self,
         sequence: u32,
@@ -190,7 +190,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
 }
 
 impl Link {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn tavor(self, offset: u32) -> TavorSendDoorbell {
         TavorSendDoorbell(with_offset(TavorSendDoorbell::ZERO.0, offset))
             .with(TavorSendDoorbell::FENCE, self.fenced)
@@ -198,7 +198,7 @@ impl Link {
             .with(TavorSendDoorbell::SIZE_UNITS, self.units)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn arbel(self, sequence: u32) -> ArbelSendDoorbell {
         ArbelSendDoorbell::ZERO
             .with(ArbelSendDoorbell::INDEX, sequence as u16)
@@ -229,7 +229,7 @@ impl<const ARBEL: bool> queue::Ring for SendRing<ARBEL> {
 }
 
 impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn write(
         &mut self,
         sequence: u32,
@@ -246,7 +246,7 @@ impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn ring(&mut self, head: u32) {
         let count = core::mem::take(&mut self.batched);
         if count != 0 {
@@ -255,7 +255,7 @@ impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
         }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn post(
         &mut self,
         sequence: u32,

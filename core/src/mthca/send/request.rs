@@ -12,7 +12,7 @@ use crate::queue::{Action, Payload, SHORT_COPY, Segments, Target, Work, copy_sho
 /// The opcode, and the request's own half of its first segment. The verbs have refused whatever
 /// the family lacks.
 #[cfg_attr(smallest, inline(never))]
-#[cfg_attr(not(smallest), inline(always))]
+#[cfg_attr(all(optimised, not(smallest)), inline(always))]
 pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
     let (opcode, immediate) = match work.action {
         Action::Send => (SendOpcode::SEND, 0),
@@ -38,7 +38,7 @@ pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
 ///
 /// `entry` is a send queue entry that the card does not own, and the request fits it.
 #[cfg_attr(smallest, inline(never))]
-#[cfg_attr(not(smallest), inline(always))]
+#[cfg_attr(all(optimised, not(smallest)), inline(always))]
 pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     let mut segments = unsafe { Segments::new(entry, NextSegment::SIZE) };
@@ -56,7 +56,7 @@ pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize
 }
 
 /// Whether [`write_payload`] copies it with no call.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 pub(super) fn is_short(payload: Payload<'_>) -> bool {
     !matches!(payload, Payload::Inline(bytes) if bytes.len() > SHORT_COPY)
 }
@@ -67,7 +67,7 @@ pub(super) fn is_short(payload: Payload<'_>) -> bool {
 ///
 /// As for [`write_headers`].
 #[cfg_attr(smallest, inline(never))]
-#[cfg_attr(not(smallest), inline(always))]
+#[cfg_attr(all(optimised, not(smallest)), inline(always))]
 pub(super) unsafe fn write_payload(
     entry: NonNull<u8>,
     offset: usize,

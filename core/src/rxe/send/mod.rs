@@ -26,7 +26,7 @@ impl SendRing {
         Self { queue, producer: 0, doorbells, handle }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn take_entry(&mut self) -> NonNull<Request> {
         let entry = self.queue.entry(self.producer);
         self.producer = self.queue.wrap(self.producer + 1);
@@ -36,7 +36,7 @@ impl SendRing {
 
 impl queue::Ring for SendRing {
     /// The doorbell is a system call, which dwarfs the rest.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn is_inlined(&self) -> bool {
         false
     }
@@ -72,7 +72,7 @@ impl queue::Sends for SendRing {
 /// # Safety
 ///
 /// The request and its payload fit `entry`, which the kernel does not read yet.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 unsafe fn fill(entry: NonNull<Request>, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -95,7 +95,7 @@ unsafe fn fill(entry: NonNull<Request>, sequence: u32, work: &Work<'_>, payload:
     }
 }
 
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
     let (opcode, word) = match work.action {
         Action::Send => (RequestCode::Send, 0),

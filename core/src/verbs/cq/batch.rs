@@ -75,7 +75,7 @@ impl<L: Level> Cq<L> {
     /// assert!(batch.drain().map(|completion| completion.id()).eq(0..3));
     /// # Ok::<(), Error>(())
     /// ```
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(optimised, inline(always))]
     pub fn poll_into<const N: usize>(&mut self, batch: &mut Completions<N, L>) -> Result<usize> {
         // Each family has its own way out, so that no flag is made and tested.
         if likely(self.handle.core.retired.is_quiet()) {
@@ -93,7 +93,7 @@ impl<L: Level> Cq<L> {
         let before = batch.len();
         let is_done = likely(self.handle.core.retired.is_quiet())
             && dispatch!(CompletionRing, &mut self.ring, ring => {
-                extend(batch, #[inline(always)] |room| take_run::<L, _>(&self.poller, ring, room));
+                extend(batch, #[cfg_attr(optimised, inline(always))] |room| take_run::<L, _>(&self.poller, ring, room));
                 batch.is_full() || ring.peek().is_none()
             });
         if is_done { Ok(batch.len() - before) } else { self.fill_with_any(batch, before) }
@@ -138,7 +138,7 @@ impl<T> Room<T> {
     /// # Safety
     ///
     /// A place is left.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn put(&mut self, value: T) {
         // SAFETY: the caller's duty covers it.
         unsafe {
@@ -150,7 +150,7 @@ impl<T> Room<T> {
 }
 
 /// Lets `fill` add to a batch, with its place in registers. It hands back what room is left.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn extend<T>(batch: &mut VecView<T>, fill: impl FnOnce(Room<T>) -> Room<T>) {
     let (len, capacity) = (batch.len(), batch.capacity());
     // SAFETY: a batch holds no more than its capacity, and all but what is left has been filled.
@@ -161,7 +161,7 @@ fn extend<T>(batch: &mut VecView<T>, fill: impl FnOnce(Room<T>) -> Room<T>) {
 }
 
 /// Takes the run of sends that the oldest entry may begin.
-#[inline(always)]
+#[cfg_attr(optimised, inline(always))]
 fn take_run<L: Level, R: Completes>(
     poller: &Poller,
     ring: &mut R,

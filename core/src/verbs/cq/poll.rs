@@ -13,7 +13,7 @@ impl<L: Level> Cq<L> {
     ///
     /// A request that failed is a completion too: see its status. An error here means that the
     /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(optimised, inline(always))]
     pub fn poll(&mut self) -> Result<Option<L::Completion>> {
         if cfg!(smallest) || !likely(self.handle.core.retired.is_quiet()) {
             return self.poll_slowly();

@@ -72,7 +72,7 @@ impl Retired {
     }
 
     /// Whether a poll has nothing to do but look at the ring.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn is_quiet(&self) -> bool {
         self.0.load(Relaxed).is_null()
     }

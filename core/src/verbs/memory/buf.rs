@@ -49,7 +49,7 @@ impl Header {
         Self { start, len: capacity, lkey, alone_in: pd, capacity, lead: 0, next: None, pd, pool }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn sge(&self, extent: Extent) -> Sge {
         let (lead, len) = match extent {
             Extent::Contents => (0, self.len),
@@ -90,7 +90,7 @@ impl Buf {
     /// # Safety
     ///
     /// The header is `pool`'s, and its owner gives it up.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn lend(header: NonNull<Header>, pool: Counted<PoolCore>) -> Self {
         mem::forget(pool);
         let mut buf = Self(header);
@@ -99,7 +99,7 @@ impl Buf {
         buf
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn into_raw(self) -> NonNull<Header> {
         ManuallyDrop::new(self).0
     }
@@ -107,24 +107,24 @@ impl Buf {
     /// # Safety
     ///
     /// The header came from `into_raw`, is taken back once, and the card is done with its bytes.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) unsafe fn from_raw(header: NonNull<Header>) -> Self {
         Self(header)
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn header(&self) -> &Header {
         // SAFETY: the buffer owns its header.
         unsafe { self.0.as_ref() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn header_mut(&mut self) -> &mut Header {
         // SAFETY: the buffer owns its header, and is borrowed exclusively.
         unsafe { self.0.as_mut() }
     }
 
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn link(&mut self, next: Option<NonNull<Header>>) {
         let header = self.header_mut();
         (header.next, header.alone_in) = (next, if next.is_none() { header.pd } else { 0 });
@@ -194,7 +194,7 @@ impl Buf {
     }
 
     /// The buffer's one entry, if it is no chain and is of the domain with that identity.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn single(&self, pd: usize, extent: Extent) -> Option<Sge> {
         crate::queue::likely(self.header().alone_in == pd).then(|| self.header().sge(extent))
     }
@@ -221,13 +221,13 @@ impl Buf {
     }
 
     /// Takes note that a receive is about to offer `lead` bytes of the headroom.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn offer(&mut self, lead: u32) {
         self.header_mut().lead = lead;
     }
 
     /// Sets the lengths after the card wrote `bytes`, and returns how many of them are payload.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub(crate) fn received(&mut self, bytes: u32) -> u32 {
         let payload = bytes.saturating_sub(self.header().lead);
         let (mut next, mut left) = (Some(self.0), payload);

@@ -38,7 +38,7 @@ struct Batch<'a, T, L, R: Sends> {
 }
 
 impl<T, L, R: Sends> Drop for Batch<'_, T, L, R> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn drop(&mut self) {
         let head = self.poster.window.head();
         if head != self.first {
@@ -56,7 +56,7 @@ struct Last<'a, 'b, 'c, T: Transport, L: Level, R: Sends> {
 }
 
 impl<T: Transport, L: Level, R: Sends> Drop for Last<'_, '_, '_, T, L, R> {
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn drop(&mut self) {
         // SAFETY: the request is taken once. It has been admitted, and owns its memory.
         unsafe {
@@ -84,7 +84,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     }
 
     /// Refuses what the queue cannot carry, and returns the size in bytes.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn check(&self, work: &Work<'_>, payload: Payload<'_>) -> Result<u32> {
         if let Payload::List(sges) = payload {
             Quantity::SendSges.at_most(sges.len() as u64, self.sges)?;
@@ -126,7 +126,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     }
 
     /// The payload and the size of a request that passes every check and is nothing rare.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn plain<'a>(&self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
         let payload = request.data.plain(self.pd, Extent::Contents)?;
         Some((payload, self.check(&request.work, payload).ok()?))
@@ -149,7 +149,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     ///
     /// The ring is this poster's, the window is open, and `payload` is the request's own and has
     /// been checked. The memory of a raw request is the card's until it completes.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn write(
         &mut self,
         ring: &mut impl Sends,
@@ -210,7 +210,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     }
 
     /// Posts a batch. It is as unsafe as `submit_any`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn submit_all<'a>(
         &mut self,
         ring: &mut impl Sends,
@@ -255,7 +255,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
 
 impl<T: Transport, L: Level, R: Sends> Batch<'_, T, L, R> {
     /// As [`Poster::plain`], for a request that there is room for too.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     fn admit<'a>(&mut self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
         if likely(self.poster.window.try_reserve(self.ring)) {
             self.poster.plain(request)
@@ -265,7 +265,7 @@ impl<T: Transport, L: Level, R: Sends> Batch<'_, T, L, R> {
     }
 
     /// It is as unsafe as [`Poster::submit_any`].
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn add_any(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
         core::hint::cold_path();
         // SAFETY: the caller's duty is the same.

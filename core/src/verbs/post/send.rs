@@ -48,7 +48,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
 
     /// All that is rare or wrong leaves by one call, which nothing follows, so that no register has
     /// to be saved for it.
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn submit(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
         // SAFETY: the ring is the poster's, and the caller vouches for the memory.
         unsafe {
@@ -73,7 +73,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         dispatch!(SendRing, &mut self.ring, ring => unsafe { self.poster.submit_any(ring, request, true) })
     }
 
-    #[cfg_attr(not(debug_assertions), inline(always))]
+    #[cfg_attr(optimised, inline(always))]
     unsafe fn submit_all<'a>(
         &mut self,
         requests: impl Iterator<Item = Request<'a, T, L>>,
@@ -85,14 +85,14 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
 
 impl<T: Transport> SendQueue<T, Safe> {
     /// Posts a request and rings the doorbell.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn post(&mut self, request: Request<'_, T>) -> Result<(), Rejected> {
         // SAFETY: a safe request owns its memory.
         unsafe { self.submit(request) }
     }
 
     /// Posts requests in order, with one doorbell. It stops at the first that is refused.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn post_all<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T>>,
@@ -110,7 +110,7 @@ impl<T: Transport> SendQueue<T, Raw> {
     /// The card may read the memory that the request names, and write it for a read or an atomic,
     /// until this request or a later one completes, or the queue pair is reset or closed. Nothing
     /// that conflicts with that may happen meanwhile.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn post(&mut self, request: Request<'_, T, Raw>) -> Result<(), Rejected> {
         // SAFETY: the caller's duty is the same.
         unsafe { self.submit(request) }
@@ -121,7 +121,7 @@ impl<T: Transport> SendQueue<T, Raw> {
     /// # Safety
     ///
     /// As for [`post`](Self::post), for each.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn post_all<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T, Raw>>,

@@ -214,13 +214,13 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
 
 impl<T: Transport> QueuePair<T, Safe> {
     /// Posts a request and rings the doorbell.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn post_send(&mut self, request: Request<'_, T>) -> Result<(), Rejected> {
         self.send.post(request)
     }
 
     /// Posts requests in order, with one doorbell. It stops at the first that is refused.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub fn post_sends<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T>>,
@@ -235,7 +235,7 @@ impl<T: Transport> QueuePair<T, Raw> {
     /// # Safety
     ///
     /// As for a raw [`SendQueue`]'s `post`.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn post_send(&mut self, request: Request<'_, T, Raw>) -> Result<(), Rejected> {
         // SAFETY: the caller's duty is the same.
         unsafe { self.send.post(request) }
@@ -246,7 +246,7 @@ impl<T: Transport> QueuePair<T, Raw> {
     /// # Safety
     ///
     /// As for posting each alone.
-    #[inline(always)]
+    #[cfg_attr(optimised, inline(always))]
     pub unsafe fn post_sends<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T, Raw>>,
