@@ -22,7 +22,11 @@ pub fn shell() -> Result<Shell> {
     Ok(sh)
 }
 
-/// Runs `cargo ARGS`, which must build one program, and returns that program's path.
+/// With `--workspace`, this makes cargo choose the features that `cargo test --workspace` has, so
+/// that no crate is built twice. Any example would do, and this one is small.
+pub const AS_FOR_TESTS: &str = "--example=table";
+
+/// Runs `cargo ARGS`, which must build one program beside that example, and returns its path.
 pub fn build(args: &[&str]) -> Result<PathBuf> {
     let sh = shell()?;
     let cargo = env!("CARGO");
@@ -32,6 +36,7 @@ pub fn build(args: &[&str]) -> Result<PathBuf> {
         .lines()
         .rev()
         .filter_map(|line| serde_json::from_str::<serde_json::Value>(line).ok())
+        .filter(|message| message["target"]["name"] != "table")
         .find_map(|message| message["executable"].as_str().map(PathBuf::from))
         .with_context(|| format!("`cargo {}` built no program", args.join(" ")))
 }

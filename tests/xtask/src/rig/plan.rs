@@ -45,12 +45,15 @@ pub struct Check {
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Program {
     pub name: &'static str,
-    /// The arguments that make cargo build it and no other program.
+    /// The arguments that make cargo build it.
     pub cargo: &'static [&'static str],
 }
 
 /// The `bareverbs` command.
-pub const CLI: Program = Program { name: "bareverbs", cargo: &["build", "-p", "bareverbs-cli"] };
+pub const CLI: Program = Program {
+    name: "bareverbs",
+    cargo: &["build", "--workspace", crate::workspace::AS_FOR_TESTS, "--bin=bareverbs"],
+};
 
 /// A check with time to spare on a busy machine.
 pub fn check(name: &str, command: &str) -> Check {

@@ -6,18 +6,14 @@ use std::time::Duration;
 
 use crate::rig::plan::{Boot, CLI, Check, Program, check};
 
-const TESTS: Program = Program {
-    name: "linux-tests",
-    cargo: &["test", "--no-run", "-p", "bareverbs-linux", "--test", "guest"],
-};
+const TESTS: Program =
+    Program { name: "linux-tests", cargo: &["test", "--no-run", "--workspace", "--test=guest"] };
 const UNIT_TESTS: Program = Program {
     name: "linux-unit-tests",
     cargo: &["test", "--no-run", "-p", "bareverbs-linux", "--lib"],
 };
-const TOKIO: Program = Program {
-    name: "tokio-example",
-    cargo: &["build", "-p", "bareverbs-linux", "--example", "tokio"],
-};
+const TOKIO: Program =
+    Program { name: "tokio-example", cargo: &["build", "--workspace", "--example=tokio"] };
 
 /// The transports that a family has, by the names that the tools give them.
 pub type Transports = &'static [&'static str];
