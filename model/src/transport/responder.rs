@@ -206,15 +206,19 @@ impl<Q> Qp<Q> {
         } else {
             ReceivedKind::Send
         };
-        self.complete_receive(
-            cx,
-            packet,
-            kind,
-            received,
-            self.attributes.remote_qpn,
-            self.attributes.path.pkey_index,
-        );
+        self.complete_from_peer(cx, packet, kind, received);
         Ok(())
+    }
+
+    fn complete_from_peer<H: Host<Qp = Q>>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        packet: &Packet<'_>,
+        kind: ReceivedKind,
+        len: u32,
+    ) {
+        let (peer, pkey_index) = (self.attributes.remote_qpn, self.attributes.path.pkey_index);
+        self.complete_receive(cx, packet, kind, len, peer, pkey_index);
     }
 
     fn take_write<H: Host<Qp = Q>>(
@@ -250,14 +254,7 @@ impl<Q> Qp<Q> {
         if opcode.has_immediate() {
             let kind =
                 ReceivedKind::WriteWithImmediate(u32::from_be_bytes(packet.headers.immediate));
-            self.complete_receive(
-                cx,
-                packet,
-                kind,
-                received,
-                self.attributes.remote_qpn,
-                self.attributes.path.pkey_index,
-            );
+            self.complete_from_peer(cx, packet, kind, received);
         }
         Ok(())
     }

@@ -55,6 +55,44 @@ pub struct Fields<C, R> {
     pub route: RouteFields<R>,
 }
 
+/// The [`Fields`] of a family's two layouts, in which both families use the same names.
+macro_rules! fields_of {
+    ($context:ident, $route:ident) => {
+        Fields {
+            state: $context::STATE,
+            migration: $context::MIGRATION,
+            mtu: $context::MTU,
+            qkey: $context::QKEY,
+            remote_qpn: $context::REMOTE_QPN,
+            send_psn: $context::SEND_PSN,
+            recv_psn: $context::RECEIVE_PSN,
+            retries: $context::RETRY_COUNT,
+            rnr_timer: $context::RNR_TIMER,
+            log_reads_out: $context::LOG_INITIATOR_DEPTH,
+            log_reads_in: $context::LOG_RESPONDER_DEPTH,
+            remote_read: $context::REMOTE_READ,
+            remote_write: $context::REMOTE_WRITE,
+            remote_atomic: $context::REMOTE_ATOMIC,
+            primary: $context::PRIMARY_PATH,
+            alternate: $context::ALTERNATE_PATH,
+            route: RouteFields {
+                lid: $route::DLID,
+                path_bits: $route::PATH_BITS,
+                service_level: $route::SL,
+                has_grh: $route::HAS_GRH,
+                gid: $route::DGID,
+                gid_index: $route::GID_INDEX,
+                hop_limit: $route::HOP_LIMIT,
+                traffic_class: $route::TRAFFIC_CLASS,
+                flow_label: $route::FLOW_LABEL,
+                pkey_index: $route::PKEY_INDEX,
+                timeout: $route::ACK_TIMEOUT,
+            },
+        }
+    };
+}
+pub(crate) use fields_of;
+
 impl<R: Layout> RouteFields<R> {
     #[cfg_attr(optimised, inline(always))]
     fn write(&self, route: &mut R, path: &Path) {

@@ -3,7 +3,7 @@
 use super::{Card, Mlx4};
 use crate::backend::Transition;
 use crate::mellanox::commands::Commands;
-use crate::mellanox::firmware::attributes::{Fields, RouteFields};
+use crate::mellanox::firmware::attributes::{Fields, RouteFields, fields_of};
 use crate::mellanox::firmware::qp::{Fixed, Role};
 use crate::mlx4::layout::{
     FIRST_QUEUE_UAR, NO_COUNTER, OptionalMask as Mask, Path as Route, QpContext as Context,
@@ -17,37 +17,7 @@ const ACK_FREQUENCY: u8 = 8;
 const LOG_DATAGRAM: u8 = 13;
 const LOG_MANAGEMENT: u8 = 11;
 
-const FIELDS: Fields<Context, Route> = Fields {
-    state: Context::STATE,
-    migration: Context::MIGRATION,
-    mtu: Context::MTU,
-    qkey: Context::QKEY,
-    remote_qpn: Context::REMOTE_QPN,
-    send_psn: Context::SEND_PSN,
-    recv_psn: Context::RECEIVE_PSN,
-    retries: Context::RETRY_COUNT,
-    rnr_timer: Context::RNR_TIMER,
-    log_reads_out: Context::LOG_INITIATOR_DEPTH,
-    log_reads_in: Context::LOG_RESPONDER_DEPTH,
-    remote_read: Context::REMOTE_READ,
-    remote_write: Context::REMOTE_WRITE,
-    remote_atomic: Context::REMOTE_ATOMIC,
-    primary: Context::PRIMARY_PATH,
-    alternate: Context::ALTERNATE_PATH,
-    route: RouteFields {
-        lid: Route::DLID,
-        path_bits: Route::PATH_BITS,
-        service_level: Route::SL,
-        has_grh: Route::HAS_GRH,
-        gid: Route::DGID,
-        gid_index: Route::GID_INDEX,
-        hop_limit: Route::HOP_LIMIT,
-        traffic_class: Route::TRAFFIC_CLASS,
-        flow_label: Route::FLOW_LABEL,
-        pkey_index: Route::PKEY_INDEX,
-        timeout: Route::ACK_TIMEOUT,
-    },
-};
+const FIELDS: Fields<Context, Route> = fields_of!(Context, Route);
 
 pub fn stage(
     card: &Card,

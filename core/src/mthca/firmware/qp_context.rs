@@ -6,7 +6,7 @@ use super::queues::{index, log_segments};
 use super::{Card, Mthca};
 use crate::backend::{Service, Transition};
 use crate::mellanox::commands::Commands;
-use crate::mellanox::firmware::attributes::{Fields, RouteFields};
+use crate::mellanox::firmware::attributes::{Fields, RouteFields, fields_of};
 use crate::mellanox::firmware::qp::{Fixed, Role};
 use crate::mthca::layout::{
     OptionalMask as Mask, Path as Route, QpContext as Context, QpMailbox, Variant,
@@ -20,37 +20,7 @@ const FLIGHT_LIMIT: u8 = 9;
 const SCHEDULE_RELIABLE: u8 = 2;
 const MAX_MTU: Mtu = Mtu::B2048;
 
-const FIELDS: Fields<Context, Route> = Fields {
-    state: Context::STATE,
-    migration: Context::MIGRATION,
-    mtu: Context::MTU,
-    qkey: Context::QKEY,
-    remote_qpn: Context::REMOTE_QPN,
-    send_psn: Context::SEND_PSN,
-    recv_psn: Context::RECEIVE_PSN,
-    retries: Context::RETRY_COUNT,
-    rnr_timer: Context::RNR_TIMER,
-    log_reads_out: Context::LOG_INITIATOR_DEPTH,
-    log_reads_in: Context::LOG_RESPONDER_DEPTH,
-    remote_read: Context::REMOTE_READ,
-    remote_write: Context::REMOTE_WRITE,
-    remote_atomic: Context::REMOTE_ATOMIC,
-    primary: Context::PRIMARY_PATH,
-    alternate: Context::ALTERNATE_PATH,
-    route: RouteFields {
-        lid: Route::DLID,
-        path_bits: Route::PATH_BITS,
-        service_level: Route::SL,
-        has_grh: Route::HAS_GRH,
-        gid: Route::DGID,
-        gid_index: Route::GID_INDEX,
-        hop_limit: Route::HOP_LIMIT,
-        traffic_class: Route::TRAFFIC_CLASS,
-        flow_label: Route::FLOW_LABEL,
-        pkey_index: Route::PKEY_INDEX,
-        timeout: Route::ACK_TIMEOUT,
-    },
-};
+const FIELDS: Fields<Context, Route> = fields_of!(Context, Route);
 
 pub fn stage(
     card: &Card,
