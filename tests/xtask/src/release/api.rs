@@ -137,6 +137,8 @@ fn members(sh: &Shell, program: &Path) -> Result<Vec<String>> {
             walk(&format!("{path}[]"), item, lines);
         }
         for (name, member) in value.as_object().into_iter().flatten() {
+            // A card's fields are data, and are listed with their layouts.
+            let name = if path.ends_with(".fields") { "*" } else { name };
             let path = format!("{path}.{name}");
             walk(&path, member, lines);
             lines.insert(path);
