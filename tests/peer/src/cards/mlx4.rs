@@ -372,6 +372,12 @@ impl Card for Mlx4 {
         sights
     }
 
+    fn fetch_sends(&mut self, qpn: u32) {
+        if let Some(qp) = self.qps.get_mut(&qpn) {
+            qp.look(|_, _| ());
+        }
+    }
+
     fn complete(&mut self, outcome: &Outcome) -> Result<u32> {
         let qp = self.qps.get_mut(&outcome.qpn).context("no such queue pair");
         let mut qpn = outcome.qpn;

@@ -66,11 +66,17 @@ pub struct Habits {
     /// Whether a failure stops its queue pair, whose other requests the stacks then flush. Such a
     /// family's C queues may also hold more than they say.
     pub flushes_in_software: bool,
+    /// From this capacity on, both stacks give a completion queue the same ring.
+    pub least_capacity: u32,
 }
 
 impl Habits {
-    pub const NONE: Self =
-        Self { inline_bytes: u32::MAX, srq_sges: None, flushes_in_software: false };
+    pub const NONE: Self = Self {
+        inline_bytes: u32::MAX,
+        srq_sges: None,
+        flushes_in_software: false,
+        least_capacity: 1,
+    };
 }
 
 impl Row {
@@ -137,6 +143,9 @@ pub trait Card {
 
     /// All that has come into view since the last look: new descriptors, records and doorbells.
     fn look(&mut self) -> Vec<Sight>;
+
+    /// Fetches a queue pair's new sends, and leaves the others' memory out of the CPU's caches.
+    fn fetch_sends(&mut self, qpn: u32);
 
     /// Writes a completion, and returns how many later requests of its queue it flushes too. It
     /// fails if the request's descriptor has changed since it was fetched.

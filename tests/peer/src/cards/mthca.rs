@@ -494,6 +494,14 @@ impl Card for Mthca {
         sights
     }
 
+    fn fetch_sends(&mut self, qpn: u32) {
+        let rung = self.uar.take_writes(TavorSendDoorbell::SIZE);
+        if let Some(mut qp) = self.qps.remove(&qpn) {
+            self.look_at_qp(qpn, &mut qp, &rung, |_, _| ());
+            self.qps.insert(qpn, qp);
+        }
+    }
+
     fn complete(&mut self, outcome: &Outcome) -> Result<u32> {
         let mut qp = self.qps.remove(&outcome.qpn).context("no such queue pair")?;
         let (mut entry, queue) = match outcome.finished {

@@ -51,12 +51,9 @@ impl Stack for C {
         self.peer.burst_sends(qp, &self.write, 1)
     }
 
-    fn write_each(&mut self, qps: impl Iterator<Item = usize>) -> usize {
-        let post = |(qp, id)| {
-            self.write.id = id;
-            self.peer.post_sends(qp, std::slice::from_ref(&self.write))
-        };
-        qps.zip(0..).map(post).sum()
+    fn write_one(&mut self, qp: usize, id: u64) -> bool {
+        self.write.id = id;
+        self.peer.post_sends(qp, std::slice::from_ref(&self.write)) == 1
     }
 
     fn inline(&mut self) -> usize {

@@ -101,8 +101,8 @@ trait Stack: Sized {
     }
 
     fn write(&mut self, qp: usize) -> usize;
-    /// Posts one write on each of a burst's queue pairs. It is never measured.
-    fn write_each(&mut self, qps: impl Iterator<Item = usize>) -> usize;
+    /// Posts a single write. It is never measured.
+    fn write_one(&mut self, qp: usize, id: u64) -> bool;
     fn inline(&mut self) -> usize;
     fn write16(&mut self) -> usize;
     fn recv(&mut self) -> usize;
@@ -187,13 +187,15 @@ impl<S: Stack> Meter<S> {
     /// A round of [`Case::Among`], which starts with request number `first`.
     fn round_among(&mut self, first: usize) -> Result<()> {
         self.stack.prepare()?;
-        let count = self.case.qps();
-        let posted = self.stack.write_each((first..first + BURST).map(|index| index % count));
-        self.card.card(|card| card.look());
+        for id in 0..BURST {
+            let qp = (first + id) % self.case.qps();
+            ensure!(self.stack.write_one(qp, id as u64), "{} refused a request", S::NAME);
+            self.card.card(|card| card.fetch_sends(FIRST_QPN + qp as u32));
+        }
         self.complete(first)?;
         let polled = self.run(true, S::poll16);
         let is_in_order = self.stack.take_ids().into_iter().eq((0..BURST as u64).map(Some));
-        ensure!(posted == BURST && polled == BURST && is_in_order, "{} lost a request", S::NAME);
+        ensure!(polled == BURST && is_in_order, "{} lost a request", S::NAME);
         Ok(())
     }
 

@@ -253,12 +253,10 @@ impl<L: Posting> Stack for Ours<L> {
         self.burst(qp, 1, |qp, id, slots, common| unsafe { write(qp, id, &slots[0], common) })
     }
 
-    fn write_each(&mut self, qps: impl Iterator<Item = usize>) -> usize {
-        let posts = qps.zip(0..).zip(self.slots.drain(..));
-        // SAFETY: each slot is passed once.
-        let posted = posts
-            .map(|((qp, id), slot)| unsafe { write(&mut self.qps[qp], id, &slot, &self.common) });
-        posted.map(usize::from).sum()
+    fn write_one(&mut self, qp: usize, id: u64) -> bool {
+        // SAFETY: the slot is passed once.
+        let post = |slot| unsafe { write(&mut self.qps[qp], id, &slot, &self.common) };
+        self.slots.pop().is_some_and(post)
     }
 
     fn inline(&mut self) -> usize {

@@ -89,7 +89,8 @@ pub fn run(kernel: &Kernel, seed: u64, operations: u64, flip: bool) -> Result<()
 
 impl Run {
     fn new(kernel: &Kernel, seed: u64) -> Result<Self> {
-        let ((device, our_card), row, capacity) = (kernel.open()?, kernel.row, CAPACITIES[0]);
+        let ((device, our_card), row) = (kernel.open()?, kernel.row);
+        let capacity = CAPACITIES[0].max(row.habits.least_capacity);
         let features = device.info().features;
         let mut random = Random::new(seed, features, row.takes_odd_lists);
         let mut ours = Ours::new(&device, capacity, random.region)?;
@@ -370,6 +371,7 @@ impl Run {
 
     fn resize(&mut self) -> Result<()> {
         let capacity = CAPACITIES[self.random.rng.usize(..CAPACITIES.len())];
+        let capacity = capacity.max(self.row.habits.least_capacity);
         if capacity != self.capacity && capacity as usize >= self.unpolled.len() {
             self.c.resize(capacity)?;
             self.ours.cq.resize(capacity)?;

@@ -156,10 +156,6 @@ pub fn run(args: &Args) -> Result<()> {
     }
     let (mut all_met, mut panels) = (true, Vec::new());
     for card in &peer.cards {
-        if args.queues && card == "mthca-tavor" {
-            eprintln!("{card} is left out: its stand-in hears only the last of many doorbells");
-            continue;
-        }
         let rows = measure(&peer, card, args)?;
         panels.push(panel(card, &rows));
         if args.tsv {

@@ -18,6 +18,7 @@
 //!   has set aside. Those are polled first.
 //! - We count the entries between two consumer doorbells anew after a resize. Each card checks
 //!   those doorbells against its own ring; the ones that arm and acknowledge are compared.
+//! - Our completion ring fills a page at least, to have room for failed queue pairs' last entries.
 //! - Our queues hold exactly the depth that was asked for, and C's may hold more.
 //! - We never push a request through a write-combining page, and C is offered none.
 
@@ -75,6 +76,7 @@ pub const P5: Row = Row {
         inline_bytes: FIXED_MAX_INLINE as u32,
         srq_sges: Some(FIXED_MAX_SGES as u32),
         flushes_in_software: true,
+        least_capacity: 64,
     },
     new: || Box::new(BnxtRe::new(FIFTH)),
 };
@@ -382,6 +384,11 @@ impl Card for BnxtRe {
         }
         see("a doorbell", bell.0.into());
         sights
+    }
+
+    fn fetch_sends(&mut self, _qpn: u32) {
+        // The doorbell names the queue.
+        self.look();
     }
 
     fn complete(&mut self, outcome: &Outcome) -> Result<u32> {
