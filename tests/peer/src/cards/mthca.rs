@@ -137,6 +137,8 @@ impl Queue {
             }
             // Until the first request, the last entry's link is whatever a reset left.
             None if self.head() == 0 && rung.is_none() => None,
+            // In a ring of one, each request links to itself.
+            None if self.ring.entries == 1 => rung,
             // A batch that fills the ring clears the link to its own start.
             None if link.get(NextSegment::NEXT_SIZE_UNITS) == 0 => rung,
             None => Some(link),
