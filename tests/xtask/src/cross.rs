@@ -111,6 +111,8 @@ fn test(row: &Row, tests: &[String]) -> Result<()> {
         .args(STARTS_PROGRAMS.iter().flat_map(|test| ["--skip", test]))
         .env("CARGO_TARGET_DIR", &folder)
         .env("CARGO_PROFILE_DEV_DEBUG", "false")
+        // The standard library takes this profile too. Debug assertions stay on.
+        .env("CARGO_PROFILE_DEV_OPT_LEVEL", "1")
         .env("QEMU_LD_PREFIX", tree.path().join("usr").join(row.debian));
     let flags = format!("-Clinker={}", linker(row, &tree, &folder)?.display());
     let flags = ["CARGO_ENCODED_RUSTFLAGS", "CARGO_ENCODED_RUSTDOCFLAGS"].map(|it| (it, &flags));
