@@ -141,7 +141,11 @@ impl QpObject for Qp {
         if step.to == QpState::Reset && self.shares_receives {
             self.flush_shared_receive(step.from)?;
         }
-        self.provider.modify_qp(&self.handle, &ModifyQp::encode(self.handle.id.handle, step)?)
+        let command = ModifyQp::encode(self.handle.id.handle, step)?;
+        if step.to == QpState::Reset && self.provider.resets_twice() {
+            self.handle.session.call(&command)?;
+        }
+        self.handle.session.call(&command)
     }
 
     fn query(&self) -> Result<(QpState, QpAttributes)> {

@@ -7,7 +7,7 @@ use bareverbs::{DeviceInfo, Path, QpAttributes, Result};
 
 use super::{Handle, Session};
 use crate::abi::verbs::{
-    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifyQp, ModifySrq, MrReply, RegMr, SrqReply,
+    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifySrq, MrReply, RegMr, SrqReply,
 };
 
 /// A family's side of one context. It outlives every object, and does not move.
@@ -36,8 +36,9 @@ pub unsafe trait Provider: Send + Sync + 'static {
 
     fn create_qp(&self, command: CreateQp, spec: &QpSpec) -> Result<QpParts>;
 
-    fn modify_qp(&self, qp: &Handle, command: &ModifyQp) -> Result<()> {
-        qp.session.call(command)
+    /// Whether the kernel may get a queue pair's reset wrong, unless another follows it.
+    fn resets_twice(&self) -> bool {
+        false
     }
 
     /// Corrects what the kernel says of a queue pair.

@@ -56,6 +56,8 @@ fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
     let mut cq = device.create_raw_cq(8).unwrap();
     let mut qp = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable()).unwrap();
     qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
+    // Soft-RoCE raises it from a task of its own, and not at all if a reset comes first.
+    assert!(device.info().family != Family::Rxe || is_readable(&channel, PATIENCE));
     qp.reset(&mut cq).unwrap();
     assert!(is_readable(&channel, PATIENCE));
     assert_eq!(device.next_event(), Ok(Some(Event::Qp(qp.qpn(), QpEvent::LastReceive))));

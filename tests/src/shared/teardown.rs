@@ -58,6 +58,24 @@ fn after_a_reset_and_a_new_connection_only_new_work_completes<L: Kit>(bed: &Bed)
     b.quiet()
 }
 
+/// A kernel may hear of the failure only while it carries out the reset.
+#[apply(case)]
+fn a_reset_that_follows_a_failure_at_once_holds(bed: &Bed) -> Outcome {
+    let mut a = Plan::reliable().end::<Safe>(bed, &bed.a)?;
+    let mut b = Plan::reliable().buffers(2, 100).end::<Safe>(bed, &bed.b)?;
+    for _ in 0..50 {
+        join(&a.qp, &b.qp)?;
+        b.recv(0..1)?;
+        a.post(Request::send(a.data(&[1; 101])))?;
+        // Sleeping for the completion would wait for the kernel.
+        until(&bed.b, || Ok(b.cq.poll()?.is_some()))?;
+        b.qp.reset(&mut b.cq)?;
+        a.qp.reset(&mut a.cq)?;
+        assert_eq!((a.qp.state()?, b.qp.state()?), (QpState::Reset, QpState::Reset));
+    }
+    Ok(())
+}
+
 /// The rounds put the end of the ring at each place among the waiting completions.
 #[apply(case)]
 fn the_end_of_one_queue_pair_leaves_the_others_completions_in_order<L: Kit>(bed: &Bed) -> Outcome {

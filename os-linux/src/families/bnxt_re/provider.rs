@@ -183,6 +183,12 @@ unsafe impl Provider for BnxtRe {
         Ok(QpParts { handle, key: memory.key, memory: Box::new(memory), rings })
     }
 
+    /// If the card's report of a failure arrives during a reset, the kernel takes the error state
+    /// for the new one. That report comes before the reset's reply, so a second reset cannot meet it.
+    fn resets_twice(&self) -> bool {
+        true
+    }
+
     /// The kernel gives the one partition's key in the place of its index, and 256 for any MTU.
     fn correct_query(&self, attributes: &mut QpAttributes) {
         (attributes.pkey_index, attributes.mtu) = (Some(0), None);

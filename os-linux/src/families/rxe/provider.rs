@@ -4,12 +4,11 @@ use std::sync::Arc;
 
 use bareverbs::backend::rxe::{self, Doorbells, Queue};
 use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
-use bareverbs::{Device, DeviceInfo, Error, Features, Notify, Path, QpState, Quantity, Result};
+use bareverbs::{Device, DeviceInfo, Error, Features, Notify, Path, Quantity, Result};
 
 use super::abi::{self, RingPlace};
 use crate::abi::verbs::{
-    AllocPd, CreateAh, CreateCq, CreateQp, ModifyQp, ModifySrq, NotifyCq, PostSend, QpPath,
-    ResizeCq,
+    AllocPd, CreateAh, CreateCq, CreateQp, ModifySrq, NotifyCq, PostSend, QpPath, ResizeCq,
 };
 use crate::sys::Mapping;
 use crate::uverbs::{
@@ -114,13 +113,9 @@ unsafe impl Provider for Rxe {
         }
     }
 
-    fn modify_qp(&self, _: &Handle, command: &ModifyQp) -> Result<()> {
-        // A reset notes where the next send will be before it discards those that are outstanding.
-        // Only a second one gets that right.
-        if command.qp_state == QpState::Reset as u8 {
-            self.0.call(command)?;
-        }
-        self.0.call(command)
+    /// A reset notes where the next send will be before it discards those that are outstanding.
+    fn resets_twice(&self) -> bool {
+        true
     }
 
     fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts> {

@@ -51,7 +51,10 @@ const NOT_ON_RXE: [&str; 9] = [
 
 /// On the Soft-RoCE device of `boot`, which logs every request that fails.
 pub fn rxe(boot: Boot) -> Boot {
-    without(&NOT_ON_RXE, uverbs(boot, &["queue full", "make_send_cqe", "rxe_dereg_mr"]))
+    without(
+        &NOT_ON_RXE,
+        uverbs(boot, &["queue full", "make_send_cqe", "do_complete", "rxe_dereg_mr"]),
+    )
 }
 
 /// Leaves out the tests that have any of `words` in their names.
