@@ -72,8 +72,9 @@ impl Case {
         }
     }
 
+    /// A safe completion queue on a NetXtreme takes half as many queue pairs as entries.
     fn capacity(self) -> u32 {
-        CAPACITY.max(self.qps() as u32)
+        CAPACITY.max(2 * self.qps() as u32)
     }
 
     /// Queues that fill a safe completion queue between them.
