@@ -12,7 +12,7 @@ use crate::libibverbs::Sizes;
 
 pub const GIDS: u32 = 32;
 /// The limit on every count and depth.
-pub const MOST: u32 = 1 << 15;
+pub const MOST: u32 = 1 << 16;
 const GET_CONTEXT: u32 = 0;
 const QUERY_DEVICE: u32 = 1;
 const QUERY_PORT: u32 = 2;
