@@ -106,9 +106,10 @@ static void check_write(struct end *end, struct message m)
 
 static void check_read(struct end *end, struct message m)
 {
+	/* An empty read needs no key, and Soft-RoCE answers its retry only if it has none. */
 	struct ibv_send_wr wr = {
 		.opcode = IBV_WR_RDMA_READ,
-		.wr.rdma = { end->remote.address + m.there, end->remote.rkey },
+		.wr.rdma = { end->remote.address + m.there, m.length ? end->remote.rkey : 0 },
 	};
 
 	command("fill", &m);
