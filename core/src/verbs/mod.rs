@@ -1,6 +1,7 @@
 //! The verbs: the same for every family and platform.
 
 mod address;
+mod address_handle;
 pub(crate) mod completion;
 mod cq;
 mod device;
@@ -22,7 +23,8 @@ pub(crate) use memory::region::MrCore;
 
 /// What the crate's root offers.
 pub(crate) mod public {
-    pub use super::address::{AddressHandle, Destination, GRH_BYTES, Path, Route};
+    pub use super::address::{GRH_BYTES, Path, Route};
+    pub use super::address_handle::{AddressHandle, Destination};
     pub use super::completion::{Opcode, Source, Status};
     pub use super::cq::{Completions, Cq, CqConfig, CqHandle, Notify};
     pub use super::device::Device;
