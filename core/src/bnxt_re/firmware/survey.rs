@@ -123,7 +123,7 @@ impl Survey {
             reads_in: profile.reads_in,
             srqs: profile.srqs,
             srq_depth: roce.get(RoceLimits::MAX_SRQ_DEPTH).saturating_sub(1),
-            srq_sges: roce.get(RoceLimits::MAX_SRQ_SGES).into(),
+            srq_sges: roce.get(RoceLimits::MAX_SRQ_SGES).min(FIXED_MAX_SGES as u8).into(),
             ..Limits::default()
         };
         let dialect = Dialect {

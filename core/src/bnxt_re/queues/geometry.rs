@@ -119,6 +119,7 @@ impl Dialect {
             queue_depth: limits.queue_depth.min(entries - SPARE_SENDS),
             send_sges: limits.send_sges.min(sges as u32),
             recv_sges: limits.recv_sges.min(sges as u32),
+            srq_sges: limits.srq_sges.min(FIXED_MAX_SGES as u32),
             cq_capacity: limits.cq_capacity.min(MAX_CQ_CAPACITY) / 2,
             // Linux refuses the very depth that it reports.
             srq_depth: limits.srq_depth.min(u16::MAX.into()).saturating_sub(1),
@@ -183,10 +184,18 @@ impl Dialect {
         RingGeometry { entries, slots: HEADER_SLOTS as u32 + sges }
     }
 
-    /// The ring of a shared receive queue, whose entries always have the most room.
+    /// The ring of a shared receive queue, whose WQEs have 128 bytes however many scatter entries
+    /// the firmware reports (rdma-core, `bnxt_re_get_srqe_sz`).
     pub fn shared_ring(&self, depth: u32) -> RingGeometry {
-        let slots = self.limits.srq_sges.saturating_add(HEADER_SLOTS as u32);
-        RingGeometry { entries: self.entries(depth, 1, self.limits.srq_depth), slots }
+        let entries = self.entries(depth, 1, self.limits.srq_depth);
+        RingGeometry { entries, slots: FIXED_WQE_SLOTS as u32 }
+    }
+
+    /// The memory behind such a ring. Linux pins as much as if each WQE had all the scatter entries
+    /// that it reports (`bnxt_re_init_user_srq`), and 6.12 does not clamp that figure.
+    pub fn shared_bytes(&self, ring: RingGeometry) -> usize {
+        let pinned = self.limits.srq_sges.saturating_add(HEADER_SLOTS as u32);
+        RingGeometry { slots: ring.slots.max(pinned), ..ring }.bytes()
     }
 }
 
@@ -220,5 +229,16 @@ mod tests {
     fn the_deepest_ring_of_variable_requests_is_one_that_the_kernel_accepts() {
         let newest = dialect(Chip::BCM57608, true, true);
         assert_eq!(ring(&newest, newest.usable_limits().queue_depth, 13).0, MAX_VARIABLE_SLOTS);
+    }
+
+    #[test]
+    fn an_srq_has_wqes_of_128_bytes_whatever_the_card_reports() {
+        for (reported, usable, pinned) in [(2, 2, 128), (6, 6, 128), (13, 6, 240), (30, 6, 512)] {
+            let mut card = dialect(Chip::BCM57508, true, false);
+            (card.limits.srq_depth, card.limits.srq_sges) = (1000, reported);
+            assert_eq!(card.shared_ring(99).bytes(), 100 * 128, "{reported}");
+            assert_eq!(card.shared_bytes(card.shared_ring(99)), 100 * pinned);
+            assert_eq!(card.usable_limits().srq_sges, usable);
+        }
     }
 }

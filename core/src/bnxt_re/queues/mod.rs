@@ -180,7 +180,7 @@ impl Context {
     /// The memory of a shared receive queue.
     pub fn srq_memory(&self, depth: u32) -> Result<(DmaBuffer, RingGeometry)> {
         let geometry = self.dialect.shared_ring(depth);
-        Ok((self.services.dma.pages(geometry.bytes())?, geometry))
+        Ok((self.services.dma.pages(self.dialect.shared_bytes(geometry))?, geometry))
     }
 
     /// The poster's side of shared receive queue `srqn`.
