@@ -1,6 +1,7 @@
 //! Reading sysfs. A card may vanish at any moment, so an unreadable attribute is an absent one.
 
 use std::ops::RangeInclusive;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::{fs, io};
 
@@ -12,6 +13,7 @@ use crate::{Error, PciAddress, Selector, abi};
 const RDMA_DEVICES: &str = "sys/class/infiniband";
 const UVERBS_DEVICES: &str = "sys/class/infiniband_verbs";
 const PCI_FUNCTIONS: &str = "sys/bus/pci/devices";
+const NODES: &str = "dev/infiniband";
 const NO_FAMILY: &str = "this build of bareverbs has no driver for its family";
 
 /// A view of the file system under `root`, which only tests move.
@@ -102,10 +104,9 @@ impl<'a> Scan<'a> {
             major.parse().ok().zip(minor.parse().ok())
         });
         let number @ (major, minor) = number.ok_or_else(missing)?;
-        let path = self.root.join("dev/infiniband").join(node);
-        if !path.exists() {
-            return Err(Error::NoNode { node: path, major, minor });
-        }
+        let usual = self.root.join(NODES).join(node);
+        let path =
+            self.find_node(&usual, number).ok_or(Error::NoNode { node: usual, major, minor })?;
         require_access(&path)?;
         Ok(UverbsNode {
             row,
@@ -115,6 +116,18 @@ impl<'a> Scan<'a> {
             number,
             folder: self.root.join(RDMA_DEVICES).join(name),
         })
+    }
+
+    /// The character device with that number. A container may have it under another name, and udev
+    /// links each from `/dev/char` (rdma-core, `open_cdev`).
+    fn find_node(&self, usual: &Path, (major, minor): (u32, u32)) -> Option<PathBuf> {
+        let linked = self.root.join(format!("dev/char/{major}:{minor}"));
+        let others = self.names(NODES).unwrap_or_default();
+        let others = others.iter().map(|name| self.root.join(NODES).join(name));
+        let mut places = [usual.into(), linked].into_iter().chain(others);
+        // Opening reports a plain file in the usual place.
+        let found = places.find(|path| device_number(path) == Some((major, minor)));
+        found.or(usual.is_file().then(|| usual.into()))
     }
 
     fn folder(&self, address: PciAddress) -> PathBuf {
@@ -192,6 +205,13 @@ fn family_of(function: &Function) -> Option<&'static Row> {
         }
         Hardware::Software { .. } => false,
     })
+}
+
+/// The major and the minor number of a character device (Linux, `new_decode_dev`).
+fn device_number(node: &Path) -> Option<(u32, u32)> {
+    let node = fs::metadata(node).ok().filter(|node| node.file_type().is_char_device())?;
+    let number = node.rdev() as u32;
+    Some((number >> 8 & 0xfff, number & 0xff | number >> 12 & 0xf_ff00))
 }
 
 fn require_access(node: &Path) -> Result<(), Error> {

@@ -133,6 +133,27 @@ fn each_missing_piece_of_uverbs_is_named() {
 }
 
 #[test]
+fn a_node_is_found_by_its_number_under_any_name() {
+    for name in ["dev/char/1:3", "dev/infiniband/uverbs0"] {
+        let machine = Machine::new();
+        machine.function(1, CONNECTX_3, Some("mlx4_core")).device("mlx4_0", 1, "4");
+        // Making a node needs privilege, so `/dev/null`, which is 1:3, stands for the card's.
+        machine.file("sys/class/infiniband_verbs/uverbs1/dev", "1:3");
+        machine.remove("dev/infiniband/uverbs1");
+        symlink("/dev/null", machine.place(name)).unwrap();
+        let found = || match machine.find("mlx4_0").unwrap().way {
+            Ok(Way::Uverbs(node)) => node.path,
+            other => panic!("{name}: {other:?}"),
+        };
+        assert_eq!(found(), machine.place(name));
+        // Another card's node now has the usual name.
+        symlink("/dev/zero", machine.place("dev/infiniband/uverbs1")).unwrap();
+        assert_eq!(found(), machine.place(name));
+        machine.remove(name).advises("mlx4_0", "character device 1:3");
+    }
+}
+
+#[test]
 fn each_missing_piece_of_vfio_is_named() {
     let (machine, name) = (Machine::new(), "vfio:00:03.0");
     let folder = "sys/bus/pci/devices/0000:00:03.0";
