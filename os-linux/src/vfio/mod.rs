@@ -67,7 +67,7 @@ impl Function {
             ioctl(&group, Request::SetContainer, &mut container.as_raw_fd())
                 .map_err(failed("join the IOMMU group"))?;
         }
-        let memory = Memory::new(Iommu::new(container, address)?);
+        Iommu::enable(&container, address)?;
         let name = CString::new(address.to_string()).unwrap_or_default();
         // SAFETY: the request takes a terminated name, and returns a new descriptor.
         let device = unsafe {
@@ -75,6 +75,7 @@ impl Function {
                 .and_then(|new| sys::new_file(new))
         };
         let device = device.map_err(failed("take charge"))?;
+        let memory = Memory::new(Iommu::new(container, address)?);
         let bars = (abi::VFIO_PCI_BAR0_REGION_INDEX..=abi::VFIO_PCI_BAR5_REGION_INDEX)
             .map(|index| bar(&device, index));
         let bars = bars.collect::<io::Result<_>>().map_err(failed("map the registers"))?;

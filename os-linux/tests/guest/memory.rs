@@ -9,7 +9,7 @@ use bareverbs::raw::Request;
 use bareverbs::{Access, Error, Quantity};
 
 use crate::process::{HUGE_PAGE, PAGE, anonymous, figure, map_at, set_huge_pages};
-use crate::{Loopback, load, open, part, payload};
+use crate::{Loopback, load, open, part, payload, store};
 
 #[test]
 #[ignore = "needs a guest"]
@@ -39,6 +39,23 @@ fn a_region_may_lie_in_huge_pages() {
         }
     }
     set_huge_pages(0);
+}
+
+/// A page that has never been written is the kernel's shared page of zeros, until the first write.
+#[test]
+#[ignore = "needs a guest"]
+fn the_card_sees_later_writes_to_a_region_that_it_may_only_read() {
+    let mut link = Loopback::new(&open()).unwrap();
+    let file = file(3 * PAGE);
+    let private_copy = map_at(ptr::null_mut(), 3 * PAGE, libc::MAP_PRIVATE, file.as_raw_fd());
+    for memory in [anonymous(3 * PAGE, 0), private_copy] {
+        // The region also has a page that nobody may write.
+        assert_eq!(unsafe { libc::mprotect(memory.as_ptr().cast(), PAGE, libc::PROT_READ) }, 0);
+        let region = unsafe { link.pd.register(memory, Access::REMOTE_READ) }.unwrap();
+        store(part(memory, PAGE, 2 * PAGE), &payload(3, 2 * PAGE));
+        link.run(Request::read(link.scratch.sge(0, 3 * PAGE).unwrap(), region.remote()));
+        assert!(load(link.scratch.memory())[..3 * PAGE] == load(memory), "the card saw old pages");
+    }
 }
 
 fn file(len: usize) -> File {
