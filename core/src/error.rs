@@ -3,7 +3,7 @@
 use core::fmt;
 
 use crate::hal::DmaError;
-use crate::{Attribute, Features, QpState, Qpn, Status};
+use crate::{Access, Attribute, Features, QpState, Qpn, Status};
 
 /// The result of a verb.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -56,6 +56,17 @@ pub enum Error {
     /// An attribute's value is out of range.
     #[error("the attribute `{attribute}` is {asked}, but the most allowed is {limit}")]
     AttributeTooLarge { attribute: Attribute, asked: u32, limit: u32 },
+    /// An attribute's value is more than the peer's [`Endpoint`](crate::Endpoint) offers.
+    #[error(
+        "the attribute `{attribute}` is {asked}, but the peer's endpoint allows at most {limit}"
+    )]
+    BeyondPeer { attribute: Attribute, asked: u32, limit: u32 },
+    /// The kernel's driver gives a queue pair's peers more rights than were asked for.
+    #[error(
+        "this kernel's driver cannot limit a queue pair's access, and peers would keep {}; limit \
+         each region's instead", rights(*kept)
+    )]
+    AccessNotLimited { kept: Access },
     /// A work request completed with an error.
     #[error("a request on queue pair {qpn} failed: {status}")]
     Failed { qpn: Qpn, status: Status },
@@ -129,6 +140,10 @@ impl Error {
     pub(crate) fn timeout(what: &'static str, waited: core::time::Duration) -> Self {
         Self::Timeout { what, millis: waited.as_millis().try_into().unwrap_or(u32::MAX) }
     }
+}
+
+fn rights(access: Access) -> impl fmt::Display {
+    fmt::from_fn(move |f| bitflags::parser::to_writer(&access, f))
 }
 
 /// What Linux means by an `errno` from a verb.

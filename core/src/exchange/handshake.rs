@@ -102,7 +102,8 @@ impl<'a, T: Connected> Handshake<'a, T> {
     }
 
     /// Connects with these attributes, as [`QpControl::connect_with`] does. The peer must be told
-    /// of the first sequence number, so one that is chosen here is put in our endpoint.
+    /// of the first sequence number, so one that is chosen here is put in our endpoint. So is an
+    /// MTU, and both ends then use the smaller.
     pub fn attributes(mut self, chosen: &'a QpAttributes) -> Self {
         let endpoint = &mut self.own.endpoint;
         endpoint.psn = chosen.send_psn.unwrap_or(endpoint.psn);
@@ -168,7 +169,10 @@ impl<'a, T: Connected> Handshake<'a, T> {
     }
 
     fn connect(&mut self, peer: Peer) -> Result<()> {
-        self.qp.connect_with(&peer.endpoint, self.attributes.unwrap_or(&QpAttributes::new()))?;
+        let mut chosen = self.attributes.copied().unwrap_or_default();
+        // The peer has been told of the chosen MTU, and takes the smaller too.
+        chosen.mtu = chosen.mtu.map(|mtu| mtu.min(peer.endpoint.mtu));
+        self.qp.connect_with(&peer.endpoint, &chosen)?;
         self.peer = Some(peer);
         Ok(())
     }

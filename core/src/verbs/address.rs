@@ -2,7 +2,7 @@
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
-use crate::{Device, Error, Gid, GidKind, Lid, LinkLayer, Quantity, Result, Source};
+use crate::{Device, Error, Gid, GidEntry, GidKind, Lid, LinkLayer, Quantity, Result, Source};
 
 /// The size of the global route header, which every datagram's receive buffer starts with.
 pub const GRH_BYTES: usize = 40;
@@ -82,7 +82,7 @@ impl Path {
         match self.route {
             Some(route) => {
                 Quantity::FlowLabel.at_most(route.flow_label, 0xf_ffffu32)?;
-                device.require_gid(self.port, route.gid_index).map(drop)
+                require_one_ip_version(device.require_gid(self.port, route.gid_index)?, route.gid)
             }
             None if ethernet => {
                 Err(Error::Invalid("a path on Ethernet needs a route with the peer's GID"))
@@ -90,6 +90,22 @@ impl Path {
             None => Ok(()),
         }
     }
+}
+
+/// Refuses a route from an IPv4 address to an IPv6 one, or the reverse (Linux, `rdma_resolve_ip`).
+/// RoCE v1 reaches link-local and multicast addresses without IP (`ib_resolve_eth_dmac`).
+fn require_one_ip_version(local: GidEntry, peer: Gid) -> Result<()> {
+    let uses_ip = match local.kind {
+        GidKind::InfiniBand => false,
+        GidKind::RoceV1 => !peer.is_multicast() && !Ipv6Addr::from(peer).is_unicast_link_local(),
+        GidKind::RoceV2 => true,
+    };
+    if uses_ip && local.gid.is_ipv4() != peer.is_ipv4() {
+        return Err(Error::Invalid(
+            "one of the path's GIDs is an IPv4 address, and the other is not",
+        ));
+    }
+    Ok(())
 }
 
 impl Device {
@@ -104,23 +120,21 @@ impl Device {
         if !source.has_route_header {
             return Ok(path);
         }
-        let ethernet = self.port(port)?.link_layer == LinkLayer::Ethernet;
+        let info = self.port(port)?;
+        let ethernet = info.link_layer == LinkLayer::Ethernet;
         if ethernet {
             // The card reports an 802.1Q tag here, whose priority is its top three bits.
             path.service_level >>= 1;
         }
         let header = RouteHeader::decode(header, ethernet);
-        let mut local = None;
-        for entry in self.gids(port)? {
-            let entry = entry?;
-            if entry.gid == header.to && (entry.kind == GidKind::RoceV2) == header.over_udp {
-                local = Some(entry.index);
-                break;
-            }
+        let has_version = |it: &GidEntry| (it.kind == GidKind::RoceV2) == header.over_udp;
+        let mut local = self.best_gid(port, &info, &|it| has_version(it) && it.gid == header.to)?;
+        if local.is_none() {
+            // A multicast datagram was sent to none of our addresses.
+            let reaches = |it: &GidEntry| require_one_ip_version(*it, header.from).is_ok();
+            local = self.best_gid(port, &info, &|it| has_version(it) && reaches(it))?;
         }
-        // A multicast datagram was sent to none of our addresses.
-        let gid_index =
-            local.map_or_else(|| self.routable_gid(port).map(|entry| entry.index), Ok)?;
+        let gid_index = local.map_or_else(|| self.routable_gid(port), Ok)?.index;
         let RouteHeader { from: gid, traffic_class, flow_label, .. } = header;
         Ok(path.route(Route { gid, gid_index, hop_limit: u8::MAX, traffic_class, flow_label }))
     }
@@ -186,6 +200,10 @@ impl RouteHeader {
 }
 
 impl Gid {
+    pub(crate) fn is_ipv4(self) -> bool {
+        Ipv6Addr::from(self).to_ipv4_mapped().is_some()
+    }
+
     /// Whether this is a multicast group's address.
     pub fn is_multicast(self) -> bool {
         let address = Ipv6Addr::from(self);

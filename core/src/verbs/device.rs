@@ -150,15 +150,27 @@ impl Device {
     /// The GID that the most peers can reach: RoCE v2 before v1, a routable address before a
     /// link-local one, and IPv4 before IPv6. On InfiniBand it is the first.
     pub fn routable_gid(&self, port: u8) -> Result<GidEntry> {
-        if self.port(port)?.link_layer == LinkLayer::InfiniBand {
+        let info = self.port(port)?;
+        if info.link_layer == LinkLayer::InfiniBand {
             return self.require_gid(port, 0);
         }
+        self.best_gid(port, &info, &|_| true)?.ok_or(Error::NoGid { port, index: 0 })
+    }
+
+    /// The most routable of the GIDs that are wanted, and the first among equals.
+    pub(crate) fn best_gid(
+        &self,
+        port: u8,
+        info: &PortInfo,
+        is_wanted: &dyn Fn(&GidEntry) -> bool,
+    ) -> Result<Option<GidEntry>> {
         let mut best: Option<GidEntry> = None;
-        for entry in self.gids(port)? {
-            let entry = entry?;
-            best = best.filter(|best| best.reach() >= entry.reach()).or(Some(entry));
+        for index in 0..info.gids {
+            if let Some(entry) = self.control().gid(port, index)?.filter(is_wanted) {
+                best = best.filter(|best| best.reach() >= entry.reach()).or(Some(entry));
+            }
         }
-        best.ok_or(Error::NoGid { port, index: 0 })
+        Ok(best)
     }
 
     /// Reads an entry of a port's P_Key table.

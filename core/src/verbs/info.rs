@@ -307,6 +307,30 @@ pub enum GidKind {
     RoceV2,
 }
 
+/// A set of RoCE versions.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub struct RoceVersions(u8);
+
+bitflags::bitflags! {
+    impl RoceVersions: u8 {
+        /// RoCE v1.
+        const V1 = 1;
+        /// RoCE v2.
+        const V2 = 1 << 1;
+    }
+}
+
+impl RoceVersions {
+    pub(crate) fn of(kind: GidKind) -> Self {
+        match kind {
+            GidKind::InfiniBand => Self::empty(),
+            GidKind::RoceV1 => Self::V1,
+            GidKind::RoceV2 => Self::V2,
+        }
+    }
+}
+
 /// An entry of a port's GID table.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]

@@ -31,6 +31,7 @@ pub(crate) mod public {
     pub use super::event::{Event, PortEvent, QpEvent};
     pub use super::info::{
         DeviceInfo, Family, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,
+        RoceVersions,
     };
     pub use super::level::{Completion, Level, Safe};
     pub use super::memory::access::{Access, Remote};

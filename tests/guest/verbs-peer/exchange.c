@@ -16,7 +16,7 @@ struct __attribute__((packed)) message {
 	uint8_t endpoint_version, mtu;
 	__be16 lid;
 	__be32 qpn, psn;
-	uint8_t gid[16], reads, zero, mac[6], data[MAX_DATA];
+	uint8_t gid[16], reads, roce_versions, mac[6], data[MAX_DATA];
 };
 
 #define HEADER offsetof(struct message, data)
@@ -73,7 +73,7 @@ static uint32_t hear(const struct client *client, enum kind kind, double seconds
 			continue;
 		if (in->kind == REFUSE)
 			fail("the server refused");
-		if (in->version != 1 || in->endpoint_version != 1 || in->zero)
+		if (in->version != 1 || in->endpoint_version != 1)
 			fail("the server's message has another format");
 		if (in->kind == kind)
 			return wc.src_qp;

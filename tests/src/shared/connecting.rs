@@ -60,6 +60,43 @@ fn connecting_takes_the_lesser_mtu_and_number_of_reads(bed: &Bed) -> Outcome {
 }
 
 #[apply(case)]
+fn a_choice_beyond_what_the_peer_offers_is_refused_by_name(bed: &Bed) -> Outcome {
+    let (a, b) = Plan::reliable().ends::<Safe>(bed)?;
+    let mut peer = b.qp.endpoint()?;
+    (peer.mtu, peer.reads) = (Mtu::B512, 2);
+    let refusal = |chosen| a.qp.connect_with(&peer, &chosen).unwrap_err().to_string();
+    assert_eq!(
+        refusal(none().mtu(Mtu::B1024)),
+        "the attribute `mtu` is 1024, but the peer's endpoint allows at most 512"
+    );
+    assert_eq!(
+        refusal(none().reads_out(3)),
+        "the attribute `reads_out` is 3, but the peer's endpoint allows at most 2"
+    );
+    assert_eq!(a.qp.state()?, QpState::Init);
+    Ok(a.qp.connect_with(&peer, &none().mtu(Mtu::B512).reads_out(2))?)
+}
+
+#[apply(case)]
+fn what_is_only_assumed_of_a_peer_limits_no_choice(bed: &Bed) -> Outcome {
+    let (a, b) = Plan::reliable().ends::<Safe>(bed)?;
+    let Endpoint { lid, gid, qpn, psn, mtu, mac, .. } = b.qp.endpoint()?;
+    let mut peer = Endpoint::new(lid, gid, qpn, psn);
+    peer.mac = mac;
+    let chosen = none().mtu(mtu.min(a.qp.endpoint()?.mtu)).reads_out(2);
+
+    let mut told = peer;
+    told.mtu = Mtu::B256;
+    assert!(a.qp.connect_with(&told, &chosen).unwrap_err().to_string().contains("at most 256"));
+
+    a.qp.connect_with(&peer, &chosen)?;
+    let found = a.qp.query()?.1;
+    assert_eq!((found.mtu, found.reads_out), (chosen.mtu, Some(2)));
+    let another = a.another(QpConfig::reliable())?;
+    Ok(another.connect_with(&Endpoint::from_bytes(&peer.to_bytes())?, &chosen)?)
+}
+
+#[apply(case)]
 fn a_connection_that_is_refused_changes_nothing(bed: &Bed) -> Outcome {
     let (mut a, mut b) = Plan::reliable().ends::<Safe>(bed)?;
     let good = b.qp.endpoint()?;

@@ -93,6 +93,20 @@ fn two_ends_trade_endpoints_and_data_and_are_then_connected<L: Kit>(bed: &Bed) -
 }
 
 #[apply(case)]
+fn ends_that_choose_different_mtus_connect_with_the_smaller(bed: &Bed) -> Outcome {
+    let (a, b) = Plan::reliable().ends::<Safe>(bed)?;
+    let (mut client, mut server) = (open(bed, &a)?, open(bed, &b)?);
+    let address = server.address();
+    finish(
+        bed,
+        &mut server.accept(&b.qp, b"")?.attributes(&none().mtu(Mtu::B1024)),
+        &mut client.connect(&a.qp, address, b"")?.attributes(&none().mtu(Mtu::B256)),
+    )?;
+    assert_eq!([a.qp.query()?.1.mtu, b.qp.query()?.1.mtu], [Some(Mtu::B256); 2]);
+    Ok(())
+}
+
+#[apply(case)]
 fn a_server_speaks_the_documented_bytes_and_ignores_all_others(bed: &Bed) -> Outcome {
     let (a, b) = Plan::reliable().ends::<Safe>(bed)?;
     let (mut server, theirs, ours) = (open(bed, &b)?, a.qp.endpoint()?, b.qp.endpoint()?);

@@ -4,6 +4,9 @@ use QpState::{Init, ReadyToReceive, ReadyToSend, Reset, SendDrained};
 
 use crate::harness::prelude::*;
 
+/// Rights that every driver can give a queue pair: some cannot give fewer.
+const READ_AND_WRITE: Access = Access::REMOTE_READ.union(Access::REMOTE_WRITE);
+
 fn to_receive(qp: &QpControl, peer: &Endpoint) -> Result<QpAttributes> {
     let attributes = none().path(qp.path_to(peer)?).mtu(Mtu::B512).remote_qpn(peer.qpn);
     Ok(attributes.recv_psn(peer.psn).reads_in(2).rnr_timer(5))
@@ -19,8 +22,7 @@ fn a_query_finds_what_each_step_set(bed: &Bed) -> Outcome {
     let peer = b.qp.endpoint()?;
     a.qp.reset(&mut a.cq)?;
     assert_eq!(a.qp.state()?, Reset);
-    a.qp.modify(Init, &none().port(bed.port).pkey_index(0).access(Access::REMOTE_WRITE))?;
-    a.qp.modify(Init, &none().access(Access::REMOTE_READ))?;
+    a.qp.modify(Init, &none().port(bed.port).pkey_index(0).access(READ_AND_WRITE))?;
     assert_eq!(a.qp.state()?, Init);
     let first = to_receive(&a.qp, &peer)?;
     a.qp.modify(ReadyToReceive, &first)?;
@@ -30,13 +32,23 @@ fn a_query_finds_what_each_step_set(bed: &Bed) -> Outcome {
 
     let (state, it) = a.qp.query()?;
     assert_eq!((state, it.port, it.pkey_index), (ReadyToSend, Some(bed.port), Some(0)));
-    assert_eq!(it.access.map(|access| access & Access::REMOTE), Some(Access::REMOTE_READ));
+    assert_eq!(it.access.map(|access| access & Access::REMOTE), Some(READ_AND_WRITE));
     assert_eq!((it.mtu, it.remote_qpn), (Some(Mtu::B512), Some(peer.qpn)));
     assert_eq!((it.recv_psn, it.send_psn), (Some(peer.psn), Some(Psn(0x12_3456))));
     assert_eq!((it.reads_in, it.reads_out, it.rnr_timer), (Some(2), Some(1), Some(9)));
     assert_eq!((it.timeout, it.retries, it.rnr_retries), (Some(18), Some(6), Some(5)));
     let goal = |path: Path| (path.lid, path.route.map(|route| route.gid));
     assert_eq!(it.path.map(goal), first.path.map(goal));
+    Ok(())
+}
+
+#[apply(case)]
+fn a_query_finds_the_access_that_was_last_set(bed: &Bed) -> Outcome {
+    let (a, b) = Plan::of(QpConfig::reliable().access(Access::REMOTE_WRITE)).ends::<Safe>(bed)?;
+    a.qp.modify(Init, &none().access(Access::REMOTE_READ))?;
+    join(&a.qp, &b.qp)?;
+    let access = a.qp.query()?.1.access;
+    assert_eq!(access.map(|access| access & Access::REMOTE), Some(Access::REMOTE_READ));
     Ok(())
 }
 
@@ -57,7 +69,7 @@ fn a_step_names_each_attribute_that_is_missing(bed: &Bed) -> Outcome {
             a.qp.modify($to, &$all)?;
         };
     }
-    let initial = none().port(bed.port).pkey_index(0).access(Access::empty());
+    let initial = none().port(bed.port).pkey_index(0).access(READ_AND_WRITE);
     step!(Reset => Init, initial, port pkey_index access);
     step!(Init => ReadyToReceive, receiving, path mtu remote_qpn recv_psn reads_in rnr_timer);
     step!(ReadyToReceive => ReadyToSend, to_send(Psn(1)), send_psn timeout retries rnr_retries reads_out);
@@ -103,7 +115,7 @@ fn a_step_names_an_attribute_that_is_out_of_range(bed: &Bed) -> Outcome {
 #[apply(case)]
 fn steps_that_do_not_exist_are_refused_and_error_and_reset_always_work(bed: &Bed) -> Outcome {
     let (mut a, b) = Plan::reliable().ends::<Safe>(bed)?;
-    let initial = none().port(bed.port).pkey_index(0).access(Access::empty());
+    let initial = none().port(bed.port).pkey_index(0).access(READ_AND_WRITE);
     let ladder = [
         (Init, initial, &[Init, ReadyToReceive][..]),
         (ReadyToReceive, to_receive(&a.qp, &b.qp.endpoint()?)?, &[ReadyToSend]),

@@ -1,9 +1,15 @@
 //! Connecting in one call.
 
+mod endpoint;
+#[cfg(feature = "serde")]
+mod serialize;
+
+pub use endpoint::Endpoint;
+
 use super::{Attribute, transitions};
 use crate::{
-    Connected, Error, Gid, Lid, LinkLayer, Mtu, Path, Psn, QpAttributes, QpControl, QpState, Qpn,
-    Result, Route, Transport,
+    Connected, Error, Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Path, PortInfo, QpAttributes,
+    QpControl, QpState, Result, RoceVersions, Route, Transport,
 };
 
 /// The most reads and atomics that a connection has in flight, unless told otherwise.
@@ -15,95 +21,17 @@ const TIMEOUT: u8 = 14;
 /// The most retries. For a peer that has no receive, it means no limit.
 const RETRIES: u8 = 7;
 
-/// What a peer needs to know to reach a queue pair.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[cfg_attr(feature = "serde", derive(serde::Serialize, serde::Deserialize))]
-#[non_exhaustive]
-pub struct Endpoint {
-    /// Its port's LID. Unused on Ethernet.
-    pub lid: Lid,
-    /// Its port's GID.
-    pub gid: Gid,
-    /// Its number.
-    pub qpn: Qpn,
-    /// The first sequence number that it sends.
-    pub psn: Psn,
-    /// Its port's MTU.
-    pub mtu: Mtu,
-    /// How many reads and atomics it answers at a time.
-    pub reads: u8,
-    /// Its port's Ethernet address, where a peer cannot find that out by itself.
-    pub mac: Option<[u8; 6]>,
-}
-
-crate::layouts! {
-    /// An [`Endpoint`] as it is sent.
-    struct Wire[Endpoint::BYTES, Big] {
-        VERSION: u8 = byte(0);
-        MTU: u8 = byte(1);
-        LID: Lid = half(2);
-        QPN: Qpn = word(4);
-        PSN: Psn = word(8);
-        GID: Gid = bytes(12);
-        READS: u8 = byte(28);
-        MAC: [u8; 6] = bytes(30);
-    }
-}
-
-impl Endpoint {
-    /// The size of [`to_bytes`](Self::to_bytes).
-    pub const BYTES: usize = 36;
-    const VERSION: u8 = 1;
-
-    /// A peer known only by what `ibv_rc_pingpong` and its like exchange. It is taken to have an
-    /// MTU of 1024, and to answer one read at a time.
-    pub fn new(lid: Lid, gid: Gid, qpn: Qpn, psn: Psn) -> Self {
-        Self { lid, gid, qpn, psn, mtu: Mtu::B1024, reads: 1, mac: None }
-    }
-
-    /// The form to send to a peer, the same on every CPU and in every release.
-    pub fn to_bytes(&self) -> [u8; Self::BYTES] {
-        let wire = Wire::ZERO
-            .with(Wire::VERSION, Self::VERSION)
-            .with(Wire::MTU, self.mtu.code())
-            .with(Wire::LID, self.lid)
-            .with(Wire::QPN, self.qpn)
-            .with(Wire::PSN, self.psn)
-            .with(Wire::GID, self.gid)
-            .with(Wire::READS, self.reads)
-            .with(Wire::MAC, self.mac.unwrap_or_default());
-        wire.0
-    }
-
-    /// Undoes [`to_bytes`](Self::to_bytes).
-    pub fn from_bytes(bytes: &[u8]) -> Result<Self> {
-        let wire = Wire(bytes.try_into().map_err(|_| Error::Invalid("an endpoint has 36 bytes"))?);
-        if wire.get(Wire::VERSION) != Self::VERSION {
-            return Err(Error::Invalid("an endpoint starts with the version 1"));
-        }
-        Ok(Self {
-            mtu: Mtu::from_code(wire.get(Wire::MTU))
-                .ok_or(Error::Invalid("an endpoint's MTU has a code from 1 to 5"))?,
-            reads: wire.get(Wire::READS),
-            mac: Some(wire.get(Wire::MAC)).filter(|&mac| mac != [0; 6]),
-            ..Self::new(
-                wire.get(Wire::LID),
-                wire.get(Wire::GID),
-                wire.get(Wire::QPN),
-                wire.get(Wire::PSN),
-            )
-        })
-    }
-}
-
 impl<T: Transport> QpControl<T> {
-    fn local_gid(&self) -> Result<crate::GidEntry> {
-        let home = &self.machine().home;
-        match home.gid_index {
-            Some(index) => self.device().require_gid(home.port, index),
-            None => self.device().routable_gid(home.port),
+    /// The queue pair's address, as the table's entries for its latest and its earliest RoCE
+    /// version. They are the same if there is no choice.
+    fn local_gids(&self, port: &PortInfo) -> Result<[GidEntry; 2]> {
+        let (home, device) = (&self.machine().home, self.device());
+        if home.gid_index.is_some() || port.link_layer == LinkLayer::InfiniBand {
+            return device.require_gid(home.port, home.gid_index.unwrap_or(0)).map(|it| [it; 2]);
         }
+        let latest = device.routable_gid(home.port)?;
+        let is_twin = |it: &GidEntry| it.gid == latest.gid && it.kind == GidKind::RoceV1;
+        Ok([latest, device.best_gid(home.port, port, &is_twin)?.unwrap_or(latest)])
     }
 
     /// What a peer needs to know to reach this queue pair. Its port must be active. A reset
@@ -112,16 +40,19 @@ impl<T: Transport> QpControl<T> {
         let machine = self.machine();
         let port = self.device().port(machine.home.port)?;
         port.require_active(machine.home.port)?;
+        let [latest, earliest] = self.local_gids(&port)?;
         Ok(Endpoint {
             mtu: port.active_mtu,
             reads: self.device().info().limits.reads_in.min(READS),
             mac: port.mac,
-            ..Endpoint::new(port.lid, self.local_gid()?.gid, self.qpn(), machine.psn())
+            roce: RoceVersions::of(latest.kind) | RoceVersions::of(earliest.kind),
+            is_guessed: false,
+            ..Endpoint::new(port.lid, latest.gid, self.qpn(), machine.psn())
         })
     }
 
     /// The way from this queue pair's port to a peer's. It has a global route on Ethernet, and
-    /// where the queue pair was given a GID index.
+    /// where the queue pair was given a GID index. It uses the latest RoCE version that both have.
     pub fn path_to(&self, peer: &Endpoint) -> Result<Path> {
         let home = &self.machine().home;
         let port = self.device().port(home.port)?;
@@ -136,7 +67,10 @@ impl<T: Transport> QpControl<T> {
             return Err(Error::Invalid("a peer on InfiniBand must give its LID"));
         }
         if has_gid && (ethernet || home.gid_index.is_some()) {
-            path = path.route(Route::new(peer.gid, self.local_gid()?.index));
+            let [latest, earliest] = self.local_gids(&port)?;
+            let local = if peer.roce == RoceVersions::V1 { earliest } else { latest };
+            require_version(local, peer)?;
+            path = path.route(Route::new(peer.gid, local.index));
         }
         path.mac = peer.mac.filter(|_| ethernet);
         Ok(path)
@@ -186,18 +120,27 @@ impl<T: Connected> QpControl<T> {
     }
 
     /// Connects as [`connect`](Self::connect) does, but with the attributes in `chosen`.
+    ///
+    /// An MTU, a number of outstanding reads or a RoCE version that `peer` does not offer is refused.
     pub fn connect_with(&self, peer: &Endpoint, chosen: &QpAttributes) -> Result<()> {
-        let limits = &self.device().info().limits;
-        let port = self.device().port(self.machine().home.port)?;
+        let (device, number) = (self.device(), self.machine().home.port);
+        let (limits, port) = (&device.info().limits, device.port(number)?);
         let mtu = port.active_mtu;
-        if let Some(asked) = chosen.mtu.filter(|&asked| asked > mtu) {
-            // A port that is not active has no MTU to speak of.
-            port.require_active(self.machine().home.port)?;
-            return Err(Error::AttributeTooLarge {
-                attribute: Attribute::Mtu,
-                asked: asked.bytes(),
-                limit: mtu.bytes(),
-            });
+        if let Some(asked) = chosen.mtu {
+            if asked > mtu {
+                // A port that is not active has no MTU to speak of.
+                port.require_active(number)?;
+            }
+            within(Attribute::Mtu, asked.bytes(), mtu.bytes(), peer.stated_mtu().map(Mtu::bytes))?;
+        }
+        if let Some(asked) = chosen.reads_out {
+            let theirs = peer.stated_reads().map(u32::from);
+            within(Attribute::ReadsOut, asked.into(), limits.reads_out.into(), theirs)?;
+        }
+        if let Some(Path { port, route: Some(route), .. }) = chosen.path
+            && route.gid == peer.gid
+        {
+            require_version(device.require_gid(port, route.gid_index)?, peer)?;
         }
         let defaults = &mut QpAttributes::new();
         defaults.path = Some(chosen.path.map_or_else(|| self.path_to(peer), Ok)?);
@@ -208,5 +151,29 @@ impl<T: Connected> QpControl<T> {
         (defaults.rnr_timer, defaults.timeout) = (Some(RNR_TIMER), Some(TIMEOUT));
         (defaults.retries, defaults.rnr_retries) = (Some(RETRIES), Some(RETRIES));
         self.start(defaults, chosen)
+    }
+}
+
+/// Refuses a choice that is past our limit or the peer's, and names the lower of the two.
+fn within(attribute: Attribute, asked: u32, ours: u32, theirs: Option<u32>) -> Result<()> {
+    match theirs {
+        Some(limit) if limit < ours && asked > limit => {
+            Err(Error::BeyondPeer { attribute, asked, limit })
+        }
+        _ if asked > ours => Err(Error::AttributeTooLarge { attribute, asked, limit: ours }),
+        _ => Ok(()),
+    }
+}
+
+/// Refuses a local GID whose RoCE version the peer lacks.
+fn require_version(local: GidEntry, peer: &Endpoint) -> Result<()> {
+    match (local.kind, peer.roce) {
+        (GidKind::RoceV1, RoceVersions::V2) => Err(Error::Invalid(
+            "the peer's GID is RoCE v2 and ours is v1; choose GIDs of one version",
+        )),
+        (GidKind::RoceV2, RoceVersions::V1) => Err(Error::Invalid(
+            "the peer's GID is RoCE v1 and ours is v2; choose GIDs of one version",
+        )),
+        _ => Ok(()),
     }
 }
