@@ -3,6 +3,8 @@
 #![cfg(target_os = "linux")]
 #![allow(clippy::undocumented_unsafe_blocks, reason = "memory outlives its regions throughout")]
 
+mod access;
+mod addresses;
 mod checker;
 mod events;
 mod fork;
