@@ -51,6 +51,12 @@ up() {
 	[[ -z $VFIO ]] || bind_to_vfio "$(card 2)"
 }
 
+# Older kernels' Soft-RoCE needs a checksum module, which newer ones do not have.
+load_rxe() {
+	modprobe --quiet crc32_generic || true
+	modprobe rdma_rxe
+}
+
 bind_to_vfio() {
 	modprobe -a vfio-pci vfio_iommu_type1
 	echo vfio-pci >"/sys/bus/pci/devices/$1/driver_override"
@@ -102,7 +108,12 @@ pair() {
 		kill -0 $pid 2>/dev/null || fail "${server[0]} ended before it listened"
 		sleep 0.05
 	done
-	"$@" || fail "the client, $1, exited with $?"
+	"$@" || {
+		local status=$?
+		# A server that went on waiting would keep the check's pipes open.
+		kill $pid 2>/dev/null || true
+		fail "the client, $1, exited with $status"
+	}
 	wait $pid || fail "the server, ${server[0]}, exited with $?"
 }
 

@@ -10,6 +10,13 @@ run_check() {
 	echo "<6>rig: end $status" >/dev/kmsg
 }
 
+# use_rdma_core PREFIX: a newer libibverbs and its tools, at the path at which the host installed them.
+use_rdma_core() {
+	mkdir -p "$1"
+	/busybox/mount -t 9p -o trans=virtio,msize=512000,ro,cache=loose rdma-core "$1"
+	export PATH=$1/bin:$PATH LD_LIBRARY_PATH=$1/lib
+}
+
 echo 7 >/proc/sys/kernel/printk
 ulimit -l unlimited
 cd /tmp

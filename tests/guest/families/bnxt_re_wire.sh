@@ -3,7 +3,8 @@ source /rig/scripts/families/bnxt_re.sh
 DEV_A=rxe0 DEV_B=bnxt_re0
 
 load() {
-	modprobe -a virtio_net crc32_generic rdma_rxe
+	modprobe virtio_net
+	load_rxe
 	ip link set "$(basename /sys/bus/virtio/drivers/virtio_net/virtio*/net/*)" name link_a
 	load_ethernet
 	rdma link add rxe0 type rxe netdev link_a

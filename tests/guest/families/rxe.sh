@@ -2,7 +2,8 @@
 DEV_A=rxe0 DEV_B=rxe0 GID=1 DRIVER=rdma_rxe
 
 load() {
-	modprobe -a veth crc32_generic rdma_rxe rdma_ucm
+	load_rxe
+	modprobe -a veth rdma_ucm
 	ip link add soft0 type veth peer name soft1
 	ip address add 192.0.2.1/24 dev soft0
 	ip link set soft0 up

@@ -7,12 +7,15 @@ use std::fs::{self, File};
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::SystemTime;
 
-use anyhow::{Context, Result};
+use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::workspace;
 
+/// The release before [`STABLE`]. Guests run only its kernel.
+pub const OLD_STABLE: &str = "bookworm";
 /// The release that guests run.
 pub const STABLE: &str = "trixie";
 /// Newer programs for that release. Its QEMU is the first with a vfio-user client.
@@ -41,18 +44,42 @@ impl Packages {
         let Self { name, suite, packages } = *self;
         let tree = cached(name, self, |sh, tree| {
             eprintln!("Fetching {} from Debian {suite}", packages.join(" "));
-            let apt = Apt::update(sh)?;
+            let apt = Apt::update(sh, suite)?;
             let install = ["install", "--download-only", "--no-install-recommends", "-t", suite];
             apt.get().args(install).args(packages).read()?;
-            for file in sh.read_dir(apt.archives())? {
-                if file.extension().is_some_and(|extension| extension == "deb") {
-                    cmd!(sh, "dpkg-deb --extract {file} {tree}").quiet().run()?;
-                }
-            }
-            Ok(sh.remove_path(apt.archives())?)
+            apt.extract(tree)
         });
         tree.map(Tree)
     }
+}
+
+/// Unpacks today's versions of the packages that `package` brings in and whose names start with
+/// `prefix`. The mirror is asked once a day, and a version is fetched once.
+pub fn unpack_current(name: &str, suite: &str, package: &str, prefix: &str) -> Result<Tree> {
+    const DAY: u64 = 24 * 60 * 60;
+    let today = SystemTime::UNIX_EPOCH.elapsed()?.as_secs() / DAY;
+    let answer = cached("versions", &(suite, package, prefix, today), |sh, folder| {
+        let install = ["install", "--simulate", "--no-install-recommends", "-t", suite, package];
+        let steps = Apt::update(sh, suite)?.get().args(install).read()?;
+        let versions: Vec<_> = (steps.lines())
+            .filter_map(|step| step.strip_prefix("Inst ")?.split_once(" ("))
+            .filter(|(name, _)| name.starts_with(prefix))
+            .filter_map(|(name, rest)| Some(format!("{name}={}", rest.split_once(' ')?.0)))
+            .collect();
+        ensure!(!versions.is_empty(), "apt would install no {prefix}* for {package}");
+        Ok(sh.write_file(folder.join("list"), versions.join(" "))?)
+    })?;
+    let versions = fs::read_to_string(answer.join("list"))?;
+    let tree = cached(name, &versions, |sh, tree| {
+        eprintln!("Fetching {versions} from Debian {suite}");
+        let apt = Apt::update(sh, suite)?;
+        {
+            let _in_archives = sh.push_dir(apt.archives());
+            apt.get().arg("download").args(versions.split(' ')).read()?;
+        }
+        apt.extract(tree)
+    });
+    tree.map(Tree)
 }
 
 impl Tree {
@@ -84,8 +111,7 @@ pub fn cached(
     if folder.exists() {
         return Ok(folder);
     }
-    let lock = File::create(downloads.join("lock"))?;
-    lock.lock()?;
+    let _lock = lock()?;
     if !folder.exists() {
         let sh = Shell::new()?;
         let partial = downloads.join("partial");
@@ -97,7 +123,15 @@ pub fn cached(
     Ok(folder)
 }
 
-fn downloads() -> Result<PathBuf> {
+/// Waits until nobody else is fetching, and keeps them out until the file is dropped.
+pub fn lock() -> Result<File> {
+    let lock = File::create(downloads()?.join("lock"))?;
+    lock.lock()?;
+    Ok(lock)
+}
+
+/// The folder that holds all that is fetched.
+pub fn downloads() -> Result<PathBuf> {
     let folder = workspace::target().join("downloads");
     fs::create_dir_all(&folder)?;
     Ok(folder.canonicalize()?)
@@ -110,11 +144,13 @@ struct Apt<'a> {
 }
 
 impl<'a> Apt<'a> {
-    fn update(sh: &'a Shell) -> Result<Self> {
-        let apt = Self { sh, state: downloads()?.join("apt") };
+    /// Reads the lists of `suite`, and of those that go with it.
+    fn update(sh: &'a Shell, suite: &str) -> Result<Self> {
+        let suites: &[_] = if suite == OLD_STABLE { &[OLD_STABLE] } else { &[STABLE, BACKPORTS] };
+        let apt = Self { sh, state: downloads()?.join(format!("apt-{}", suites[0])) };
         let origin = format!("[arch=amd64 signed-by={KEYRING}] {}", mirror(sh)?);
-        let sources = [STABLE, BACKPORTS].map(|suite| format!("deb {origin} {suite} main\n"));
-        sh.write_file(apt.state.join("sources.list"), sources.concat())?;
+        let sources = suites.iter().map(|suite| format!("deb {origin} {suite} main\n"));
+        sh.write_file(apt.state.join("sources.list"), sources.collect::<String>())?;
         sh.create_dir(apt.state.join("lists/partial"))?;
         sh.remove_path(apt.archives())?;
         sh.create_dir(apt.archives().join("partial"))?;
@@ -124,6 +160,16 @@ impl<'a> Apt<'a> {
 
     fn archives(&self) -> PathBuf {
         self.state.join("archives")
+    }
+
+    /// Unpacks the packages that have been downloaded into `tree`, and deletes them.
+    fn extract(&self, tree: &Path) -> Result<()> {
+        for file in self.sh.read_dir(self.archives())? {
+            if file.extension().is_some_and(|extension| extension == "deb") {
+                cmd!(self.sh, "dpkg-deb --extract {file} {tree}").quiet().run()?;
+            }
+        }
+        Ok(self.sh.remove_path(self.archives())?)
     }
 
     fn get(&self) -> Cmd<'a> {

@@ -6,13 +6,14 @@
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Stdio;
+use std::slice;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 
 use crate::qemu::Running;
 use crate::rig::plan::{Boot, Check, check};
-use crate::rig::{Guest, Show};
+use crate::rig::{Guest, Programs, Show};
 use crate::{boards, hermit, workspace};
 
 /// The other guests' cards, which take the switch's first ports. Each socket is where that guest
@@ -40,9 +41,9 @@ pub struct Args {
 pub fn run(args: &Args) -> Result<()> {
     let (hermit, board) = (hermit::Images::build()?, boards::X86.build()?);
     let boot = linux(if args.corrupt { "corrupt" } else { "traffic" });
-    let (hermit_folder, table_folder) = (folder("hermit")?, folder("table")?);
-    let board_folder = folder("board")?;
-    let linux = Guest::prepare(&boot, false)?;
+    let (hermit_folder, table_folder) = (folder(&boot, "hermit")?, folder(&boot, "table")?);
+    let board_folder = folder(&boot, "board")?;
+    let linux = Guest::prepare(&boot, &Programs::build(slice::from_ref(&boot), false)?)?;
 
     let mut peer = hermit.boot("checks", "peer", &hermit_folder, 1)?;
     let table = hermit.boot("table", "", &table_folder, 1)?;
@@ -92,8 +93,8 @@ fn linux(job: &str) -> Boot {
 }
 
 /// An empty folder beside the Linux guest's.
-fn folder(name: &str) -> Result<PathBuf> {
-    let (sh, folder) = (workspace::shell()?, workspace::target().join("rig/fabric").join(name));
+fn folder(linux: &Boot, name: &str) -> Result<PathBuf> {
+    let (sh, folder) = (workspace::shell()?, linux.folder().with_file_name(name));
     sh.remove_path(&folder)?;
     Ok(sh.create_dir(folder)?)
 }

@@ -9,6 +9,7 @@ mod fuzz;
 mod hermit;
 mod peer;
 mod qemu;
+mod rdma_core;
 mod release;
 mod rig;
 mod size;

@@ -9,10 +9,7 @@ use std::path::PathBuf;
 use anyhow::{Context, Result, ensure};
 use xshell::{Cmd, Shell, cmd};
 
-use crate::workspace;
-
-/// The release that the figures in the docs are measured against.
-const RDMA_CORE: &str = "rdma-core=65";
+use crate::{rdma_core, workspace};
 
 /// What `cost` and `diff` both take.
 #[derive(Debug, clap::Args)]
@@ -35,7 +32,7 @@ impl Peer {
     /// Builds both sides. `measured` leaves out the cards that only `diff` runs on.
     fn build(choice: &Choice, measured: bool) -> Result<Self> {
         let sh = workspace::shell()?;
-        let prefix = choice.rdma_core.clone().map_or_else(|| fetch(&sh), Ok)?;
+        let prefix = choice.rdma_core.clone().map_or_else(rdma_core::fetch, Ok)?;
         let library = sh.create_dir(workspace::target().join("peer"))?.join("verbs.so");
         let (headers, libraries) = (prefix.join("include"), prefix.join("lib"));
         cmd!(sh, "cc -O2 -Wall -Werror -shared -fPIC tests/peer/c/verbs.c -o {library} -I{headers} -L{libraries} -Wl,-rpath,{libraries} -libverbs")
@@ -68,23 +65,4 @@ impl Peer {
         let (program, library) = (&self.program, &self.library);
         cmd!(self.sh, "env {wrapper...} {program} --library {library}").quiet()
     }
-}
-
-/// An installation knows its own path, so it is made in place, and marked once it is whole.
-fn fetch(sh: &Shell) -> Result<PathBuf> {
-    let prefix = sh
-        .create_dir(workspace::target().join("downloads"))?
-        .canonicalize()?
-        .join(RDMA_CORE.replace('=', "-"));
-    let mark = prefix.join("fetched");
-    if !mark.exists() {
-        eprintln!("Fetching {RDMA_CORE} from conda-forge");
-        sh.remove_path(&prefix)?;
-        cmd!(sh, "micromamba create --yes --quiet --prefix {prefix} --override-channels --channel conda-forge {RDMA_CORE}")
-            .quiet()
-            .read()
-            .context("fetching rdma-core needs micromamba; or name an installed one with --rdma-core")?;
-        sh.write_file(mark, "")?;
-    }
-    Ok(prefix)
 }

@@ -13,10 +13,11 @@ use anyhow::{Result, ensure};
 use super::console::{self, Event};
 use super::image::{self, Image};
 use super::judge::Judge;
-use super::plan::{Boot, CLI, Program};
+use super::plan::{Boot, CLI};
+use super::programs::Programs;
 use super::server;
 use crate::qemu::{self, Running};
-use crate::workspace;
+use crate::{rdma_core, workspace};
 
 /// Warnings show their level, and the guest's reports are never rate-limited. The rest saves time
 /// on an emulated CPU, or keeps a busy host from looking like a fault in the guest.
@@ -29,7 +30,7 @@ const KERNEL_FLAGS: &str = "console=ttyS0 console_msg_format=syslog printk.devkm
 pub struct Guest<'a> {
     boot: &'a Boot,
     /// Holds the sockets and logs, and is `/rig/out` in the guest.
-    pub folder: PathBuf,
+    folder: PathBuf,
     qemu: Command,
     events: (Sender<Event>, Receiver<Event>),
     _server: Option<Running>,
@@ -37,31 +38,26 @@ pub struct Guest<'a> {
 
 impl<'a> Guest<'a> {
     /// Fetches and builds what `boot` needs, and starts its server.
-    pub fn prepare(boot: &'a Boot, release: bool) -> Result<Self> {
-        let image = Image::get()?;
+    pub fn prepare(boot: &'a Boot, programs: &Programs) -> Result<Self> {
+        let image = Image::get(boot.kernel)?;
+        let rdma_core = boot.needs_newer_rdma_core().then(rdma_core::fetch).transpose()?;
         let sh = workspace::shell()?;
-        let folder = workspace::target().join("rig").join(&boot.name);
+        let folder = boot.folder();
         sh.remove_path(&folder)?;
         let bin = sh.create_dir(folder.join("bin"))?;
-        sh.write_file(folder.join("plan.sh"), plan(boot))?;
+        sh.write_file(folder.join("plan.sh"), plan(boot, rdma_core.as_deref()))?;
         for name in ["verbs-check", "verbs-peer", "verbs-rules"] {
             sh.copy_file(image.c_program(name)?, &bin)?;
         }
-
-        let served = !boot.cards.is_empty();
-        let programs = boot.checks.iter().flat_map(|check| &check.programs);
-        for Program { name, cargo } in programs.chain(served.then_some(&CLI)) {
-            if !bin.join(name).exists() {
-                let profile: &[&str] = if release { &["--release"] } else { &[] };
-                sh.copy_file(workspace::build(&[cargo, profile].concat())?, bin.join(name))?;
-            }
+        for (name, file) in programs.of(boot) {
+            sh.hard_link(file, bin.join(name))?;
         }
 
-        let qemu = qemu_command(boot, &image, &folder)?;
+        let qemu = qemu_command(boot, &image, rdma_core.as_deref(), &folder)?;
         let events = mpsc::channel();
         let (program, log) = (bin.join(CLI.name), events.0.clone());
         let start = || server::start(&program, &folder, &boot.cards, &boot.serve_flags, log);
-        let _server = served.then(start).transpose()?;
+        let _server = (!boot.cards.is_empty()).then(start).transpose()?;
         Ok(Self { boot, folder, qemu, events, _server })
     }
 
@@ -101,9 +97,13 @@ pub struct Show {
 }
 
 /// The script that `tests/guest/run.sh` follows.
-fn plan(boot: &Boot) -> String {
+fn plan(boot: &Boot, rdma_core: Option<&Path>) -> String {
     let quote = |text: &str| format!("'{}'", text.replace('\'', r"'\''"));
     let mut plan = format!("export FAMILY={} CARDS={}\n", boot.family, boot.cards.len());
+    if let Some(prefix) = rdma_core {
+        writeln!(plan, "use_rdma_core {}", quote(&prefix.to_string_lossy()))
+            .expect("a string grows");
+    }
     for check in &boot.checks {
         for (name, value) in &check.variables {
             write!(plan, "{name}={} ", quote(value)).expect("a string grows");
@@ -115,7 +115,12 @@ fn plan(boot: &Boot) -> String {
     plan
 }
 
-fn qemu_command(boot: &Boot, image: &Image, folder: &Path) -> Result<Command> {
+fn qemu_command(
+    boot: &Boot,
+    image: &Image,
+    rdma_core: Option<&Path>,
+    folder: &Path,
+) -> Result<Command> {
     let mut qemu = qemu::command(&qemu::X86, "x86_64")?;
     qemu.current_dir(folder);
     // Two CPUs, since both ends of a stock ping-pong spin. Cards reach memory only if it is shared.
@@ -139,7 +144,8 @@ fn qemu_command(boot: &Boot, image: &Image, folder: &Path) -> Result<Command> {
         ("bin", &folder.join("bin"), "on"),
         ("out", folder, "off"),
     ];
-    for (tag, path, readonly) in shares {
+    let newer = rdma_core.map(|prefix| ("rdma-core", prefix, "on"));
+    for (tag, path, readonly) in shares.into_iter().chain(newer) {
         let path = fs::canonicalize(path)?.to_string_lossy().replace(',', ",,");
         let options = format!("mount_tag={tag},security_model=none,readonly={readonly}");
         qemu.args(["-virtfs", &format!("local,path={path},{options}")]);

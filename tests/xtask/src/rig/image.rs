@@ -4,14 +4,12 @@ use std::fs;
 use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xshell::{Shell, cmd};
 
+use super::kernel::{self, Kernel};
 use crate::debian::{self, Packages, STABLE, Tree};
 use crate::workspace;
-
-const KERNEL: Packages =
-    Packages { name: "kernel", suite: STABLE, packages: &["linux-image-amd64"] };
 
 const TOOLS: Packages = Packages {
     name: "guest",
@@ -41,40 +39,10 @@ const TOOLS: Packages = Packages {
     ],
 };
 
-/// The modules that a guest can load, as files or folders. They are decompressed here, once,
-/// because an emulated CPU is slow at it.
-const MODULES: &[&str] = &[
-    "crypto/crc32_generic.ko.xz",
-    "crypto/crc32c_generic.ko.xz",
-    "drivers/infiniband",
-    "drivers/iommu",
-    "drivers/net/ethernet/broadcom/bnxt",
-    "drivers/net/ethernet/mellanox/mlx4",
-    "drivers/net/net_failover.ko.xz",
-    "drivers/net/veth.ko.xz",
-    "drivers/net/virtio_net.ko.xz",
-    "drivers/nvme",
-    "drivers/vfio",
-    "fs/9p",
-    "fs/configfs",
-    "fs/netfs",
-    "lib",
-    "net/802",
-    "net/8021q",
-    "net/9p",
-    "net/core",
-    "net/ipv4/udp_tunnel.ko.xz",
-    "net/ipv6/ip6_udp_tunnel.ko.xz",
-    "net/llc",
-    "net/sched/sch_netem.ko.xz",
-    "virt",
-];
-
 /// What the initramfs loads to reach everything else.
-const EARLY_MODULES: [&str; 4] =
-    ["fs/netfs/netfs.ko", "net/9p/9pnet.ko", "net/9p/9pnet_virtio.ko", "fs/9p/9p.ko"];
+const EARLY_MODULES: &[&str] = &["virtio_pci", "9pnet_virtio", "9p"];
 
-/// The files that every boot shares.
+/// The files that every boot of one kernel shares.
 #[derive(Debug)]
 pub struct Image {
     pub tools: Tree,
@@ -84,14 +52,22 @@ pub struct Image {
 
 impl Image {
     /// Fetches and builds whatever an earlier run did not.
-    pub fn get() -> Result<Self> {
-        let (tools, package) = (TOOLS.unpack()?, KERNEL.unpack()?);
+    pub fn get(kernel: Kernel) -> Result<Self> {
+        let (tools, package) = (TOOLS.unpack()?, kernel.unpack()?);
         let init = fs::read_to_string(scripts().join("init"))?;
-        let kernel = debian::cached("boot", &(KERNEL, TOOLS, MODULES, &init), |sh, folder| {
-            let modules = copy_kernel(sh, &package, &tools, folder)?;
-            pack_initramfs(sh, &tools, &modules, folder)
+        let key = (package.path().file_name(), TOOLS, kernel::MODULES, EARLY_MODULES, &init);
+        let kernel = debian::cached("boot", &key, |sh, folder| {
+            let release = kernel::copy(sh, &package, &tools, folder)?;
+            let early = kernel::with_dependencies(&tools, folder, &release, EARLY_MODULES)?;
+            pack_initramfs(sh, &tools, &early, folder)
         })?;
         Ok(Self { tools, kernel })
+    }
+
+    /// The kernel's release, as `uname -r` gives it.
+    pub fn release(&self) -> Result<String> {
+        let modules = fs::read_dir(self.kernel.join("lib/modules"))?.next().context("no kernel")?;
+        Ok(modules?.file_name().to_string_lossy().into_owned())
     }
 
     /// Builds the C program in a folder of the scripts against the guest's headers and libraries.
@@ -119,25 +95,7 @@ pub fn scripts() -> PathBuf {
     workspace::root().join("tests/guest")
 }
 
-/// Returns the folder of the copied modules.
-fn copy_kernel(sh: &Shell, package: &Tree, tools: &Tree, folder: &Path) -> Result<PathBuf> {
-    let from = sh.read_dir(package.path().join("usr/lib/modules"))?.pop().context("no kernel")?;
-    let release = from.file_name().context("no kernel")?.to_string_lossy();
-    let to = sh.create_dir(folder.join(format!("lib/modules/{release}")))?;
-    sh.copy_file(package.path().join(format!("boot/vmlinuz-{release}")), folder.join("vmlinuz"))?;
-
-    let _in_package = sh.push_dir(&from);
-    let lists = ["modules.order", "modules.builtin", "modules.builtin.modinfo"];
-    let modules = MODULES.iter().map(|module| format!("kernel/{module}"));
-    cmd!(sh, "cp -r --parents {lists...} {modules...} {to}").quiet().run()?;
-    let busybox = tools.path().join("usr/bin/busybox");
-    cmd!(sh, "find {to} -name *.xz -exec {busybox} unxz '{}' +").quiet().run()?;
-    let depmod = tools.command("usr/sbin/depmod").arg("-b").arg(folder).arg(&*release).status()?;
-    ensure!(depmod.success(), "depmod failed");
-    Ok(to.join("kernel"))
-}
-
-fn pack_initramfs(sh: &Shell, tools: &Tree, modules: &Path, folder: &Path) -> Result<()> {
+fn pack_initramfs(sh: &Shell, tools: &Tree, modules: &[PathBuf], folder: &Path) -> Result<()> {
     let staging = sh.create_dir(folder.join("staging"))?;
     let _in_staging = sh.push_dir(&staging);
     let busybox = tools.path().join("usr/bin/busybox");
@@ -147,8 +105,8 @@ fn pack_initramfs(sh: &Shell, tools: &Tree, modules: &Path, folder: &Path) -> Re
         symlink("busybox", staging.join("busybox").join(applet))?;
     }
     let early = sh.create_dir("early")?;
-    for (order, module) in EARLY_MODULES.iter().enumerate() {
-        sh.copy_file(modules.join(module), early.join(format!("{order}.ko")))?;
+    for (order, module) in modules.iter().enumerate() {
+        sh.copy_file(module, early.join(format!("{order:02}.ko")))?;
     }
     let files = cmd!(sh, "find .").read()?;
     let archive = cmd!(sh, "{busybox} cpio -o -H newc -R 0:0").stdin(files).output()?.stdout;

@@ -1,9 +1,9 @@
 //! Follows a running guest, and decides how each check went.
 
-use std::fs;
 use std::path::Path;
 use std::sync::mpsc::Receiver;
 use std::time::{Duration, Instant};
+use std::{fs, io};
 
 use anyhow::{Context, Result};
 
@@ -101,7 +101,9 @@ impl Judge<'_> {
         let output = fs::read(self.folder.join(check.log())).unwrap_or_default();
         let output = String::from_utf8_lossy(&output);
         let summary = output.lines().find_map(|line| line.strip_prefix("summary:")).unwrap_or("");
-        println!("{verdict} {:44} {seconds:5.1} s{summary}", self.boot.name_of(check));
+        // Other boots print too.
+        let _whole = io::stdout().lock();
+        println!("{verdict} {:52} {seconds:5.1} s{summary}", self.boot.name_of(check));
         if self.show.output {
             print!("{output}");
         }
@@ -153,13 +155,13 @@ mod tests {
             failures(first.clone(), run(complaint, status).chain(run(None, "0")))
         };
         assert!(judge(Some("a provoked warning"), "0").is_empty());
-        assert_eq!(judge(Some("a warning"), "0"), ["boot/first"]);
-        assert_eq!(judge(None, "1"), ["boot/first"]);
+        assert_eq!(judge(Some("a warning"), "0"), ["stable/boot/first"]);
+        assert_eq!(judge(None, "1"), ["stable/boot/first"]);
     }
 
     #[test]
     fn a_timeout_or_a_crash_fails_every_check_that_is_left() {
-        let both = ["boot/first", "boot/second"];
+        let both = ["stable/boot/first", "stable/boot/second"];
         let hasty = Check { timeout: Duration::ZERO, ..check("first", "") };
         assert_eq!(failures(hasty, [Event::Begin]), both);
         for end in [Event::GuestEnded, Event::ServerEnded] {

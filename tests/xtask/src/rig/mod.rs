@@ -6,24 +6,39 @@ pub mod console;
 mod guest;
 mod image;
 mod judge;
+mod kernel;
 pub mod plan;
+mod programs;
 pub mod server;
 mod table;
 
 use std::collections::HashSet;
+use std::num::NonZeroUsize;
+use std::sync::Mutex;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use clap::ValueEnum;
 
 pub use guest::{Guest, Show};
+use image::Image;
+use kernel::Kernel;
 use plan::{Boot, Check};
+pub use programs::Programs;
 
 /// The command line of `cargo xtask rig`.
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// Checks to run, each by any words of its name: `mlx4`, `rc`, `mlx4/intx/rc` [default: all]
+    /// Checks to run, each by any words of its name: `mlx4`, `rc`, `newest/mlx4/intx` [default: all]
     #[arg(value_name = "NAME")]
     names: Vec<String>,
+    /// The kernels to boot, with commas between them [default: all]
+    #[arg(long, short, value_delimiter = ',')]
+    kernel: Vec<Kernel>,
+    /// How many guests run side by side
+    #[arg(long, short, value_name = "N", default_value = "1")]
+    jobs: NonZeroUsize,
     /// List the checks instead of running them
     #[arg(long, group = "mode")]
     list: bool,
@@ -57,7 +72,7 @@ pub fn run(args: &Args) -> Result<()> {
         for boot in &boots {
             for check in &boot.checks {
                 let mark = if is_quick(&boot.name_of(check)) { "quick" } else { "" };
-                println!("{:44} {mark:5} {}", boot.name_of(check), check.command);
+                println!("{:52} {mark:5} {}", boot.name_of(check), check.command);
             }
         }
         return Ok(());
@@ -68,26 +83,52 @@ pub fn run(args: &Args) -> Result<()> {
         let check = &mut boots[0].checks[0];
         *check = Check { name: "run".into(), needs_drivers: !args.bare, ..check.clone() };
         check.command = args.run.clone().unwrap_or_else(|| "prompt".into());
-        if args.shell {
-            return Guest::prepare(&boots[0], args.release)?.interact();
+    }
+    let programs = Programs::build(&boots, args.release)?;
+    if args.shell {
+        return Guest::prepare(&boots[0], &programs)?.interact();
+    }
+    for &kernel in Kernel::value_variants() {
+        if boots.iter().any(|boot| boot.kernel == kernel) {
+            println!("The {kernel} kernel is {}.", Image::get(kernel)?.release()?);
         }
     }
 
     let started = Instant::now();
-    let mut failed = Vec::new();
-    for boot in &boots {
-        let show = Show { console: args.verbose, output: args.run.is_some() };
-        failed.extend(Guest::prepare(boot, args.release)?.check(show)?);
-    }
+    let show = Show { console: args.verbose, output: args.run.is_some() };
+    let failed = side_by_side(&boots, args.jobs, |boot| {
+        Guest::prepare(boot, &programs).and_then(|guest| guest.check(show)).unwrap_or_else(
+            |error| {
+                println!("FAIL {}/{}: {error:#}", boot.kernel, boot.name);
+                boot.checks.iter().map(|check| boot.name_of(check)).collect()
+            },
+        )
+    });
     let total: usize = boots.iter().map(|boot| boot.checks.len()).sum();
     ensure!(failed.is_empty(), "these did not pass: {}", failed.join(" "));
     println!("All {total} checks passed in {} s.", started.elapsed().as_secs());
     Ok(())
 }
 
+/// Runs `check` on each boot, `jobs` at a time, and gathers the names that it returns.
+fn side_by_side(
+    boots: &[Boot],
+    jobs: NonZeroUsize,
+    check: impl Fn(&Boot) -> Vec<String> + Sync,
+) -> Vec<String> {
+    let waiting = Mutex::new(boots.iter());
+    let next = || waiting.lock().expect("no job panics with the lock").next();
+    let job = || std::iter::from_fn(next).flat_map(&check).collect::<Vec<_>>();
+    thread::scope(|scope| {
+        let jobs: Vec<_> = (0..jobs.get().min(boots.len())).map(|_| scope.spawn(job)).collect();
+        jobs.into_iter().flat_map(|job| job.join().expect("no job panics")).collect()
+    })
+}
+
 /// The table, cut down to what the command line names.
 fn choose(args: &Args) -> Result<Vec<Boot>> {
     let mut boots = table::boots();
+    boots.retain(|boot| args.kernel.is_empty() || args.kernel.contains(&boot.kernel));
     let all: Vec<_> = boots.iter().flat_map(|b| b.checks.iter().map(|c| b.name_of(c))).collect();
     let mut named = HashSet::new();
     for pattern in &args.names {
@@ -118,10 +159,14 @@ fn is_quick(name: &str) -> bool {
     table::QUICK.contains(&name)
 }
 
-/// The name that `pattern` spells out, or else those that have each of its words.
+/// The names that `pattern` spells out, with or without their kernel, or else those that have each
+/// of its words.
 fn find<'a>(pattern: &str, names: &'a [String]) -> Vec<&'a String> {
-    if let Some(name) = names.iter().find(|name| name.eq_ignore_ascii_case(pattern)) {
-        return vec![name];
+    let spells = |name: &str| name.eq_ignore_ascii_case(pattern);
+    let is_whole =
+        |name: &&String| spells(name) || name.split_once('/').is_some_and(|(_, rest)| spells(rest));
+    if names.iter().any(|name| is_whole(&name)) {
+        return names.iter().filter(is_whole).collect();
     }
     let has = |name: &str, word| name.split('/').any(|part| part.eq_ignore_ascii_case(word));
     names.iter().filter(|name| pattern.split_terminator('/').all(|word| has(name, word))).collect()
@@ -133,9 +178,11 @@ mod tests {
 
     #[test]
     fn a_pattern_is_a_whole_name_or_whole_words() {
-        let names = ["a/rc", "a/intx/rc", "a/intx/rc-events", "b/rc"].map(String::from);
-        assert_eq!(find("A/RC", &names), ["a/rc"]);
-        assert_eq!(find("rc/a/", &names), ["a/rc", "a/intx/rc"]);
+        let names = ["k/a/rc", "k/a/intx/rc", "k/a/intx/rc-events", "k/b/rc", "l/a/rc"];
+        let names = names.map(String::from);
+        assert_eq!(find("K/A/RC", &names), ["k/a/rc"]);
+        assert_eq!(find("a/rc", &names), ["k/a/rc", "l/a/rc"]);
+        assert_eq!(find("rc/a/k/", &names), ["k/a/rc", "k/a/intx/rc"]);
         assert!(find("b/intx", &names).is_empty());
     }
 

@@ -1,11 +1,15 @@
 //! What a row of the table is made of.
 
+use std::path::PathBuf;
 use std::time::Duration;
+
+use super::kernel::Kernel;
 
 /// One start of the guest.
 #[derive(Clone, Debug, Default)]
 pub struct Boot {
     pub name: String,
+    pub kernel: Kernel,
     /// The script in `tests/guest/families` that loads the drivers and names the devices.
     pub family: &'static str,
     /// A `--device` of `bareverbs serve` for each card. Card N is at PCI address `0000:0N:00.0`
@@ -22,7 +26,18 @@ pub struct Boot {
 impl Boot {
     /// The name by which the command line knows a check.
     pub fn name_of(&self, check: &Check) -> String {
-        format!("{}/{}", self.name, check.name)
+        format!("{}/{}/{}", self.kernel, self.name, check.name)
+    }
+
+    /// Where its sockets and logs are. No other boot uses it.
+    pub fn folder(&self) -> PathBuf {
+        crate::workspace::target().join(format!("rig/{}/{}", self.kernel, self.name))
+    }
+
+    /// Whether Debian's libibverbs is too old for this boot. Before release 64 its bnxt_re provider
+    /// leaves a mask in its commands unset, which the newest kernel checks (rdma-core cfba7251f).
+    pub fn needs_newer_rdma_core(&self) -> bool {
+        self.kernel == Kernel::Newest && self.family.starts_with("bnxt_re")
     }
 }
 
@@ -42,7 +57,7 @@ pub struct Check {
 }
 
 /// A program of ours, built on the host and put on the guest's `PATH`.
-#[derive(Clone, Copy, Debug, PartialEq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub struct Program {
     pub name: &'static str,
     /// The arguments that make cargo build it.

@@ -8,32 +8,48 @@ mod verbs;
 
 use std::time::Duration;
 
+use clap::ValueEnum;
+
+use super::kernel::Kernel;
 use super::plan::{Boot, Check, check, group};
 
-/// All boots, in the order in which they run.
+/// All boots on all kernels, in the order in which they start.
 pub fn boots() -> Vec<Boot> {
-    [mlx4(), mthca::boots(), bnxt_re::boots(), vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())]]
-        .concat()
+    let rxe = vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())];
+    let boots = [mlx4(), mthca::boots(), bnxt_re::boots(), rxe].concat();
+    let on = |&kernel| boots.iter().map(move |boot| Boot { kernel, ..boot.clone() });
+    // Debian's pyverbs runs only with Debian's libibverbs, and conda-forge has none.
+    let can_run = |boot: &Boot| !(boot.needs_newer_rdma_core() && boot.name.ends_with("-pyverbs"));
+    Kernel::value_variants().iter().flat_map(on).filter(can_run).collect()
 }
 
-/// What `--quick` runs: each model under its stock driver, each adapter, and the wire.
+/// What `--quick` runs: each model under its stock driver, each adapter, and the wire. Most of it is
+/// on the newest kernel, which is the one that changes.
 pub const QUICK: &[&str] = &[
-    "mlx4/two-cards/rc-events",
-    "mlx4/two-cards/payload-rc",
-    "mlx4/two-cards/payload-ud",
-    "mlx4/two-cards/payload-xrc",
-    "mlx4/corruption",
-    "mlx4-uverbs/pingpong-events",
-    "mlx4-uverbs/payload-rc",
-    "mlx4-uverbs/no-system-calls",
-    "mlx4-uverbs/unplug",
-    "mthca-tavor/two-cards/payload-rc",
-    "mthca-tavor/rules/chains",
-    "mthca-arbel-uverbs/payload-rc",
-    "bnxt_re-uverbs/payload-rc",
-    "bnxt_re-vfio/payload-rc",
-    "bnxt_re-loss/payload-rc",
-    "rxe-verbs/transfers",
+    "newest/mlx4/two-cards/rc-events",
+    "newest/mlx4/two-cards/payload-rc",
+    "newest/mlx4/two-cards/payload-ud",
+    "newest/mlx4/two-cards/payload-xrc",
+    "newest/mlx4/corruption",
+    "newest/mlx4-uverbs/pingpong-events",
+    "newest/mlx4-uverbs/payload-rc",
+    "newest/mlx4-uverbs/no-system-calls",
+    "newest/mlx4-uverbs/unplug",
+    "newest/mthca-tavor-uverbs/pingpong-events",
+    "newest/mthca-arbel-uverbs/pingpong-events",
+    "newest/mthca-arbel-uverbs/payload-rc",
+    "newest/bnxt_re-uverbs/pingpong-events",
+    "newest/bnxt_re-uverbs/payload-rc",
+    "newest/bnxt_re-vfio/payload-rc",
+    "newest/rxe-uverbs/pingpong-events",
+    "newest/rxe-verbs/transfers",
+    "newest/rxe-verbs/others",
+    "stable/mlx4-uverbs/payload-rc",
+    "stable/mthca-tavor/two-cards/payload-rc",
+    "stable/mthca-tavor/rules/chains",
+    "stable/bnxt_re-uverbs/payload-rc",
+    "stable/bnxt_re-loss/payload-rc",
+    "stable/rxe-verbs/transfers",
 ];
 
 /// Makes both ends of an exchange use the first card.

@@ -74,11 +74,13 @@ pub fn run() -> Result<()> {
 
 fn linux() -> Result<Trace> {
     let command = rig::Args::augment_args(clap::Command::new("rig"));
-    let matches = command.try_get_matches_from(["rig", "mlx4/active", "--run", LINUX])?;
+    let matches = command.try_get_matches_from(["rig", "stable/mlx4/active", "--run", LINUX])?;
     rig::run(&rig::Args::from_arg_matches(&matches)?)?;
 
     let mut trace = Trace::default();
-    for line in fs::read_to_string(workspace::target().join("rig/mlx4/commands.jsonl"))?.lines() {
+    for line in
+        fs::read_to_string(workspace::target().join("rig/stable/mlx4/commands.jsonl"))?.lines()
+    {
         let command: serde_json::Value = serde_json::from_str(line)?;
         let number =
             |key: &str| command[key].as_u64().with_context(|| format!("no {key} in {line}"));
