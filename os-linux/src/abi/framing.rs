@@ -20,6 +20,13 @@ records! {
     WriteHeader = "ib_uverbs_cmd_hdr", 8 { command: u32, in_words: u16, out_words: u16, }
 }
 
+/// The kinds of object in `ib_user_ioctl_cmds.h` whose methods are used here.
+const DEVICE: u16 = 0;
+const ASYNC_EVENT: u16 = 16;
+/// The attributes that carry the driver's part of any command.
+const DRIVER_IN: u16 = 0x1000;
+const DRIVER_OUT: u16 = 0x1001;
+
 /// A command and the room for its reply. Each has a neutral part, and a part for the driver.
 #[derive(Debug)]
 pub struct Message<'a> {
@@ -50,21 +57,42 @@ impl<'a> Ioctl<'a> {
         Self { header, attributes: Default::default(), buffers: PhantomData }
     }
 
-    /// Carries any command.
+    /// Carries any command. Newer kernels refuse GET_CONTEXT in this form: `ib_init_ucontext` takes
+    /// the command's number, which is attribute 2, for a list of descriptors.
     pub fn command(driver_id: u32, message: &'a mut Message<'_>) -> Self {
-        const DEVICE: u16 = 0;
         const INVOKE_WRITE: u16 = 0;
         const CORE_IN: u16 = 0;
         const CORE_OUT: u16 = 1;
         const COMMAND: u16 = 2;
-        const DRIVER_IN: u16 = 0x1000;
-        const DRIVER_OUT: u16 = 0x1001;
         Self::method(DEVICE, INVOKE_WRITE, driver_id)
             .constant(COMMAND, message.command.into())
             .input(CORE_IN, message.request)
             .output(CORE_OUT, message.reply)
             .input(DRIVER_IN, message.driver_request)
             .output(DRIVER_OUT, message.driver_reply)
+    }
+
+    /// Takes a context, and the count of completion vectors. It needs Linux 5.6.
+    pub fn get_context(
+        driver_id: u32,
+        vectors: &'a mut u32,
+        driver_request: &'a [u8],
+        driver_reply: &'a mut [u8],
+    ) -> Self {
+        const GET_CONTEXT: u16 = 3;
+        const NUM_COMP_VECTORS: u16 = 0;
+        Self::method(DEVICE, GET_CONTEXT, driver_id)
+            .output(NUM_COMP_VECTORS, vectors.as_mut_bytes())
+            .input(DRIVER_IN, driver_request)
+            .output(DRIVER_OUT, driver_reply)
+    }
+
+    /// Opens the file of asynchronous events, whose descriptor is then the [`handle`](Self::handle).
+    /// A context's first such file gets the events of all its objects.
+    pub fn open_events(driver_id: u32) -> Self {
+        const ALLOC: u16 = 0;
+        const FD_HANDLE: u16 = 0;
+        Self::method(ASYNC_EVENT, ALLOC, driver_id).object(FD_HANDLE, 0)
     }
 
     /// Names an object, or is where the kernel puts the handle of a new one.
@@ -170,6 +198,15 @@ mod tests {
                 (0x1000, 4, [1, 2, 3, 4, 0, 0, 0, 0])
             ]
         );
+    }
+
+    #[test]
+    fn taking_a_context_passes_nothing_that_the_kernel_reads_as_descriptors() {
+        let (mut vectors, mut reply) = (0, [0; 16]);
+        let Ioctl { header, attributes, .. } =
+            Ioctl::get_context(2, &mut vectors, &[1; 8], &mut reply);
+        assert_eq!((header.object_id, header.method_id, header.num_attrs), (0, 3, 3));
+        assert_eq!(attributes.map(|attribute| attribute.attr_id)[..3], [0, 0x1000, 0x1001]);
     }
 
     #[test]

@@ -141,7 +141,8 @@ impl QpObject for Qp {
         if step.to == QpState::Reset && self.shares_receives {
             self.flush_shared_receive(step.from)?;
         }
-        let command = ModifyQp::encode(self.handle.id.handle, step)?;
+        let mut command = ModifyQp::encode(self.handle.id.handle, step)?;
+        self.provider.correct_modify(&mut command);
         if step.to == QpState::Reset && self.provider.resets_twice() {
             self.handle.session.call(&command)?;
         }
@@ -159,22 +160,18 @@ impl QpObject for Qp {
         Ok((state, attributes))
     }
 
-    fn attach(&self, Gid(gid): Gid, Lid(mlid): Lid) -> Result<()> {
-        self.handle.session.call(&AttachGroup {
-            gid,
-            qp_handle: self.handle.id.handle,
-            mlid,
-            reserved: 0,
-        })
+    fn attach(&self, group: Gid, Lid(mlid): Lid) -> Result<()> {
+        let Handle { session, id, .. } = &self.handle;
+        self.provider.join(*id, group)?;
+        let command = AttachGroup { gid: group.0, qp_handle: id.handle, mlid, reserved: 0 };
+        session.call(&command).inspect_err(|_| self.provider.leave(*id, group))
     }
 
-    fn detach(&self, Gid(gid): Gid, Lid(mlid): Lid) -> Result<()> {
-        self.handle.session.call(&DetachGroup {
-            gid,
-            qp_handle: self.handle.id.handle,
-            mlid,
-            reserved: 0,
-        })
+    fn detach(&self, group: Gid, Lid(mlid): Lid) -> Result<()> {
+        let Handle { session, id, .. } = &self.handle;
+        session.call(&DetachGroup { gid: group.0, qp_handle: id.handle, mlid, reserved: 0 })?;
+        self.provider.leave(*id, group);
+        Ok(())
     }
 }
 

@@ -3,11 +3,11 @@
 use std::any::Any;
 
 use bareverbs::backend::{Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
-use bareverbs::{DeviceInfo, Path, QpAttributes, Result};
+use bareverbs::{DeviceInfo, Gid, Path, QpAttributes, Result};
 
 use super::{Handle, Session};
 use crate::abi::verbs::{
-    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifySrq, MrReply, RegMr, SrqReply,
+    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifyQp, ModifySrq, MrReply, RegMr, SrqReply,
 };
 
 /// A family's side of one context. It outlives every object, and does not move.
@@ -40,6 +40,17 @@ pub unsafe trait Provider: Send + Sync + 'static {
     fn resets_twice(&self) -> bool {
         false
     }
+
+    /// Changes a step of a queue pair that the kernel would misread.
+    fn correct_modify(&self, _command: &mut ModifyQp) {}
+
+    /// Does what the driver leaves undone when a queue pair joins a multicast group.
+    fn join(&self, _qp: Id, _group: Gid) -> Result<()> {
+        Ok(())
+    }
+
+    /// Undoes [`join`](Self::join).
+    fn leave(&self, _qp: Id, _group: Gid) {}
 
     /// Corrects what the kernel says of a queue pair.
     fn correct_query(&self, _attributes: &mut QpAttributes) {}

@@ -16,7 +16,7 @@ use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 use super::events::Events;
 use super::memory::Pages;
 use crate::abi::framing::{Ioctl, IoctlHeader, Message};
-use crate::abi::verbs::{Command, GetContext, QueryPort};
+use crate::abi::verbs::{Command, ContextReply, GetContext, QueryPort};
 use crate::error::{errno, refused};
 use crate::families::Row;
 use crate::sys::{self, Mapping, Registers, SystemClock};
@@ -46,15 +46,18 @@ impl Node {
         self,
         driver: &(impl IntoBytes + Immutable + ?Sized),
     ) -> Result<(Arc<Session>, Out)> {
-        let ask = |envelope| {
+        let is_unknown =
+            |error: &io::Error| matches!(errno(error), libc::ENOTTY | libc::EPROTONOSUPPORT);
+        let by_command = |envelope| {
             self.send(envelope, &GetContext::default(), driver).map(|reply| (envelope, reply))
         };
-        let (envelope, (reply, out)) = match ask(Envelope::Ioctl) {
-            // The kernel is older than 5.0.
-            Err(error) if matches!(errno(&error), libc::ENOTTY | libc::EPROTONOSUPPORT) => {
-                ask(Envelope::Write)
-            }
-            result => result,
+        // Linux 5.6 brought the method, and 5.0 the ioctl that carries commands.
+        let (envelope, (reply, out)) = match self.context_by_method(driver.as_bytes()) {
+            Err(error) if is_unknown(&error) => match by_command(Envelope::Ioctl) {
+                Err(error) if is_unknown(&error) => by_command(Envelope::Write),
+                result => result,
+            },
+            result => result.map(|reply| (Envelope::Ioctl, reply)),
         }
         .map_err(|error| refused(GetContext::NAME, &error))?;
         // SAFETY: the kernel has just made the descriptor for us.
@@ -62,6 +65,18 @@ impl Node {
         let (vectors, process, gone) =
             (reply.num_comp_vectors, process::id(), AtomicBool::new(false));
         Ok((Arc::new(Session { node: self, envelope, events, vectors, process, gone }), out))
+    }
+
+    /// Does in two methods what the command GET_CONTEXT does in one.
+    fn context_by_method<Out: FromBytes + IntoBytes>(
+        &self,
+        driver: &[u8],
+    ) -> io::Result<(ContextReply, Out)> {
+        let (id, mut vectors, mut out) = (self.row.driver_id, 0, Out::new_zeroed());
+        self.ioctl(&mut Ioctl::get_context(id, &mut vectors, driver, out.as_mut_bytes()))?;
+        let mut events = Ioctl::open_events(id);
+        self.ioctl(&mut events)?;
+        Ok((ContextReply { async_fd: events.handle(), num_comp_vectors: vectors }, out))
     }
 
     fn send<C: Command, Out: FromBytes + IntoBytes>(
@@ -132,6 +147,12 @@ impl Session {
             .map_err(|error| self.failure(C::NAME, &error))
     }
 
+    /// Whether the driver has a command at all. `command` must name no object that exists. The kernel
+    /// refuses a command that the driver lacks before it looks at the request.
+    pub fn offers(&self, command: &impl Command) -> bool {
+        !matches!(self.call(command), Err(Error::Kernel { errno: libc::EOPNOTSUPP, .. }))
+    }
+
     /// A forked child shares the context, and must not destroy what its parent is using.
     fn check_process(&self) -> Result<()> {
         if process::id() == self.process { Ok(()) } else { Err(Error::DeviceGone) }
@@ -188,6 +209,12 @@ impl Session {
     /// Fails once any call has found that the device has gone.
     pub(super) fn check_present(&self) -> Result<()> {
         if self.gone.load(Relaxed) { Err(Error::DeviceGone) } else { Ok(()) }
+    }
+
+    /// One of the device's attributes in sysfs.
+    pub fn attribute(&self, name: &str) -> Result<String> {
+        sys::attribute(&self.node.folder, name)
+            .map_err(|error| self.failure("reading the device's attributes", &error))
     }
 
     /// Maps memory that the driver offers at `offset`.

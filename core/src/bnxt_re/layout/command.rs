@@ -68,6 +68,8 @@ codes! {
         QUERY_VERSION = 0x8b;
         /// Sets congestion control up, behind a [`CommandWrapper`] on P5 and later.
         MODIFY_ROCE_CC = 0x8c;
+        /// A bare header. On P5 and later, the settings come back behind a [`CommandWrapper`].
+        QUERY_ROCE_CC = 0x8d;
         /// [`IdCommand`] with zero, answered by [`RoceErrorCounters`].
         QUERY_ROCE_STATS = 0x8e;
         /// No command: it marks a [`super::QpErrorEvent`].

@@ -60,6 +60,21 @@ fn fetch(function: &mut Function, ring: &mut Ring) -> Result<Vec<u8>, Rule> {
     Ok(command)
 }
 
+/// The answer to QUERY_ROCE_CC: congestion control is off, since the fabric has no congestion. Its
+/// parts are those of Linux's `bnxt_qplib_tlv_query_rcc_sb`.
+fn congestion_settings() -> Vec<u8> {
+    const SETTINGS: usize = 32;
+    const EXTENSION: usize = 88;
+    let size = (CommandWrapper::SIZE + SETTINGS + EXTENSION).next_multiple_of(SLOT_SIZE);
+    let wrapper = CommandWrapper::ZERO
+        .with(CommandWrapper::SIGNATURE, WRAPPER_SIGNATURE)
+        .with(CommandWrapper::LENGTH, SETTINGS as u16)
+        .with(CommandWrapper::SIZE_SLOTS, (size / SLOT_SIZE) as u8);
+    let mut answer = wrapper.0.to_vec();
+    answer.resize(size, 0);
+    answer
+}
+
 fn status_of(refusal: Refusal) -> CommandStatus {
     match refusal {
         Refusal::Mistake(Rule::CommandOrder) => CommandStatus::INVALID_COMMAND,
@@ -121,7 +136,10 @@ impl Chip {
             .with(AnswerHeader::OPCODE, opcode)
             .with(AnswerHeader::COOKIE, header.get(CommandHeader::COOKIE))
             .with(AnswerHeader::SIZE_SLOTS, answer.len().div_ceil(SLOT_SIZE) as u8);
-        answer[..AnswerHeader::SIZE].copy_from_slice(&start.0);
+        let is_wrapped = opcode == Opcode::QUERY_ROCE_CC;
+        if let Some(slot) = answer.chunks_mut(SLOT_SIZE).nth(is_wrapped.into()) {
+            slot[..AnswerHeader::SIZE].copy_from_slice(&start.0);
+        }
         self.function.write(header.get(CommandHeader::ANSWER_ADDRESS), &answer)?;
         Ok(answer)
     }
@@ -192,6 +210,7 @@ impl Card {
                 self.write_statistics();
                 self.chip.state.roce.errors.0.to_vec()
             }
+            O::QUERY_ROCE_CC => congestion_settings(),
             O::QUERY_VERSION => return Ok(E::ZERO.with(E::FIRMWARE, limits::FIRMWARE_VERSION)),
             O::DESTROY_CQ => {
                 return Ok(E::ZERO

@@ -128,7 +128,10 @@ unsafe impl Provider for BnxtRe {
         // The kernel has four bytes where others have three halves.
         let [_, high, low] = info.firmware_version.map(u16::to_le_bytes);
         info.firmware_version = [low[0], low[1], high[0]].map(u16::from);
-        info.features |= Features::DATAGRAM | Features::CQ_RESIZE;
+        info.features |= Features::DATAGRAM;
+        // Linux 6.1's driver has no such command.
+        let resize = ResizeCq { cq_handle: u32::MAX, ..Default::default() };
+        info.features.set(Features::CQ_RESIZE, self.session.offers(&resize));
         // It claims windows, and has no command that makes one.
         info.features -= Features::WINDOWS_TYPE_1 | Features::WINDOWS_TYPE_2;
     }

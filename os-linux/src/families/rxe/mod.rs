@@ -2,6 +2,8 @@
 
 mod abi;
 #[cfg(feature = "libc")]
+mod groups;
+#[cfg(feature = "libc")]
 mod provider;
 
 use super::{Hardware, Row};

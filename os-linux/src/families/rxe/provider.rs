@@ -4,13 +4,14 @@ use std::sync::Arc;
 
 use bareverbs::backend::rxe::{self, Doorbells, Queue};
 use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
-use bareverbs::{Device, DeviceInfo, Error, Features, Notify, Path, Quantity, Result};
+use bareverbs::{Device, DeviceInfo, Error, Features, Gid, Notify, Path, Quantity, Result};
 
 use super::abi::{self, RingPlace};
+use super::groups::Groups;
 use crate::abi::verbs::{
-    AllocPd, CreateAh, CreateCq, CreateQp, ModifySrq, NotifyCq, PostSend, QpPath, ResizeCq,
+    AllocPd, CreateAh, CreateCq, CreateQp, ModifyQp, ModifySrq, NotifyCq, PostSend, QpPath, ResizeCq,
 };
-use crate::sys::Mapping;
+use crate::sys::{self, Mapping};
 use crate::uverbs::{
     self, CqRings, Handle, Kind, Node, Provider, QpParts, Session, SrqCommand, SrqParts,
 };
@@ -20,7 +21,7 @@ const MAX_INLINE: u32 = 512;
 
 pub fn open(node: Node) -> Result<Device> {
     let (session, ()) = node.into_session(&())?;
-    uverbs::device(session.clone(), Rxe(session))
+    uverbs::device(session.clone(), Rxe(session, Groups::default()))
 }
 
 impl Doorbells for Session {
@@ -56,7 +57,7 @@ unsafe fn map(owner: &Handle, place: RingPlace) -> Result<(Mapping, Queue)> {
     unsafe { Queue::new(mapping.memory()) }.map(|queue| (mapping, queue))
 }
 
-struct Rxe(Arc<Session>);
+struct Rxe(Arc<Session>, Groups);
 
 // SAFETY: each ring is the one that the kernel named, and is returned with its mapping.
 unsafe impl Provider for Rxe {
@@ -116,6 +117,22 @@ unsafe impl Provider for Rxe {
     /// A reset notes where the next send will be before it discards those that are outstanding.
     fn resets_twice(&self) -> bool {
         true
+    }
+
+    /// The driver takes 7 retries for "never give up" (`rxe_completer`), which InfiniBand says only
+    /// of RNR retries. So the most that it can count is 6.
+    fn correct_modify(&self, command: &mut ModifyQp) {
+        command.retry_cnt = command.retry_cnt.min(6);
+    }
+
+    fn join(&self, qp: Id, group: Gid) -> Result<()> {
+        // From another network namespace the interface cannot be seen, and its owner must join.
+        let interface = sys::interface_index(&self.0.attribute("parent")?);
+        interface.map_or(Ok(()), |interface| self.1.join(qp.handle, group, interface))
+    }
+
+    fn leave(&self, qp: Id, group: Gid) {
+        self.1.leave(qp.handle, group);
     }
 
     fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts> {

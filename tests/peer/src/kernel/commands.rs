@@ -232,6 +232,8 @@ impl Context {
                 let capacity = request.get(Request::CQ_CAPACITY);
                 (words(&[1, capacity]), Some((Command::CreateCq { capacity }, 32)))
             }
+            // This only asks whether the driver has the command.
+            RESIZE_CQ if request.get(Request::NEW_CAPACITY) == 0 => (words(&[0, 0]), None),
             RESIZE_CQ => {
                 let capacity = request.get(Request::NEW_CAPACITY);
                 (words(&[capacity, 0]), Some((Command::ResizeCq { capacity }, 16)))
