@@ -21,6 +21,9 @@ const MOST_UNANSWERED: usize = 3;
 /// The characters of a failure that are kept. One can hold two whole buffers.
 const MOST_DETAIL: usize = 400;
 
+/// Starts the detail of a check that is unsupported because of the kernel, not of the card.
+const KERNEL: &str = "on this kernel, ";
+
 /// The command line of `bareverbs selftest`.
 #[derive(Debug, clap::Args)]
 pub struct Args {
@@ -136,6 +139,9 @@ fn test(args: &Args, checks: &[Check], fabric: &Fabric, output: Output) -> Resul
             (Err(violation), _) => (Outcome::Failed, Some(violation.to_string())),
             (_, Verdict::Passed) => (Outcome::Passed, None),
             (_, Verdict::Unsupported(feature)) => (Outcome::Unsupported, Some(feature.to_string())),
+            (_, Verdict::KernelLacks(why)) => {
+                (Outcome::Unsupported, Some(format!("{KERNEL}{why}")))
+            }
             (_, Verdict::Failed(why) | Verdict::Unanswered(why)) => (Outcome::Failed, Some(why)),
             (_, other) => (Outcome::Failed, Some(format!("{other:?}"))),
         }
@@ -181,7 +187,11 @@ impl fmt::Display for Report {
         let mut lacking: Vec<_> = details(Outcome::Unsupported).map(|(_, what)| what).collect();
         lacking.sort_unstable();
         for same in lacking.chunk_by(|a, b| a == b) {
-            writeln!(f, "Not offered, and rightly refused: {} ({})", same[0], same.len())?;
+            let (what, count) = (same[0], same.len());
+            match what.starts_with(KERNEL) {
+                true => writeln!(f, "Unsupported: {what} ({count})")?,
+                false => writeln!(f, "Not offered, and rightly refused: {what} ({count})")?,
+            }
         }
         if self.not_run != 0 {
             writeln!(f, "{} were not run, because the card no longer answered.", self.not_run)?;

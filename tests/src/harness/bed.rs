@@ -16,6 +16,8 @@ pub struct Bed {
     pub a: Device,
     pub b: Device,
     pub port: u8,
+    /// How long it and its ends wait for what must happen.
+    pub patience: Duration,
     /// Events that have been taken from a device, and that no test has asked for yet.
     events: RefCell<Vec<(Device, Event)>>,
 }
@@ -27,7 +29,7 @@ impl Bed {
             device.wait_until_active(port, PATIENCE)?;
             while device.next_event()?.is_some() {}
         }
-        Ok(Self { a, b, port, events: RefCell::default() })
+        Ok(Self { a, b, port, patience: PATIENCE, events: RefCell::default() })
     }
 
     /// Sleeps until `device` raises `event`. Other events are kept for later.
@@ -38,7 +40,7 @@ impl Bed {
                 events.remove(index);
                 return Ok(());
             }
-            events.push((device.clone(), device.wait_for_event(PATIENCE)?));
+            events.push((device.clone(), device.wait_for_event(self.patience)?));
         }
     }
 

@@ -1,5 +1,7 @@
 //! The tests that need only two devices, for a program to run and report.
 
+mod departures;
+
 use std::cell::RefCell;
 use std::panic::{self, AssertUnwindSafe, Location};
 use std::sync::Once;
@@ -8,6 +10,7 @@ use bareverbs::{Device, Error, Features};
 
 use super::bed::Bed;
 use super::case::{Case, Outcome};
+use departures::{BRIEF_PATIENCE, Departure};
 
 /// One rule of the verbs, and a way to try it on real or software cards.
 ///
@@ -35,6 +38,8 @@ pub enum Verdict {
     Passed,
     /// It needs a feature that a device does not claim, and that was refused by name.
     Unsupported(Features),
+    /// The kernel that drives a device cannot keep the rule. The text says what it does instead.
+    KernelLacks(String),
     /// The devices broke the rule. The text says how, and at which line of the check.
     Failed(String),
     /// The same, because a device has gone, is down, or did not answer in time.
@@ -69,8 +74,20 @@ impl Check {
     /// panicking, which is caught: the first call wraps the panic hook, to keep just those quiet.
     pub fn run(&self, [a, b]: [&Device; 2], port: u8) -> Verdict {
         let lacks = !(a.info().features & b.info().features);
-        let outcome = catch(|| (self.body)(&Bed::new([a.clone(), b.clone()], port)?));
-        outcome.map_or_else(Verdict::Failed, |outcome| Verdict::of(outcome, lacks))
+        let departures = Departure::of(&self.name, [a, b]);
+        let outcome = catch(|| {
+            let mut bed = Bed::new([a.clone(), b.clone()], port)?;
+            if departures.iter().any(|departure| departure.is_silence()) {
+                bed.patience = BRIEF_PATIENCE;
+            }
+            (self.body)(&bed)
+        });
+        let verdict = outcome.map_or_else(Verdict::Failed, |outcome| Verdict::of(outcome, lacks));
+        let (Verdict::Failed(why) | Verdict::Unanswered(why)) = &verdict else { return verdict };
+        match departures.iter().find(|departure| departure.explains(why)) {
+            Some(departure) => Verdict::KernelLacks(departure.reason.into()),
+            None => verdict,
+        }
     }
 }
 

@@ -4,10 +4,11 @@ use std::any::TypeId;
 use std::cell::RefCell;
 use std::iter;
 use std::ops::Range;
+use std::time::Duration;
 
 use bareverbs::*;
 
-use super::bed::{Bed, MOMENT, PATIENCE, none, pattern, poll_for};
+use super::bed::{Bed, MOMENT, none, pattern, poll_for};
 use super::case::Outcome;
 use super::habits::Habits;
 use super::kit::{Done, Kit, Purpose};
@@ -56,7 +57,7 @@ impl<T: Transport> Plan<T> {
         let (pd, cq) = (device.create_pd()?, Cq::new(device, self.cq.into())?);
         let qp = pd.create_qp(&cq, &cq, self.config.port(bed.port))?;
         let store = RefCell::new(L::store(&pd, self.count, self.size)?);
-        Ok(End { qp, cq, pd, store, size: self.size, port: bed.port })
+        Ok(End { qp, cq, pd, store, size: self.size, port: bed.port, patience: bed.patience })
     }
 
     /// An end on each device, not connected.
@@ -114,6 +115,7 @@ pub struct End<L: Kit, T: Transport = Reliable> {
     store: RefCell<L::Store>,
     size: usize,
     port: u8,
+    patience: Duration,
 }
 
 impl<L: Kit, T: Transport> End<L, T> {
@@ -197,8 +199,8 @@ impl<L: Kit, T: Transport> End<L, T> {
 
     /// Polls for the next completion. It never arms the queue.
     pub fn next(&mut self) -> Result<Done> {
-        let completion = poll_for(self.pd.device(), PATIENCE, || self.cq.poll())?;
-        let millis = PATIENCE.as_millis() as u32;
+        let completion = poll_for(self.pd.device(), self.patience, || self.cq.poll())?;
+        let millis = self.patience.as_millis() as u32;
         Ok(self.finish(completion.ok_or(Error::Timeout { what: "a completion", millis })?))
     }
 

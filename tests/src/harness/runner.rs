@@ -27,7 +27,9 @@ fn judge(device: &str, lacks: Features, outcome: Outcome) -> Result<(), Failed> 
         Verdict::Unsupported(feature) => {
             *REFUSALS.lock()?.entry((device.into(), feature.to_string())).or_default() += 1
         }
-        Verdict::Failed(why) | Verdict::Unanswered(why) => return Err(why.into()),
+        Verdict::Failed(why) | Verdict::Unanswered(why) | Verdict::KernelLacks(why) => {
+            return Err(why.into());
+        }
     }
     Ok(())
 }

@@ -54,7 +54,7 @@ fn a_failure_wakes_a_queue_that_is_armed_for_solicited(bed: &Bed) -> Outcome {
     b.recv(0..1)?;
     b.cq.arm(Notify::Solicited)?;
     b.qp.modify(QpState::Error, &none())?;
-    b.cq.wait_for_event(PATIENCE)?;
+    b.cq.wait_for_event(bed.patience)?;
     b.ends(0, Status::Flushed).map(drop)
 }
 

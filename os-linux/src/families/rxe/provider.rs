@@ -9,7 +9,8 @@ use bareverbs::{Device, DeviceInfo, Error, Features, Gid, Notify, Path, Quantity
 use super::abi::{self, RingPlace};
 use super::groups::Groups;
 use crate::abi::verbs::{
-    AllocPd, CreateAh, CreateCq, CreateQp, ModifyQp, ModifySrq, NotifyCq, PostSend, QpPath, ResizeCq,
+    AllocPd, CreateAh, CreateCq, CreateQp, ModifyQp, ModifySrq, NotifyCq, PostSend, QpPath,
+    ResizeCq,
 };
 use crate::sys::{self, Mapping};
 use crate::uverbs::{

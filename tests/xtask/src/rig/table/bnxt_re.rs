@@ -7,11 +7,6 @@ use crate::rig::plan::{Boot, Check, check, group};
 const ROCE_V1: (&str, &str) = ("GID", "0");
 const IPV6: (&str, &str) = ("GID", "5");
 
-/// Words in the names of the tests that cannot pass under the kernel's driver.
-/// `docs/verification.md` says why.
-const NOT_UNDER_LINUX: [&str; 3] =
-    ["a_peer_gets_only_what", "a_query_finds_what_each_step", "an_overrun_raises"];
-
 const WIRE: [&str; 4] = [
     "-netdev",
     r#"{"type":"stream","id":"wire","addr":{"type":"unix","path":"wire.sock"}}"#,
@@ -74,7 +69,7 @@ pub fn boots() -> Vec<Boot> {
         Boot { iommu: true, ..boot("bnxt_re-iommu", &[brief()]) },
         uverbs,
         linux::vfio(boot("bnxt_re", &[]), &["rc"]),
-        verbs::without(&NOT_UNDER_LINUX, verbs::uverbs(boot("bnxt_re", &[]), &[])),
+        verbs::uverbs(boot("bnxt_re", &[]), &[]),
         verbs::vfio(boot("bnxt_re", &[])),
         tests,
         // The stock ping-pongs give up after half a second, for which a guest can stall Soft-RoCE.

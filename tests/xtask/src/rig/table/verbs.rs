@@ -6,7 +6,7 @@ use crate::rig::plan::{Boot, CLI, Check, check};
 
 /// Runs the tests that `filter` selects on `devices`.
 fn run(name: &str, devices: &str, filter: &str) -> Check {
-    let check = check(name, &format!("bareverbs selftest {devices} {filter}"));
+    let check = check(name, &format!("selftest {devices} {filter}"));
     Check { programs: vec![CLI], timeout: Duration::from_secs(1800), ..check }
 }
 
@@ -35,31 +35,7 @@ pub fn vfio(boot: Boot) -> Boot {
     Boot { name: format!("{}-verbs-vfio", boot.name), iommu: true, checks, ..boot }
 }
 
-/// Words in the names of the tests in which Linux's Soft-RoCE departs from InfiniBand's rules.
-/// `docs/verification.md` says how.
-const NOT_ON_RXE: [&str; 9] = [
-    "a_multicast_reaches",
-    "a_bad_local_key",
-    "a_key_of_another_domain",
-    "longer_than_its_receive",
-    "a_buffer_with_no_room",
-    "may_not_be_written",
-    "posted_after_an_error",
-    "a_failure_wakes",
-    "a_drained_send_queue",
-];
-
 /// On the Soft-RoCE device of `boot`, which logs every request that fails.
 pub fn rxe(boot: Boot) -> Boot {
-    without(
-        &NOT_ON_RXE,
-        uverbs(boot, &["queue full", "make_send_cqe", "do_complete", "rxe_dereg_mr"]),
-    )
-}
-
-/// Leaves out the tests that have any of `words` in their names.
-pub fn without(words: &[&str], mut boot: Boot) -> Boot {
-    let skips: String = words.iter().map(|words| format!(" --skip {words}")).collect();
-    boot.checks.iter_mut().for_each(|check| check.command += &skips);
-    boot
+    uverbs(boot, &["queue full", "make_send_cqe", "do_complete", "rxe_dereg_mr"])
 }

@@ -1,0 +1,104 @@
+//! Where Linux's own drivers are known to depart from InfiniBand's rules.
+//!
+//! A check is run whatever the kernel's version. Only if it fails just as its row says is that put
+//! down to the kernel, so a kernel that has been mended passes, and any other failure is one.
+
+use std::time::Duration;
+
+use bareverbs::{Device, Family};
+
+/// How long such a check waits, since what it waits for may never come.
+pub const BRIEF_PATIENCE: Duration = Duration::from_secs(3);
+
+/// One way in which a family's kernel driver fails some checks.
+pub struct Departure {
+    family: Family,
+    /// Words in the names of those checks.
+    checks: &'static [&'static str],
+    /// Words in the text of the failure.
+    symptom: &'static str,
+    pub reason: &'static str,
+}
+
+const NO_COMPLETION: &str = "gave up waiting for a completion";
+const NO_EVENT: &str = "gave up waiting for an event";
+
+const DEPARTURES: &[Departure] = &[
+    Departure {
+        family: Family::Rxe,
+        checks: &["a_bad_local_key"],
+        symptom: "left: (0, Flushed)",
+        reason: "Soft-RoCE reports a request with a bad local key as flushed",
+    },
+    Departure {
+        family: Family::Rxe,
+        checks: &["longer_than_its_receive", "a_buffer_with_no_room", "may_not_be_written"],
+        symptom: "LocalOperation)\n right",
+        reason: "Soft-RoCE does not say why a receive could not take its message",
+    },
+    Departure {
+        family: Family::Rxe,
+        checks: &["posted_after_an_error"],
+        symptom: NO_COMPLETION,
+        reason: "Soft-RoCE does not flush what is posted after an error",
+    },
+    Departure {
+        family: Family::Rxe,
+        checks: &["a_failure_wakes"],
+        symptom: "gave up waiting for a completion event",
+        reason: "Soft-RoCE does not count a failure as solicited",
+    },
+    Departure {
+        family: Family::Rxe,
+        checks: &["a_key_of_another_domain"],
+        symptom: NO_EVENT,
+        reason: "Soft-RoCE raises no event for a peer's access violation",
+    },
+    Departure {
+        family: Family::Rxe,
+        checks: &["a_drained_send_queue"],
+        symptom: "MODIFY_QP",
+        reason: "Soft-RoCE does not restart a drained send queue whose attributes have changed",
+    },
+    Departure {
+        family: Family::BnxtRe,
+        checks: &["an_overrun_raises"],
+        symptom: NO_EVENT,
+        reason: "bnxt_re does not pass on the event of a completion queue's overrun",
+    },
+];
+
+impl Departure {
+    /// Those that the check of that name may meet on `devices`.
+    pub fn of(check: &str, devices: [&Device; 2]) -> Vec<&'static Self> {
+        // Only a device that the kernel drives has a descriptor.
+        let drives = |family| {
+            devices.iter().any(|it| it.info().family == family && it.descriptor().is_some())
+        };
+        let applies = |row: &&Self| row.checks.iter().any(|words| check.contains(words));
+        DEPARTURES.iter().filter(applies).filter(|row| drives(row.family)).collect()
+    }
+
+    /// Whether the check fails by waiting in vain.
+    pub fn is_silence(&self) -> bool {
+        self.symptom.starts_with("gave up waiting")
+    }
+
+    pub fn explains(&self, failure: &str) -> bool {
+        failure.contains(self.symptom)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::Check;
+
+    #[test]
+    fn each_row_names_checks_that_exist() {
+        let checks = Check::all();
+        for words in DEPARTURES.iter().flat_map(|row| row.checks) {
+            assert!(checks.iter().any(|check| check.name().contains(words)), "{words}");
+        }
+    }
+}
