@@ -1,8 +1,8 @@
 //! The clock behind the driver's deadlines.
 
-use std::sync::{Condvar, Mutex};
+use std::sync::{Condvar, LazyLock, Mutex};
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::{Duration, Instant, SystemTime};
 
 use bareverbs::hal::Clock;
 
@@ -31,5 +31,11 @@ impl Clock for Uptime {
         } else if let Ok(guard) = Mutex::new(()).lock() {
             drop(Condvar::new().wait_timeout_while(guard, duration, |()| true));
         }
+    }
+
+    /// The date at the first call, in nanoseconds.
+    fn seed(&self) -> u64 {
+        static DATE: LazyLock<SystemTime> = LazyLock::new(SystemTime::now);
+        DATE.duration_since(SystemTime::UNIX_EPOCH).map_or(0, |since| since.as_nanos() as u64)
     }
 }

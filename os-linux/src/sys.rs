@@ -2,6 +2,7 @@
 
 use std::ffi::CString;
 use std::fs::{self, File};
+use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
 use std::os::unix::ffi::OsStrExt;
@@ -201,5 +202,11 @@ impl Clock for SystemClock {
 
     fn pause(&self, duration: Duration) {
         std::thread::sleep(duration);
+    }
+
+    /// The process ID tells a forked child from its parent.
+    fn seed(&self) -> u64 {
+        static RANDOM: LazyLock<RandomState> = LazyLock::new(RandomState::new);
+        RANDOM.hash_one(std::process::id())
     }
 }

@@ -6,7 +6,7 @@ use core::time::Duration;
 
 use super::{
     Allocator, CqSpec, Dma, Host, Id, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow,
-    Object, Owned, QpObject, QpSpec, SrqSpec,
+    Object, Owned, Placement, QpObject, QpSpec, SrqSpec,
 };
 use crate::hal::Clock;
 use crate::{
@@ -73,6 +73,12 @@ pub unsafe trait Control: Any + Send + Sync {
 
     /// Creates a protection domain.
     fn create_pd(&self) -> Result<Owned<dyn Object>>;
+
+    /// Which addresses a region from the device's own DMA allocator can have. By default its pages
+    /// are cut from its bus addresses.
+    fn placement(&self, spec: &MrSpec) -> Placement {
+        Placement::whole(spec.bus.map_or(0, |bus| bus.0), spec.len)
+    }
 
     /// Registers memory.
     ///

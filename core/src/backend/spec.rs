@@ -24,13 +24,16 @@ pub enum Service {
     XrcReceive,
 }
 
-/// Memory to register. Work requests and peers address it by its CPU address.
+/// Memory to register.
 #[derive(Clone, Copy, Debug)]
 pub struct MrSpec {
     /// Its protection domain.
     pub pd: Id,
     /// Its first byte.
     pub start: NonNull<u8>,
+    /// How work requests and peers name that byte: its IOVA. It is the CPU's address, unless the
+    /// memory has a `bus` address; then it may be any that fits the backend's [`Placement`].
+    pub address: u64,
     /// Its size, which is not zero.
     pub len: usize,
     /// Its bus address, if it is whole pages from the device's own DMA allocator. Other memory
@@ -44,6 +47,25 @@ pub struct MrSpec {
 unsafe impl Send for MrSpec {}
 // SAFETY: as above.
 unsafe impl Sync for MrSpec {}
+
+/// The part of a region's address that a card uses as an offset in one of the region's pages.
+#[derive(Clone, Copy, Debug)]
+pub struct Placement {
+    /// The address must have the same offset in a page as this one.
+    pub like: u64,
+    /// The largest page that the region may get: a power of two, up to [`LARGEST_PAGE`].
+    pub page: u64,
+}
+
+/// No card has larger pages.
+pub const LARGEST_PAGE: u64 = 1 << 31;
+
+impl Placement {
+    /// The placement that allows one page for all `len` bytes.
+    pub fn whole(like: u64, len: usize) -> Self {
+        Self { like, page: (len as u64).clamp(4096, LARGEST_PAGE).next_power_of_two() }
+    }
+}
 
 /// A region's keys.
 #[derive(Clone, Copy, Debug)]

@@ -11,6 +11,8 @@ pub struct Numbers {
     used: Private<[u32]>,
     /// No word before this one has a free bit.
     search_from: usize,
+    /// The place after the last one that `take_in_rotation` gave.
+    cursor: u32,
     taken: u32,
     turn: u32,
 }
@@ -24,7 +26,7 @@ impl Numbers {
     /// `count` numbers from `first` on. `what` names them when they run out.
     pub fn new(private: Allocator, what: &'static str, first: u32, count: u32) -> Result<Self> {
         let used = private.slice(count.div_ceil(u32::BITS) as usize, |_| 0)?;
-        Ok(Self { what, first, count, used, search_from: 0, taken: 0, turn: 0 })
+        Ok(Self { what, first, count, used, search_from: 0, cursor: 0, taken: 0, turn: 0 })
     }
 
     pub fn take(&mut self) -> Result<u32> {
@@ -37,6 +39,33 @@ impl Numbers {
         self.taken += 1;
         self.turn = self.turn.wrapping_add(1);
         Ok(self.first + index as u32 * u32::BITS + bit)
+    }
+
+    /// Takes the next free number after the last one, so that a number waits for every other.
+    /// The [`turn`](Self::turn) then counts the wraps.
+    #[cfg(any(feature = "mlx4", feature = "mthca"))]
+    pub fn take_in_rotation(&mut self) -> Result<u32> {
+        let exhausted = Error::Exhausted { what: self.what, limit: self.count };
+        let place = self.free_from(self.cursor).or_else(|| self.free_from(0)).ok_or(exhausted)?;
+        if let Some(word) = self.used.get_mut((place / u32::BITS) as usize) {
+            *word |= 1 << (place % u32::BITS);
+        }
+        self.turn = self.turn.wrapping_add((place < self.cursor).into());
+        self.cursor = place + 1;
+        self.taken += 1;
+        Ok(self.first + place)
+    }
+
+    /// The first free place from `start` on.
+    #[cfg(any(feature = "mlx4", feature = "mthca"))]
+    fn free_from(&self, start: u32) -> Option<u32> {
+        let mut passed = (1 << (start % u32::BITS)) - 1;
+        let mut words = self.used.iter().enumerate().skip((start / u32::BITS) as usize);
+        let place = words.find_map(|(index, word)| {
+            let word = word | core::mem::take(&mut passed);
+            (word != u32::MAX).then(|| index as u32 * u32::BITS + word.trailing_ones())
+        });
+        place.filter(|&place| place < self.count)
     }
 
     /// Frees a number. One that is not taken, which only a card could name, is ignored.
@@ -55,8 +84,8 @@ impl Numbers {
         self.taken
     }
 
-    /// Differs after each `take`. In a number's spare bits, it keeps a stale key or packet from
-    /// matching the number's next holder.
+    /// Differs each time that one number is taken. In the number's spare bits, it keeps a stale key
+    /// or packet from matching the next holder.
     pub fn turn(&self) -> u32 {
         self.turn
     }
@@ -78,5 +107,18 @@ mod tests {
         }
         assert_eq!([numbers.take(), numbers.take()], [Ok(105), Ok(132)]);
         assert!(numbers.take().is_err());
+    }
+
+    #[test]
+    #[cfg(any(feature = "mlx4", feature = "mthca"))]
+    fn in_rotation_a_number_waits_for_every_other_and_comes_with_another_turn() {
+        let mut numbers = Numbers::new(Allocator(&System), "things", 100, 33).unwrap();
+        assert_eq!(numbers.take_in_rotation(), Ok(100));
+        for (turn, number) in (0..3).flat_map(|turn| (101..133).map(move |number| (turn, number))) {
+            assert_eq!((numbers.take_in_rotation(), numbers.turn()), (Ok(number), turn));
+            numbers.give(number);
+        }
+        assert!((101..133).all(|number| numbers.take_in_rotation() == Ok(number)));
+        assert_eq!(numbers.take_in_rotation(), Err(Error::Exhausted { what: "things", limit: 33 }));
     }
 }

@@ -59,7 +59,7 @@ impl<'a> Pages<'a> {
         spec: &MrSpec,
         with: impl FnOnce(&Pages<'_>) -> Result<R>,
     ) -> Result<(R, Option<Pinned>)> {
-        let (start, len) = (spec.start.addr().get() as u64, spec.len as u64);
+        let (start, len) = (spec.address, spec.len as u64);
         if let Some(bus) = spec.bus {
             let bus = |at| bus.offset((at - start) as usize);
             return Ok((with(&Pages::new(start, len, None, &bus))?, None));

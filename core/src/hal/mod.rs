@@ -107,6 +107,16 @@ pub trait Clock: Sync {
 
     /// Sleeps, yields or spins for up to `duration`. It may return sooner.
     fn pause(&self, duration: Duration);
+
+    /// A number that stays the same while the program runs, and differs in its next run: random
+    /// bits, a count of boots, or the date at the start.
+    ///
+    /// It decides where the addresses of [`Exposed`](crate::Exposed) memory start, so that those
+    /// which peers kept from an earlier run name nothing. With the default, only the nanosecond at
+    /// which the first is made tells two runs apart.
+    fn seed(&self) -> u64 {
+        0
+    }
 }
 
 /// The program's global allocator, as a source of private memory.

@@ -5,7 +5,7 @@ use std::time::Duration;
 
 use bareverbs::backend::{
     Control, CqSpec, Id, Keys, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
-    Owned, QpObject, QpSpec, Service, Setup, SrqSpec,
+    Owned, Placement, QpObject, QpSpec, Service, Setup, SrqSpec,
 };
 use bareverbs::{Device, Event, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, WindowKind};
 
@@ -60,13 +60,17 @@ unsafe impl Control for Uverbs {
         self.own(self.provider.create_pd()?)
     }
 
+    fn placement(&self, spec: &MrSpec) -> Placement {
+        super::placement::of(self.session.node.row.family, spec)
+    }
+
     unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
         let guard = fork_guard(&self.session, spec)?;
         let start = spec.start.as_ptr().expose_provenance() as u64;
         let command = RegMr {
             start,
             length: spec.len as u64,
-            hca_va: start,
+            hca_va: spec.address,
             pd_handle: spec.pd.handle,
             access_flags: spec.access.bits(),
             ..Default::default()

@@ -9,6 +9,7 @@ mod handle;
 mod memory;
 mod neighbour;
 mod objects;
+mod placement;
 mod provider;
 mod session;
 mod tables;

@@ -6,6 +6,7 @@ mod exchange;
 mod firmware;
 mod flushing;
 mod in_flight;
+mod keys;
 mod liar;
 mod misuse;
 mod packets;

@@ -13,6 +13,7 @@ mod long;
 mod notification;
 mod posting;
 mod regions;
+mod revocation;
 mod srq;
 mod staging;
 mod states;

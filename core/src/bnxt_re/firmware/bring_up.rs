@@ -14,6 +14,7 @@ use super::ethernet::{Ethernet, Wiring};
 use super::events::{Events, Registry};
 use super::function::Function;
 use super::neighbours::{self, Neighbours};
+use super::quarantine::Quarantine;
 use super::requests::Requests;
 use super::ring::Ring;
 use super::store::Store;
@@ -146,6 +147,7 @@ fn allocate(
         pds: Numbers::new(private, "protection domains", 0, profile.pds)?,
         keys: Numbers::new(private, "memory regions and windows", 0, profile.regions)?,
         handles: Numbers::new(private, "address handles", 0, profile.regions)?,
+        quarantine: Quarantine::new(private, survey.store.keys)?,
         store: Store::new(private, dma, &survey.store)?,
         statistics: dma.pages(usize::from(STATISTICS_CONTEXTS) * STATISTICS_BYTES)?,
         contexts: [0; _],
@@ -251,8 +253,9 @@ fn add_addresses(
 
 /// Stops the firmware step by step, and then the card.
 pub fn close(card: &Card) -> Result<()> {
-    let State { requests, commands, ethernet, contexts, .. } = &mut **card.state();
+    let State { requests, commands, ethernet, contexts, quarantine, .. } = &mut **card.state();
     let mut steps = || {
+        quarantine.release_all(commands)?;
         for &(_, index) in card.addresses.iter().flatten() {
             commands.run(Opcode::DELETE_GID, naming(index.into()))?;
         }
@@ -300,6 +303,7 @@ pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Mem
     let private = (boxes.into_iter().chain([Tallies::bytes(profile.cqs)]))
         .chain([profile.pds, profile.regions, profile.regions].map(Numbers::bytes))
         .chain([profile.cqs, profile.srqs].into_iter().flat_map(Registry::allocations))
+        .chain([Quarantine::bytes(survey.store.keys)])
         .chain(survey.store.allocations())
         .chain(Context::allocations(profile.qps));
     Ok(MemoryNeeds {

@@ -9,6 +9,7 @@ use super::commands::Commands;
 use super::ethernet::Ethernet;
 use super::function::Function;
 use super::neighbours::{self, Neighbours};
+use super::quarantine::Quarantine;
 use super::requests::Requests;
 use super::store::Store;
 use crate::backend::{Deadline, DmaBuffer, Lock, Object, Owned, Private};
@@ -39,6 +40,7 @@ pub struct State {
     /// They only count: the card chooses the keys, and the numbers of address handles.
     pub keys: Numbers,
     pub handles: Numbers,
+    pub quarantine: Quarantine,
     pub store: Store,
     pub statistics: DmaBuffer,
     /// The card's numbers for the contexts that count there: Ethernet's, and RoCE's.

@@ -63,7 +63,10 @@ impl Key {
             .with(AllocateKey::PD, pd.number)
             .with(AllocateKey::KIND, kind)
             .with(AllocateKey::DRIVER_OWNS_TAG, kind == KeyKind::WINDOW_2B);
-        let key = card.state().commands.run(Opcode::ALLOCATE_MRW, command)?;
+        let key = {
+            let State { commands, keys, quarantine, .. } = &mut **card.state();
+            quarantine.allocate(commands, command, keys.taken())?
+        };
         card.own(Self { key, kind, memory: Lock::new(None), share })
     }
 }
@@ -78,7 +81,11 @@ impl Object for Key {
         let command = DeallocateKey::ZERO
             .with(DeallocateKey::KIND, self.kind)
             .with(DeallocateKey::KEY, self.key);
-        let outcome = card.state().commands.take_back(Opcode::DEALLOCATE_KEY, command);
+        let outcome = {
+            let State { commands, quarantine, .. } = &mut **card.state();
+            let outcome = commands.take_back(Opcode::DEALLOCATE_KEY, command);
+            outcome.inspect(|()| quarantine.hold_freed(commands))
+        };
         // The caller may free the memory as soon as the card has let go, so it is unpinned now.
         if matches!(outcome, Ok(()) | Err(Error::DeviceGone)) {
             *self.memory.lock(card.function.clock()) = None;
@@ -104,7 +111,7 @@ pub unsafe fn register(card: &'static Card, spec: &MrSpec) -> Result<NewMr> {
     let command = RegisterRegion::ZERO
         .with(RegisterRegion::KEY, region.key)
         .with(RegisterRegion::ACCESS, RegionAccess::of(spec.access))
-        .with(RegisterRegion::START, spec.start.addr().get() as u64)
+        .with(RegisterRegion::START, spec.address)
         .with(RegisterRegion::LENGTH, spec.len as u64)
         .with(RegisterRegion::PAGE_SHIFT, shift as u8)
         .with(RegisterRegion::LIST_PAGE_SHIFT, PAGE_SHIFT as u8)

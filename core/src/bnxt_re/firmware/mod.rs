@@ -10,6 +10,7 @@ mod keys;
 mod neighbours;
 mod pages;
 mod qp;
+mod quarantine;
 mod queues;
 pub mod raw;
 mod requests;

@@ -1,6 +1,7 @@
 //! The backing store: host memory in which the card keeps its own tables.
 
 use super::pages::{PageList, Use};
+use super::quarantine::SPARE_KEYS;
 use crate::backend::{Allocator, Dma, DmaBuffer, Private};
 use crate::bnxt_re::layout::{
     BackingStoreNeeds as Needs, BackingTable, ConfigureBackingStore as Configure,
@@ -34,6 +35,8 @@ pub struct Plan {
     /// The request that hands them over, without their addresses.
     request: Configure,
     fill: u8,
+    /// How many keys the region table holds.
+    pub keys: u32,
 }
 
 impl Plan {
@@ -68,7 +71,8 @@ impl Plan {
             u16::MAX.into()
         });
         Profile::within("regions", profile.regions, most_units * unit.max(1))?;
-        let units = profile.regions.div_ceil(unit.max(1)).max(1);
+        let keys = (profile.regions + SPARE_KEYS).min(most_units * unit.max(1));
+        let units = keys.div_ceil(unit.max(1)).max(1);
 
         let vnics = number(Needs::VNIC_MAX);
         let least = needs.get(Needs::SCHEDULER_MIN);
@@ -147,7 +151,7 @@ impl Plan {
             .with(Configure::VNICS, needs.get(Needs::VNIC_MAX))
             .with(Configure::RING_TABLES, needs.get(Needs::RING_TABLE_MAX));
         let fill = needs.get(Needs::FILL_BYTE);
-        let mut plan = private.boxed(Self { tables: heapless::Vec::new(), request, fill })?;
+        let mut plan = private.boxed(Self { tables: heapless::Vec::new(), request, fill, keys })?;
         let Self { tables, request, .. } = &mut *plan;
         for table in named.iter().copied().chain(fast_rings) {
             let Table { fields, entries, entry_bytes, mark } = table;

@@ -124,7 +124,9 @@ impl State {
         self.commands.function.running()?;
         let numbers =
             self.numbers.get_mut(kind as usize).ok_or(Error::Invalid("no such kind of object"))?;
-        let (index, turn) = (numbers.take()?, numbers.turn());
+        // Peers keep keys, so those come back as late as they can.
+        let index = if kind == Kind::Key { numbers.take_in_rotation() } else { numbers.take() }?;
+        let turn = numbers.turn();
         for held in 0..self.tables.len() {
             let row = self.tables.get_mut(held).filter(|(owner, _)| *owner == kind.housed_with());
             if let Some((_, table)) = row {
@@ -173,7 +175,9 @@ impl<F: Family> Card<F> {
 
     pub fn number(&'static self, kind: Kind) -> Result<Number<F>> {
         let (index, turn) = self.state().take(kind)?;
-        let spare = turn << self.plan.index_bits(kind) & ((1 << NUMBER_BITS) - 1);
+        // All 32 bits of a key are the driver's to choose (Linux, `mlx4_init_mr_table`).
+        let bits = if kind == Kind::Key { u32::MAX } else { (1 << NUMBER_BITS) - 1 };
+        let spare = turn << self.plan.index_bits(kind) & bits;
         Ok(Number { card: self, kind: Some(kind), index, tagged: index | spare })
     }
 

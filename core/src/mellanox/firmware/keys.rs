@@ -72,7 +72,7 @@ impl<F: Family> Backing<F> {
     }
 
     fn hand_over(self, number: &Number<F>, spec: &MrSpec) -> Result<Self> {
-        let (range, pd) = ((spec.start.addr().get() as u64, spec.len as u64), spec.pd.number);
+        let (range, pd) = ((spec.address, spec.len as u64), spec.pd.number);
         let entry = F::region(number.card, number.tagged, pd, range, spec.access, &self.pages.list);
         number.grant(&entry).map(|()| self)
     }

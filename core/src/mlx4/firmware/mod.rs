@@ -38,8 +38,6 @@ use crate::{
 pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mlx4> };
 
 const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
-/// The [`Mpt::INVALIDATE`] that allows both kinds.
-const INVALIDATE_ANY: u8 = 3;
 
 type Card = card::Card<Mlx4>;
 type Mapped = card::Mapped<Mlx4>;
@@ -170,6 +168,8 @@ impl Family for Mlx4 {
         tagged.rotate_left(KEY_ROTATION)
     }
 
+    /// Linux's `mlx4_mr_enable` also sets [`Mpt::INVALIDATE`], which only its fast registrations
+    /// need. With that, any peer that knows a region's key can end it for all the others.
     fn region(
         _: &Card,
         tagged: u32,
@@ -189,7 +189,6 @@ impl Family for Mlx4 {
             .with(Mpt::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC))
             .with(Mpt::BIND, access.contains(Access::BIND))
             .with(Mpt::KEY, tagged)
-            .with(Mpt::INVALIDATE, INVALIDATE_ANY)
             .with(Mpt::PD, pd)
             .with(Mpt::START, start)
             .with(Mpt::LENGTH, len)

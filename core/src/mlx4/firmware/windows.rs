@@ -1,11 +1,14 @@
 //! Memory windows.
 
-use super::{Card, INVALIDATE_ANY, Mlx4};
+use super::{Card, Mlx4};
 use crate::backend::{Id, NewWindow, Object};
 use crate::mellanox::firmware::card::Number;
 use crate::mellanox::firmware::plan::Kind;
 use crate::mlx4::layout::{Mpt, MptStatus};
 use crate::{Result, WindowKind};
+
+/// The [`Mpt::INVALIDATE`] that allows both kinds.
+const INVALIDATE_ANY: u8 = 3;
 
 struct Window(Number<Mlx4>);
 

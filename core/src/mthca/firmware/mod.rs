@@ -77,9 +77,11 @@ impl Mthca {
 
     /// The [`Mpt::KEY`] for a tagged number.
     fn entry_key(&self, tagged: u32) -> u32 {
-        /// Sinai is quicker if the second of these bits repeats the first.
+        /// Sinai is quicker if the second of these bits repeats the first, and is the key's highest
+        /// (Linux, `adjust_key`).
         const ECHO: (u32, u32) = (3, 23);
-        tagged | if self.figures.sinai { (tagged >> ECHO.0 & 1) << ECHO.1 } else { 0 }
+        let echoed = tagged & ((1 << ECHO.1) - 1) | (tagged >> ECHO.0 & 1) << ECHO.1;
+        if self.figures.sinai { echoed } else { tagged }
     }
 
     /// An entry that the card may read through, with no addresses yet.

@@ -1,10 +1,13 @@
 //! Memory that peers may read and write at any time.
 
+use core::mem;
 use core::ptr::NonNull;
 
+use super::addresses;
+use crate::backend::MrSpec;
 use crate::hal::barrier;
 use crate::raw::Mr;
-use crate::{Access, CloseError, Error, Pd, Remote, Result, Span};
+use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Span};
 
 /// Memory that peers may access.
 ///
@@ -12,6 +15,10 @@ use crate::{Access, CloseError, Error, Pd, Remote, Result, Span};
 /// copies. There is no read-modify-write either: the CPU's need not be atomic against the card's.
 /// An access is ordered after the reads before it, and a store after the stores before it, so a
 /// version number or a flag can guard a copy.
+///
+/// Once it is closed or dropped, its [`Remote`] never works again. The address in that is not a
+/// pointer, and the program gives no other memory the same one, even after it has opened the
+/// device anew. Its next run starts from another [seed](crate::hal::Clock::seed).
 ///
 #[doc = crate::verbs::example!(connected)]
 /// # let mut peer_pool = peer_pd.create_pool(1, 5)?;
@@ -27,12 +34,31 @@ use crate::{Access, CloseError, Error, Pd, Remote, Result, Span};
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
-pub struct Exposed(Mr);
+pub struct Exposed {
+    region: Mr,
+    /// A window keeps its region alive. So if `region` has rights for peers, windows are bound to
+    /// this second one, which has none and owns the memory.
+    for_windows: Option<Mr>,
+}
+
+/// The rights of the region whose key peers are told.
+fn own_rights(access: Access) -> Access {
+    let own = if access.intersects(Access::REMOTE) { access - Access::BIND } else { access };
+    own | Access::LOCAL_WRITE
+}
 
 impl Pd {
     /// Allocates `len` zeroed bytes, from the start of a page, that peers may use as `access` says.
+    /// With both [`BIND`](Access::BIND) and a remote right, it counts as two regions.
     pub fn expose(&self, len: usize, access: Access) -> Result<Exposed> {
-        self.allocate(len, access | Access::LOCAL_WRITE).map(Exposed)
+        let region = self.allocate_at(len, own_rights(access), |spec| self.new_address(spec))?;
+        let mut exposed = Exposed { region, for_windows: None };
+        exposed.allow_windows(access).map(|()| exposed)
+    }
+
+    fn new_address(&self, spec: &MrSpec) -> Result<u64> {
+        let device = self.device();
+        addresses::take(device.clock(), spec.len, device.control().placement(spec))
     }
 }
 
@@ -46,25 +72,25 @@ impl Exposed {
     /// The size in bytes.
     #[inline]
     pub fn size(&self) -> usize {
-        self.0.memory().len()
+        self.region.memory().len()
     }
 
     /// How a peer names the first byte.
     #[inline]
     pub fn remote(&self) -> Remote {
-        self.0.remote()
+        self.region.remote()
     }
 
     /// The `len` bytes from `offset`, to bind a window to.
     pub fn span(&self, offset: usize, len: usize) -> Result<Span<'_>> {
-        self.0.span(offset, len)
+        self.for_windows.as_ref().unwrap_or(&self.region).span(offset, len)
     }
 
     #[inline]
     fn at(&self, offset: usize, len: usize) -> Result<NonNull<u8>> {
-        self.0.0.contains(offset, len)?;
+        self.region.0.contains(offset, len)?;
         // SAFETY: the range is inside the allocation.
-        Ok(unsafe { self.0.memory().cast().add(offset) })
+        Ok(unsafe { self.region.memory().cast().add(offset) })
     }
 
     #[inline]
@@ -112,17 +138,68 @@ impl Exposed {
         Ok(())
     }
 
-    /// Changes what peers may do. The key may change. After an error from the card, the memory
-    /// can still be read and written here. It is refused while a window that was bound to it lives.
+    /// Changes what peers may do. Tell them [`remote`](Self::remote) again afterwards: the key may
+    /// change, and if a right is added the address does, so that no old [`Remote`] gains it.
+    ///
+    /// After an error from the card, the memory can still be read and written here. It is refused
+    /// while a window that was bound to it lives.
     pub fn set_access(&mut self, access: Access) -> Result<()> {
-        let pd = self.0.0.pd.clone();
-        // SAFETY: the region owns the memory, and this type allows for any access by a peer.
-        unsafe { self.0.reregister(&pd, None, access | Access::LOCAL_WRITE) }
+        let pd = self.region.0.pd.clone();
+        pd.device().info().features.require(Features::REREGISTER)?;
+        if let Some(for_windows) = &mut self.for_windows {
+            self.region.rejoin(for_windows)?;
+            self.for_windows = None;
+        }
+        let rights = own_rights(access);
+        if self.region.access().contains(rights & Access::REMOTE) {
+            // SAFETY: the region owns the memory, and this type allows for any access by a peer.
+            unsafe { self.region.reregister(&pd, None, rights) }?;
+        } else {
+            self.move_to(pd.new_address(&self.region.0.spec)?, rights)?;
+        }
+        self.allow_windows(access)
+    }
+
+    /// Replaces the region, which owns the memory, by one at another address.
+    fn move_to(&mut self, address: u64, rights: Access) -> Result<()> {
+        // SAFETY: the old region is closed, or gets the memory back, or the new one is leaked.
+        let mut new = unsafe { self.region.split(address, rights) }?;
+        if let Err(error) = self.region.finish() {
+            if self.region.rejoin(&mut new).is_err() {
+                mem::forget(new);
+            }
+            return Err(error);
+        }
+        self.region = new;
+        Ok(())
+    }
+
+    /// Makes the second region, if `access` needs one.
+    fn allow_windows(&mut self, access: Access) -> Result<()> {
+        if access.contains(Access::BIND) && !self.region.access().contains(Access::BIND) {
+            let (address, rights) = (self.region.0.address(), Access::BIND | Access::LOCAL_WRITE);
+            // SAFETY: `drop` closes the first region before it lets go of the second.
+            self.for_windows = Some(unsafe { self.region.split(address, rights) }?);
+        }
+        Ok(())
     }
 
     /// Takes the memory away from peers and frees it, and reports what dropping it would not.
     pub fn close(self) -> Result<(), CloseError<Self>> {
-        CloseError::unless(self, |this| this.0.finish())
+        CloseError::unless(self, |this| {
+            // This is refused while a window is bound, so it goes first.
+            this.for_windows.as_mut().map_or(Ok(()), Mr::finish)?;
+            this.region.finish()
+        })
+    }
+}
+
+impl Drop for Exposed {
+    fn drop(&mut self) {
+        if self.for_windows.is_some() && self.region.finish().is_err() {
+            // Peers may still reach the memory.
+            mem::forget(self.for_windows.take());
+        }
     }
 }
 

@@ -32,8 +32,9 @@ pub(crate) struct MrCore {
 }
 
 impl MrCore {
+    /// How work requests and peers name its first byte.
     pub fn address(&self) -> u64 {
-        self.spec.start.as_ptr().expose_provenance() as u64
+        self.spec.address
     }
 
     /// Refuses a range that is not inside the region.
@@ -51,9 +52,32 @@ impl Drop for MrCore {
     }
 }
 
-/// A registered region of memory.
+/// A registered region of memory. Work requests and peers address it by its CPU address.
+///
+/// # Old keys
+///
+/// A closed region's key returns in the end, and a peer that kept it can then use the new region
+/// if their addresses overlap. [`Exposed`](crate::Exposed) memory has no such limit. This is how
+/// many regions and windows are created before a key can return, if `free` is the
+/// [profile](crate::Profile::regions)'s regions less those alive:
+///
+/// | Driver | At least | With the default profile and few alive |
+/// |---|---|---|
+/// | Ours, mlx4 | `free` × 2²⁴ ÷ the table's size | 8 million |
+/// | Ours, mthca | `free` × 2³² ÷ the table's size; 2²³ on a one-port InfiniHost III Lx | 2 billion; 4 million |
+/// | Ours, bnxt_re | `free` + 256 | 16,640 |
+///
+/// A window's key also returns to the same window after 256 binds.
+///
+/// Under Linux the kernel chooses. With default tables, a key returns after 8,192 have been closed
+/// on mlx4 (a window's after 32), 32,768 on mthca and half a million on rxe. Its bnxt_re driver
+/// takes what the firmware gives, which may be the entry just freed.
 #[derive(Debug)]
 pub struct Mr(pub(crate) Counted<MrCore>);
+
+fn cpu_address(pointer: NonNull<u8>) -> u64 {
+    pointer.as_ptr().expose_provenance() as u64
+}
 
 impl Pd {
     /// Registers the caller's own memory, of any alignment.
@@ -71,16 +95,27 @@ impl Pd {
 
     /// Allocates `len` zeroed bytes of DMA memory and registers them. They are freed with the region.
     pub fn allocate(&self, len: usize, access: Access) -> Result<Mr> {
+        self.allocate_at(len, access, |spec| Ok(cpu_address(spec.start)))
+    }
+
+    /// The same, at the address that `place` chooses.
+    pub(super) fn allocate_at(
+        &self,
+        len: usize,
+        access: Access,
+        place: impl FnOnce(&MrSpec) -> Result<u64>,
+    ) -> Result<Mr> {
         let spec = self.describe(NonNull::dangling(), len, access)?;
         let memory = self.device().services().dma.pages(len)?;
         let spec = MrSpec { start: memory.cpu(), bus: Some(memory.bus()), ..spec };
+        let spec = MrSpec { address: place(&spec)?, ..spec };
         // SAFETY: the region owns the memory.
         unsafe { self.create_region(spec, Some(memory)) }
     }
 
     fn describe(&self, start: NonNull<u8>, len: usize, mut access: Access) -> Result<MrSpec> {
         let info = self.device().info();
-        let fits = (usize::MAX - start.addr().get()) as u64;
+        let fits = (usize::MAX - start.addr().get()).min(isize::MAX as usize) as u64;
         Quantity::RegionBytes.within(len as u64, 1, info.limits.region_bytes.min(fits))?;
         if !(Access::all() - Access::ZERO_BASED).contains(access) {
             return Err(Error::Invalid("a region can have only local, remote and bind rights"));
@@ -88,7 +123,7 @@ impl Pd {
         if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) {
             access |= Access::LOCAL_WRITE;
         }
-        Ok(MrSpec { pd: self.id(), start, len, bus: None, access })
+        Ok(MrSpec { pd: self.id(), start, address: cpu_address(start), len, bus: None, access })
     }
 
     /// # Safety
@@ -166,6 +201,7 @@ impl Mr {
         let new = match memory {
             Some(memory) => pd.describe(memory.cast(), memory.len(), access)?,
             None => MrSpec {
+                address: core.spec.address,
                 bus: core.spec.bus,
                 ..pd.describe(core.spec.start, core.spec.len, access)?
             },
@@ -174,6 +210,40 @@ impl Mr {
         core.keys =
             unsafe { in_full!(MrObject, &*core.object, it => it.reregister(&core.spec, &new)) }?;
         (core.spec, core.pd) = (new, pd.clone());
+        Ok(())
+    }
+
+    /// Registers the same memory again, at `address`. The new region takes over the memory,
+    /// if this one allocated it.
+    ///
+    /// # Safety
+    ///
+    /// The new region outlives the card's use of this one, or gives the memory back first.
+    pub(super) unsafe fn split(&mut self, address: u64, access: Access) -> Result<Self> {
+        Counted::get_mut(&mut self.0).ok_or(Error::InUse("region"))?;
+        let spec = self.0.pd.describe(self.0.spec.start, self.0.spec.len, access)?;
+        let spec = MrSpec { address, bus: self.0.spec.bus, ..spec };
+        // SAFETY: the memory is this region's until it becomes the new one's.
+        let mut other = unsafe { self.0.pd.create_region(spec, None) }?;
+        // SAFETY: the caller's duty covers it.
+        unsafe { self.swap_memory(&mut other) }.map(|()| other)
+    }
+
+    /// Undoes [`split`](Self::split), and closes `other`.
+    pub(super) fn rejoin(&mut self, other: &mut Self) -> Result<()> {
+        Counted::get_mut(&mut other.0).ok_or(Error::InUse("region"))?;
+        other.finish()?;
+        // SAFETY: the card has let go of `other`, which is the one that gives up the memory.
+        unsafe { self.swap_memory(other) }
+    }
+
+    /// # Safety
+    ///
+    /// The memory still outlives the card's use of each region.
+    unsafe fn swap_memory(&mut self, other: &mut Self) -> Result<()> {
+        let both = Counted::get_mut(&mut self.0).zip(Counted::get_mut(&mut other.0));
+        let (own, other) = both.ok_or(Error::InUse("region"))?;
+        mem::swap(&mut own.memory, &mut other.memory);
         Ok(())
     }
 
