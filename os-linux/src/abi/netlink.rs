@@ -81,9 +81,19 @@ fn encode(address: IpAddr) -> (u8, Vec<u8>) {
     }
 }
 
+/// The RDMA subsystem's family of requests.
+const NLDEV: u16 = 5 << 10;
+
+/// Asks for the character device of uverbs. The kernel first loads `ib_uverbs` if it has to
+/// (`ib_get_client_nl_info`), for any user.
+pub fn ask_uverbs() -> Vec<u8> {
+    const GET_CHARDEV: u16 = 15;
+    const CHARDEV_TYPE: u16 = 69;
+    request(NLDEV | GET_CHARDEV, (), &[(CHARDEV_TYPE, b"uverbs\0")])
+}
+
 /// Asks the RDMA subsystem about itself.
 pub fn ask_system() -> Vec<u8> {
-    const NLDEV: u16 = 5 << 10;
     const SYS_GET: u16 = 6;
     request(NLDEV | SYS_GET, (), &[])
 }

@@ -14,7 +14,8 @@ use crate::{Error, PciAddress, Selector};
 use scan::Scan;
 
 /// Lists the machine's RDMA devices, and then the cards that the kernel offers no RDMA device for,
-/// such as those bound to `vfio-pci`. It needs no permission, and opens no card.
+/// such as those bound to `vfio-pci`. It needs no permission, and opens no card. The kernel is asked
+/// to load `ib_uverbs` if that is missing.
 ///
 /// Cards that cannot be driven are listed too, each with its [`problem`](Card::problem).
 ///

@@ -27,8 +27,12 @@ impl<'a> Scan<'a> {
     }
 
     pub fn cards(&self) -> Result<Vec<Card>, Error> {
-        let nodes = self.names(UVERBS_DEVICES)?;
         let names = self.names(RDMA_DEVICES)?;
+        #[cfg(feature = "libc")]
+        if !names.is_empty() {
+            self.load_uverbs();
+        }
+        let nodes = self.names(UVERBS_DEVICES)?;
         let mut cards: Vec<_> =
             names.into_iter().map(|name| self.rdma_card(name, &nodes)).collect();
         for address in self.names(PCI_FUNCTIONS)?.iter().filter_map(|name| name.parse().ok()) {
@@ -37,6 +41,15 @@ impl<'a> Scan<'a> {
             }
         }
         Ok(cards)
+    }
+
+    /// Has the kernel load `ib_uverbs` if it is missing, as libibverbs does. Newer kernels' drivers
+    /// do not depend on it. If that fails, each card says that it needs the module.
+    #[cfg(feature = "libc")]
+    fn load_uverbs(&self) {
+        if self.root == Path::new("/") && !self.root.join(UVERBS_DEVICES).exists() {
+            _ = crate::sys::netlink(libc::NETLINK_RDMA, &abi::netlink::ask_uverbs());
+        }
     }
 
     /// The names in a folder, with `mlx4_2` before `mlx4_10`.

@@ -100,6 +100,7 @@ impl Verdict {
             Some(Error::Unsupported(feature)) if lacks.intersects(feature) => {
                 Self::Unsupported(feature)
             }
+            Some(error @ Error::AccessNotLimited { .. }) => Self::KernelLacks(error.to_string()),
             Some(Error::Timeout { .. } | Error::DeviceGone | Error::PortDown { .. }) => {
                 Self::Unanswered(text)
             }

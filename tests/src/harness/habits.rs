@@ -13,6 +13,8 @@ pub struct Habits {
     pub reports_established: bool,
     /// A resize is over only when the card has written a last entry into the old ring.
     pub marks_resize: bool,
+    /// How often it sends again after a timeout, when it is asked for 7 times.
+    pub most_retries: u8,
 }
 
 impl Habits {
@@ -22,6 +24,7 @@ impl Habits {
             has_send_error_state: true,
             reports_established: true,
             marks_resize: false,
+            most_retries: 7,
         };
         match device.info().family {
             Family::Mlx4 => Self { marks_resize: true, ..usual },
@@ -30,7 +33,9 @@ impl Habits {
                 has_send_error_state: false,
                 reports_established: false,
                 marks_resize: true,
+                ..usual
             },
+            Family::Rxe => Self { most_retries: 6, ..usual },
             _ => usual,
         }
     }

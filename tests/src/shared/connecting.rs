@@ -54,7 +54,8 @@ fn connecting_takes_the_lesser_mtu_and_number_of_reads(bed: &Bed) -> Outcome {
         (state, found.mtu, found.reads_out),
         (QpState::ReadyToSend, Some(Mtu::B512), Some(2))
     );
-    assert_eq!((found.timeout, found.retries, found.rnr_retries), (Some(14), Some(7), Some(7)));
+    let retries = Some(Habits::of(&bed.a).most_retries);
+    assert_eq!((found.timeout, found.retries, found.rnr_retries), (Some(14), retries, Some(7)));
     assert_eq!(a.qp.connect(&peer), Err(Error::WrongState(QpState::ReadyToSend)));
     Ok(())
 }
@@ -94,6 +95,15 @@ fn what_is_only_assumed_of_a_peer_limits_no_choice(bed: &Bed) -> Outcome {
     assert_eq!((found.mtu, found.reads_out), (chosen.mtu, Some(2)));
     let another = a.another(QpConfig::reliable())?;
     Ok(another.connect_with(&Endpoint::from_bytes(&peer.to_bytes())?, &chosen)?)
+}
+
+#[apply(case)]
+fn a_default_connection_gives_up_on_a_peer_that_has_gone(bed: &Bed) -> Outcome {
+    let (mut a, mut b) = Plan::reliable().ends::<Safe>(bed)?;
+    a.qp.connect(&b.qp.endpoint()?)?;
+    b.qp.close(&mut b.cq)?;
+    a.send(0..1)?;
+    a.ends(0, Status::RetryExceeded).map(drop)
 }
 
 #[apply(case)]

@@ -3,6 +3,8 @@
 use std::path::PathBuf;
 use std::time::Duration;
 
+use clap::ValueEnum;
+
 use super::kernel::Kernel;
 
 /// One start of the guest.
@@ -54,6 +56,8 @@ pub struct Check {
     pub expected: Vec<&'static str>,
     pub timeout: Duration,
     pub needs_drivers: bool,
+    /// The kernels that can run it.
+    pub kernels: &'static [Kernel],
 }
 
 /// A program of ours, built on the host and put on the guest's `PATH`.
@@ -80,6 +84,7 @@ pub fn check(name: &str, command: &str) -> Check {
         expected: Vec::new(),
         timeout: Duration::from_secs(240),
         needs_drivers: true,
+        kernels: Kernel::value_variants(),
     }
 }
 

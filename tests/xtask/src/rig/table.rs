@@ -17,7 +17,12 @@ use super::plan::{Boot, Check, check, group};
 pub fn boots() -> Vec<Boot> {
     let rxe = vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())];
     let boots = [mlx4(), mthca::boots(), bnxt_re::boots(), rxe].concat();
-    let on = |&kernel| boots.iter().map(move |boot| Boot { kernel, ..boot.clone() });
+    let on = |&kernel| {
+        boots.iter().cloned().map(move |mut boot| {
+            boot.checks.retain(|check| check.kernels.contains(&kernel));
+            Boot { kernel, ..boot }
+        })
+    };
     // Debian's pyverbs runs only with Debian's libibverbs, and conda-forge has none.
     let can_run = |boot: &Boot| !(boot.needs_newer_rdma_core() && boot.name.ends_with("-pyverbs"));
     Kernel::value_variants().iter().flat_map(on).filter(can_run).collect()
@@ -42,6 +47,7 @@ pub const QUICK: &[&str] = &[
     "newest/bnxt_re-uverbs/payload-rc",
     "newest/bnxt_re-vfio/payload-rc",
     "newest/rxe-uverbs/pingpong-events",
+    "newest/rxe-uverbs/on-demand",
     "newest/rxe-verbs/transfers",
     "newest/rxe-verbs/others",
     "stable/mlx4-uverbs/payload-rc",

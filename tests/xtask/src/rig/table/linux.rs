@@ -4,6 +4,7 @@
 
 use std::time::Duration;
 
+use crate::rig::kernel::Kernel;
 use crate::rig::plan::{Boot, CLI, Check, Program, check};
 
 const TESTS: Program =
@@ -125,6 +126,8 @@ pub fn rxe(boot: Boot) -> Boot {
     let mut checks = through_uverbs(&["rc", "uc", "ud"]);
     checks.iter_mut().for_each(|check| check.expected.push("rxe_reg_user_mr: returned err"));
     checks.push(using(UNIT_TESTS, "neighbours", "neighbours"));
+    // Older kernels' drivers depend on the module, so it cannot be missing.
+    checks.push(Check { kernels: &[Kernel::Newest], ..using(CLI, "on-demand", "on_demand") });
     Boot { name: "rxe-uverbs".into(), checks, ..boot }
 }
 

@@ -37,5 +37,14 @@ pub fn vfio(boot: Boot) -> Boot {
 
 /// On the Soft-RoCE device of `boot`, which logs every request that fails.
 pub fn rxe(boot: Boot) -> Boot {
-    uverbs(boot, &["queue full", "make_send_cqe", "do_complete", "rxe_dereg_mr"])
+    let mut boot = uverbs(
+        boot,
+        &["queue full", "make_send_cqe", "do_complete", "rxe_dereg_mr", "rxe_modify_qp"],
+    );
+    // A dummy interface sends nothing back, so these datagrams arrive only through the IP stack.
+    for (name, address) in [("dummy-ipv4", "192.0.2.1/24"), ("dummy-ipv6", "2001:db8::1/64")] {
+        let check = run(name, "--device $DEV_A", "datagrams::");
+        boot.checks.push(Check { variables: vec![("PARAMETERS", address)], ..check });
+    }
+    boot
 }
