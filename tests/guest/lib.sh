@@ -22,9 +22,14 @@ fail() {
 	exit 1
 }
 
+# nap SECONDS: `sleep` without a new process, which would cost an emulated CPU more than the wait saves.
+nap() {
+	read -rt "$1" <>/run/silent || true
+}
+
 # await COMMAND...: waits until it succeeds. The check's own timeout bounds the wait.
 await() {
-	until "$@"; do sleep 0.1; done
+	until "$@"; do nap 0.1; done
 }
 
 port_is() {
@@ -89,7 +94,13 @@ down() {
 }
 
 listening() {
-	grep -qsE ":$(printf %04X "$1") [0:]+ 0A " /proc/net/tcp /proc/net/tcp6
+	local socket sockets table
+	printf -v socket ':%04X [0:]+ 0A ' "$1"
+	for table in /proc/net/tcp /proc/net/tcp6; do
+		read -rd '' sockets <$table || true
+		[[ $sockets =~ $socket ]] && return
+	done
+	return 1
 }
 
 # pair PORT SERVER... -- CLIENT...: starts the client once the server listens on that TCP port.
@@ -106,7 +117,7 @@ pair() {
 	local pid=$!
 	until listening "$port"; do
 		kill -0 $pid 2>/dev/null || fail "${server[0]} ended before it listened"
-		sleep 0.05
+		nap 0.05
 	done
 	"$@" || {
 		local status=$?

@@ -17,6 +17,12 @@ use_rdma_core() {
 	export PATH=$1/bin:$PATH LD_LIBRARY_PATH=$1/lib
 }
 
+# Each libibverbs program loads every provider that is listed here, which takes long under emulation.
+/busybox/rm /etc/libibverbs.d
+/busybox/mkdir /etc/libibverbs.d
+/busybox/ln -s /debian/etc/libibverbs.d/{mlx4,mthca,bnxt_re,rxe}.driver /etc/libibverbs.d
+/busybox/mkfifo /run/silent
+
 echo 7 >/proc/sys/kernel/printk
 ulimit -l unlimited
 cd /tmp
