@@ -31,7 +31,7 @@ rules! {
     DmaUnmapped = "dma-unmapped",
     /// The card was made to write a read-only mapping.
     DmaReadOnly = "dma-read-only",
-    /// The card needed memory while bus mastering was off.
+    /// The card was given a command that needed memory while bus mastering was off.
     BusMasterOff = "bus-master-off",
     /// A BAR was used while it had no address, or memory decoding was off.
     BarDisabled = "bar-disabled",

@@ -39,9 +39,11 @@ impl Card {
                 }
                 (REGISTER_BAR, ..) if BASES.contains(&offset) => {}
                 (REGISTER_BAR, REQUEST_TRIGGER, TRIGGER) => {
+                    self.chip.function.start_command();
                     triggered |= self.requests.trigger(&mut self.chip.function).is_ok();
                 }
                 (REGISTER_BAR, COMMAND_TRIGGER, TRIGGER) => {
+                    self.chip.function.start_command();
                     triggered |= self.chip.trigger_commands().is_ok();
                 }
                 _ => {

@@ -4,6 +4,8 @@ use super::{FrontEnd, Function, require, violation};
 use crate::{Fault, Rule};
 
 const CONFIG_SIZE: u64 = 4096;
+/// Every family has its doorbells here.
+const DOORBELL_BAR: u8 = 2;
 
 impl Function {
     /// Whether the card is there to answer.
@@ -63,11 +65,12 @@ impl dyn FrontEnd {
         if !function.answers() {
             return;
         }
-        let mut reset = false;
+        let (mut reset, was_master) = (false, function.config.bus_master());
         for (at, &byte) in (offset..CONFIG_SIZE).zip(from) {
             let shift = at % 4 * 8;
             reset |= function.config.write(at as usize, u32::from(byte) << shift, 0xff << shift);
         }
+        function.is_stopped = (function.is_stopped || was_master) && !function.config.bus_master();
         function.follow_pin();
         if reset {
             let bars = function.config.bars();
@@ -99,6 +102,8 @@ impl dyn FrontEnd {
     pub(crate) fn bar_write(&mut self, bar: u8, offset: u64, from: &[u8]) -> bool {
         let function = self.function();
         match function.answers().then(|| function.decode(bar, offset, from.len())) {
+            // A doorbell asks for DMA, which a stopped card cannot start.
+            Some(_) if function.is_stopped && bar == DOORBELL_BAR => false,
             Some(Ok(Some(offset))) => self.write_register(bar, offset, from),
             _ => false,
         }

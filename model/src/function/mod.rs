@@ -93,6 +93,10 @@ pub(crate) struct Function {
     /// they arrive late, so the rules about exact timing cannot be held.
     pub(crate) synchronous: bool,
     pub(crate) removed: bool,
+    /// Bus mastering has been turned off under it, which is how a host stops a card that it no longer
+    /// trusts. PCI then forbids the card's requests, not the host's: Linux does this with work under
+    /// way and programs' doorbells still mapped (`bnxt_fw_fatal_close`).
+    is_stopped: bool,
     /// The card answers nothing before this time.
     resetting_until: u64,
     pin: bool,
@@ -108,6 +112,7 @@ impl Function {
             now: 0,
             synchronous: false,
             removed: false,
+            is_stopped: false,
             resetting_until: 0,
             pin: false,
         }
@@ -123,13 +128,18 @@ impl Function {
     pub(crate) fn reset(&mut self, quiet: u64) {
         self.config = Config::new(self.config.header);
         self.resetting_until = self.now.saturating_add(quiet);
-        self.faults.hanging = false;
+        (self.faults.hanging, self.is_stopped) = (false, false);
         self.follow_pin();
+    }
+
+    /// A driver that starts a command expects the card to work, so bus mastering must be on again.
+    pub(crate) fn start_command(&mut self) {
+        self.is_stopped = false;
     }
 
     #[inline]
     fn may_master(&mut self) -> Result<(), Rule> {
-        if self.removed || self.faults.strikes(Fault::Dma) {
+        if self.removed || self.is_stopped || self.faults.strikes(Fault::Dma) {
             return Err(Rule::DmaUnmapped);
         }
         require!(self, self.config.bus_master(), BusMasterOff, "the card needs memory");

@@ -59,6 +59,7 @@ impl CommandPort {
             // The card takes it for the last command, which it has done.
             function.faults.hanging = true;
         }
+        function.start_command();
         (self.polled, self.injected) = (false, function.faults.command(opcode.0).map(Status));
         self.register.get(Register::EVENT)
     }

@@ -2,6 +2,7 @@
 
 use bareverbs_model::{Fault, When};
 
+use crate::cards::Row;
 use crate::harness::prelude::*;
 
 const REFUSAL: Fault = Fault::CommandStatus { opcode: None, status: 3 };
@@ -156,4 +157,41 @@ fn a_resize_whose_command_hangs_times_out_and_what_was_waiting_is_kept(lab: &Lab
         assert!(matches!(a.cq.resize(1000), Err(Error::Timeout { .. })));
         a.gets(0..2)
     })
+}
+
+/// The lab checks that the card has named no violation.
+#[apply(case)]
+fn any_post_arm_or_poll_is_allowed_once_a_hung_command_has_stopped_the_card(lab: &Lab) -> Outcome {
+    for answers_late in [false, true] {
+        Lab::run(Row { loopback: false, ..lab.row }, |lab| {
+            let config = QpConfig::reliable().depth(8).inline_bytes(8).low_latency(true);
+            let (mut a, mut b) = Plan::of(config).connect::<Safe>(lab)?;
+            let mut srq = a.pd.create_srq::<Reliable>(4)?;
+            let mut datagrams = crate::shared::datagrams::ready::<Safe>(lab, &lab.a)?;
+            let address = crate::shared::datagrams::address(&datagrams, &datagrams.qp)?;
+            a.recv(0..2)?;
+            b.send(0..1)?;
+            b.ok(0)?;
+            lab.cards[0].inject(Fault::CommandHang { opcode: None }, When::Always);
+            assert!(matches!(a.qp.state(), Err(Error::Timeout { .. })));
+            if answers_late {
+                lab.cards[0].clear_faults();
+            }
+
+            a.post(Request::send(b"pushed"))?;
+            a.send(1..8)?;
+            a.recv(2..8)?;
+            srq.post_all(a.inboxes(8..12))?;
+            datagrams.post(Request::datagram(b"lost", address.to(datagrams.qp.qpn(), QKEY)))?;
+            a.cq.arm(Notify::Any)?;
+            a.gets(0..1)?;
+            // The peer knows nothing of it, and goes on sending.
+            b.send(1..2)?;
+            b.ends(1, Status::RetryExceeded)?;
+            a.cq.arm(Notify::Solicited)?;
+            assert_eq!(a.qp.drain(&mut a.cq, drop)?.flushed, 15);
+            Ok(())
+        })?;
+    }
+    Ok(())
 }
