@@ -47,12 +47,20 @@ pub fn recognizes(vendor: u16, device: u16) -> bool {
     DRIVERS.iter().any(|driver| (driver.identify)(vendor, device).is_some())
 }
 
-/// The row of `table` for the family that drives the platform's card.
-fn row_for<T>(table: &'static [T], platform: &dyn Platform) -> Result<&'static T> {
-    let (vendor, device) = Config(platform.config()).identity().ok_or(Error::DeviceGone)?;
+/// Stops the platform's card if a family drives it, and returns that family's row of `table`.
+///
+/// After a warm restart the card still runs on the last driver's memory. So it is stopped before
+/// anything is allocated, and before any step that can fail.
+fn stop_card<T>(table: &'static [T], platform: &dyn Platform) -> Result<&'static T> {
+    let config = Config(platform.config());
+    let (vendor, device) = config.identity().ok_or(Error::DeviceGone)?;
     let mut rows = DRIVERS.iter().zip(table);
     match rows.find_map(|(driver, row)| Some(((driver.identify)(vendor, device)?, row))) {
-        Some((Match::Drives, row)) => Ok(row),
+        Some((Match::Drives, row)) => {
+            // If that fails, the reset that follows still stops it.
+            config.stop();
+            Ok(row)
+        }
         Some((Match::Refuses(what), _)) => Err(Error::UndrivableCard { what }),
         None => Err(Error::UnknownCard { vendor, device }),
     }
@@ -63,7 +71,8 @@ impl Device {
     ///
     /// Its ports are enabled, but on InfiniBand they carry traffic only once a subnet manager has
     /// set them up, and that needs [`service`](Self::service) to be called. After a failure the
-    /// card has been stopped and everything has been freed.
+    /// card has been stopped and everything has been freed. The card may have been left running,
+    /// as after a warm restart.
     ///
     /// ```
     /// use bareverbs::Device;
@@ -81,7 +90,7 @@ impl Device {
 
     /// As [`open`](Self::open), for as many objects as `profile` says.
     pub fn open_with(platform: impl Platform, profile: &Profile) -> Result<Self> {
-        let driver = row_for(DRIVERS, &platform)?;
+        let driver = stop_card(DRIVERS, &platform)?;
         (driver.open)(Host::new(platform)?, profile)
     }
 }
@@ -103,7 +112,7 @@ impl Profile {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn memory<P: Platform>(&self, platform: &mut P) -> Result<MemoryNeeds> {
-        let measure = row_for(MEASURES, platform)?;
+        let measure = stop_card(MEASURES, platform)?;
         // SAFETY: a `P` holds no borrow, and `measure` keeps nothing that refers to it.
         let mut needs = measure(unsafe { &*core::ptr::from_ref::<P>(platform) }, self)?;
         needs.private_bytes += crate::hal::Region::footprint(size_of::<(P, u8)>());

@@ -10,6 +10,8 @@ use crate::{Error, Result};
 
 const IDENTITY: u16 = 0x00;
 const COMMAND: u16 = 0x04;
+const HEADER_TYPE: u16 = 0x0c;
+const MULTI_FUNCTION: u32 = 1 << 23;
 const FIRST_CAPABILITY: u16 = 0x34;
 const HEADER_WORDS: usize = 16;
 const HAS_CAPABILITIES: u32 = 1 << 20;
@@ -51,6 +53,17 @@ impl Config<'_> {
     pub fn identity(self) -> Option<(u16, u16)> {
         let word = self.0.read32(IDENTITY);
         (word as u16 != u16::MAX).then_some((word as u16, (word >> 16) as u16))
+    }
+
+    /// Whether the card has other physical functions, which other drivers may have.
+    pub fn has_siblings(self) -> bool {
+        self.0.read32(HEADER_TYPE) & MULTI_FUNCTION != 0
+    }
+
+    /// Ends the function's DMA and interrupts, and tells whether that worked.
+    pub fn stop(self) -> bool {
+        // SAFETY: this starts no DMA.
+        !unsafe { self.switch(Enable::NO_PIN, Enable::BUS_MASTER) }.contains(Enable::BUS_MASTER)
     }
 
     /// Where a capability starts. A list that loops ends the search.

@@ -7,7 +7,7 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use crate::backend::{Allocator, Dma};
 use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Platform};
-use crate::pci::{Config, Enable};
+use crate::pci::Config;
 use crate::{Error, Result};
 
 const RUNNING: u8 = 0;
@@ -59,12 +59,10 @@ impl Guard {
 
     /// Ends the card's DMA at once, and returns what calls give from now on.
     ///
-    /// The reset is left until the card is closed: while it lasts, other threads
-    /// must not ring doorbells.
+    /// Other threads may go on ringing doorbells, which now start nothing. They must not during a
+    /// reset, so that is left until the card is closed.
     pub fn halt(&self) -> Error {
-        // SAFETY: this starts no DMA.
-        let left = unsafe { self.config().switch(Enable::NO_PIN, Enable::BUS_MASTER) };
-        if left.contains(Enable::BUS_MASTER) {
+        if !self.config().stop() {
             self.health.store(RUNAWAY, Release);
             return Error::Unstoppable;
         }

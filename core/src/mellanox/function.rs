@@ -25,7 +25,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 /// Registers that are taken by reading zero from them, where a family has them.
 #[derive(Clone, Copy)]
 pub struct Locks {
-    /// Keeps other drivers out.
+    /// Keeps the drivers of the card's other PCI functions out (Linux, `mlx4_load_one`).
     pub ownership: Option<usize>,
     /// Keeps flash updates out during a reset.
     pub semaphore: Option<usize>,
@@ -68,6 +68,11 @@ impl Function {
     pub fn claim(&self) -> Result<()> {
         // SAFETY: this starts no DMA.
         unsafe { self.config().switch(Enable::MEMORY, Enable::empty()) };
+        // The platform promises that nothing else drives this function. So on a card with no other,
+        // only a driver that ended without closing can have left the word taken.
+        if !self.config().has_siblings() {
+            self.disown();
+        }
         let taken = self.take(self.locks.ownership, "the card's ownership", OWNERSHIP_TIMEOUT);
         taken.map_err(|error| {
             if matches!(error, Error::DeviceGone) { error } else { Error::OwnedElsewhere }
@@ -77,6 +82,13 @@ impl Function {
         // SAFETY: the reset made the card forget every address.
         unsafe { self.config().switch(Enable::BUS_MASTER | Enable::NO_PIN, Enable::empty()) };
         Ok(())
+    }
+
+    fn disown(&self) {
+        if let Some(ownership) = self.locks.ownership {
+            // SAFETY: this starts no DMA.
+            unsafe { self.registers.write32(ownership, 0) };
+        }
     }
 
     /// Lets the card raise its interrupt pin.
@@ -156,10 +168,7 @@ impl Function {
             if !closed && self.config().identity().is_some() && self.reset().is_ok() {
                 self.halt();
             }
-            if let Some(ownership) = self.locks.ownership {
-                // SAFETY: this starts no DMA.
-                unsafe { self.registers.write32(ownership, 0) };
-            }
+            self.disown();
         }
         crate::backend::stopped(self.running())
     }

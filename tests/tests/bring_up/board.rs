@@ -18,6 +18,8 @@ pub struct Board {
     pub identity: Option<u32>,
     /// Bits of the PCI command register that read as set, whatever was written.
     pub stuck: u32,
+    /// Whether the card says that it has more PCI functions than this one.
+    pub has_siblings: bool,
     pub lie: Mutex<Option<Lie>>,
     /// The same for the input, before the card reads it.
     pub censor: Mutex<Option<Lie>>,
@@ -58,6 +60,7 @@ impl Board {
         Self {
             identity: None,
             stuck: 0,
+            has_siblings: false,
             lie: Mutex::new(None),
             censor: Mutex::new(None),
             memory,
@@ -120,6 +123,7 @@ unsafe impl PciConfig for Board {
         match offset {
             0 => self.identity.unwrap_or(word),
             4 => word | self.stuck,
+            0x0c => word | u32::from(self.has_siblings) << 23,
             _ => word,
         }
     }

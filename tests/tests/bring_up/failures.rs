@@ -3,7 +3,6 @@
 use bareverbs::hal::Platform;
 use bareverbs::mlx4::layout::{OWNERSHIP_REGISTER, Opcode, QueryPort, SEMAPHORE_REGISTER, Status};
 use bareverbs::{Gid, Lid, WindowKind};
-use bareverbs_model::Rule;
 
 use super::*;
 
@@ -155,12 +154,11 @@ fn a_resize_that_never_ends_times_out_and_the_card_is_stopped_before_a_ring_is_f
         let mut cq = open(&card).create_cq(8).unwrap();
         card.inject(Fault::CommandHang { opcode: Some(Opcode::MODIFY_CQ.0) }, When::Always);
         assert_eq!(cq.resize(1000), Err(Error::Timeout { what: "MODIFY_CQ", millis: 60_000 }));
+        card.take_commands();
         card.clear_faults();
         // The command runs late, and finds that it can no longer reach memory.
-        assert_eq!(
-            card.take_violations().iter().map(|it| it.rule()).collect::<Vec<_>>(),
-            [Rule::BusMasterOff]
-        );
+        let late = Vec::from_iter(card.take_commands().iter().map(|it| (it.name, it.status)));
+        assert_eq!(late, [(Some("MODIFY_CQ"), Status::INTERNAL_ERROR.0)]);
         assert!(cq.poll().unwrap().is_none());
         drop(cq);
         assert_clean(&card, model);
@@ -181,13 +179,15 @@ fn a_close_that_the_card_refuses_hands_back_a_live_handle() {
 }
 
 #[test]
-fn a_card_that_another_driver_holds_is_not_reset() {
+fn a_card_that_another_function_or_a_flash_update_holds_is_not_reset() {
     for (register, words) in
-        [(OWNERSHIP_REGISTER, "another driver"), (SEMAPHORE_REGISTER, "flash semaphore")]
+        [(OWNERSHIP_REGISTER, "another"), (SEMAPHORE_REGISTER, "flash semaphore")]
     {
         let card = plug(Model::Mlx4);
         assert_eq!(card.host().unwrap().bar(0).unwrap().read32(register), 0);
-        let error = try_open(&card, &Profile::small()).unwrap_err();
+        let mut board = Board::new(&card, 4096, 1 << 20, 1 << 16);
+        board.has_siblings = true;
+        let error = Device::open_with(board, &Profile::small()).unwrap_err();
         assert!(error.to_string().contains(words), "{error}");
         assert_ne!(card.host().unwrap().bar(0).unwrap().read32(register), 0);
         assert_clean(&card, register);

@@ -8,6 +8,7 @@ mod memory;
 mod mthca;
 mod objects;
 mod platforms;
+mod restart;
 
 use std::time::Duration;
 
