@@ -47,6 +47,14 @@ pub trait CqObject: Object {
     /// has overrun, or a device that has gone, is an error where the backend knows of it.
     fn take_events(&self) -> Result<u32>;
 
+    /// Says, before an arming, whether the program will take the event itself. It may do so in an
+    /// interrupt handler, which must then be run even if another call has read the event first.
+    fn watch(&self, _is_watched: bool) {}
+
+    /// Raises a completion event in software, as the card would. It does not block. Only a family
+    /// whose flushes are made in software is asked.
+    fn raise(&self) {}
+
     /// Blocks until a completion event may have come or `timeout` passes. It may return sooner,
     /// and does so at once if an event has not been taken yet.
     fn wait(&self, timeout: Duration) -> Result<()>;

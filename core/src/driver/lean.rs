@@ -81,6 +81,8 @@ impl<T: MrObject> MrObject for Lean<T> {}
 impl<T: CqObject> CqObject for Lean<T> {
     passed_on! {
         fn take_events() -> Result<u32>;
+        fn watch(is_watched: bool) -> ();
+        fn raise() -> ();
         fn wait(timeout: Duration) -> Result<()>;
     }
 }

@@ -4,7 +4,11 @@ use crate::{Cqn, Qpn, Srqn};
 
 /// An asynchronous event, from [`Device::next_event`](crate::Device::next_event).
 ///
-/// It may name a queue that has been dropped since.
+/// An event names only the queue that raised it. Numbers are given out again, so a queue's events
+/// are discarded when it is destroyed: take those that you want before you close or drop it.
+///
+/// If one thread takes events while another destroys and creates queues, have them share a lock
+/// from taking an event until its number has been looked up.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

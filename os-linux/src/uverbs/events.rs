@@ -57,6 +57,10 @@ struct Queue {
     number: u32,
     overran: bool,
     had_last_receive: bool,
+    /// It is being destroyed, or has been, so its number may be another queue's by now.
+    is_closed: bool,
+    /// Whether it has had a last-receive event since its reset, where the kernel may repeat that.
+    has_failed: Option<bool>,
 }
 
 #[derive(Debug, Default)]
@@ -68,20 +72,25 @@ struct Known {
 
 impl Known {
     fn decode(&self, record: &AsyncEvent) -> Option<Event> {
-        record.decode(|token| Some(self.queues.get(&token)?.number))
+        record.decode(|token| Some(self.queues.get(&token).filter(|it| !it.is_closed)?.number))
     }
 
     /// Reads the next record, and takes note of what it says about its queue.
     fn read(&mut self, file: &EventFile) -> Result<Option<AsyncEvent>> {
-        let Some(record) = file.take::<AsyncEvent>()? else { return Ok(None) };
-        match (self.decode(&record), self.queues.get_mut(&record.element)) {
-            (Some(Event::CqError(_)), Some(queue)) => queue.overran = true,
-            (Some(Event::Qp(_, QpEvent::LastReceive)), Some(queue)) => {
-                queue.had_last_receive = true
+        while let Some(record) = file.take::<AsyncEvent>()? {
+            match (self.decode(&record), self.queues.get_mut(&record.element)) {
+                (Some(Event::CqError(_)), Some(queue)) => queue.overran = true,
+                (Some(Event::Qp(_, QpEvent::LastReceive)), Some(queue)) => {
+                    if queue.has_failed.as_mut().is_some_and(|it| mem::replace(it, true)) {
+                        continue;
+                    }
+                    queue.had_last_receive = true;
+                }
+                _ => {}
             }
-            _ => {}
+            return Ok(Some(record));
         }
-        Ok(Some(record))
+        Ok(None)
     }
 }
 
@@ -123,6 +132,33 @@ impl Events {
         self.known().queues.insert(token, Queue { number, ..Queue::default() });
     }
 
+    /// Runs `destroy`, and discards the queue's events from before the kernel frees its number.
+    pub fn close(&self, token: u64, destroy: impl FnOnce() -> Result<()>) -> Result<()> {
+        let mark = |is_closed| {
+            self.known().queues.entry(token).and_modify(|queue| queue.is_closed = is_closed);
+        };
+        mark(true);
+        destroy().inspect_err(|_| mark(false))
+    }
+
+    /// Lets one last-receive event pass from now on, for a QP that is in the reset state. Linux 6.1
+    /// raises one for each of a NetXtreme's reports of a failure (`bnxt_re_handle_qp_async_event`).
+    pub fn allow_one_last_receive(&self, token: u64) -> Result<()> {
+        let known = &mut *self.known();
+        self.read_ahead(known)?;
+        known.queues.entry(token).and_modify(|queue| queue.has_failed = Some(false));
+        Ok(())
+    }
+
+    /// Reads what is waiting, and keeps it for [`next`](Self::next).
+    fn read_ahead(&self, known: &mut Known) -> Result<()> {
+        while let Some(record) = known.read(&self.file)? {
+            known.read_ahead.push_back(record);
+            (&self.ahead).write_all(1u64.as_bytes()).map_err(|error| refused("eventfd", &error))?;
+        }
+        Ok(())
+    }
+
     pub fn forget(&self, token: u64) {
         let known = &mut *self.known();
         known.queues.remove(&token);
@@ -135,14 +171,10 @@ impl Events {
         self.known().queues.get(&token).is_some_and(|queue| queue.overran)
     }
 
-    /// Whether the queue pair has had a last-receive event since this last said so. It reads what
-    /// is waiting, and keeps it for [`next`](Self::next).
+    /// Whether the queue pair has had a last-receive event since this last said so.
     pub fn take_last_receive(&self, token: u64) -> Result<bool> {
         let known = &mut *self.known();
-        while let Some(record) = known.read(&self.file)? {
-            known.read_ahead.push_back(record);
-            (&self.ahead).write_all(1u64.as_bytes()).map_err(|error| refused("eventfd", &error))?;
-        }
+        self.read_ahead(known)?;
         Ok(known.queues.get_mut(&token).is_some_and(|it| mem::take(&mut it.had_last_receive)))
     }
 
@@ -160,5 +192,59 @@ impl Events {
                 return Ok(Some(event));
             }
         }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::io::{PipeWriter, pipe};
+    use std::os::fd::IntoRawFd;
+
+    use bareverbs::Qpn;
+
+    use super::*;
+
+    const ACCESS_ERROR: u32 = 3;
+    const LAST_WQE_REACHED: u32 = 16;
+
+    /// The events of a context with the QPs 7 and 8, whose tokens are 1 and 2. A pipe stands in for
+    /// the kernel.
+    fn context() -> (Events, PipeWriter) {
+        let (reader, kernel) = pipe().unwrap();
+        // SAFETY: the descriptor is new.
+        let events = unsafe { Events::new(reader.into_raw_fd() as u32) }.unwrap();
+        [7, 8].into_iter().for_each(|qpn| events.name(events.new_token(), qpn));
+        (events, kernel)
+    }
+
+    fn raise(mut kernel: &PipeWriter, element: u64, event_type: u32) {
+        kernel.write_all(AsyncEvent { element, event_type, reserved: 0 }.as_bytes()).unwrap();
+    }
+
+    fn waiting(events: &Events) -> Vec<Event> {
+        std::iter::from_fn(|| events.next().unwrap()).collect()
+    }
+
+    #[test]
+    fn what_was_read_ahead_for_a_queue_is_gone_before_the_kernel_frees_its_number() {
+        let (events, kernel) = context();
+        [1, 2].into_iter().for_each(|token| raise(&kernel, token, ACCESS_ERROR));
+        events.read_ahead(&mut events.known()).unwrap();
+        assert_eq!(events.close(2, || Err(Error::InUse("queue"))), Err(Error::InUse("queue")));
+        let take_meanwhile = || {
+            assert_eq!(waiting(&events), [Event::Qp(Qpn(8), QpEvent::AccessViolation)]);
+            Ok(())
+        };
+        events.close(1, take_meanwhile).unwrap();
+    }
+
+    #[test]
+    fn a_repeated_last_receive_is_dropped_and_that_of_the_next_failure_is_not() {
+        let (events, kernel) = context();
+        for _ in 0..2 {
+            events.allow_one_last_receive(1).unwrap();
+            (0..2).for_each(|_| raise(&kernel, 1, LAST_WQE_REACHED));
+        }
+        assert_eq!(waiting(&events), [Event::Qp(Qpn(7), QpEvent::LastReceive); 2]);
     }
 }

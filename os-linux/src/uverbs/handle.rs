@@ -64,7 +64,7 @@ impl Object for Handle {
 
     fn destroy(&self) -> Result<()> {
         let (session, handle) = (&self.session, self.id.handle);
-        match self.kind {
+        let destroy = || match self.kind {
             Kind::Pd => session.call(&DeallocPd { pd_handle: handle }),
             Kind::XrcDomain => session.call(&CloseXrcd { xrcd_handle: handle }),
             Kind::Region => session.call(&DeregMr { mr_handle: handle }),
@@ -79,7 +79,8 @@ impl Object for Handle {
             Kind::Srq(_) => {
                 session.call(&DestroySrq { srq_handle: handle, ..Default::default() }).map(drop)
             }
-        }?;
+        };
+        self.token().map_or_else(destroy, |token| session.events.close(token, destroy))?;
         self.destroyed.store(true, Relaxed);
         Ok(())
     }

@@ -9,6 +9,7 @@ mod in_flight;
 mod keys;
 mod liar;
 mod misuse;
+mod naming;
 mod packets;
 mod races;
 mod raw;

@@ -121,7 +121,11 @@ fn allocate_commands(
         srqs: Registry::new(private, "shared receive queues", profile.srqs)?,
         sharers: List::default(),
         // The card has no pin.
-        interrupts: function.platform.interrupt() == Interrupt::MsiX,
+        interrupt: match function.platform.interrupt() {
+            Interrupt::Pin => Interrupt::None,
+            interrupt => interrupt,
+        },
+        is_behind: false,
         ring: Ring::new(dma, notifications, DoorbellPath::ROCE)?,
     };
     private.boxed(Commands::new(dma, events, Ring::new(dma, replies, DoorbellPath::ROCE)?)?)
@@ -172,7 +176,7 @@ fn start_function(state: &mut State, survey: &Survey) -> Result<u32> {
     let reserved = [
         (ConfigureFunction::HAS_VECTORS, ConfigureFunction::VECTORS, REPLY_VECTOR + 1),
         (ConfigureFunction::HAS_STATISTICS, ConfigureFunction::STATISTICS, STATISTICS_CONTEXTS),
-        (ConfigureFunction::HAS_COMPLETION_RINGS, ConfigureFunction::COMPLETION_RINGS, 1),
+        (ConfigureFunction::HAS_COMPLETION_RINGS, ConfigureFunction::COMPLETION_RINGS, 2),
         (ConfigureFunction::HAS_TRANSMIT_RINGS, ConfigureFunction::TRANSMIT_RINGS, 1),
         (ConfigureFunction::HAS_RECEIVE_RINGS, ConfigureFunction::RECEIVE_RINGS, 1),
         (ConfigureFunction::HAS_VNICS, ConfigureFunction::VNICS, 1),

@@ -1,7 +1,7 @@
 //! What an open card's objects share: its channels, its events and its addresses.
 
 use core::net::Ipv6Addr;
-use core::ops::DerefMut;
+use core::ops::{Deref, DerefMut};
 use core::time::Duration;
 
 use super::Mac;
@@ -69,25 +69,53 @@ pub struct Way {
     pub mac: Mac,
 }
 
+/// A hold on the [`State`]. Once it has ended, events are read for those that it kept out.
+struct Held<'a, G> {
+    guard: G,
+    _then: CatchUp<'a>,
+}
+
+struct CatchUp<'a>(&'a Card);
+
+impl Drop for CatchUp<'_> {
+    fn drop(&mut self) {
+        self.0.listener.catch_up(&self.0.state, |state| state.commands.drain());
+    }
+}
+
+impl<G: Deref> Deref for Held<'_, G> {
+    type Target = G::Target;
+
+    fn deref(&self) -> &G::Target {
+        &self.guard
+    }
+}
+
+impl<G: DerefMut> DerefMut for Held<'_, G> {
+    fn deref_mut(&mut self) -> &mut G::Target {
+        &mut self.guard
+    }
+}
+
 impl Card {
     pub fn state(&self) -> impl DerefMut<Target = Private<State>> {
-        self.state.lock(self.function.clock())
+        Held { guard: self.state.lock(self.function.clock()), _then: CatchUp(self) }
     }
 
     pub fn own<T: Object>(&self, object: T) -> Result<Owned<T>> {
         Owned::new(self.function.private(), object)
     }
 
-    /// Sorts events and answers ARP, and then looks at the events. It does neither while another
+    /// Sorts the events, looks at them and answers ARP. It does none of that while another
     /// thread, or the code that was interrupted, has the card.
     pub fn try_drained<T>(&self, look: impl FnOnce(&mut Backlog) -> T) -> Option<T> {
-        let mut state = self.state.try_lock()?;
+        let mut state = Held { guard: self.listener.try_lock(&self.state)?, _then: CatchUp(self) };
         let State { commands, ethernet, neighbours, .. } = &mut **state;
-        commands.drain();
+        let seen = commands.drained(look);
         if self.function.running().is_ok() {
             neighbours.listen(self.function, ethernet);
         }
-        Some(look(&mut commands.events.backlog))
+        Some(seen)
     }
 
     pub fn service(&self) -> Result<()> {
@@ -99,8 +127,7 @@ impl Card {
     pub fn wait(&self, timeout: Duration, ready: &dyn Fn(&Backlog) -> bool) {
         match self.try_drained(|backlog| ready(backlog)) {
             Some(false) if self.function.check().is_ok() => {
-                let drain = || _ = self.try_drained(|_| ());
-                self.listener.sleep(self.function.platform, timeout.min(WATCH_INTERVAL), drain);
+                self.listener.sleep(self.function.platform, timeout.min(WATCH_INTERVAL));
             }
             Some(_) => {}
             None => self.function.clock().pause(timeout.min(ARP_POLL)),

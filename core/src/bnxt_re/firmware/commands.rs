@@ -9,6 +9,7 @@ use crate::bnxt_re::layout::{
     CommandProducer, CommandQueueSetup, CommandStatus, DoorbellKind, EntryKind, IdCommand, Opcode,
     SLOT_SIZE,
 };
+use crate::driver::events::{Backlog, Queue};
 use crate::hal::barrier;
 use crate::layout::Layout;
 use crate::memory::copy_out;
@@ -50,10 +51,19 @@ impl Commands {
 
     /// Sorts all that the card has reported.
     pub fn drain(&mut self) {
+        self.drained(|_| ());
+    }
+
+    /// The same, and lets `look` take what it wants before the next interrupt is asked for.
+    pub fn drained<T>(&mut self, look: impl FnOnce(&mut Backlog) -> T) -> T {
+        let before = self.events.ring.cursor;
         if self.events.function.running().is_ok() {
             self.take_reply();
-            self.events.drain();
+            self.events.read();
         }
+        let seen = look(&mut self.events.backlog);
+        self.events.rearm(self.events.ring.cursor != before);
+        seen
     }
 
     /// Runs a command, whose header is filled in here but for its flags. It returns the number or
@@ -87,6 +97,13 @@ impl Commands {
     /// Takes an object from the card. One that had to be stopped on the way has let go of it too.
     pub fn take_back(&mut self, opcode: Opcode, command: impl Layout) -> Result<()> {
         self.events.function.let_go(self.run(opcode, command).map(drop))
+    }
+
+    /// Discards the events of a queue that has just been destroyed: the card may give its number to
+    /// the very next one. The rings, too, have room only for the events of live queues.
+    pub fn forget_events(&mut self, queue: Queue) {
+        self.drain();
+        self.events.backlog.forget(queue);
     }
 
     fn exchange(

@@ -2,6 +2,7 @@
 
 use super::Mac;
 use super::function::Function;
+use super::interrupt::SoftInterrupt;
 use super::requests::Requests;
 use super::ring::Ring;
 use crate::Result;
@@ -35,6 +36,8 @@ pub struct Wiring {
 
 pub struct Ethernet {
     completions: Ring,
+    /// The completion ring of the [`SoftInterrupt`].
+    interrupts: Ring,
     transmit: Ring,
     receive: Ring,
     vnic: u32,
@@ -52,10 +55,11 @@ impl Ethernet {
     }
 
     /// The size of each block of DMA memory that one takes.
-    pub fn blocks(mtu: u16) -> [usize; 4] {
+    pub fn blocks(mtu: u16) -> [usize; 5] {
         let [ring, _] = Ring::blocks(ENTRIES);
         [
             TRANSMIT_BUFFERS as usize * SHORT_FRAME + RECEIVE_BUFFERS as usize * Self::stride(mtu),
+            ring,
             ring,
             ring,
             ring,
@@ -67,6 +71,7 @@ impl Ethernet {
         let (frames, longest) = (dma.pages(Self::blocks(mtu)[0])?, mtu + FRAME_OVERHEAD);
         Ok(Self {
             completions: ring()?,
+            interrupts: ring()?,
             transmit: ring()?,
             receive: ring()?,
             vnic: 0,
@@ -85,6 +90,9 @@ impl Ethernet {
             .with(AllocateRing::HAS_NOTIFICATION_RING, true)
             .with(AllocateRing::NOTIFICATION_RING, wiring.notifications);
         self.completions.start(requests, completions)?;
+        let interrupts = completions.with(AllocateRing::HANDLE, SoftInterrupt::HANDLE.into());
+        self.interrupts.start(requests, interrupts)?;
+        requests.function.soft_interrupt.use_ring(self.interrupts.id);
         let transmit = counted(RingKind::TRANSMIT)
             .with(AllocateRing::COMPLETION_RING, self.completions.id)
             .with(AllocateRing::QUEUE, wiring.port_queue.into());
@@ -122,6 +130,7 @@ impl Ethernet {
         let mask = SetReceiveMask::ZERO
             .with(SetReceiveMask::VNIC, vnic)
             .with(SetReceiveMask::BROADCAST, true);
+        requests.report_to = Some(self.interrupts.id);
         requests.order(RequestKind::CFA_L2_SET_RX_MASK, mask)
     }
 
@@ -132,6 +141,7 @@ impl Ethernet {
         requests.order(RequestKind::VNIC_FREE, IdRequest::ZERO.with(IdRequest::ID, self.vnic))?;
         self.transmit.stop(requests, RingKind::TRANSMIT)?;
         self.receive.stop(requests, RingKind::RECEIVE)?;
+        self.interrupts.stop(requests, RingKind::COMPLETION)?;
         self.completions.stop(requests, RingKind::COMPLETION)
     }
 

@@ -1,6 +1,9 @@
 //! What the card reports by itself, and which of the driver's objects it means.
 
+use core::cell::Cell;
+
 use super::function::Function;
+use super::interrupt::SoftInterrupt;
 use super::ring::Ring;
 use crate::backend::{Allocator, List, Private};
 use crate::bnxt_re::layout::{
@@ -9,6 +12,7 @@ use crate::bnxt_re::layout::{
 };
 use crate::driver::events::{Backlog, Tallies};
 use crate::driver::numbers::Numbers;
+use crate::hal::Interrupt;
 use crate::{Cqn, Event, PortEvent, QpEvent, Qpn, Result, Srqn};
 
 /// The queues of one kind that notify. The card numbers them as it likes, so a notification's
@@ -60,6 +64,14 @@ impl Registry {
     }
 }
 
+/// A QP that takes from an SRQ.
+pub struct Sharer {
+    pub qpn: Qpn,
+    /// It has had its last-receive event since its reset. The card may report one failure twice:
+    /// with its cause, and without.
+    pub has_failed: Cell<bool>,
+}
+
 pub struct Events {
     pub function: &'static Function,
     pub backlog: Private<Backlog>,
@@ -67,10 +79,11 @@ pub struct Events {
     pub tallies: &'static Tallies,
     pub cqs: Registry,
     pub srqs: Registry,
-    /// The queue pairs that take from a shared receive queue.
-    pub sharers: List<Qpn>,
-    /// Whether the platform hears the card's interrupt.
-    pub interrupts: bool,
+    pub sharers: List<Sharer>,
+    /// How the platform hears the card's interrupt.
+    pub interrupt: Interrupt,
+    /// The card has not been told that the last entry is consumed, so that it interrupts again.
+    pub is_behind: bool,
     /// The ring of notifications, and of the firmware's news.
     pub ring: Ring,
 }
@@ -81,22 +94,29 @@ pub fn bell(kind: DoorbellKind, id: u32) -> Doorbell {
 }
 
 impl Events {
-    /// Sorts the notifications, at most one ring of them, and asks for the next interrupt.
-    pub fn drain(&mut self) {
-        let before = self.ring.cursor;
+    /// Sorts the notifications, at most one ring of them.
+    pub fn read(&mut self) {
         for _ in 0..self.ring.entries {
             let Some(entry) = self.ring.take() else { break };
             self.sort(entry);
         }
-        if self.ring.cursor != before {
+    }
+
+    /// Asks for the next interrupt, after a look at the ring that `has_read` entries or not.
+    pub fn rearm(&mut self, has_read: bool) {
+        if has_read || self.is_behind {
+            self.is_behind = self.tallies.need_interrupt(self.interrupt, has_read);
             self.publish();
         }
     }
 
     pub fn publish(&self) {
-        self.ring.publish(
+        let arms = self.interrupt == Interrupt::MsiX;
+        let kind = if arms { DoorbellKind::NQ_ARM } else { DoorbellKind::NQ };
+        self.ring.publish_at(
             self.function,
-            if self.interrupts { DoorbellKind::NQ_ARM } else { DoorbellKind::NQ },
+            kind,
+            self.ring.cursor.wrapping_sub(self.is_behind.into()),
         );
     }
 
@@ -104,6 +124,11 @@ impl Events {
     pub fn sort(&mut self, entry: RingEntry) {
         let notification = Notification(entry.0);
         match entry.get(RingEntry::KIND) {
+            EntryKind::CQ
+                if notification.get(Notification::HANDLE_LOW) == SoftInterrupt::HANDLE =>
+            {
+                self.function.soft_interrupt.acknowledge();
+            }
             EntryKind::CQ => {
                 if let Some(cqn) = self.cqs.number(&notification) {
                     self.function.ring(bell(DoorbellKind::CQ_ARM_ENABLE, cqn));
@@ -144,10 +169,15 @@ impl Events {
         }
     }
 
+    pub fn sharer(&self, qpn: Qpn) -> Option<&Sharer> {
+        self.sharers.iter().find(|sharer| sharer.qpn == qpn)
+    }
+
     fn qp_failed(&mut self, report: QpErrorEvent) {
         let qpn = report.get(QpErrorEvent::QPN);
         let cause = cause(report.get(QpErrorEvent::REQUESTER), report.get(QpErrorEvent::RESPONDER));
-        let last = self.sharers.iter().any(|&it| it == qpn).then_some(QpEvent::LastReceive);
+        let is_first = self.sharer(qpn).is_some_and(|sharer| !sharer.has_failed.replace(true));
+        let last = is_first.then_some(QpEvent::LastReceive);
         cause.into_iter().chain(last).for_each(|event| self.backlog.push(Event::Qp(qpn, event)));
     }
 }

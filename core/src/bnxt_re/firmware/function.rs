@@ -3,6 +3,7 @@
 use core::ops::Deref;
 use core::time::Duration;
 
+use super::interrupt::SoftInterrupt;
 use crate::backend::{Deadline, Doorbell};
 use crate::bnxt_re::layout::{
     self, DOORBELL_BAR, HEALTH_REGISTER, HEALTHY, P5_DOORBELL_BASE, REGISTER_BAR,
@@ -25,6 +26,7 @@ pub struct Function {
     pub doorbells: &'static dyn Mmio,
     /// The privileged doorbell page, which serves every queue here.
     doorbell: Doorbell,
+    pub soft_interrupt: SoftInterrupt,
 }
 
 impl Function {
@@ -37,7 +39,8 @@ impl Function {
         let bytes = P5_DOORBELL_BASE + layout::Doorbell::SIZE;
         let (doorbells, doorbell) = (platform.bar(DOORBELL_BAR).and_then(page))
             .ok_or(Error::MissingBar { index: DOORBELL_BAR, bytes })?;
-        Ok(Self { guard: Guard::new(platform), registers, doorbells, doorbell })
+        let (guard, soft_interrupt) = (Guard::new(platform), SoftInterrupt::default());
+        Ok(Self { guard, registers, doorbells, doorbell, soft_interrupt })
     }
 
     /// Resets the function, waits for its firmware, and lets it reach memory.

@@ -6,6 +6,7 @@ mod commands;
 mod ethernet;
 mod events;
 mod function;
+mod interrupt;
 mod keys;
 mod neighbours;
 mod pages;

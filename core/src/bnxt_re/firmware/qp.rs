@@ -3,6 +3,7 @@
 use super::DEFAULT_PKEY;
 use super::card::{Card, Way};
 use super::commands::naming;
+use super::events::Sharer;
 use super::pages::{PAGE, PageList, Use};
 use crate::backend::{DmaBuffer, Id, Lock, NewQp, Object, QpObject, QpSpec, Service, Transition};
 use crate::bnxt_re::layout::{
@@ -10,6 +11,7 @@ use crate::bnxt_re::layout::{
     READ_ENTRY_SIZE, incoming_read_entries, outgoing_read_entries,
 };
 use crate::bnxt_re::queues::QpMemory;
+use crate::driver::events::Queue;
 use crate::driver::lean::Lean;
 use crate::layout::{Field, Value};
 use crate::{Access, Error, QpAttributes, QpState, Qpn, Result};
@@ -78,7 +80,8 @@ pub fn create(card: &'static Card, spec: &QpSpec) -> Result<NewQp> {
         _memory: memory,
     }))?;
     if spec.srq.is_some() {
-        card.state().commands.events.sharers.push(card.function.private(), qpn)?;
+        let sharer = Sharer { qpn, has_failed: false.into() };
+        card.state().commands.events.sharers.push(card.function.private(), sharer)?;
     }
     Ok(NewQp { object: qp.into(), key, rings })
 }
@@ -91,7 +94,8 @@ impl Object for Qp {
     fn destroy(&self) -> Result<()> {
         let commands = &mut self.card.state().commands;
         commands.take_back(Opcode::DESTROY_QP, naming(self.qpn.0))?;
-        commands.events.sharers.remove(|&it| it == self.qpn);
+        commands.forget_events(Queue::Qp(self.qpn));
+        commands.events.sharers.remove(|sharer| sharer.qpn == self.qpn);
         Ok(())
     }
 }
@@ -207,6 +211,11 @@ impl QpObject for Qp {
             } else {
                 outcome?
             }
+        }
+        if to == QpState::Reset
+            && let Some(sharer) = card.state().commands.events.sharer(self.qpn)
+        {
+            sharer.has_failed.set(false);
         }
         *self.attributes.lock(card.function.clock()) = *all;
         Ok(())

@@ -14,25 +14,33 @@ use crate::bnxt_re::layout::{
     Cqe, CreateCq, CreateSrq, Doorbell, DoorbellKind, Opcode, ResizeCq, SrqAnswer,
 };
 use crate::bnxt_re::queues::{CqBuffer, CqStart, RingGeometry};
+use crate::driver::events::Queue;
 use crate::driver::lean::Lean;
-use crate::{Error, Result};
+use crate::{Cqn, Error, Result, Srqn};
 
 /// What the two kinds differ in.
 struct Kind {
     registry: fn(&mut Events) -> &mut Registry,
     enable: DoorbellKind,
     destroy: Opcode,
+    /// What is left to do for the queue with that place and number, once it is destroyed.
+    forget: fn(&mut Commands, u32, u32),
 }
 
 const CQ: Kind = Kind {
     registry: |events| &mut events.cqs,
     enable: DoorbellKind::CQ_ARM_ENABLE,
     destroy: Opcode::DESTROY_CQ,
+    forget: |commands, place, number| {
+        commands.events.tallies.clear(place);
+        commands.forget_events(Queue::Cq(Cqn(number)));
+    },
 };
 const SRQ: Kind = Kind {
     registry: |events| &mut events.srqs,
     enable: DoorbellKind::SRQ_ARM_ENABLE,
     destroy: Opcode::DESTROY_SRQ,
+    forget: |commands, _, number| commands.forget_events(Queue::Srq(Srqn(number))),
 };
 
 /// A queue that notifies.
@@ -67,8 +75,7 @@ impl Notifier {
         let commands = &mut self.card.state().commands;
         commands.take_back(self.kind.destroy, naming(self.number))?;
         (self.kind.registry)(&mut commands.events).assign(self.handle, None);
-        // The ring has room only for the notifications of live queues.
-        commands.drain();
+        (self.kind.forget)(commands, self.handle as u32, self.number);
         Ok(())
     }
 }
@@ -106,7 +113,6 @@ pub struct Cq {
 pub fn create_cq(card: &'static Card, capacity: u32) -> Result<NewCq> {
     let ring = Ring::new(card, capacity)?;
     let queue = Notifier::new(card, &CQ, |commands, handle| {
-        card.tallies.clear(handle as u32);
         let command = CreateCq::ZERO
             .with(CreateCq::HANDLE, handle)
             .with(CreateCq::NOTIFICATION_RING, commands.events.ring.id)
@@ -134,11 +140,21 @@ impl Object for Cq {
 impl CqObject for Cq {
     fn take_events(&self) -> Result<u32> {
         let card = self.queue.card;
-        card.try_drained(|_| ());
-        match card.tallies.take(self.queue.handle as u32)? {
+        let take = || card.tallies.take(self.queue.handle as u32);
+        match card.try_drained(|_| take()).unwrap_or_else(take)? {
             0 => card.function.running().map(|()| 0),
             events => Ok(events),
         }
+    }
+
+    fn watch(&self, is_watched: bool) {
+        self.queue.card.tallies.watch(self.queue.handle as u32, is_watched);
+    }
+
+    fn raise(&self) {
+        let Card { tallies, function, .. } = self.queue.card;
+        tallies.count(self.queue.handle as u32);
+        function.soft_interrupt.raise(function);
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {

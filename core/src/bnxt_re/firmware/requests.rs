@@ -19,6 +19,8 @@ pub struct Requests {
     pub function: &'static Function,
     /// Whether the firmware wants even a request that fits the window in memory.
     pub all_short: bool,
+    /// The completion ring that the next request alone also reports its end to.
+    pub report_to: Option<u16>,
     sequence: u16,
     is_released: bool,
     buffer: DmaBuffer,
@@ -30,7 +32,14 @@ impl Requests {
     /// Claims the card.
     pub fn open(function: &'static Function) -> Result<Self> {
         let buffer = function.dma().pages(Self::BYTES)?;
-        let this = Self { function, all_short: false, sequence: 0, is_released: false, buffer };
+        let this = Self {
+            function,
+            all_short: false,
+            report_to: None,
+            sequence: 0,
+            is_released: false,
+            buffer,
+        };
         function.claim().map(|()| this)
     }
 
@@ -61,7 +70,7 @@ impl Requests {
         self.sequence = self.sequence.wrapping_add(1);
         let header = RequestHeader::ZERO
             .with(RequestHeader::KIND, kind)
-            .with(RequestHeader::COMPLETION_RING, NONE)
+            .with(RequestHeader::COMPLETION_RING, self.report_to.take().unwrap_or(NONE))
             .with(RequestHeader::SEQUENCE, self.sequence)
             .with(RequestHeader::TARGET, NONE)
             .with(RequestHeader::REPLY_ADDRESS, self.buffer.bus().0);

@@ -96,15 +96,20 @@ impl Ring {
 
     /// Tells the card the cursor.
     pub fn publish(&self, function: &Function, kind: DoorbellKind) {
+        self.publish_at(function, kind, self.cursor);
+    }
+
+    /// Tells the card a cursor from the last that it was told up to the present one.
+    pub fn publish_at(&self, function: &Function, kind: DoorbellKind, cursor: u32) {
         // On P5, only RoCE's doorbells have the valid bit and an epoch.
         let is_roce = self.path == DoorbellPath::ROCE;
         let bell = Doorbell::ZERO
             .with(Doorbell::KIND, kind)
             .with(Doorbell::PATH, self.path)
             .with(Doorbell::VALID, is_roce)
-            .with(Doorbell::EPOCH, is_roce && self.cursor & self.entries != 0)
+            .with(Doorbell::EPOCH, is_roce && cursor & self.entries != 0)
             .with(Doorbell::ID, self.id.into())
-            .with(Doorbell::INDEX, self.cursor & (self.entries - 1));
+            .with(Doorbell::INDEX, cursor & (self.entries - 1));
         function.ring(bell);
     }
 }

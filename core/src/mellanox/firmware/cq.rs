@@ -7,8 +7,9 @@ use super::Family;
 use super::card::{Card, Mapped, Number};
 use super::plan::Kind;
 use crate::backend::{CqObject, Id, Lock, NewRing, Object};
+use crate::driver::events::Queue;
 use crate::mellanox::layout::{Opcode, Status};
-use crate::{Access, Error, Result};
+use crate::{Access, Cqn, Error, Result};
 
 struct Ring<F: Family> {
     mapped: Mapped<F>,
@@ -33,12 +34,18 @@ impl<F: Family> Cq<F> {
     pub fn new(number: Number<F>, capacity: u32) -> Result<(Self, NewRing)> {
         let card = number.card;
         let ring = Ring::new(card, capacity)?;
-        // The event queue may still hold events for the number's last holder.
-        card.drained(|_| card.tallies.clear(number.index));
         // SAFETY: the object owns the buffer and the records.
         let (records, new) =
             unsafe { F::start_cq(card, number.index, (&ring.buffer, &ring.mapped)) }?;
         Ok((Self { rings: Lock::new((ring, None)), records, number }, new))
+    }
+}
+
+impl<F: Family> Drop for Cq<F> {
+    fn drop(&mut self) {
+        let Number { card, index, .. } = self.number;
+        card.forget_events(Queue::Cq(Cqn(index)));
+        card.tallies.clear(index);
     }
 }
 
@@ -55,11 +62,15 @@ impl<F: Family> Object for Cq<F> {
 impl<F: Family> CqObject for Cq<F> {
     fn take_events(&self) -> Result<u32> {
         let card = self.number.card;
-        card.try_drained(|_| ());
-        match card.tallies.take(self.number.index)? {
+        let take = || card.tallies.take(self.number.index);
+        match card.try_drained(|_| take()).unwrap_or_else(take)? {
             0 => card.function.running().map(|()| 0),
             events => Ok(events),
         }
+    }
+
+    fn watch(&self, is_watched: bool) {
+        self.number.card.tallies.watch(self.number.index, is_watched);
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {

@@ -6,7 +6,7 @@ use super::Family;
 use super::card::{Card, Mapped};
 use super::plan::{Kind, Plan};
 use crate::backend::DmaBuffer;
-use crate::driver::events::Backlog;
+use crate::driver::events::{Backlog, Listener, Queue};
 use crate::hal::{Interrupt, Mmio, barrier};
 use crate::mellanox::events;
 use crate::mellanox::function::Function;
@@ -37,10 +37,12 @@ pub enum Wiring {
 
 pub struct EventQueue {
     pub backlog: Backlog,
-    /// Whether the platform hears the card's interrupt.
-    pub interrupts: bool,
+    /// How the platform hears the card's interrupt.
+    pub interrupt: Interrupt,
     ring: DmaBuffer,
     consumer: u32,
+    /// The card has not been told that the last entry is consumed, so that it interrupts again.
+    is_behind: bool,
     /// Where the interrupt pin is lowered, and by which bit.
     pin: Option<(Register, u32)>,
 }
@@ -57,7 +59,8 @@ impl EventQueue {
         unsafe { ring.cpu().write_bytes(Eqe::OWNER.mask() as u8, ring.size()) };
         Ok(Self {
             backlog: Backlog::default(),
-            interrupts: false,
+            interrupt: Interrupt::None,
+            is_behind: false,
             ring,
             consumer: plan.first_index,
             pin: None,
@@ -85,8 +88,28 @@ impl EventQueue {
         Some(entry)
     }
 
-    /// Sorts what the card has written, at most one ring of it, and asks for the next interrupt.
-    fn drain<F: Family>(&mut self, card: &Card<F>) {
+    /// Sorts what the card has written, lets `look` take what it wants, and asks for the next
+    /// interrupt.
+    fn drain<F: Family, T>(&mut self, card: &Card<F>, look: impl FnOnce(&mut Self) -> T) -> T {
+        let before = self.consumer;
+        self.sort(card);
+        let seen = look(self);
+        self.rearm(card, self.consumer != before);
+        seen
+    }
+
+    fn rearm<F: Family>(&mut self, card: &Card<F>, has_read: bool) {
+        if (has_read || self.is_behind) && card.function.running().is_ok() {
+            self.is_behind = card.tallies.need_interrupt(self.interrupt, has_read);
+            let consumer = self.consumer.wrapping_sub(self.is_behind.into());
+            barrier::before_release();
+            barrier::before_handover();
+            card.family.consume_events(&card.plan, consumer, self.interrupt != Interrupt::None);
+        }
+    }
+
+    /// Sorts at most one ring of entries.
+    fn sort<F: Family>(&mut self, card: &Card<F>) {
         let Card { function, family, plan, .. } = card;
         if function.running().is_err() {
             return;
@@ -95,7 +118,6 @@ impl EventQueue {
             register.write(bit.to_be_bytes());
             family.pin_lowered();
         }
-        let before = self.consumer;
         for _ in 0..plan.eq_entries {
             let Some(entry) = self.next::<F>(plan) else { break };
             let queue = entry.get(Eqe::QUEUE);
@@ -116,11 +138,6 @@ impl EventQueue {
                 self.backlog.push(event);
             }
         }
-        if self.consumer != before {
-            barrier::before_release();
-            barrier::before_handover();
-            family.consume_events(plan, self.consumer, self.interrupts);
-        }
     }
 }
 
@@ -130,7 +147,7 @@ impl<F: Family> Card<F> {
         // No other thread knows the card yet, so the order of the locks does not matter.
         let (function, queue) = (self.function, &mut **self.events.lock(self.function.clock()));
         let interrupt = function.platform.interrupt();
-        queue.interrupts = interrupt != Interrupt::None;
+        queue.interrupt = interrupt;
         let mut wiring = Wiring::Vector;
         if interrupt != Interrupt::MsiX {
             let adapter: QueryAdapter =
@@ -163,16 +180,25 @@ impl<F: Family> Card<F> {
 
     /// Drains the event queue, and then looks at it.
     pub fn drained<T>(&self, look: impl FnOnce(&mut EventQueue) -> T) -> T {
-        let mut queue = self.events.lock(self.function.clock());
-        queue.drain(self);
-        look(&mut queue)
+        let seen = self.events.lock(self.function.clock()).drain(self, look);
+        self.catch_up();
+        seen
     }
 
-    /// Drains the event queue unless another thread, or the code that was interrupted, is at it.
+    /// The same, unless another thread, or the code that was interrupted, is at it.
     pub fn try_drained<T>(&self, look: impl FnOnce(&mut EventQueue) -> T) -> Option<T> {
-        let mut queue = self.events.try_lock()?;
-        queue.drain(self);
-        Some(look(&mut queue))
+        let seen = self.listener.try_lock(&self.events)?.drain(self, look);
+        self.catch_up();
+        Some(seen)
+    }
+
+    fn catch_up(&self) {
+        self.listener.catch_up(&self.events, |queue| queue.drain(self, |_| ()));
+    }
+
+    /// Discards the events of a queue that the card no longer has, before its number is freed.
+    pub fn forget_events(&self, queue: Queue) {
+        self.drained(|events| events.backlog.forget(queue));
     }
 
     pub fn next_event(&self) -> Result<Option<Event>> {
@@ -184,8 +210,14 @@ impl<F: Family> Card<F> {
     pub fn wait(&self, timeout: Duration, ready: &dyn Fn(&Backlog) -> bool) {
         // What went wrong is for the call that takes the event, or for `service`, to report.
         _ = self.service();
-        if !self.drained(|queue| ready(&queue.backlog)) && self.function.running().is_ok() {
-            self.listener.sleep(self.function.platform, timeout, || self.drained(|_| ()));
+        let (is_ready, is_raised) =
+            self.drained(|queue| (ready(&queue.backlog), queue.is_behind && queue.pin.is_some()));
+        if !is_ready && self.function.running().is_ok() {
+            self.listener.sleep(self.function.platform, timeout);
+            if is_raised {
+                // The pin stays up for another queue's event, so that sleep has ended at once.
+                self.function.clock().pause(timeout.min(Listener::FOLLOW_INTERVAL));
+            }
         }
     }
 }

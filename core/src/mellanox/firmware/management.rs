@@ -339,7 +339,7 @@ impl<F: Family> Card<F> {
         self.function.check()?;
         let Some(mut management) = self.management.try_lock() else { return Ok(()) };
         let Some(management) = management.as_deref_mut() else { return Ok(()) };
-        let interrupts = self.try_drained(|queue| queue.interrupts);
+        let interrupts = self.try_drained(|queue| queue.interrupt != crate::hal::Interrupt::None);
         if let Some(mut state) = self.state.try_lock() {
             management.serve(&mut state.commands)?;
         }

@@ -8,6 +8,7 @@ use super::card::{Mapped, Number};
 use crate::backend::{
     Id, Object, QpObject, QpRings, QpSpec, Service, Transition, await_last_receive,
 };
+use crate::driver::events::Queue;
 use crate::mellanox::commands::Commands;
 use crate::mellanox::layout::{NOTIFY_DRAINED, Opcode, ServiceType};
 use crate::mellanox::states;
@@ -125,6 +126,12 @@ impl<F: Family> Qp<F> {
             self.port.store(NO_PORT, Relaxed);
         }
         Ok(())
+    }
+}
+
+impl<F: Family> Drop for Qp<F> {
+    fn drop(&mut self) {
+        self.number.card.forget_events(Queue::Qp(self.fixed.qpn));
     }
 }
 

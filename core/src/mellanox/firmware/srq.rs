@@ -3,9 +3,10 @@
 use super::Family;
 use super::card::{Card, Mapped, Number};
 use super::plan::Kind;
-use crate::Result;
 use crate::backend::{Id, NewSrq, Object, SrqObject, SrqSpec};
+use crate::driver::events::Queue;
 use crate::mellanox::layout::Opcode;
+use crate::{Result, Srqn};
 
 struct Srq<F: Family> {
     _mapped: Mapped<F>,
@@ -18,6 +19,12 @@ pub fn create<F: Family>(card: &'static Card<F>, spec: &SrqSpec) -> Result<NewSr
     // SAFETY: the object owns the memory.
     let (_mapped, _memory, ring, sges) = unsafe { F::start_srq(card, number.index, spec) }?;
     Ok(NewSrq { object: card.own(Srq { _mapped, _memory, number })?.into(), ring, sges })
+}
+
+impl<F: Family> Drop for Srq<F> {
+    fn drop(&mut self) {
+        self.number.card.forget_events(Queue::Srq(Srqn(self.number.index)));
+    }
 }
 
 impl<F: Family> Object for Srq<F> {
