@@ -37,6 +37,12 @@ unsafe impl Platform for Function {
         &self.claim
     }
 
+    fn cpu_fence(&self) -> Option<bareverbs::hal::CpuFence> {
+        let has_one_cpu = std::thread::available_parallelism().is_ok_and(|cpus| cpus.get() == 1);
+        // SAFETY: Hermit starts all its CPUs before the application.
+        has_one_cpu.then(|| unsafe { bareverbs::hal::CpuFence::one_cpu() })
+    }
+
     fn bar(&self, index: u8) -> Option<&dyn Mmio> {
         Some(self.bars.get(usize::from(index))?.as_ref()?)
     }

@@ -11,7 +11,7 @@ use std::ptr::{self, NonNull};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
-use bareverbs::hal::{Clock, DmaError, MappedRegisters};
+use bareverbs::hal::{Clock, CpuFence, DmaError, MappedRegisters};
 use libc::c_int;
 
 /// Turns a call's -1 into its error.
@@ -32,6 +32,17 @@ pub unsafe fn new_file(result: c_int) -> io::Result<File> {
 pub fn page_size() -> usize {
     // SAFETY: it only reads a constant.
     unsafe { libc::sysconf(libc::_SC_PAGESIZE) as usize }
+}
+
+/// `membarrier`, unless the kernel lacks it or a filter forbids it.
+pub fn cpu_fence() -> Option<CpuFence> {
+    fn membarrier(command: c_int) -> bool {
+        // SAFETY: it touches no memory.
+        unsafe { libc::syscall(libc::SYS_membarrier, command, 0, 0) == 0 }
+    }
+    // SAFETY: that is the command's promise, in membarrier(2).
+    let fence = unsafe { CpuFence::new(|| membarrier(libc::MEMBARRIER_CMD_PRIVATE_EXPEDITED)) };
+    membarrier(libc::MEMBARRIER_CMD_REGISTER_PRIVATE_EXPEDITED).then_some(fence)
 }
 
 /// Whether this process may open a file to read and write it, without doing so.

@@ -41,6 +41,11 @@ unsafe impl<B: Board> Platform for Card<B> {
         &self.function
     }
 
+    fn cpu_fence(&self) -> Option<bareverbs::hal::CpuFence> {
+        // SAFETY: a board has one CPU.
+        Some(unsafe { bareverbs::hal::CpuFence::one_cpu() })
+    }
+
     fn bar(&self, index: u8) -> Option<&dyn Mmio> {
         self.function.bar(index)
     }

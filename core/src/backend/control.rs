@@ -8,7 +8,7 @@ use super::{
     Allocator, CqSpec, Dma, Host, Id, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow,
     Object, Owned, Placement, QpObject, QpSpec, SrqSpec,
 };
-use crate::hal::Clock;
+use crate::hal::{Clock, CpuFence};
 use crate::{
     DeviceInfo, Error, Event, Features, GidEntry, Path, PortInfo, Qpn, Result, WindowKind,
 };
@@ -135,6 +135,11 @@ pub unsafe trait Control: Any + Send + Sync {
 
     /// A file descriptor that is readable while an event may be waiting, where there are such.
     fn descriptor(&self) -> Option<i32> {
+        None
+    }
+
+    /// As [`Platform::cpu_fence`](crate::hal::Platform::cpu_fence), for a backend with no platform.
+    fn cpu_fence(&self) -> Option<CpuFence> {
         None
     }
 

@@ -7,6 +7,7 @@
 pub mod barrier;
 pub mod conformance;
 mod dma;
+mod fence;
 mod mmio;
 mod region;
 
@@ -14,6 +15,7 @@ use core::alloc::GlobalAlloc;
 use core::time::Duration;
 
 pub use dma::{BusAddr, DmaAlloc, DmaBlock, DmaError, DmaMapping};
+pub use fence::CpuFence;
 pub use mmio::{MappedRegisters, Mmio};
 pub use region::Region;
 
@@ -59,6 +61,11 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// An interrupt that came since the last call makes it return at once.
     fn wait_for_interrupt(&self, timeout: Duration) {
         self.clock().pause(timeout.min(Duration::from_micros(100)));
+    }
+
+    /// How to make every CPU pass a memory fence, which spares each poll one. Asked once.
+    fn cpu_fence(&self) -> Option<CpuFence> {
+        None
     }
 
     /// Whether every poll that finds nothing should call [`idle`](Self::idle). Asked once.

@@ -2,7 +2,7 @@
 
 use core::alloc::Layout;
 use core::fmt;
-use core::mem::ManuallyDrop;
+use core::mem::{ManuallyDrop, offset_of};
 use core::ops::Deref;
 use core::ptr::NonNull;
 
@@ -33,9 +33,21 @@ unsafe impl<T: Send + Sync> Sync for Counted<T> {}
 impl Allocator {
     /// Moves `value` into private memory, with one owner.
     pub fn counted<T>(self, value: T) -> Result<Counted<T>> {
-        let inner = self.allocate(Layout::new::<Inner<T>>())?.cast();
+        self.counted_at(|_, _| value)
+    }
+
+    /// The same for a value that must know its [identity](Counted::identity) and its place.
+    pub(crate) fn counted_at<T>(
+        self,
+        make: impl FnOnce(usize, NonNull<T>) -> T,
+    ) -> Result<Counted<T>> {
+        let inner = self.allocate(Layout::new::<Inner<T>>())?.cast::<Inner<T>>();
         // SAFETY: the block is new, and fits.
-        unsafe { inner.write(Inner { count: AtomicUsize::new(1), allocator: self, value }) };
+        unsafe {
+            let value =
+                make(inner.addr().get(), inner.byte_add(offset_of!(Inner<T>, value)).cast());
+            inner.write(Inner { count: AtomicUsize::new(1), allocator: self, value });
+        }
         Ok(Counted(inner))
     }
 }

@@ -34,6 +34,18 @@ impl<T> List<T> {
         iter::successors(self.0.as_deref(), |node| node.next.as_deref()).map(|node| &node.item)
     }
 
+    /// Drops every item that `keeps` does not want.
+    pub fn retain(&mut self, mut keeps: impl FnMut(&T) -> bool) {
+        let mut link = &mut self.0;
+        while let Some(mut node) = link.take() {
+            if keeps(&node.item) {
+                link = &mut link.insert(node).next;
+            } else {
+                *link = node.next.take();
+            }
+        }
+    }
+
     /// Drops the first item that `matches`, and tells whether there was one.
     pub fn remove(&mut self, mut matches: impl FnMut(&T) -> bool) -> bool {
         let mut link = &mut self.0;

@@ -48,7 +48,8 @@ fn finish_with(every: bool, entry: impl Entry, track: &Track, consume: impl FnOn
         && let Some(end) = silent_end(every, entry, track)
     {
         consume();
-        track.tail.store(end, Release);
+        // SAFETY: only a poller calls this, and the entry covers those requests.
+        unsafe { track.advance(track.tail.load(Relaxed), end, true) };
         return Step::Passed;
     }
     let flushes = failure.map_or(0, |_| entry.flushes(track));
@@ -57,7 +58,7 @@ fn finish_with(every: bool, entry: impl Entry, track: &Track, consume: impl FnOn
         track.owe(flushes);
     };
     let done = match is_send {
-        true => sent(every, entry, track, failure, consume),
+        true => sent::<_, false>(every, entry, track, failure, consume),
         false => received(entry, track, failure, consume),
     };
     done.map_or(Step::Unfit, Step::Done)
@@ -105,8 +106,9 @@ fn received(
     Some(Done::received(note, qpn, outcome))
 }
 
+/// With `QUICK` it makes no call, and so changes nothing if a request has a hold.
 #[cfg_attr(optimised, inline(always))]
-pub(super) fn sent<E: Entry>(
+pub(super) fn sent<E: Entry, const QUICK: bool>(
     every: bool,
     entry: E,
     track: &Track,
@@ -117,6 +119,9 @@ pub(super) fn sent<E: Entry>(
     let mut sequence = tail.wrapping_add(entry.ahead(tail, track));
     // SAFETY: only a poller calls this, and the request is not before the tail.
     let mut note = unsafe { track.posted(sequence) }?;
+    if QUICK && track.has_holds(tail) {
+        return None;
+    }
     let first = match every {
         true => tail,
         false if E::COALESCES => {
@@ -132,6 +137,11 @@ pub(super) fn sent<E: Entry>(
     } else {
         consume();
     }
-    track.tail.store(sequence.wrapping_add(1), Release);
+    if QUICK {
+        track.tail.store(sequence.wrapping_add(1), Release);
+    } else {
+        // SAFETY: only a poller calls this, and the entry covers those requests.
+        unsafe { track.advance(tail, sequence.wrapping_add(1), failure.is_none()) };
+    }
     Some(Done::new(note, track.qpn, Side::Send, failure))
 }

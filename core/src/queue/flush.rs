@@ -16,7 +16,7 @@ pub(crate) const FLUSH_ALL: u32 = u32::MAX;
 const FLUSH_ALL_LATER: u32 = u32::MAX - 1;
 
 /// The bit of the attention word that is set while the list is not empty.
-pub(crate) const FLUSHING: usize = 4;
+pub(crate) const FLUSHING: u32 = 1;
 
 /// What a track is owed. Only the poller touches it.
 #[derive(Debug)]
@@ -68,15 +68,15 @@ impl Track {
 #[derive(Debug)]
 pub(super) struct Flushing {
     first: AtomicPtr<Track>,
-    attention: NonNull<AtomicPtr<()>>,
+    attention: NonNull<AtomicU32>,
 }
 
 impl Flushing {
     /// # Safety
     ///
     /// The word outlives the list.
-    pub unsafe fn new(attention: &AtomicPtr<()>) -> Self {
-        Self { first: AtomicPtr::new(ptr::null_mut()), attention: attention.into() }
+    pub unsafe fn new(attention: NonNull<AtomicU32>) -> Self {
+        Self { first: AtomicPtr::new(ptr::null_mut()), attention }
     }
 
     #[inline]
@@ -94,7 +94,7 @@ impl Flushing {
 
     fn signal(&self) {
         let bit = if self.is_empty() { 0 } else { FLUSHING };
-        let update = |word: *mut ()| Some(word.map_addr(|address| address & !FLUSHING | bit));
+        let update = |word| Some(word & !FLUSHING | bit);
         // SAFETY: `new`'s caller keeps it alive.
         _ = unsafe { self.attention.as_ref() }.fetch_update(Relaxed, Relaxed, update);
     }
@@ -120,11 +120,6 @@ impl Flushing {
         if track.debt.is_listed.load(Relaxed) {
             self.search(|_| None);
         }
-    }
-
-    /// Empties the list for good, and touches no track.
-    pub fn clear(&mut self) {
-        self.first.store(ptr::null_mut(), Relaxed);
     }
 
     /// The next flush, when the ring is empty.

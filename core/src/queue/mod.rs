@@ -8,6 +8,7 @@ mod descriptor;
 mod entry;
 mod finish;
 mod flush;
+mod hold;
 mod poller;
 mod ring;
 mod run;
@@ -23,6 +24,7 @@ pub(crate) use descriptor::{DESCRIPTOR_UNIT, Descriptors, Outline};
 pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL, Role};
 #[allow(unused_imports, reason = "only some families flush in software")]
 pub(crate) use flush::{FLUSH_ALL, FLUSHING};
+pub(crate) use hold::Hold;
 pub use poller::Done;
 pub(crate) use poller::{Poller, Tables};
 pub(crate) use ring::{Receives, Ring, Sends, SharedReceives};

@@ -9,7 +9,7 @@ use super::{
     Arrival, Completes, Entry, Extra, Failure, Note, Role, Run, Side, Table, Track, likely,
 };
 use crate::raw::Completion;
-use crate::sync::{AtomicPtr, Relaxed, Release};
+use crate::sync::{AtomicU32, Relaxed, Release};
 use crate::verbs::Header;
 use crate::verbs::completion::Summary;
 use crate::{Error, Opcode, Qpn, Result, Source, Status};
@@ -33,6 +33,18 @@ impl Done {
             }
         };
         Self { completion, buf: note.buf, is_receive: side == Side::Recv }
+    }
+
+    /// Returns its buffer to the pool.
+    pub(crate) fn discard(self) {
+        // SAFETY: the request has finished, and its buffer goes nowhere else.
+        unsafe { Note { summary: self.completion.summary, buf: self.buf }.discard() }
+    }
+
+    /// The same request, as one that was flushed.
+    pub(crate) fn into_flushed(mut self) -> Self {
+        self.completion.summary = self.completion.summary.failed(Status::Flushed);
+        self
     }
 
     /// A request that the card never finished.
@@ -112,7 +124,7 @@ impl Poller {
     ///
     /// The tables and the completion queue's attention word outlive the poller, and no other poller
     /// has this identity in the tables.
-    pub unsafe fn new(tables: &Tables, identity: usize, attention: &AtomicPtr<()>) -> Self {
+    pub unsafe fn new(tables: &Tables, identity: usize, attention: NonNull<AtomicU32>) -> Self {
         // SAFETY: the caller's duty covers it.
         let flushing = unsafe { Flushing::new(attention) };
         Self { recent: [NO_RECENT; 2], tables: tables.into(), identity, flushing }
@@ -191,7 +203,7 @@ impl Poller {
         if !likely(ring.consumes_quickly()) {
             return None;
         }
-        sent(
+        sent::<_, true>(
             every,
             entry,
             self.find(entry, Side::Send)?,
@@ -307,8 +319,27 @@ impl Poller {
             .for_each(deliver);
     }
 
-    /// Forgets every track that is owed flushes, so that other threads may free them.
-    pub fn stop_flushing(&mut self) {
-        self.flushing.clear();
+    /// Ends the holds of the sends whose entries wait in the ring. The entries stay there.
+    pub fn end_completed_holds(&mut self, ring: &impl Completes) {
+        for entry in (0..).map_while(|ahead| ring.peek_at(ahead)) {
+            let is_last = entry.role() == Role::Last;
+            if !is_last && (entry.role() != Role::Request || !entry.is_send()) {
+                continue;
+            }
+            let Some(track) = self.find(entry, Side::Send) else { continue };
+            let tail = track.tail.load(Relaxed);
+            if track.has_holds(tail) {
+                let count = match is_last {
+                    true => track.depth,
+                    false => entry.ahead(tail, track).saturating_add(1),
+                };
+                let flushed = if entry.failed() { entry.flushes(track) } else { 0 };
+                // SAFETY: we are the poller, and the card has finished those requests or will
+                // never start them.
+                unsafe {
+                    track.end_holds(tail, count.saturating_add(flushed), entry.is_good_send())
+                }
+            }
+        }
     }
 }

@@ -40,6 +40,9 @@ impl<'a> Run<'a> {
     #[cfg_attr(optimised, inline(always))]
     pub fn one<R: Completes>(self, every: bool, ring: &mut R, entry: R::Entry) -> Option<Done> {
         let note = self.ended_by(every, entry).filter(|_| likely(ring.consumes_quickly()))?;
+        if self.track.has_holds(self.sequence) {
+            return None;
+        }
         ring.consume();
         self.track.tail.store(self.sequence.wrapping_add(1), Release);
         Some(Done::new(note, self.track.qpn, Side::Send, None))
@@ -71,7 +74,8 @@ impl<'a> Run<'a> {
         let count = self.sequence.wrapping_sub(first);
         if likely(count != 0) {
             ring.consume_row(count);
-            self.track.tail.store(self.sequence, Release);
+            // SAFETY: only a poller makes a run, and the card has reported each of these.
+            unsafe { self.track.advance(first, self.sequence, true) };
         }
         count
     }

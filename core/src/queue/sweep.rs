@@ -2,7 +2,7 @@
 
 use super::finish::{Step, finish};
 use super::flush::Flushing;
-use super::{Completes, Done, Entry, Note, Role, Side, Track};
+use super::{Completes, Done, Entry, Role, Side, Track};
 
 /// Yields what the queue's entries finish, oldest first. The entries have all left the ring when it
 /// is dropped, even by unwinding: one that stayed would be taken for a later request's.
@@ -60,10 +60,7 @@ impl<R: Completes> Iterator for Sweep<'_, R> {
 
 impl<R: Completes> Drop for Sweep<'_, R> {
     fn drop(&mut self) {
-        for Done { completion, buf, .. } in &mut *self {
-            // SAFETY: the request has finished, and its buffer goes nowhere else.
-            unsafe { Note { summary: completion.summary, buf }.discard() }
-        }
+        self.by_ref().for_each(Done::discard);
         self.flushing.forget(self.track);
         // The card is writing at the far end, so the gaps close towards it.
         let mut removed = 0;

@@ -8,6 +8,7 @@ use core::ptr::NonNull;
 
 use super::SharedSlots;
 use super::flush::Debt;
+use super::hold::Holds;
 use crate::memory::{Allocator, Private};
 use crate::sync::{Acquire, AtomicU8, AtomicU32, Handoff, Relaxed, Release};
 use crate::verbs::Header;
@@ -104,6 +105,7 @@ pub(crate) struct Track {
     /// That of its own ring, or of the shared one that it receives from.
     pub shape: Shape,
     pub(super) debt: Debt,
+    pub(super) holds: Holds,
 }
 
 // SAFETY: `shared` points to a value that is `Sync`.
@@ -133,6 +135,7 @@ impl Track {
             hint,
             shape: Shape::default(),
             debt,
+            holds: Holds::none(),
         })
     }
 
@@ -220,19 +223,7 @@ impl Track {
     pub unsafe fn abandon(&self) -> Option<Note> {
         let tail = self.tail.load(Relaxed);
         // SAFETY: the caller's duty covers it.
-        let note = unsafe { self.posted(tail) }?;
-        self.tail.store(tail.wrapping_add(1), Release);
-        Some(note)
-    }
-
-    /// How many requests are outstanding, or more. Nothing is being posted.
-    pub fn outstanding(&self) -> u32 {
-        let tail = self.tail.load(Acquire);
-        let is_posted = |ahead: &u32| {
-            let sequence = tail.wrapping_add(*ahead);
-            self.slot(sequence).sequence.load(Relaxed) == sequence
-        };
-        (0..self.depth).take_while(is_posted).count() as u32
+        unsafe { self.posted(tail).inspect(|_| self.advance(tail, tail.wrapping_add(1), false)) }
     }
 
     /// Starts again from the first request. None is outstanding, and nothing posts or polls.

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::track::Slot;
-use super::{FIRST, Note, Ring, Side, Track, likely};
+use super::{FIRST, Hold, Note, Ring, Side, Track, likely};
 use crate::sync::{Acquire, Relaxed, Release};
 use crate::{Error, QpState, Result};
 
@@ -131,6 +131,16 @@ impl Window {
     pub unsafe fn mark(&mut self, mark: u32) {
         // SAFETY: the slot is inside the open run.
         unsafe { self.slot.as_ref() }.link.store(mark, Relaxed);
+    }
+
+    /// Gives a hold to the next request, which is about to be [pushed](Self::push).
+    ///
+    /// # Safety
+    ///
+    /// The window is open, and its track [allows holds](Track::allow_holds).
+    pub unsafe fn hold(&mut self, hold: Hold) {
+        // SAFETY: the window is the poster, and the caller vouches for the rest.
+        unsafe { self.track().hold(self.head, hold) }
     }
 
     /// Notes the next request, whose descriptor must not be live yet. `owning` says whether this

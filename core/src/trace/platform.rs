@@ -161,6 +161,10 @@ unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Platform for Tr
         self.platform.wait_for_interrupt(timeout);
     }
 
+    fn cpu_fence(&self) -> Option<crate::hal::CpuFence> {
+        self.platform.cpu_fence()
+    }
+
     fn wants_idle(&self) -> bool {
         self.platform.wants_idle()
     }

@@ -1,12 +1,24 @@
 //! The handle that datagrams are sent through.
 
-use crate::backend::{AddressVector, Object, Owned};
+use core::mem::{self, ManuallyDrop};
+use core::ptr::NonNull;
+
+use crate::backend::{AddressVector, Counted, Object, Owned};
 use crate::driver::lean::in_full;
+use crate::queue::Hold;
 use crate::{CloseError, Path, Pd, Qpn, Result};
+
+/// A handle that a card or a kernel keeps, and looks up when it sends.
+#[derive(Debug)]
+struct Kept {
+    object: Owned<dyn Object>,
+    _pd: Pd,
+}
 
 /// A path in the form that the card wants in each datagram.
 ///
-/// Keep it until the sends that use it have completed: some cards look it up only then.
+/// It may be dropped at any time. The datagrams that have been posted with it keep it alive until
+/// they have completed and been polled, since some cards look it up only when they send.
 ///
 #[doc = crate::verbs::example!(domains)]
 /// const QKEY: u32 = 0x1234;
@@ -27,7 +39,7 @@ use crate::{CloseError, Path, Pd, Qpn, Result};
 /// ```
 #[derive(Debug)]
 pub struct AddressHandle {
-    object: Option<Owned<dyn Object>>,
+    kept: Option<Counted<Kept>>,
     pub(crate) vector: AddressVector,
     pub(crate) pd: Pd,
 }
@@ -38,7 +50,9 @@ impl Pd {
         path.check(self.device())?;
         let new =
             in_full!(Control, self.device().control(), it => it.create_address(self.id(), path))?;
-        Ok(AddressHandle { object: new.object, vector: new.vector, pd: self.clone() })
+        let private = self.device().services().private;
+        let kept = new.object.map(|object| private.counted(Kept { object, _pd: self.clone() }));
+        Ok(AddressHandle { kept: kept.transpose()?, vector: new.vector, pd: self.clone() })
     }
 }
 
@@ -55,10 +69,26 @@ impl AddressHandle {
         self.to(Qpn(0xff_ffff), qkey)
     }
 
-    /// Destroys the handle, and reports what dropping it would not.
+    /// Destroys the handle, and reports what dropping it would not. If datagrams still use it, the
+    /// last of them destroys it instead.
     #[allow(clippy::result_large_err, reason = "the handle comes back")]
     pub fn close(self) -> Result<(), CloseError<Self>> {
-        CloseError::unless(self, |this| this.object.as_ref().map_or(Ok(()), Owned::close))
+        CloseError::unless(self, |this| {
+            this.kept.as_mut().and_then(Counted::get_mut).map_or(Ok(()), |kept| kept.object.close())
+        })
+    }
+
+    /// What a datagram needs to keep the handle alive, unless its WQE has the whole address.
+    #[inline]
+    pub(crate) fn hold(&self) -> Option<Hold> {
+        unsafe fn end(kept: NonNull<()>, _succeeded: bool) {
+            // SAFETY: the hold had a count of its own.
+            drop(ManuallyDrop::into_inner(unsafe { Counted::<Kept>::from_raw(kept.cast()) }));
+        }
+        let kept = self.kept.as_ref()?;
+        mem::forget(kept.clone());
+        // SAFETY: the hold has that count, which any thread may give up.
+        Some(unsafe { Hold::new(Counted::as_raw(kept).cast(), end) })
     }
 }
 

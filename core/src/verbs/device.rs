@@ -5,7 +5,7 @@ use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::time::Duration;
 
 use crate::backend::{Control, Counted, Deadline, Host, Lock, Private, Services, Setup, stopped};
-use crate::hal::{Clock, Platform, Region};
+use crate::hal::{Clock, CpuFence, Platform, Region};
 use crate::queue::{Table, Tables};
 use crate::{
     CloseError, DeviceInfo, Error, Event, GidEntry, LinkLayer, PortInfo, Quantity, Result,
@@ -49,6 +49,7 @@ struct Core {
     xrc_gate: Lock<()>,
     /// The platform, if empty polls must call it.
     idler: Option<&'static dyn Platform>,
+    cpu_fence: Option<CpuFence>,
     /// Last, because it owns the allocator of the others.
     backend: Backend,
 }
@@ -93,14 +94,16 @@ impl Device {
             }
         };
         // SAFETY: the reference is kept beside the host, and dropped before it.
-        let idler =
-            host.as_ref().map(|host| unsafe { host.platform() }).filter(|it| it.wants_idle());
+        let platform = host.as_ref().map(|host| unsafe { host.platform() });
+        let idler = platform.filter(|it| it.wants_idle());
+        let cpu_fence = platform.map_or_else(|| control.cpu_fence(), Platform::cpu_fence);
         let backend = Backend { control: ManuallyDrop::new(control), is_down: false, host };
         let tables = Tables {
             qps: Table::new(services.private, qp_key_bits)?,
             xrc_srqs: Table::new(services.private, srq_key_bits)?,
         };
-        let core = Core { info, services, tables, xrc_gate: Lock::default(), idler, backend };
+        let core =
+            Core { info, services, tables, xrc_gate: Lock::default(), idler, cpu_fence, backend };
         services.private.counted(core).map(Self)
     }
 
@@ -247,6 +250,10 @@ impl Device {
 
     pub(crate) fn xrc_gate(&self) -> impl Sized {
         self.0.xrc_gate.lock(self.clock())
+    }
+
+    pub(crate) fn cpu_fence(&self) -> Option<CpuFence> {
+        self.0.cpu_fence
     }
 
     pub(crate) fn idler(&self) -> Option<&dyn Platform> {

@@ -25,6 +25,11 @@ impl Family {
         self == Self::BnxtRe
     }
 
+    /// Whether a QP that stops in mid-message keeps the receive that it took from its SRQ.
+    pub(crate) fn strands_receives(self) -> bool {
+        cfg!(feature = "rxe") && self == Self::Rxe
+    }
+
     /// How many queue pairs a safe completion queue of that capacity can serve. A NetXtreme ends
     /// each with an entry that no request pays for, in half the slack of its ring.
     pub(crate) fn qps_per_cq(self, capacity: u32) -> u32 {

@@ -38,8 +38,7 @@ impl Pd {
         &self.0.device
     }
 
-    /// Frees the domain, and reports what dropping it would not. Nothing else may still use it; a
-    /// queue pair that was dropped does until its completion queues have been polled or dropped.
+    /// Frees the domain, and reports what dropping it would not. Nothing else may still use it.
     pub fn close(self) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
             Counted::get_mut(&mut this.0).ok_or(Error::InUse("protection domain"))?.object.close()

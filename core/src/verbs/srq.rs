@@ -9,7 +9,7 @@ use super::post::{Intake, Offers, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
 use crate::driver::lean::in_full;
 use crate::family::dispatch;
-use crate::queue::{FreeList, Note, Shape, SharedReceives, SharedSlots, Side, Track};
+use crate::queue::{Done, FreeList, Note, Shape, SharedReceives, SharedSlots, Side, Track};
 use crate::raw::{Raw, Sge};
 use crate::{
     CloseError, Cq, CqHandle, Error, Features, Level, Pd, Qpn, Quantity, Receiving, Rejected,
@@ -293,8 +293,7 @@ impl<T: Receiving, L: Level> Srq<T, L> {
 }
 
 impl<L: Level> Srq<Xrc, L> {
-    /// Destroys the queue at once, and reports what dropping it would not. One that is dropped
-    /// goes on receiving until the next poll of its completion queue.
+    /// Destroys the queue, and reports what dropping it would not.
     #[allow(clippy::result_large_err, reason = "the handle comes back")]
     pub fn close(self, cq: &mut Cq<L>) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
@@ -302,7 +301,9 @@ impl<L: Level> Srq<Xrc, L> {
             if core.xrc.as_ref().is_none_or(|xrc| xrc.cq.owner() != Counted::identity(&cq.core)) {
                 return Err(Error::Invalid("that needs the shared queue's own completion queue"));
             }
-            let outcome = core.leave_cq(|track| cq.clean(track, true, drop));
+            let outcome = cq.lock().with(|reader| {
+                core.leave_cq(|track| reader.clean(L::SAFE, track, true, &mut Done::discard))
+            });
             this.is_seated = outcome.is_err() && core.seat().is_ok();
             outcome
         })

@@ -211,6 +211,10 @@ unsafe impl Control for Uverbs {
         Some(self.session.events.ready.descriptor())
     }
 
+    fn cpu_fence(&self) -> Option<bareverbs::hal::CpuFence> {
+        crate::sys::cpu_fence()
+    }
+
     /// The card is the kernel's, and the context ends with its file.
     fn shut_down(&self) -> Result<()> {
         Ok(())

@@ -138,6 +138,10 @@ unsafe impl Platform for Function {
         &self.config
     }
 
+    fn cpu_fence(&self) -> Option<bareverbs::hal::CpuFence> {
+        crate::sys::cpu_fence()
+    }
+
     fn bar(&self, index: u8) -> Option<&dyn Mmio> {
         Some(&self.bars.get(usize::from(index))?.as_ref()?.window)
     }

@@ -1,6 +1,6 @@
 //! Ending a queue pair while its packets are on their way.
 
-use bareverbs_model::{Fault, Rule, When};
+use bareverbs_model::{Fault, When};
 
 use crate::harness::prelude::*;
 use crate::shared::datagrams;
@@ -17,8 +17,6 @@ fn an_answer_to_a_dropped_queue_pair_completes_nothing_and_writes_nothing(lab: &
         lab.fabric.hold(round % 2 == 0);
         a.post(Request::read(pool.take()?, source.remote()))?;
         a.qp = a.another(QpConfig::reliable())?;
-        assert!(pool.take().is_err(), "the buffer stays out until the next poll");
-        assert!(a.cq.poll()?.is_none());
 
         let mut buf = pool.take()?;
         buf.fill(7);
@@ -105,19 +103,104 @@ fn a_send_queue_has_drained_only_once_what_it_began_has_been_answered(lab: &Lab)
     a.ok(0).map(drop)
 }
 
-/// Safe code can do this, so the datagram may be lost but the card must not read freed memory.
 #[apply(case)]
-fn an_address_that_is_dropped_under_a_datagram_leaves_no_stray_access(lab: &Lab) -> Outcome {
-    let (mut a, b) =
-        (datagrams::ready::<Safe>(lab, &lab.a)?, datagrams::ready::<Safe>(lab, &lab.b)?);
-    let handle = datagrams::address(&a, &b.qp)?;
+fn a_datagram_reaches_its_peer_though_its_address_handle_has_gone<L: Kit>(lab: &Lab) -> Outcome {
+    lab.apart(|lab| {
+        let (mut a, mut b) =
+            (datagrams::ready::<L>(lab, &lab.a)?, datagrams::ready::<L>(lab, &lab.b)?);
+        for (id, closes) in [(0, false), (1, true)] {
+            b.recv(id..id + 1)?;
+            let handle = datagrams::address(&a, &b.qp)?;
+            lab.fabric.hold(true);
+            a.post(Request::datagram(a.data(b"for b"), handle.to(b.qp.qpn(), QKEY)).id(id))?;
+            if closes {
+                handle.close()?
+            } else {
+                drop(handle)
+            }
+            let _elsewhere = datagrams::address(&a, &a.qp)?;
+            lab.fabric.hold(false);
+            a.ok(id)?;
+            assert_eq!(b.ok(id)?.data, b"for b");
+        }
+        Ok(())
+    })
+}
+
+#[apply(case)]
+fn an_address_handle_is_freed_once_its_datagrams_have_ended<L: Kit>(lab: &Lab) -> Outcome {
+    let (mut a, b) = (datagrams::ready::<L>(lab, &lab.a)?, datagrams::ready::<L>(lab, &lab.b)?);
+    let before = lab.cards[0].resources();
+    let post = |a: &mut End<L, Datagram>, signaled| -> Outcome {
+        let handle = datagrams::address(a, &b.qp)?;
+        Ok(a.post(Request::datagram(b"x", handle.to(b.qp.qpn(), QKEY)).signaled(signaled))?)
+    };
+    post(&mut a, true)?;
+    a.ok(0)?;
+    let idle = lab.cards[0].resources();
+    assert!(idle == before || lab.a.info().family == Family::Mthca, "{idle:?}");
+
+    // One at a time, in a batch of completions, and by a reset.
+    for signaled in [false, true] {
+        post(&mut a, signaled)?;
+    }
+    a.all_ok(0..1)?;
+    poll_for(&lab.a, MOMENT, || a.cq.poll())?;
+    assert_eq!(lab.cards[0].resources(), idle);
+    (0..3).try_for_each(|_| post(&mut a, true))?;
+    let mut batch = Completions::<4, L>::new();
+    until(&lab.a, || a.cq.poll_into(&mut batch).map(|_| batch.len() == 3))?;
+    assert_eq!(lab.cards[0].resources(), idle);
+    post(&mut a, true)?;
+    a.qp.reset(&mut a.cq)?;
+    assert_eq!(lab.cards[0].resources(), idle);
+    Ok(())
+}
+
+#[apply(case)]
+fn a_window_lives_until_its_bind_has_ended<L: Kit>(lab: &Lab) -> Outcome {
+    let (mut a, mut b) = lab.pair::<L>()?;
+    let (window, memory) = (b.pd.create_window(WindowKind::Type1)?, b.pd.expose(8, Access::BIND)?);
     lab.fabric.hold(true);
-    a.post(Request::datagram(a.data(b"x"), handle.to(b.qp.qpn(), QKEY)).id(7))?;
-    drop(handle);
+    b.post(Request::bind(&window, memory.span(0, 8)?, Access::REMOTE_WRITE))?;
+    let remote = window.remote();
+    let (window, memory) = (window.close().unwrap_err(), memory.close().unwrap_err());
+    assert_eq!((window.error, memory.error), (Error::InUse("window"), Error::InUse("region")));
+    drop(window);
+    let _next = b.pd.create_window(WindowKind::Type1)?;
     lab.fabric.hold(false);
-    assert_eq!(a.next()?.id(), 7);
-    let violations = lab.cards[0].take_violations();
-    assert!(violations.iter().all(|it| it.rule() != Rule::DmaUnmapped), "{violations:?}");
+    b.ok(0)?;
+    a.post(Request::write(a.data(&[1; 8]), remote))?;
+    a.ends(0, Status::RemoteAccess)?;
+    assert_eq!(contents(&memory.handle), [0; 8]);
+    Ok(memory.handle.close()?)
+}
+
+/// The lab checks that no region was freed under the window, or never.
+#[apply(case)]
+fn a_window_keeps_each_region_that_it_may_be_on<L: Kit>(lab: &Lab) -> Outcome {
+    for flushes in [false, true] {
+        let (_a, mut b) = lab.pair::<L>()?;
+        let window = b.pd.create_window(WindowKind::Type1)?;
+        let bind = |b: &mut End<L>, id| -> Outcome {
+            let memory = b.pd.expose(8, Access::BIND)?;
+            Ok(b.post(Request::bind(&window, memory.span(0, 8)?, Access::REMOTE_READ).id(id))?)
+        };
+        bind(&mut b, 0)?;
+        b.ok(0)?;
+        let on_one = lab.cards[1].resources().blocks;
+        lab.fabric.hold(true);
+        (1..4).try_for_each(|id| bind(&mut b, id))?;
+        if flushes {
+            b.qp.modify(QpState::Error, &none())?;
+        }
+        lab.fabric.hold(false);
+        b.all_end(1..4, if flushes { Status::Flushed } else { Status::Success })?;
+        assert!(
+            flushes || lab.cards[1].resources().blocks == on_one,
+            "the older regions are freed"
+        );
+    }
     Ok(())
 }
 
@@ -130,16 +213,13 @@ fn a_number_is_taken_again_only_once_its_old_entries_have_gone<L: Kit>(lab: &Lab
         b.recv(50..52)?;
         a.send(50..52)?;
         a.all_ok(50..52)?;
-        // The completion queue is not polled, so the old one is still being destroyed.
-        let (old, elsewhere) = (b.qp.qpn(), Cq::<L>::new(&lab.b, 8.into())?);
-        b.qp = b.pd.create_qp(&elsewhere, &elsewhere, config)?;
-        let raw = lab.b.create_raw_cq(8)?;
+        let (old, raw) = (b.qp.qpn(), lab.b.create_raw_cq(8)?);
         let others = Vec::from_iter((0..64).map_while(|_| b.pd.create_qp(&raw, &raw, config).ok()));
-        assert!(others.len() < 64 && others.iter().all(|qp| qp.qpn() != old));
-        assert!(b.cq.poll()?.is_none());
+        assert!(others.len() < 64);
+        drop(b.qp);
 
         // Some cards change the bits of a number above those that they look up.
-        b.qp = b.another(config)?;
+        b.qp = b.pd.create_qp(&b.cq, &b.cq, config.port(lab.port))?;
         assert_eq!(b.qp.qpn().0 % 8, old.0 % 8);
         a.qp.reset(&mut a.cq)?;
         join(&a.qp, &b.qp)?;

@@ -133,12 +133,29 @@ fn a_key_of_another_domain_fails_and_raises_an_event(bed: &Bed) -> Outcome {
 
 #[apply(case)]
 fn a_misaligned_atomic_is_an_invalid_request(bed: &Bed) -> Outcome {
-    let (mut a, b) = bed.pair::<Safe>()?;
+    let (mut a, b) = bed.pair::<Raw>()?;
     let memory = b.pd.expose(16, Access::REMOTE_ATOMIC)?;
     a.post(Request::fetch_add(a.room(0, &[8]), memory.remote().offset(4), 1))?;
     a.ends(0, Status::RemoteInvalidRequest)?;
     assert_eq!(contents(&memory), [0; 16]);
     Ok(())
+}
+
+#[apply(case)]
+fn the_safe_level_refuses_a_misaligned_atomic(bed: &Bed) -> Outcome {
+    let (mut a, mut b) = bed.pair::<Safe>()?;
+    let memory = b.pd.expose(16, Access::REMOTE_ATOMIC)?;
+    a.post(Request::fetch_add(a.room(0, &[8]), memory.remote().offset(8), 1))?;
+    a.ok(0)?;
+    let at = memory.remote().offset(4);
+    for request in [
+        Request::fetch_add(a.room(0, &[8]), at, 1),
+        Request::compare_swap(a.room(0, &[8]), at, 0, 1),
+    ] {
+        let refused = a.post(request).unwrap_err();
+        assert!(refused.to_string().contains("aligned to 8") && refused.buf.is_some(), "{refused}");
+    }
+    a.talks_to(&mut b, 0..1)
 }
 
 #[apply(case)]

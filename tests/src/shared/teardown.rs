@@ -127,16 +127,17 @@ fn a_new_queue_pair_gets_none_of_an_old_ones_completions<L: Kit>(bed: &Bed) -> O
 }
 
 #[apply(case)]
-fn a_dropped_queue_pairs_buffers_return_at_the_next_poll(bed: &Bed) -> Outcome {
-    let (mut a, _b) = bed.pair::<Safe>()?;
+fn a_dropped_queue_pairs_buffers_return_with_no_poll(bed: &Bed) -> Outcome {
+    let (mut a, mut b) = bed.pair::<Safe>()?;
     let spare = a.spare_buffers();
     a.recv(0..4)?;
     a.send(0..4)?;
+    // Two of the receives complete, and wait in the ring.
+    b.send(0..2)?;
+    b.all_ok(0..2)?;
     a.qp = a.another(QpConfig::reliable())?;
-    assert_eq!(a.spare_buffers(), spare - 8);
-    assert!(a.cq.poll()?.is_none());
     assert_eq!(a.spare_buffers(), spare);
-    Ok(())
+    a.quiet()
 }
 
 #[apply(case)]

@@ -155,3 +155,71 @@ fn a_bind_that_cannot_work_is_refused_before_it_is_posted(bed: &Bed) -> Outcome 
     assert_eq!((window.rkey(), a.qp.send_room()), (key, 16));
     Ok(())
 }
+
+#[apply(case)]
+fn a_window_whose_bind_has_not_been_polled_is_revoked_at_once(bed: &Bed) -> Outcome {
+    for closes in [false, true] {
+        let (mut a, mut b) = bed.pair::<Safe>()?;
+        let (window, memory) =
+            (b.pd.create_window(WindowKind::Type1)?, b.pd.expose(8, Access::BIND)?);
+        a.recv(0..1)?;
+        b.post(Request::bind(&window, memory.span(0, 8)?, Access::REMOTE_WRITE).signaled(false))?;
+        b.send(0..1)?;
+        a.gets(0..1)?;
+        let remote = window.remote();
+        write(&mut a, remote, Status::Success)?;
+        if closes {
+            window.close()?
+        } else {
+            drop(window)
+        }
+        write(&mut a, remote, Status::RemoteAccess)?;
+    }
+    Ok(())
+}
+
+#[apply(case)]
+fn a_window_of_type_2_is_freed_with_its_queue_pair(bed: &Bed) -> Outcome {
+    for closes in [false, true] {
+        let (mut a, mut b) = bed.pair::<Safe>()?;
+        let (memory, window) = bound(&mut b, WindowKind::Type2, Access::REMOTE_WRITE)?;
+        let old = window.remote();
+        // The next queue pair may get the same number.
+        if closes {
+            b.qp.close(&mut b.cq)?
+        } else {
+            drop(b.qp)
+        }
+        assert!(b.cq.poll()?.is_none());
+        b.qp = b.pd.create_qp(&b.cq, &b.cq, QpConfig::reliable().port(bed.port))?;
+        a.qp.reset(&mut a.cq)?;
+        join(&a.qp, &b.qp)?;
+        write(&mut a, old, Status::RemoteAccess)?;
+        assert_eq!(contents(&memory), [0; 32]);
+
+        a.qp.reset(&mut a.cq)?;
+        b.qp.reset(&mut b.cq)?;
+        join(&a.qp, &b.qp)?;
+        b.post(Request::bind(&window, memory.span(8, 8)?, Access::REMOTE_WRITE))?;
+        b.ok(0)?;
+        write(&mut a, window.remote(), Status::Success)?;
+        write(&mut a, old, Status::RemoteAccess)?;
+    }
+    Ok(())
+}
+
+#[apply(case)]
+fn a_window_of_type_2_that_has_moved_on_outlives_its_first_queue_pair(bed: &Bed) -> Outcome {
+    let (mut a, mut b) = bed.pair::<Safe>()?;
+    let (memory, window) = bound(&mut b, WindowKind::Type2, Access::REMOTE_WRITE)?;
+    b.post(Request::invalidate(window.rkey()))?;
+    b.ok(0)?;
+    let (near, far) = (a.another(QpConfig::reliable())?, b.another(QpConfig::reliable())?);
+    join(&near, &far)?;
+    let first = (std::mem::replace(&mut a.qp, near), std::mem::replace(&mut b.qp, far));
+    b.post(Request::bind(&window, memory.span(0, 8)?, Access::REMOTE_WRITE))?;
+    let remote = window.remote();
+    drop(first);
+    b.ok(0)?;
+    write(&mut a, remote, Status::Success)
+}

@@ -5,7 +5,8 @@ use core::ops::Deref;
 
 use heapless::VecView;
 
-use super::Cq;
+use super::poll::take_any;
+use super::{Cq, Reader};
 use crate::family::dispatch;
 use crate::queue::{Completes, Entry, Poller, likely};
 use crate::{Level, Result, Safe};
@@ -77,55 +78,71 @@ impl<L: Level> Cq<L> {
     /// ```
     #[cfg_attr(optimised, inline(always))]
     pub fn poll_into<const N: usize>(&mut self, batch: &mut Completions<N, L>) -> Result<usize> {
-        // Each family has its own way out, so that no flag is made and tested.
-        if likely(self.handle.core.retired.is_quiet()) {
-            dispatch!(CompletionRing, &self.ring, ring => if ring.peek().is_none() {
-                return Ok(0);
-            });
+        // SAFETY: the queue is borrowed exclusively.
+        if let Some(mut turn) = unsafe { self.handle.core.quick_turn() } {
+            return turn.with(
+                #[cfg_attr(optimised, inline(always))]
+                |reader| {
+                    // Each family has its own way out, so that no flag is made and tested.
+                    dispatch!(CompletionRing, &reader.ring, ring => if ring.peek().is_none() {
+                        return Ok(0);
+                    });
+                    // Taking the result apart keeps that of an empty poll out of memory.
+                    let count = fill::<L>(reader, &mut batch.0)?;
+                    Ok(count)
+                },
+            );
         }
-        // Taking the result apart keeps that of an empty poll out of memory.
-        let count = self.fill(&mut batch.0)?;
+        let count = self.fill_slowly(&mut batch.0)?;
         Ok(count)
     }
 
+    #[cold]
     #[inline(never)]
-    fn fill(&mut self, batch: &mut VecView<L::Completion>) -> Result<usize> {
-        let before = batch.len();
-        let is_done = likely(self.handle.core.retired.is_quiet())
-            && dispatch!(CompletionRing, &mut self.ring, ring => {
-                extend(batch, #[cfg_attr(optimised, inline(always))] |room| take_run::<L, _>(&self.poller, ring, room));
-                batch.is_full() || ring.peek().is_none()
-            });
-        if is_done { Ok(batch.len() - before) } else { self.fill_with_any(batch, before) }
+    fn fill_slowly(&mut self, batch: &mut VecView<L::Completion>) -> Result<usize> {
+        self.idle();
+        // SAFETY: the queue is borrowed exclusively.
+        unsafe { self.handle.core.turn() }.with(|reader| match reader.poller.is_flushing() {
+            true => fill_with_any::<L>(reader, batch, batch.len()),
+            false => fill::<L>(reader, batch),
+        })
     }
+}
 
-    #[inline(never)]
-    fn fill_with_any(
-        &mut self,
-        batch: &mut VecView<L::Completion>,
-        before: usize,
-    ) -> Result<usize> {
-        let mut is_plain = self.handle.core.retired.is_quiet();
-        loop {
-            if is_plain {
-                let poller = &mut self.poller;
-                dispatch!(CompletionRing, &mut self.ring, ring => {
-                    extend(batch, |room| take_plain::<L, _>(poller, ring, room));
-                    if ring.peek().is_none() && self.handle.core.retired.is_quiet() {
-                        break;
-                    }
-                });
-            }
-            if batch.is_full() {
-                break;
-            }
-            let Some(completion) = self.poll_slowly()? else { break };
-            // SAFETY: there is room.
-            unsafe { batch.push_unchecked(completion) };
-            is_plain = !self.poller.is_flushing();
+/// Fills a batch from a ring none of whose queues is being flushed in software.
+#[inline(never)]
+fn fill<L: Level>(reader: &mut Reader, batch: &mut VecView<L::Completion>) -> Result<usize> {
+    let before = batch.len();
+    let is_done = dispatch!(CompletionRing, &mut reader.ring, ring => {
+        extend(batch, #[cfg_attr(optimised, inline(always))] |room| take_run::<L, _>(&reader.poller, ring, room));
+        batch.is_full() || ring.peek().is_none()
+    });
+    if is_done { Ok(batch.len() - before) } else { fill_with_any::<L>(reader, batch, before) }
+}
+
+#[inline(never)]
+fn fill_with_any<L: Level>(
+    reader: &mut Reader,
+    batch: &mut VecView<L::Completion>,
+    before: usize,
+) -> Result<usize> {
+    loop {
+        if !reader.poller.is_flushing() {
+            dispatch!(CompletionRing, &mut reader.ring, ring => {
+                extend(batch, |room| take_plain::<L, _>(&mut reader.poller, ring, room));
+                if ring.peek().is_none() {
+                    break;
+                }
+            });
         }
-        Ok(batch.len() - before)
+        if batch.is_full() {
+            break;
+        }
+        let Some(completion) = take_any::<L>(reader)? else { break };
+        // SAFETY: there is room.
+        unsafe { batch.push_unchecked(completion) };
     }
+    Ok(batch.len() - before)
 }
 
 /// The free places of a batch, which are filled in order.

@@ -1,5 +1,6 @@
 //! Completion queues.
 
+mod access;
 mod batch;
 mod poll;
 mod retire;
@@ -10,16 +11,19 @@ use core::marker::PhantomData;
 use core::ops::Deref;
 use core::time::Duration;
 
+pub(super) use access::Locked;
+use access::{Access, Reader};
 pub use batch::Completions;
 pub(super) use retire::{Retiree, Retiring};
 pub(super) use room::Reservation;
 pub use wait::Notify;
 
-use crate::backend::{CompletionRing, Counted, CqObject, CqSpec, Deadline, Id, Lock, Owned};
+use crate::backend::{Counted, CqObject, CqSpec, Deadline, Id, Lock, Owned};
 use crate::driver::lean::in_full;
 use crate::family::dispatch;
-use crate::queue::{Completes, Poller, Track};
+use crate::queue::{Completes, Poller};
 use crate::raw::Raw;
+use crate::sync::{AtomicBool, Relaxed};
 use crate::{CloseError, Cqn, Device, Error, Features, Level, Quantity, Result, Safe};
 
 /// How long a card may take to leave the old ring in a resize.
@@ -59,10 +63,24 @@ impl From<u32> for CqConfig {
 
 #[derive(Debug)]
 pub(super) struct CqCore {
-    retired: retire::Retired,
+    access: Access,
+    dropped: retire::Retired,
+    failed: retire::Retired,
+    /// Whether a lone unsignalled send has been posted to one of its queues, at the safe level.
+    has_unsignaled: AtomicBool,
     room: Lock<room::Room>,
     object: Owned<dyn CqObject>,
     device: Device,
+}
+
+impl CqCore {
+    /// Takes note of a send that may wait for ever for its completion, so that a wait can say so.
+    #[cfg_attr(optimised, inline(always))]
+    pub fn note_unsignaled(&self) {
+        if !self.has_unsignaled.load(Relaxed) {
+            self.has_unsignaled.store(true, Relaxed);
+        }
+    }
 }
 
 /// Names a completion queue when a queue pair is created, while another thread may be polling it.
@@ -105,7 +123,8 @@ impl<L: Level> CqHandle<L> {
 /// is created, so the capacity must cover the sum of their depths. On a NetXtreme, a queue that
 /// more than 32 queue pairs use also needs a capacity of twice their number.
 ///
-/// A queue pair that is dropped keeps its number and its buffers until the next poll here.
+/// It may be dropped before its queue pairs, and need never be polled: a queue pair that is dropped
+/// takes its own completions away.
 ///
 #[doc = crate::verbs::example!(connected)]
 /// # let (mut pool, target) = (pd.create_pool(2, 8)?, peer_pd.expose(8, Access::REMOTE_WRITE)?);
@@ -125,8 +144,6 @@ impl<L: Level> CqHandle<L> {
 /// ```
 #[derive(Debug)]
 pub struct Cq<L: Level = Safe> {
-    ring: CompletionRing,
-    poller: Poller,
     has_events: bool,
     /// An event has been asked for, and not taken.
     is_armed: bool,
@@ -155,41 +172,34 @@ impl<L: Level> Cq<L> {
         Quantity::CompletionVector
             .at_most(vector.unwrap_or(0), limits.completion_vectors.saturating_sub(1))?;
         let new = device.control().create_cq(&CqSpec { capacity, vector })?;
-        let core = device.services().private.counted(CqCore {
-            retired: retire::Retired::new(device.idler().is_some()),
-            room: Lock::new(room::Room::new(new.ring.capacity)),
-            object: new.object,
-            device: device.clone(),
+        let is_fenced = device.idler().is_some() || device.cpu_fence().is_none();
+        let core = device.services().private.counted_at(|identity, place| {
+            // SAFETY: the core keeps the device and the word alive, and its identity is its own.
+            let poller =
+                unsafe { Poller::new(device.tables(), identity, Access::attention_in(place)) };
+            CqCore {
+                access: Access::new(Reader { ring: new.ring.ring, poller }, is_fenced),
+                dropped: retire::Retired::new(),
+                failed: retire::Retired::new(),
+                has_unsignaled: AtomicBool::new(false),
+                room: Lock::new(room::Room::new(new.ring.capacity)),
+                object: new.object,
+                device: device.clone(),
+            }
         })?;
-        // SAFETY: the core keeps the device and the word alive, and its identity is this queue's alone.
-        let poller =
-            unsafe { Poller::new(device.tables(), Counted::identity(&core), core.retired.word()) };
         let handle = CqHandle { core, level: PhantomData };
-        Ok(Self {
-            ring: new.ring.ring,
-            poller,
-            has_events: vector.is_some(),
-            is_armed: false,
-            is_stuck: false,
-            handle,
-        })
+        Ok(Self { has_events: vector.is_some(), is_armed: false, is_stuck: false, handle })
     }
 
-    /// Takes a stopped queue's entries out of the ring, and forgets its track.
-    pub(super) fn clean(
-        &mut self,
-        track: &Track,
-        xrc: bool,
-        mut deliver: impl FnMut(L::Completion),
-    ) {
-        let deliver = &mut |done| deliver(L::complete(done));
-        dispatch!(CompletionRing, &mut self.ring, ring => self.poller.clean(L::SAFE, ring, track, xrc, deliver));
+    /// Takes the ring for longer than a poll does.
+    pub(super) fn lock(&mut self) -> Locked<'_> {
+        // SAFETY: the queue is borrowed exclusively for as long as the lock is held.
+        unsafe { self.handle.core.lock() }
     }
 
     /// Changes the capacity while traffic goes on. No completion is lost: a capacity under what is
     /// waiting to be polled, or under what queue pairs have reserved, is refused.
     pub fn resize(&mut self, capacity: u32) -> Result<()> {
-        self.acknowledge();
         let CqCore { room, object, device, .. } = &*self.handle.core;
         device.info().features.require(Features::CQ_RESIZE)?;
         if self.is_stuck {
@@ -197,8 +207,12 @@ impl<L: Level> Cq<L> {
                 "an earlier resize of this completion queue never finished",
             ));
         }
+        // SAFETY: the queue is borrowed exclusively.
+        let mut reader = unsafe { self.handle.core.lock() };
         let mut room = room.lock(device.clock());
-        let waiting = dispatch!(CompletionRing, &self.ring, ring => (0..).map_while(|ahead| ring.peek_at(ahead)).count());
+        let waiting = reader.with(|Reader { ring, .. }| {
+            dispatch!(CompletionRing, ring, ring => (0..).map_while(|ahead| ring.peek_at(ahead)).count())
+        });
         let least = (waiting as u64).max(room.reserved.into()).max(1);
         Quantity::CqCapacity.within(capacity, least, device.info().limits.cq_capacity)?;
         room.check_qps(device, capacity, 0)?;
@@ -211,8 +225,10 @@ impl<L: Level> Cq<L> {
         self.is_stuck = true;
         room.capacity = room.capacity.min(new.capacity);
         let deadline = Deadline::after(device.clock(), RESIZE_TIMEOUT);
-        dispatch!(CompletionRing, (&mut self.ring, new.ring), (old, new) => old.move_to(new, deadline),
-            else Err(Error::Invalid("the new ring is of another family")))?;
+        reader.with(|Reader { ring, .. }| {
+            dispatch!(CompletionRing, (ring, new.ring), (old, new) => old.move_to(new, deadline),
+                else Err(Error::Invalid("the new ring is of another family")))
+        })?;
         (self.is_stuck, room.capacity) = (false, new.capacity);
         in_full!(CqObject, &**object, it => it.resized());
         Ok(())
@@ -222,12 +238,19 @@ impl<L: Level> Cq<L> {
     #[allow(clippy::result_large_err, reason = "the handle comes back")]
     pub fn close(self) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
-            this.acknowledge();
+            drop(this.lock());
             if Counted::is_shared(&this.handle.core) {
                 return Err(Error::InUse("completion queue"));
             }
             this.handle.core.object.close()
         })
+    }
+}
+
+impl<L: Level> Drop for Cq<L> {
+    fn drop(&mut self) {
+        // SAFETY: the queue is borrowed exclusively.
+        unsafe { self.handle.core.disown() }
     }
 }
 

@@ -3,9 +3,9 @@
 //! Only the look at an empty ring is inlined into the caller. Each family then has a function of
 //! its own for what is common, which makes no call and so keeps all in registers.
 
-use super::Cq;
+use super::{Cq, Reader};
 use crate::family::dispatch;
-use crate::queue::{Completes, Entry, Poller, likely};
+use crate::queue::{Completes, Entry, Poller};
 use crate::{Level, Result};
 
 impl<L: Level> Cq<L> {
@@ -15,32 +15,53 @@ impl<L: Level> Cq<L> {
     /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
     #[cfg_attr(optimised, inline(always))]
     pub fn poll(&mut self) -> Result<Option<L::Completion>> {
-        if cfg!(smallest) || !likely(self.handle.core.retired.is_quiet()) {
-            return self.poll_slowly();
+        // SAFETY: the queue is borrowed exclusively.
+        if !cfg!(smallest)
+            && let Some(mut turn) = unsafe { self.handle.core.quick_turn() }
+        {
+            return turn.with(
+                #[cfg_attr(optimised, inline(always))]
+                |Reader { ring, poller }| {
+                    dispatch!(CompletionRing, ring, ring => match ring.peek() {
+                        Some(entry) => take::<L, _>(poller, ring, entry),
+                        None => Ok(None),
+                    })
+                },
+            );
         }
-        dispatch!(CompletionRing, &mut self.ring, ring => match ring.peek() {
-            Some(entry) => take::<L, _>(&mut self.poller, ring, entry),
-            None => Ok(None),
-        })
+        self.poll_slowly()
     }
 
-    /// Polls a queue that may have dropped queue pairs to finish with, requests to flush, or a
-    /// software card to step.
+    /// Polls a queue that another thread may be using, that may have requests to flush, or whose
+    /// software card has to be stepped.
     #[cold]
     #[inline(never)]
     pub(super) fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
-        if let Some(platform) = self.device().idler()
-            && dispatch!(CompletionRing, &self.ring, ring => ring.peek().is_none())
-        {
+        self.idle();
+        // SAFETY: the queue is borrowed exclusively.
+        unsafe { self.handle.core.turn() }.with(take_any::<L>)
+    }
+
+    /// Steps a software card, if the ring is empty.
+    pub(super) fn idle(&mut self) {
+        let is_empty = |reader: &mut Reader| dispatch!(CompletionRing, &reader.ring, ring => ring.peek().is_none());
+        let Some(platform) = self.device().idler() else { return };
+        // SAFETY: the queue is borrowed exclusively.
+        if unsafe { self.handle.core.turn() }.with(is_empty) {
             platform.idle();
         }
-        self.acknowledge();
-        dispatch!(CompletionRing, &mut self.ring, ring => match ring.peek() {
-            _ if cfg!(smallest) || self.poller.is_flushing() => take_rare::<L>(&mut self.poller, ring),
-            Some(entry) => take::<L, _>(&mut self.poller, ring, entry),
-            None => Ok(None),
-        })
     }
+}
+
+/// Takes the oldest completion, of whatever kind.
+pub(super) fn take_any<L: Level>(
+    Reader { ring, poller }: &mut Reader,
+) -> Result<Option<L::Completion>> {
+    dispatch!(CompletionRing, ring, ring => match ring.peek() {
+        _ if cfg!(smallest) || poller.is_flushing() => take_rare::<L>(poller, ring),
+        Some(entry) => take::<L, _>(poller, ring, entry),
+        None => Ok(None),
+    })
 }
 
 #[inline(never)]

@@ -4,7 +4,6 @@ use core::cell::Cell;
 
 use super::{CqCore, CqHandle};
 use crate::backend::{Counted, List};
-use crate::sync::{AtomicU32, Relaxed};
 use crate::{Device, Error, Level, Quantity, Result};
 
 /// A shared receive queue needs its room once, however many of its queue pairs complete here.
@@ -44,7 +43,7 @@ impl Room {
 /// A work queue's hold on its completion queue, and on its room there.
 #[derive(Debug)]
 pub(in crate::verbs) struct Reservation {
-    entries: AtomicU32,
+    entries: u32,
     shared: Option<usize>,
     qps: u32,
     pub cq: Counted<CqCore>,
@@ -77,20 +76,12 @@ impl Reservation {
             room.reserved += needed;
         }
         room.qps += qps;
-        Ok(Self { entries: AtomicU32::new(needed), shared, qps, cq: cq.core.clone() })
+        Ok(Self { entries: needed, shared, qps, cq: cq.core.clone() })
     }
 
     /// The identity of the completion queue, as its poller has it.
     pub fn owner(&self) -> usize {
         Counted::identity(&self.cq)
-    }
-
-    /// Gives back all but `entries`, for a queue that has stopped. A shared queue's room stays.
-    pub fn shrink_to(&self, entries: u32) {
-        if self.shared.is_none() {
-            let before = self.entries.fetch_min(entries, Relaxed);
-            self.cq.room.lock(self.cq.device.clock()).reserved -= before.saturating_sub(entries);
-        }
     }
 }
 
@@ -102,6 +93,6 @@ impl Drop for Reservation {
             return count.update(|count| count - 1);
         }
         room.shared.remove(|sharers| Some(sharers.queue) == self.shared);
-        room.reserved -= self.entries.load(Relaxed);
+        room.reserved -= self.entries;
     }
 }

@@ -4,8 +4,7 @@ use core::time::Duration;
 
 use super::Cq;
 use crate::backend::Deadline;
-use crate::family::dispatch;
-use crate::queue::Completes;
+use crate::sync::Relaxed;
 use crate::{Error, Level, Result};
 
 /// How often a wait looks at a queue that has no events.
@@ -31,7 +30,8 @@ impl<L: Level> Cq<L> {
         if !self.has_events {
             return Err(Error::Invalid("this completion queue was created without events"));
         }
-        dispatch!(CompletionRing, &mut self.ring, ring => ring.arm(notify));
+        // SAFETY: the queue is borrowed exclusively.
+        unsafe { self.handle.core.arm(notify) };
         self.is_armed = true;
         Ok(())
     }
@@ -40,15 +40,24 @@ impl<L: Level> Cq<L> {
     /// queue must then be armed again.
     pub fn take_event(&mut self) -> Result<bool> {
         let events = self.handle.core.object.take_events()?;
-        dispatch!(CompletionRing, &mut self.ring, ring => ring.count_events(events));
-        let has_come = events != 0 || self.is_armed && self.poller.has_flushes();
+        self.handle.core.access.events.fetch_add(events, Relaxed);
+        let has_come = events != 0 || self.is_armed && self.has_flushes();
         self.is_armed &= !has_come;
         Ok(has_come)
     }
 
+    /// Whether a request may wait to be flushed in software. It does not wait for another thread.
+    fn has_flushes(&mut self) -> bool {
+        let core = &self.handle.core;
+        // SAFETY: the queue is borrowed exclusively.
+        core.access.is_flushing()
+            && unsafe { core.try_turn() }
+                .is_none_or(|mut turn| turn.with(|it| it.poller.has_flushes()))
+    }
+
     /// Sleeps until an event may have come.
     fn sleep(&self, left: Duration) -> Result<()> {
-        let most = if self.poller.is_flushing() { FLUSH_INTERVAL } else { left };
+        let most = if self.handle.core.access.is_flushing() { FLUSH_INTERVAL } else { left };
         self.handle.core.object.wait(left.min(most))
     }
 
@@ -73,7 +82,12 @@ impl<L: Level> Cq<L> {
         let clock = self.device().services().clock;
         let mut deadline = Deadline::after(clock, timeout);
         loop {
-            let left = deadline.remaining("a completion");
+            let left = deadline.remaining(match self.handle.core.has_unsignaled.load(Relaxed) {
+                true => {
+                    "a completion (an unsignalled send yields one only behind a signalled send)"
+                }
+                false => "a completion",
+            });
             // Completions that came before a failure are still delivered.
             let health = self.take_event();
             if self.has_events && health.is_ok() {

@@ -30,6 +30,8 @@ pub(crate) struct Header {
     capacity: u32,
     /// How much of the headroom the last receive offered.
     lead: u32,
+    /// Whether its pool had no other left when it was taken.
+    is_last: bool,
     /// The next buffer of its chain, which it owns; in the pool, the next free one.
     pub(super) next: Option<NonNull<Header>>,
     /// The identity of its protection domain.
@@ -46,7 +48,18 @@ impl Header {
         capacity: u32,
     ) -> Self {
         let (pool, pd) = (Counted::as_raw(pool), pd.identity());
-        Self { start, len: capacity, lkey, alone_in: pd, capacity, lead: 0, next: None, pd, pool }
+        Self {
+            start,
+            len: capacity,
+            lkey,
+            alone_in: pd,
+            capacity,
+            lead: 0,
+            is_last: false,
+            next: None,
+            pd,
+            pool,
+        }
     }
 
     #[cfg_attr(optimised, inline(always))]
@@ -91,9 +104,14 @@ impl Buf {
     ///
     /// The header is `pool`'s, and its owner gives it up.
     #[cfg_attr(optimised, inline(always))]
-    pub(super) unsafe fn lend(header: NonNull<Header>, pool: Counted<PoolCore>) -> Self {
+    pub(super) unsafe fn lend(
+        header: NonNull<Header>,
+        pool: Counted<PoolCore>,
+        is_last: bool,
+    ) -> Self {
         mem::forget(pool);
         let mut buf = Self(header);
+        buf.header_mut().is_last = is_last;
         buf.link(None);
         buf.header_mut().len = buf.header().capacity;
         buf
@@ -191,6 +209,12 @@ impl Buf {
         // SAFETY: the chain owns those bytes, which are initialised.
         self.headers()
             .map(|it| unsafe { slice::from_raw_parts(it.start.as_ptr(), it.len as usize) })
+    }
+
+    /// Whether a part of it left its pool empty, so that no request may be able to follow its own.
+    #[inline]
+    pub(crate) fn emptied_pool(&self) -> bool {
+        self.headers().any(|header| header.is_last)
     }
 
     /// The buffer's one entry, if it is no chain and is of the domain with that identity.

@@ -109,7 +109,8 @@ impl Pool {
         // SAFETY: a header on the list is the pool's, and leaves it here with a count of its own.
         unsafe {
             self.free = header.as_ref().next;
-            Ok(Buf::lend(header, self.core.clone()))
+            let is_last = self.free.is_none() && self.core.returned.load(Relaxed).is_null();
+            Ok(Buf::lend(header, self.core.clone(), is_last))
         }
     }
 

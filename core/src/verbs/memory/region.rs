@@ -5,6 +5,7 @@ use core::ptr::NonNull;
 
 use crate::backend::{Counted, DmaBuffer, Keys, MrObject, MrSpec, Owned};
 use crate::driver::lean::in_full;
+use crate::sync::{Acquire, AtomicU32};
 use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
 
 /// The most bytes in a message, and so in one entry of a gather or scatter list.
@@ -29,6 +30,8 @@ pub(crate) struct MrCore {
     pub keys: Keys,
     pub spec: MrSpec,
     pub pd: Pd,
+    /// How many binds name it that have not ended.
+    pub posted_binds: AtomicU32,
 }
 
 impl MrCore {
@@ -132,7 +135,8 @@ impl Pd {
     unsafe fn create_region(&self, spec: MrSpec, memory: Option<DmaBuffer>) -> Result<Mr> {
         // SAFETY: the caller's duty is the same.
         let new = unsafe { self.device().control().register(&spec) }?;
-        let core = MrCore { object: new.object, memory, keys: new.keys, spec, pd: self.clone() };
+        let (pd, posted_binds) = (self.clone(), AtomicU32::new(0));
+        let core = MrCore { object: new.object, memory, keys: new.keys, spec, pd, posted_binds };
         self.device().services().private.counted(core).map(Mr)
     }
 }
@@ -247,13 +251,16 @@ impl Mr {
         Ok(())
     }
 
-    /// Deregisters the memory, and reports what dropping the region would not. A card refuses
-    /// while a window is bound to it.
+    /// Deregisters the memory, and reports what dropping the region would not. It is refused
+    /// while a window is bound to it, or a bind that names it has not been polled.
     pub fn close(self) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| this.finish())
     }
 
     pub(crate) fn finish(&mut self) -> Result<()> {
+        if self.0.posted_binds.load(Acquire) != 0 {
+            return Err(Error::InUse("region"));
+        }
         self.0.object.close()
     }
 }

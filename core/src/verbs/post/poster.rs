@@ -2,6 +2,7 @@
 
 use core::marker::PhantomData;
 use core::mem::ManuallyDrop;
+use core::ptr::NonNull;
 
 use super::{Rejected, Request};
 use crate::backend::Service;
@@ -9,7 +10,7 @@ use crate::queue::{Action, Note, Payload, SIGNALED, Sends, Side, Target, Window,
 use crate::verbs::completion::Summary;
 use crate::verbs::memory::buf::{Chain, Extent};
 use crate::verbs::memory::region::MAX_MESSAGE;
-use crate::verbs::qp::Lease;
+use crate::verbs::qp::{Lease, QpCore};
 use crate::{Buf, Error, Features, Level, Quantity, Result, Transport};
 
 const MAX_QUEUE_NUMBER: u32 = 0xff_ffff;
@@ -26,8 +27,14 @@ pub(super) struct Poster<T, L> {
     features: Features,
     /// At the safe level, a request whose number has none of these bits is signalled.
     quiet_mask: u32,
+    qp: NonNull<QpCore>,
     types: PhantomData<(T, L)>,
 }
+
+// SAFETY: it points to a `QpCore`, which is `Sync`.
+unsafe impl<T: Send, L: Send> Send for Poster<T, L> {}
+// SAFETY: as above.
+unsafe impl<T: Sync, L: Sync> Sync for Poster<T, L> {}
 
 /// Rings once for all that has been written, even if the caller's iterator unwinds: on some cards
 /// a request is live before any doorbell, so it cannot be taken back.
@@ -79,8 +86,15 @@ impl<T: Transport, L: Level> Poster<T, L> {
             inline_bytes: lease.sizes.inline_bytes,
             features: lease.pd.device().info().features,
             quiet_mask: (1 << (lease.sizes.send_depth / 2).max(1).ilog2()) - 1,
+            qp: NonNull::from(&**lease),
             types: PhantomData,
         }
+    }
+
+    #[cfg_attr(optimised, inline(always))]
+    fn qp(&self) -> &QpCore {
+        // SAFETY: `new`'s caller keeps it alive.
+        unsafe { self.qp.as_ref() }
     }
 
     /// Refuses what the queue cannot carry, and returns the size in bytes.
@@ -96,8 +110,14 @@ impl<T: Transport, L: Level> Poster<T, L> {
             Quantity::MessageBytes.at_most(bytes, MAX_MESSAGE)?;
         }
         match work.action {
-            Action::CompareSwap { .. } | Action::FetchAdd { .. } => {
+            Action::CompareSwap { at, .. } | Action::FetchAdd { at, .. } => {
                 self.features.require(Features::ATOMICS)?;
+                // The peer would fail both ends (IBTA 9.4.5). A raw test rig may want just that.
+                if L::SAFE && !at.address.is_multiple_of(ATOMIC_BYTES) {
+                    return Err(Error::Invalid(
+                        "an atomic's remote address must be aligned to 8 bytes",
+                    ));
+                }
                 Quantity::AtomicBytes.within(bytes, ATOMIC_BYTES, ATOMIC_BYTES)?;
                 Quantity::SendSges.at_most(payload.sges().len() as u64, 1u32)?;
             }
@@ -128,6 +148,9 @@ impl<T: Transport, L: Level> Poster<T, L> {
     /// The payload and the size of a request that passes every check and is nothing rare.
     #[cfg_attr(optimised, inline(always))]
     pub fn plain<'a>(&self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
+        if matches!(request.work.action, Action::Bind(_)) {
+            return None;
+        }
         let payload = request.data.plain(self.pd, Extent::Contents)?;
         Some((payload, self.check(&request.work, payload).ok()?))
     }
@@ -161,7 +184,11 @@ impl<T: Transport, L: Level> Poster<T, L> {
         // A buffer comes back only behind a signalled request, so none may wait for ever for one.
         if L::SAFE && !work.signaled {
             work.signaled = self.window.is_closing()
-                || self.window.head().wrapping_add(1) & self.quiet_mask == 0;
+                || self.window.head().wrapping_add(1) & self.quiet_mask == 0
+                || alone && data.buf.as_ref().is_some_and(Buf::emptied_pool);
+            if alone && !work.signaled {
+                self.qp().cq(Side::Send).note_unsignaled();
+            }
         }
         let note = Note {
             summary: Summary::new(work.id, len, work.action.opcode()),
@@ -170,6 +197,12 @@ impl<T: Transport, L: Level> Poster<T, L> {
         let sequence = self.window.head();
         // SAFETY: the caller's duty covers it, and a buffer has moved into the queue.
         unsafe {
+            if T::SERVICE == Service::Datagram
+                && let Target::Datagram(to) = work.target
+                && let Some(hold) = to.address.hold()
+            {
+                self.window.hold(hold);
+            }
             if let Some(mark) = ring.mark() {
                 self.window.mark(mark | if work.signaled { SIGNALED } else { 0 });
             }
@@ -179,9 +212,6 @@ impl<T: Transport, L: Level> Poster<T, L> {
             } else {
                 ring.write(sequence, &work, payload, note)
             }
-        }
-        if let Action::Bind(bind) = work.action {
-            bind.commit();
         }
     }
 
@@ -195,17 +225,29 @@ impl<T: Transport, L: Level> Poster<T, L> {
     pub unsafe fn submit_any(
         &mut self,
         ring: &mut impl Sends,
-        request: Request<'_, T, L>,
+        mut request: Request<'_, T, L>,
         alone: bool,
     ) -> Result<(), Rejected> {
         let mut chain = Chain::new();
         let checked = self.check_any(&request, &mut chain);
         let checked = checked.and_then(|checked| self.window.reserve(ring).map(|()| checked));
-        match checked {
+        let bind = if let Action::Bind(bind) = request.work.action { Some(bind) } else { None };
+        // SAFETY: this is the queue pair's poster, and its window has been opened.
+        let held = checked.and_then(|checked| unsafe {
+            if let Some(bind) = bind {
+                let hold = bind.hold(self.qp())?;
+                self.window.hold(hold);
+                // The window can be freed only once its bind is known to have completed.
+                request.work.signaled |= L::SAFE;
+            }
+            Ok(checked)
+        });
+        match held {
             // SAFETY: the caller's duty covers what has not been checked.
             Ok(checked) => unsafe { self.write(ring, request, checked, alone) },
             Err(error) => return Err(Rejected { error, index: 0, buf: request.data.buf }),
         }
+        bind.inspect(|bind| bind.commit());
         Ok(())
     }
 

@@ -61,7 +61,7 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     ///
     /// At the raw level, an unsignalled request holds its place in the queue until a later one
     /// completes. At the safe level it yields its completion at that time, and the queue signals
-    /// by itself every half ring and at the end of a batch.
+    /// by itself every half ring, at the end of a batch, for a bind, and for a pool's last buffer.
     #[cfg_attr(optimised, inline(always))]
     pub fn signaled(mut self, signaled: bool) -> Self {
         self.work.signaled = signaled;

@@ -4,12 +4,14 @@ use core::mem;
 use core::ops::Deref;
 
 use super::Machine;
-use crate::backend::Counted;
+use super::stranded::Stranded;
+use crate::backend::{Counted, Lock};
 use crate::queue::{Side, Track};
 use crate::sync::{AcqRel, AtomicBool, AtomicU32, Relaxed};
-use crate::verbs::cq::{Reservation, Retiree, Retiring};
+use crate::verbs::cq::{CqCore, Reservation, Retiree, Retiring};
+use crate::verbs::memory::window::BoundWindows;
 use crate::verbs::srq::SrqCore;
-use crate::{Pd, QpSizes, QpState, Result};
+use crate::{Error, Pd, QpSizes, QpState, Result};
 
 pub(super) const SIDES: [Side; 2] = [Side::Send, Side::Recv];
 
@@ -23,6 +25,7 @@ pub(in crate::verbs) struct QpCore {
     pub(super) srq: Option<Counted<SrqCore>>,
     pub pd: Pd,
     pub sizes: QpSizes,
+    pub windows: Lock<BoundWindows>,
     pub(super) retiring: [Retiring; 2],
     /// How each side tells its poller of a failure, and whether it is doing so.
     pub(super) failing: [(Retiring, AtomicBool); 2],
@@ -37,29 +40,53 @@ impl QpCore {
         &self.tracks[side as usize]
     }
 
+    #[cfg_attr(optimised, inline(always))]
+    pub fn cq(&self, side: Side) -> &Counted<CqCore> {
+        &self.cqs[side as usize].cq
+    }
+
     /// For the poller that has taken a [`Retiree::Failed`]: the state by now.
     pub fn take_failure(&self, side: Side) -> QpState {
         self.failing[side as usize].1.swap(false, AcqRel);
         self.track(side).state()
     }
 
-    pub(super) fn stop(&self) -> Result<()> {
-        self.machine.stop(&self.tracks, self.srq.is_some())
+    pub(super) fn stop(&self) -> Result<Stranded> {
+        let stranded = Stranded::by(self);
+        self.machine.stop(&self.tracks, self.srq.is_some()).map(|()| stranded)
+    }
+
+    /// Stops a queue pair that will not be used again. If the card refuses a reset, it may still
+    /// allow a destroy: dead bnxt_re firmware does (Linux, `bnxt_qplib_map_rc`).
+    pub(super) fn stop_for_good(&self) -> Result<()> {
+        match self.stop() {
+            // The card has not flushed a shared receive yet, which destroying it would lose.
+            Err(error @ Error::Timeout { .. }) => Err(error),
+            Err(error) => self.machine.abort(&self.tracks).map_err(|_| error),
+            Ok(stranded) => {
+                stranded.complete(self);
+                Ok(())
+            }
+        }
+    }
+
+    /// Frees the windows of type 2 that it has bound, before its number can be used again.
+    pub(super) fn release_windows(&self) {
+        self.windows.lock(self.pd.device().clock()).release(self.machine.qpn());
     }
 }
 
 impl Drop for QpCore {
+    /// It has been stopped and has left its pollers, or has never had a request.
     fn drop(&mut self) {
-        if self.machine.object.close().is_err() && self.machine.last_state() != QpState::Reset {
-            return;
-        }
         for track in &self.tracks {
-            // SAFETY: the card has stopped, and the queue pair has left its pollers.
+            // SAFETY: the card has stopped, and there is no poller.
             while let Some(note) = unsafe { track.abandon() } {
                 // SAFETY: the request will never complete, so its buffer is ours.
                 unsafe { note.discard() }
             }
         }
+        self.release_windows();
     }
 }
 
@@ -120,13 +147,12 @@ impl Drop for Lease {
         }
         // A group that cannot be left fails the destruction, which then leaks the rings alone.
         let _ = self.machine.detach_all();
-        if self.stop().is_err() {
+        if self.stop_for_good().is_err() {
             // The card may go on using the rings and the buffers.
             return mem::forget(self.0.clone());
         }
         for side in SIDES {
             let (cq, node) = (&self.cqs[side as usize], &self.retiring[side as usize]);
-            cq.shrink_to(self.track(side).outstanding());
             // SAFETY: only the last lease gets here, and both it and the retiree hold the core.
             unsafe { cq.retire(node, Retiree::Qp(self.0.clone(), side)) };
         }

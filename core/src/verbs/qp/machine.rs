@@ -64,6 +64,11 @@ impl Machine {
         self.known.lock(self.device.clock()).state
     }
 
+    /// The local GID of its connection, if it has one.
+    pub fn gid_index(&self) -> Option<u16> {
+        Some(self.known.lock(self.device.clock()).attributes.path?.route?.gid_index)
+    }
+
     /// Asks the card. Not every driver can tell the path MTU back.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
         let (state, mut found) = in_full!(QpObject, &*self.object, it => it.query())?;
@@ -138,6 +143,14 @@ impl Machine {
         if state != QpState::Reset {
             stopped(self.modify(tracks, QpState::Reset, &QpAttributes::new()))?;
         }
+        tracks.iter().for_each(|track| track.set_state(QpState::Reset));
+        Ok(())
+    }
+
+    /// Destroys a queue pair that could not be stopped. It then counts as reset.
+    pub fn abort(&self, tracks: &[Track]) -> Result<()> {
+        self.object.close()?;
+        self.known.lock(self.device.clock()).state = QpState::Reset;
         tracks.iter().for_each(|track| track.set_state(QpState::Reset));
         Ok(())
     }

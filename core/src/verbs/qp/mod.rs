@@ -6,6 +6,7 @@ mod connect;
 mod control;
 mod lease;
 mod machine;
+mod stranded;
 mod teardown;
 mod transitions;
 
@@ -23,7 +24,7 @@ pub use teardown::{Cqs, Drained};
 use super::cq::Reservation;
 use super::post::posts_receives;
 use super::srq::SrqCore;
-use crate::backend::{Counted, NewQp, QpSpec};
+use crate::backend::{Counted, Lock, NewQp, QpSpec, Service};
 use crate::family::dispatch;
 use crate::queue::{Ring, Sends, Side, Track};
 use crate::raw::{Descriptor, Raw, Staged};
@@ -36,8 +37,8 @@ use crate::{
 /// A queue pair: a send queue, a receive queue and the state of their connection.
 ///
 /// It is created ready to take receives. [`QpControl`], which it dereferences to, connects it.
-/// Dropping it stops it at once; its buffers return to their pools at the next poll of its
-/// completion queues, and none of its completions is seen again.
+/// Dropping it stops and frees it, whether or not its completion queues are polled. Its buffers
+/// return to their pools, and none of its completions is seen again.
 ///
 #[doc = crate::verbs::example!(domains)]
 /// # let mut peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::reliable())?;
@@ -98,6 +99,15 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         device.require_same(send_cq.device())?;
         device.require_same(recv_cq.device())?;
         srq.map_or(Ok(()), |srq| device.require_same(srq.pd.device()))?;
+        if srq.is_some()
+            && T::SERVICE == Service::Unreliable
+            && device.info().family.strands_receives()
+        {
+            // After a lost packet the kernel takes the next WQE, and forgets the last (`get_srq_wqe`).
+            return Err(Error::Invalid(
+                "Soft-RoCE would lose the shared receives of an unreliable connection; give it its own",
+            ));
+        }
         let sizes = config.checked_sizes(device.info(), srq.is_some())?;
         let receives = srq.map_or(sizes.recv_depth, |srq| srq.slots.depth());
         let is_apart = Counted::identity(&send_cq.core) != Counted::identity(&recv_cq.core);
@@ -141,6 +151,10 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         let (private, qpn) = (device.services().private, Qpn(object.id().number));
         let mut send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
         send.hint = dispatch!(SendRing, &rings.send, ring => ring.hint());
+        if T::SERVICE == Service::Datagram {
+            // SAFETY: nothing else has the track yet.
+            unsafe { send.allow_holds(private) }?;
+        }
         let mut recv = Track::new(private, key, qpn, Side::Recv, sizes.recv_depth)?;
         send.set_shape(dispatch!(SendRing, &rings.send, ring => ring.shape()));
         recv.shape = srq.map_or_else(
@@ -158,6 +172,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             srq: srq.cloned(),
             pd: pd.clone(),
             sizes: rings.sizes,
+            windows: Lock::default(),
             retiring: Default::default(),
             failing: Default::default(),
             users: AtomicU32::new(0),

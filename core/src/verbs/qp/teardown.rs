@@ -24,6 +24,10 @@ impl<'a, L: Level> From<(&'a mut Cq<L>, &'a mut Cq<L>)> for Cqs<'a, L> {
 }
 
 impl<L: Level> Cqs<'_, L> {
+    fn check(&mut self, lease: &Lease) -> Result<()> {
+        SIDES.into_iter().try_for_each(|side| self.of(lease, side).map(drop))
+    }
+
     fn of(&mut self, lease: &Lease, side: Side) -> Result<&mut Cq<L>> {
         [Some(&mut *self.0), self.1.as_deref_mut()]
             .into_iter()
@@ -42,15 +46,15 @@ struct Stopped<'a, 'b, T: Transport, L: Level> {
 }
 
 impl<T: Transport, L: Level> Stopped<'_, '_, T, L> {
-    fn empty(&mut self, deliver: &mut dyn FnMut(L::Completion)) {
+    fn empty(&mut self, deliver: &mut dyn FnMut(Done)) {
         let lease = &self.qp.send.lease;
         for side in SIDES {
             let (track, Ok(cq)) = (lease.track(side), self.cqs.of(lease, side)) else { continue };
-            cq.acknowledge();
-            cq.clean(track, false, &mut *deliver);
+            let mut reader = cq.lock();
+            reader.with(|it| it.clean(L::SAFE, track, false, deliver));
             // SAFETY: we have the poller, and the card has stopped.
             while let Some(note) = unsafe { track.abandon() } {
-                deliver(L::complete(Done::flushed(note, track)));
+                deliver(Done::flushed(note, track));
             }
         }
     }
@@ -58,7 +62,7 @@ impl<T: Transport, L: Level> Stopped<'_, '_, T, L> {
 
 impl<T: Transport, L: Level> Drop for Stopped<'_, '_, T, L> {
     fn drop(&mut self) {
-        self.empty(&mut drop);
+        self.empty(&mut Done::discard);
         self.qp.send.lease.tracks.iter().for_each(|track| track.reset());
         // SAFETY: the queue pair and its tracks have just been reset.
         unsafe {
@@ -93,16 +97,21 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
     ) -> Result<Drained> {
         let (mut cqs, mut drained) = (cqs.into(), Drained::default());
         let lease = &self.send.lease;
-        SIDES.into_iter().try_for_each(|side| cqs.of(lease, side).map(drop))?;
-        lease.stop()?;
-        Stopped { qp: self, cqs }.empty(&mut |completion| {
+        cqs.check(lease)?;
+        let stranded = lease.stop()?;
+        let mut deliver = |done| {
+            let completion = L::complete(done);
             match completion.as_ref().status() {
                 Status::Success => drained.succeeded += 1,
                 Status::Flushed => drained.flushed += 1,
                 _ => drained.cause = drained.cause.or(Some(*completion.as_ref())),
             }
             each(completion);
-        });
+        };
+        let mut stopped = Stopped { qp: self, cqs };
+        stopped.empty(&mut deliver);
+        stranded.complete(&stopped.qp.send.lease);
+        stopped.empty(&mut |done| deliver(done.into_flushed()));
         Ok(drained)
     }
 
@@ -117,9 +126,13 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
     #[allow(clippy::result_large_err, reason = "the handle comes back")]
     pub fn close<'a>(self, cqs: impl Into<Cqs<'a, L>>) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
+            let (mut cqs, lease) = (cqs.into(), &this.send.lease);
+            cqs.check(lease)?;
+            lease.machine.detach_all()?;
+            lease.stop_for_good()?;
             this.reset(cqs)?;
             let lease = &this.send.lease;
-            lease.machine.detach_all()?;
+            lease.release_windows();
             // Another thread may be given the number as soon as the card frees it.
             if lease.is_seated.swap(false, Relaxed) {
                 // SAFETY: the tracks are seated, and their pollers forgot them in the reset.

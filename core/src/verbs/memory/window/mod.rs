@@ -1,10 +1,14 @@
 //! Memory windows: keys for part of a region, which a send queue gives out and takes back.
 
+mod binding;
+
+pub(in crate::verbs) use binding::BoundWindows;
+use binding::WindowCore;
+
 use super::region::MrCore;
-use crate::backend::{Counted, Lock, Object, Owned};
-use crate::driver::lean::in_full;
+use crate::backend::Counted;
 use crate::queue::Bind;
-use crate::sync::{AtomicU32, Relaxed};
+use crate::sync::Relaxed;
 use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Rkey};
 
 /// How a window is bound and freed.
@@ -14,6 +18,7 @@ pub enum WindowKind {
     /// Any queue pair of its domain can use it. A bind replaces the last, and one of no bytes frees it.
     Type1,
     /// Only the queue pair that bound it can use it. It must be invalidated before the next bind.
+    /// When that queue pair is dropped or closed, the window is free again, and has a new key.
     Type2,
 }
 
@@ -34,15 +39,11 @@ pub struct Span<'a> {
     pub(crate) len: usize,
 }
 
-#[derive(Debug, Default)]
-struct Binding {
-    address: u64,
-    /// The regions of the last two binds: the card stays on the older until the newer has run.
-    regions: [Option<Counted<MrCore>>; 2],
-}
-
 /// A memory window, which [`Request::bind`](crate::Request::bind) puts over part of a region. It
 /// keeps that region's memory from being freed.
+///
+/// Dropping it ends its key. A bind that has not completed yet keeps it alive until that bind has
+/// been polled or its queue pair stopped. [`close`](Self::close) says so instead.
 ///
 #[doc = crate::verbs::example!(connected)]
 /// # let mut peer_pool = peer_pd.create_pool(1, 5)?;
@@ -64,44 +65,52 @@ struct Binding {
 /// ```
 #[derive(Debug)]
 pub struct Window {
-    object: Owned<dyn Object>,
-    binding: Lock<Binding>,
-    rkey: AtomicU32,
-    kind: WindowKind,
-    pd: Pd,
+    core: Counted<WindowCore>,
 }
 
 impl Pd {
     /// Creates a window that is bound to nothing.
     pub fn create_window(&self, kind: WindowKind) -> Result<Window> {
         self.device().info().features.require(kind.feature())?;
-        let new =
-            in_full!(Control, self.device().control(), it => it.create_window(self.id(), kind))?;
-        let rkey = AtomicU32::new(new.rkey.0);
-        Ok(Window { object: new.object, binding: Lock::default(), rkey, kind, pd: self.clone() })
+        WindowCore::new(self, kind).map(|core| Window { core })
+    }
+}
+
+impl Drop for Window {
+    fn drop(&mut self) {
+        // This ends the binds that have completed, so that none of them keeps the key alive.
+        self.core.is_busy();
+        self.core.leave();
     }
 }
 
 impl Window {
     /// Its type.
     pub fn kind(&self) -> WindowKind {
-        self.kind
+        self.core.kind
     }
 
     /// How a peer names the first byte of the bind that was posted last. Each bind has a new key.
     pub fn remote(&self) -> Remote {
-        let binding = self.binding.lock(self.pd.device().clock());
-        Remote { address: binding.address, rkey: self.rkey() }
+        let state = self.core.state();
+        Remote { address: state.address, rkey: self.rkey() }
     }
 
-    /// Frees the window, and reports what dropping it would not.
+    /// Frees the window, and reports what dropping it would not. It is refused while one of its
+    /// binds has not completed.
     pub fn close(self) -> Result<(), CloseError<Self>> {
-        CloseError::unless(self, |this| this.object.close())
+        CloseError::unless(self, |Self { core }| {
+            if core.is_busy() {
+                Err(Error::InUse("window"))
+            } else {
+                core.destroy(&mut core.state())
+            }
+        })
     }
 
     /// The key of the bind that was posted last.
     pub fn rkey(&self) -> Rkey {
-        Rkey(self.rkey.load(Relaxed))
+        Rkey(self.core.rkey.load(Relaxed))
     }
 
     /// Only the low byte of a key is its user's to choose.
@@ -114,12 +123,12 @@ impl Window {
 impl Bind<'_> {
     /// Refuses a bind that a queue pair of the domain with that identity cannot run.
     pub(crate) fn check(&self, pd: usize) -> Result<()> {
-        let rights = match self.window.kind {
+        let rights = match self.window.kind() {
             WindowKind::Type1 => Access::REMOTE,
             WindowKind::Type2 => Access::REMOTE | Access::ZERO_BASED,
         };
         let region = self.region.spec.access;
-        let fault = if self.window.pd.identity() != pd || self.region.pd.identity() != pd {
+        let fault = if self.window.core.pd.identity() != pd || self.region.pd.identity() != pd {
             "the window, the region and the queue pair must share a protection domain"
         } else if !rights.contains(self.access) {
             "a window can have only remote rights, and only one of type 2 can be zero-based"
@@ -137,10 +146,8 @@ impl Bind<'_> {
 
     /// Takes note that the bind has been posted.
     pub(crate) fn commit(&self) {
-        let mut binding = self.window.binding.lock(self.window.pd.device().clock());
-        binding.address = if self.access.contains(Access::ZERO_BASED) { 0 } else { self.address() };
-        binding.regions.swap(0, 1);
-        binding.regions[0] = Some(self.region.clone());
-        self.window.rkey.store(self.rkey().0, Relaxed);
+        let mut state = self.window.core.state();
+        state.address = if self.access.contains(Access::ZERO_BASED) { 0 } else { self.address() };
+        self.window.core.rkey.store(self.rkey().0, Relaxed);
     }
 }

@@ -1,0 +1,70 @@
+//! Getting back the shared receive that Soft-RoCE keeps when a QP stops in mid-message.
+//!
+//! The kernel takes a WQE from the SRQ at a message's first packet, and neither the error state nor
+//! a reset completes it (`flush_recv_queue` in rxe_resp.c). But the QP remembers it, and completes
+//! it at the next request that it has to refuse (`do_complete`). So the QP is connected to a scratch
+//! QP on its own port for a moment, and is sent a write that it may not take.
+
+use core::time::Duration;
+
+use super::QpCore;
+use crate::{Access, Gather, Psn, QpAttributes, QpConfig, QpState, Remote, Request, Result, Rkey};
+
+/// How long the kernel may take to pass one packet to itself and to answer it.
+const TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A QP may hold a shared receive, after a connection from the local GID with this index.
+#[must_use]
+pub(super) struct Stranded(Option<u16>);
+
+impl Stranded {
+    /// What stopping `qp` would leave.
+    pub fn by(qp: &QpCore) -> Self {
+        let may_strand = qp.srq.is_some() && qp.pd.device().info().family.strands_receives();
+        Self(if may_strand { qp.machine.gid_index() } else { None })
+    }
+
+    /// Has the kernel complete that receive, as a failure. The QP is reset before and after.
+    ///
+    /// It takes a port that is up. Without one the receive stays out until its SRQ is dropped.
+    pub fn complete(self, qp: &QpCore) {
+        if let Some(gid_index) = self.0.filter(|_| cfg!(feature = "rxe")) {
+            _ = qp.refuse_a_write(gid_index);
+        }
+    }
+}
+
+impl QpCore {
+    fn refuse_a_write(&self, gid_index: u16) -> Result<()> {
+        let (device, port) = (self.pd.device(), self.machine.home.port);
+        let mut cq = crate::raw::Cq::new(device, crate::CqConfig::new(1).without_events())?;
+        let config = QpConfig::reliable().send_depth(1).recv_depth(0).port(port);
+        // That address may have gone since.
+        let has_gid = device.gid(port, gid_index)?.is_some();
+        let config = if has_gid { config.gid_index(gid_index) } else { config };
+        let mut scratch = self.pd.create_qp(&cq, &cq, config)?;
+        let near = scratch.endpoint()?;
+        scratch.connect(&crate::Endpoint { qpn: self.machine.qpn(), psn: Psn(0), ..near })?;
+
+        let none = QpAttributes::new();
+        let closed = none.port(port).pkey_index(0).access(Access::empty());
+        let connected = none
+            .path(scratch.path_to(&near)?)
+            .mtu(near.mtu)
+            .remote_qpn(near.qpn)
+            .recv_psn(near.psn)
+            .reads_in(0)
+            .rnr_timer(0);
+        let mut provoke = || {
+            self.machine.modify(&[], QpState::Init, &closed)?;
+            self.machine.modify(&[], QpState::ReadyToReceive, &connected)?;
+            let nowhere = Remote { address: 0, rkey: Rkey(0) };
+            // SAFETY: the request names no memory.
+            unsafe { scratch.post_send(Request::write(Gather::none(), nowhere)) }?;
+            // The kernel completes the receive before it answers.
+            cq.wait(TIMEOUT).map(drop)
+        };
+        let outcome = provoke();
+        self.machine.modify(&[], QpState::Reset, &none).and(outcome)
+    }
+}
