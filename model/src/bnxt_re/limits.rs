@@ -46,6 +46,8 @@ pub(super) const MAX_QP_DEPTH: u32 = (1 << 15) - RESERVED_SENDS as u32;
 pub(super) const MAX_CQ_DEPTH: u32 = (1 << 18) - 1;
 pub(super) const MAX_SRQ_DEPTH: u32 = 1 << 15;
 pub(super) const MAX_READS: u8 = 126;
+/// No query gives it. It is what Linux reports, in `bnxt_re_query_port`.
+pub(super) const MAX_MESSAGE: u32 = 1 << 30;
 pub(super) const MAX_REGION_SIZE: u64 = 1 << 39;
 
 pub(super) static HEADER: Header = Header {

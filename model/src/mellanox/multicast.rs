@@ -61,14 +61,17 @@ impl Multicast {
         call.reply(&mut chip.function, entry)
     }
 
-    /// `WRITE_MCG`. Returns the entry.
+    /// `WRITE_MCG`. Returns the entry. `count` gives its members, and the most that it may have.
     pub(crate) fn write_command<'a>(
         &self,
         chip: &mut Chip,
         call: &'a mut Call,
+        count: fn(&[u8]) -> (usize, usize),
     ) -> Outcome<&'a [u8]> {
         let address = self.address(chip, call.modifier)?;
         let entry = call.read(&mut chip.function, self.table.entry as usize)?;
+        let (members, most) = count(entry);
+        require!(chip, members <= most, BadParameter, "a group of {members} members, over {most}");
         chip.store_icm(address, entry)?;
         Ok(entry)
     }

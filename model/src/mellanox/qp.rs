@@ -128,7 +128,10 @@ fn path(path: layout::Path) -> Path {
 /// `current` with everything that a context decides.
 pub(crate) fn attributes(context: &QpContext, current: Attributes) -> Attributes {
     use QpContext as C;
+    let is_connected = !matches!(context.get(C::SERVICE), ServiceType::UD | ServiceType::MLX);
+    let longest = 1 << context.get(C::LOG_MAX_MESSAGE);
     Attributes {
+        max_message: if is_connected { longest } else { current.max_message },
         path: path(context.get(C::PRIMARY_PATH)),
         alternate: has_alternate(context).then(|| path(context.get(C::ALTERNATE_PATH))),
         mtu: Mtu::from_code(context.get(C::MTU)).unwrap_or(current.mtu),

@@ -36,7 +36,10 @@ pub(super) const LOG_MAX_OBJECTS: u8 = 23;
 pub(super) const LOG_MAX_EQS: u8 = 8;
 pub(super) const LOG_MAX_GROUPS: u8 = 17;
 pub(super) const LOG_MAX_PDS: u8 = 17;
-pub(super) const LOG_MAX_QUEUE: u8 = 15;
+pub(super) const LOG_MAX_WORK_QUEUE: u8 = 14;
+/// A context cannot name a larger shared receive queue.
+const LOG_MAX_SRQ: u8 = 15;
+pub(super) const LOG_MAX_MESSAGE: u8 = 30;
 pub(super) const LOG_MAX_RING: u8 = 22;
 pub(super) const LOG_MAX_PAGE: u32 = 31;
 const LOG_MAX_DEPTH: u8 = 7;
@@ -159,12 +162,12 @@ pub(super) fn device(spec: &CardSpec) -> QueryDevice {
         (D::LOG_MAX_GROUP_MEMBERS, 10),
         (D::LOG_MAX_PDS, LOG_MAX_PDS),
         (D::LOG_MAX_XRCDS, 16),
-        (D::LOG_MAX_QP_SIZE, LOG_MAX_QUEUE - 1),
-        (D::LOG_MAX_SRQ_SIZE, LOG_MAX_QUEUE),
+        (D::LOG_MAX_QP_SIZE, LOG_MAX_WORK_QUEUE),
+        (D::LOG_MAX_SRQ_SIZE, LOG_MAX_SRQ),
         (D::LOG_MAX_CQ_SIZE, LOG_MAX_RING),
         (D::LOG_MAX_EQ_SIZE, LOG_MAX_RING),
         (D::LOG_MAX_REGION, 64),
-        (D::LOG_MAX_MESSAGE, 30),
+        (D::LOG_MAX_MESSAGE, LOG_MAX_MESSAGE),
         (D::LOG_MAX_INITIATOR_DEPTH, LOG_MAX_DEPTH),
         (D::LOG_MAX_RESPONDER_DEPTH, LOG_MAX_DEPTH),
         (D::LOG_MAX_RESPONDER_TOTAL, LOG_MAX_OBJECTS + LOG_MAX_DEPTH),

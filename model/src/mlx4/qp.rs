@@ -47,6 +47,10 @@ impl Qp {
         // Where there is no receive queue, Linux leaves junk in its sizes.
         let (log_size, log_stride) = (context.get(C::LOG_RQ_SIZE), context.get(C::LOG_RQ_STRIDE));
         let receives = srqn.is_none() && !is_xrc;
+        // Linux keeps within this, in `set_rq_size` and `set_user_sq_size`.
+        let longest = context.get(C::LOG_SQ_SIZE).max(if receives { log_size } else { 0 });
+        let fits = longest <= limits::LOG_MAX_WORK_QUEUE;
+        require!(chip, fits, BadParameter, "QP {qpn} has a work queue of 2^{longest} WQEs");
         let receive_bytes =
             if receives { ReceiveRing::bytes(chip, log_size, log_stride)? } else { 0 };
         let send_bytes = SendRing::bytes(chip, &context)?;

@@ -2,7 +2,7 @@
 
 use bareverbs::layout::Layout;
 
-use super::{Card, Hca, Qp};
+use super::{Card, Hca, Qp, limits};
 use crate::function::require;
 use crate::mellanox::command::Call;
 use crate::mellanox::layout::*;
@@ -12,9 +12,11 @@ use crate::mellanox::{Outcome, multicast};
 
 /// The members that a multicast entry counts.
 pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = MulticastMember> {
-    let count =
-        MulticastEntry::read_from(entry).map_or(0, |head| head.get(MulticastEntry::MEMBERS));
-    multicast::slots(entry).take(count as usize)
+    multicast::slots(entry).take(member_count(entry))
+}
+
+fn member_count(entry: &[u8]) -> usize {
+    MulticastEntry::read_from(entry).map_or(0, |head| head.get(MulticastEntry::MEMBERS) as usize)
 }
 
 impl Card {
@@ -54,7 +56,10 @@ impl Card {
 
     /// `WRITE_MCG`.
     pub(super) fn write_group(&mut self, call: &mut Call) -> Outcome {
-        for member in members(self.hca.profile.multicast.write_command(&mut self.hca.chip, call)?) {
+        let Hca { chip, profile, .. } = &mut self.hca;
+        // The largest entry holds fewer members than the card says that a group can have.
+        let counted = |entry: &[u8]| (member_count(entry), multicast::slots(entry).count());
+        for member in members(profile.multicast.write_command(chip, call, counted)?) {
             let blocked = member.get(MulticastMember::BLOCK_LOOPBACK);
             self.engine.set_block_multicast_loopback(member.get(MulticastMember::QPN), blocked);
         }
@@ -80,6 +85,9 @@ impl Hca {
             BadParameter,
             "QP {qpn} serves 2^{depth} reads, with RDMARC for 2^{most}"
         );
+        let log = context.get(QpContext::LOG_MAX_MESSAGE);
+        let fits = log <= limits::LOG_MAX_MESSAGE;
+        require!(self.chip, fits, BadParameter, "QP {qpn} allows messages of 2^{log} bytes");
         Ok(context)
     }
 }

@@ -3,6 +3,7 @@
 use bareverbs::Mtu;
 use bareverbs::mthca::layout::*;
 
+use super::qp::members;
 use super::{Card, Profile, limits, variant};
 use crate::function::require;
 use crate::mellanox::attached::Attached;
@@ -54,7 +55,10 @@ impl Card {
             Opcode::RST2INIT_QP => self.start_qp(call),
             Opcode::TO_RST_QP => self.reset_qp(call),
             Opcode::QUERY_QP => self.query_qp(call),
-            Opcode::WRITE_MCG => hca.profile.multicast.write_command(chip, call).map(drop),
+            Opcode::WRITE_MCG => {
+                let counted = |entry: &[u8]| (members(entry).count(), 1 << limits::LOG_MAX_MEMBERS);
+                hca.profile.multicast.write_command(chip, call, counted).map(drop)
+            }
             Opcode::WRITE_MTT => hca.write_pages(call),
             Opcode::SW2HW_MPT => hca.create_region(call),
             Opcode::QUERY_MPT => hca.query_key(call),

@@ -46,6 +46,7 @@ pub(super) const LOG_MAX_OBJECTS: u8 = 23;
 pub(super) const LOG_MAX_SRQS: u8 = 12;
 pub(super) const LOG_MAX_EQS: u8 = 6;
 pub(super) const LOG_MAX_GROUPS: u8 = 16;
+pub(super) const LOG_MAX_MEMBERS: u8 = 8;
 pub(super) const LOG_MAX_QUEUE: u8 = 14;
 pub(super) const LOG_MAX_CQ: u8 = 17;
 pub(super) const LOG_MAX_EQ: u8 = 22;
@@ -169,7 +170,7 @@ pub(super) fn device(spec: &CardSpec) -> QueryDevice {
         (D::LOG_MAX_SRQS, LOG_MAX_SRQS),
         (D::LOG_MAX_EQS, LOG_MAX_EQS),
         (D::LOG_MAX_GROUPS, LOG_MAX_GROUPS),
-        (D::LOG_MAX_GROUP_MEMBERS, 8),
+        (D::LOG_MAX_GROUP_MEMBERS, LOG_MAX_MEMBERS),
         (D::LOG_MAX_PDS, 24),
         (D::LOG_MAX_QP_SIZE, LOG_MAX_QUEUE),
         (D::LOG_MAX_SRQ_SIZE, LOG_MAX_QUEUE),

@@ -16,6 +16,7 @@ use crate::function::require;
 use crate::mellanox::command::Call;
 use crate::mellanox::keys::Asker;
 use crate::mellanox::layout::Path as KeptPath;
+use crate::mellanox::multicast::slots;
 use crate::mellanox::qp::merge;
 use crate::mellanox::transition::Transition;
 use crate::mellanox::{Chip, Outcome};
@@ -38,6 +39,11 @@ fn fixed(context: &QpContext) -> [(&'static str, u32); 9] {
         ("signalling of sends", context.get(C::SIGNAL_SENDS).into()),
         ("signalling of receives", context.get(C::SIGNAL_RECEIVES).into()),
     ]
+}
+
+/// The members of a multicast entry, which end at the first that is not marked.
+pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = MulticastMember> {
+    slots(entry).take_while(|member| member.get(MulticastMember::VALID))
 }
 
 fn check_port(chip: &mut Chip, qpn: Qpn, path: Path) -> Result<(), Rule> {

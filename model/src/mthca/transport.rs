@@ -7,13 +7,13 @@ use bareverbs::{Gid, Mtu, Qpn};
 
 use super::chain::{Chain, Tag};
 use super::context::Kept;
+use super::qp::members;
 use super::receive::ReceiveQueue;
 use super::{Hca, Qp};
 use crate::Rule;
 use crate::fault::Faults;
 use crate::mellanox::card::Casualty;
 use crate::mellanox::events::{port_event, qp_event_type};
-use crate::mellanox::multicast::slots;
 use crate::mellanox::qp::migrate;
 use crate::mellanox::segments::syndrome;
 use crate::subnet::PortEvent;
@@ -170,8 +170,7 @@ impl Host for Hca {
         if !self.objects.qps.is_empty()
             && let Some(entry) = self.profile.multicast.find(&mut self.chip, group)
         {
-            let members = slots(&entry).take_while(|member| member.get(MulticastMember::VALID));
-            found.extend(members.map(|member| member.get(MulticastMember::QPN)));
+            found.extend(members(&entry).map(|member| member.get(MulticastMember::QPN)));
         }
     }
 }

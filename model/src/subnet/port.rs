@@ -282,6 +282,12 @@ impl Port {
         self.settings.info.set(PortInfo::CAPABILITIES, mask);
     }
 
+    /// The MTU of an InfiniBand port's link.
+    pub(crate) fn active_mtu(&self) -> Mtu {
+        let code = self.settings.info.get(PortInfo::NEIGHBOUR_MTU);
+        Mtu::from_code(code).unwrap_or(self.identity.max_mtu)
+    }
+
     pub(crate) fn set_mtu_cap(&mut self, mtu: Mtu) {
         let code = mtu.min(self.identity.max_mtu).code();
         self.settings.info =

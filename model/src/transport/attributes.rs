@@ -2,6 +2,7 @@
 
 use bareverbs::{Gid, Lid, Mtu, Psn, Qpn};
 
+use super::MAX_MESSAGE;
 use crate::wire::Transport;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -96,6 +97,8 @@ pub(crate) struct Attributes {
     pub alternate: Option<Path>,
     /// For datagrams, the longest message.
     pub mtu: Mtu,
+    /// For connections, the longest message in either direction.
+    pub max_message: u32,
     pub remote_qpn: Qpn,
     pub send_psn: Psn,
     pub recv_psn: Psn,
@@ -124,6 +127,7 @@ impl Default for Attributes {
             path: Path::default(),
             alternate: None,
             mtu: Mtu::B256,
+            max_message: MAX_MESSAGE,
             remote_qpn: Qpn(0),
             send_psn: Psn(0),
             recv_psn: Psn(0),

@@ -30,7 +30,7 @@ pub(crate) use work::{Datagram, Operation, Received, ReceivedKind, RecvWqe, Remo
 pub(crate) const PSN_MASK: u32 = 0xff_ffff;
 /// Of the numbers that are not the expected one, half lie behind it and half ahead.
 const HALF_PSN_SPACE: u32 = 1 << 23;
-/// The longest message.
+/// The longest message that InfiniBand allows.
 const MAX_MESSAGE: u32 = 1 << 31;
 /// The size and alignment of an atomic's operand.
 const ATOMIC_SIZE: u32 = 8;

@@ -13,6 +13,8 @@ use crate::wire::{
 
 /// RoCE v2 takes its source ports from the dynamic range.
 const DYNAMIC_UDP_PORTS: u16 = 0xc000;
+/// What an InfiniBand link allows in a packet beyond its MTU, with both CRCs.
+const MAX_HEADER_BYTES: usize = 126;
 
 /// The envelope for packets from queue pair `qpn` to `address`, or `None` if the port lacks its source GID.
 pub(super) fn envelope(port: &Port, address: &Address, qpn: Qpn) -> Option<Envelope> {
@@ -59,7 +61,8 @@ pub(super) fn envelope(port: &Port, address: &Address, qpn: Qpn) -> Option<Envel
     Some(Envelope { link, network, global, udp_source: DYNAMIC_UDP_PORTS | qpn.0 as u16 })
 }
 
-/// Sends a frame out, back to its own port, or both, as its envelope says. An inactive port drops it.
+/// Sends a frame out, back to its own port, or both, as its envelope says. An inactive port drops it,
+/// and so does an InfiniBand link whose MTU it exceeds.
 pub(super) fn transmit(
     switch: &mut Switch,
     port: &mut Port,
@@ -83,7 +86,10 @@ pub(super) fn transmit(
         (false, false) => Direction::Out,
     };
     let needed = if envelope.is_management() { PortState::Init } else { PortState::Active };
-    if port.state() >= needed {
+    let fits = matches!(direction, Direction::Back)
+        || port.jack().layer() != LinkLayer::InfiniBand
+        || frame.bytes().len() <= port.active_mtu().bytes() as usize + MAX_HEADER_BYTES;
+    if port.state() >= needed && fits {
         port.counters().transmitted.count(&frame, group);
         switch.send(port.jack(), frame, direction, fare);
     } else {

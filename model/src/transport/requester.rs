@@ -8,8 +8,8 @@ use bareverbs::Psn;
 use super::memory::gather;
 use super::qp::{Context, Qp};
 use super::{
-    ATOMIC_SIZE, BURST, HALF_PSN_SPACE, Host, MAX_MESSAGE, Operation, PSN_MASK, Remote, SendWqe,
-    State, Status, packet_count,
+    ATOMIC_SIZE, BURST, HALF_PSN_SPACE, Host, Operation, PSN_MASK, Remote, SendWqe, State, Status,
+    packet_count,
 };
 use crate::switch::Fare;
 use crate::wire::{AtomicEth, Bth, Family, Headers, Opcode, Position, Reth};
@@ -210,8 +210,8 @@ impl<Q> Qp<Q> {
         if !possible {
             return Err(Status::LocalOperation);
         }
-        let lengths =
-            if wqe.operation.is_atomic() { ATOMIC_SIZE..=ATOMIC_SIZE } else { 0..=MAX_MESSAGE };
+        let most = self.attributes.max_message;
+        let lengths = if wqe.operation.is_atomic() { ATOMIC_SIZE..=ATOMIC_SIZE } else { 0..=most };
         wqe.length()
             .try_into()
             .ok()

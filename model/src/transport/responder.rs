@@ -7,8 +7,8 @@ use super::qp::{Context, Qp};
 use super::replies::Replies;
 use super::work::capacity;
 use super::{
-    ATOMIC_SIZE, Access, HALF_PSN_SPACE, Host, MAX_MESSAGE, PSN_MASK, QpEvent, Received,
-    ReceivedKind, RecvWqe, Service, Sge, State, Status, packet_count, psn_distance,
+    ATOMIC_SIZE, Access, HALF_PSN_SPACE, Host, PSN_MASK, QpEvent, Received, ReceivedKind, RecvWqe,
+    Service, Sge, State, Status, packet_count, psn_distance,
 };
 use crate::wire::{AtomicEth, Bth, Family, Link, Lrh, Nak, Network, Opcode, Packet, Reth, VlanTag};
 
@@ -233,7 +233,7 @@ impl<Q> Qp<Q> {
         };
         let (received, ends) = (offset + packet.payload.len() as u32, opcode.position().ends());
         let fits = if ends { received == target.length } else { received < target.length };
-        if !self.attributes.remote_write || !fits || target.length > MAX_MESSAGE {
+        if !self.attributes.remote_write || !fits || target.length > self.attributes.max_message {
             return Err(INVALID);
         }
         if opcode.has_immediate() {
@@ -267,7 +267,7 @@ impl<Q> Qp<Q> {
     ) -> Result<u32, Refusal> {
         let range = range_of(packet.headers.reth);
         let room = self.responder.replies.make_room(self.attributes.max_reads_in);
-        if !self.attributes.remote_read || !room || range.length > MAX_MESSAGE {
+        if !self.attributes.remote_read || !room || range.length > self.attributes.max_message {
             return Err(INVALID);
         }
         if range.length != 0 {
@@ -338,7 +338,7 @@ impl<Q> Qp<Q> {
     ) -> Result<u32, Status> {
         let (wqe, end) = (&self.responder.wqe, offset + bytes.len() as u32);
         wqe.fault.map_or(Ok(()), Err)?;
-        if u64::from(end) > capacity(&wqe.sges).min(MAX_MESSAGE.into()) {
+        if u64::from(end) > capacity(&wqe.sges).min(self.attributes.max_message.into()) {
             return Err(Status::LocalLength);
         }
         scatter(cx.host, &mut self.front, &wqe.sges, offset, bytes)

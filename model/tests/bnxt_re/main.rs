@@ -5,6 +5,7 @@ mod ethernet;
 mod faults;
 mod hostile;
 mod keys;
+mod limits;
 #[path = "../machine/mod.rs"]
 mod machine;
 mod queues;

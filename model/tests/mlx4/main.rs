@@ -4,6 +4,7 @@ mod driver;
 mod faults;
 mod hostile;
 mod keys;
+mod limits;
 #[path = "../mellanox/mod.rs"]
 mod mellanox;
 mod queues;

@@ -3,6 +3,7 @@
 mod chains;
 mod driver;
 mod hostile;
+mod limits;
 #[path = "../mellanox/mod.rs"]
 mod mellanox;
 mod queues;

@@ -98,6 +98,7 @@ impl Settings {
         Attributes {
             path: Path { port: PORT, ack_timeout: self.0.get(M::TIMEOUT), ..Path::default() },
             mtu: self.mtu(),
+            max_message: limits::MAX_MESSAGE,
             remote_qpn: self.0.get(M::DESTINATION_QPN),
             send_psn: self.0.get(M::SEND_PSN),
             recv_psn: self.0.get(M::RECEIVE_PSN),
@@ -146,6 +147,13 @@ fn check(
     require!(function, changes.get(C::SIZES) == 0, BadParameter, "QP {qpn} cannot be resized");
 
     let (outgoing, incoming) = settings.reads();
+    let most = limits::MAX_READS;
+    require!(
+        function,
+        outgoing <= most,
+        BadParameter,
+        "QP {qpn} has {outgoing} reads, over {most}"
+    );
     let (needed, (reads, area, entries)) = match (from, to) {
         (State::Init, State::Rtr) => (
             [TO_RECEIVE, TO_CONNECT],
@@ -166,7 +174,6 @@ fn check(
     if reliable {
         let receives = settings.0.get(M::ACCESS).get(QpAccess::LOCAL_WRITE);
         require!(function, receives, BadParameter, "QP {qpn} lacks local write access");
-        let most = limits::MAX_READS;
         let sized = (1..=most).contains(&reads);
         require!(
             function,
