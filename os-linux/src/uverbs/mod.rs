@@ -3,6 +3,7 @@
 //! What is the same for all families is done here. A family's [`Provider`] adds its own part to
 //! the commands that create queues, and turns their memory into rings.
 
+mod access;
 mod control;
 mod events;
 mod handle;

@@ -119,6 +119,15 @@ pub struct Qp {
 }
 
 impl Qp {
+    pub(super) fn send_modify(&self, step: &Transition<'_>) -> Result<()> {
+        let mut command = ModifyQp::encode(self.handle.id.handle, step)?;
+        self.provider.correct_modify(&mut command);
+        if step.to == QpState::Reset && self.provider.resets_twice() {
+            self.handle.session.call(&command)?;
+        }
+        self.handle.session.call(&command)
+    }
+
     /// Has a card that flushes in its own time give back the shared receive that a message was
     /// arriving in, which a reset would lose.
     fn flush_shared_receive(&self, from: QpState) -> Result<()> {
@@ -141,12 +150,7 @@ impl QpObject for Qp {
         if step.to == QpState::Reset && self.shares_receives {
             self.flush_shared_receive(step.from)?;
         }
-        let mut command = ModifyQp::encode(self.handle.id.handle, step)?;
-        self.provider.correct_modify(&mut command);
-        if step.to == QpState::Reset && self.provider.resets_twice() {
-            self.handle.session.call(&command)?;
-        }
-        self.handle.session.call(&command)
+        self.modify_with_checked_access(step)
     }
 
     fn query(&self) -> Result<(QpState, QpAttributes)> {
