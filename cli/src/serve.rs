@@ -24,7 +24,7 @@ const BACKLOG: usize = 1024;
 pub struct Args {
     /// A card to serve, such as model:mlx4. Repeat it, and --socket, for more cards on one fabric
     ///
-    /// Options follow the name after commas: ports=1|2 (default 1), cqe=32|64 (the largest
+    /// Options follow the name after commas: ports=N (default 1; 2 if the card has two), cqe=32|64 (the largest
     /// completion entry on offer; default 64), blueflame=on|off (default on).
     #[arg(short, long, required = true, value_name = "MODEL", value_parser = parse_card)]
     device: Vec<CardSpec>,
@@ -50,10 +50,10 @@ fn parse_card(text: &str) -> Result<CardSpec> {
     parts.filter(|option| !option.is_empty()).try_fold(CardSpec::new(model), |card, option| {
         let lower = option.to_ascii_lowercase();
         Ok(match lower.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
-            Some(("ports", ports @ ("1" | "2"))) => card.ports(ports.parse()?),
+            Some(("ports", ports)) if let Ok(ports) = ports.parse() => card.ports(ports),
             Some(("cqe", size @ ("32" | "64"))) => card.large_entries(size == "64"),
             Some(("blueflame", state @ ("on" | "off"))) => card.blueflame(state == "on"),
-            _ => bail!("{option:?} is none of ports=1|2, cqe=32|64 and blueflame=on|off"),
+            _ => bail!("{option:?} is none of ports=N, cqe=32|64 and blueflame=on|off"),
         })
     })
 }

@@ -2,7 +2,7 @@
 #![cfg(target_os = "linux")]
 
 use std::fs;
-use std::io::{BufRead, BufReader, Lines};
+use std::io::{BufRead, BufReader, Lines, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Child, ChildStdout, Command, Stdio};
@@ -26,7 +26,8 @@ struct Serving(Child, Lines<BufReader<ChildStdout>>);
 
 impl Serving {
     fn start(folder: &Path, args: &[&str]) -> Self {
-        let mut child = serve(folder, args).stdout(Stdio::piped()).spawn().unwrap();
+        let mut child =
+            serve(folder, args).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
         let lines = BufReader::new(child.stdout.take().unwrap()).lines();
         Self(child, lines)
     }
@@ -120,6 +121,29 @@ fn a_wire_is_offered_to_qemu_and_its_peer_is_reported() {
 }
 
 #[test]
+fn a_malformed_greeting_is_refused_with_nothing_on_standard_error() {
+    let folder = tempfile::tempdir().unwrap();
+    // As long a path as its refusal says that a socket's may be.
+    let name = "a".repeat(107);
+    let longer = serve(folder.path(), &["-d", "mlx4", "--socket", &(name.clone() + "a")]).output();
+    assert!(String::from_utf8(longer.unwrap().stderr).unwrap().contains("107 at most"));
+    let mut server = Serving::start(folder.path(), &["--json", "-d", "mlx4", "--socket", &name]);
+    assert_eq!(server.event()["event"], "ready");
+    let short = folder.path().join("short");
+    std::os::unix::fs::symlink(&name, &short).unwrap();
+
+    let header = [&[0; 2][..], &1u16.to_ne_bytes(), &24u32.to_ne_bytes(), &[0; 12]].concat();
+    let mut stranger = UnixStream::connect(&short).unwrap();
+    stranger.write_all(&[&header[..], b"text"].concat()).unwrap();
+    assert_eq!(server.event()["event"], "refused");
+    Client::new(&short).unwrap();
+    kill_process(Pid::from_child(&server.0), Signal::TERM).unwrap();
+    let mut errors = String::new();
+    server.0.stderr.take().unwrap().read_to_string(&mut errors).unwrap();
+    assert_eq!(errors, "");
+}
+
+#[test]
 fn an_idle_server_never_wakes() {
     let folder = tempfile::tempdir().unwrap();
     let mut server = Serving::start(folder.path(), &["--json", "-d", "mlx4", "--socket", "a"]);
@@ -138,9 +162,11 @@ fn an_idle_server_never_wakes() {
 #[test]
 fn a_bad_command_line_names_its_cause() {
     let folder = tempfile::tempdir().unwrap();
-    let cases: [(&[&str], &str); 7] = [
+    let cases: [(&[&str], &str); 9] = [
         (&["-d", "mlx9", "--socket", "a"], "model:mlx4"),
-        (&["-d", "mlx4,ports=3", "--socket", "a"], "ports=1|2"),
+        (&["-d", "mlx4,ports=3", "--socket", "a"], "ports are 1 to 2"),
+        (&["-d", "bnxt_re,ports=3", "--socket", "a"], "ports are 1 to 1"),
+        (&["-d", "mlx4,ports=0", "--socket", "a"], "ports are 1 to 2"),
         (&["-d", "mlx4", "-d", "mlx4", "--socket", "a"], "one --socket"),
         (&["-d", "bnxt_re", "--socket", "a", "--wire", "a"], "cannot lead a wire"),
         (&["-d", "bnxt_re", "--socket", "a", "--fault", "allocation,nth=1"], "guest"),

@@ -191,31 +191,78 @@ fn no_access_brings_the_server_down() {
     }
 }
 
-/// Sends one vfio-user message as it is, and returns what comes back.
-fn send_raw(bench: &Bench, command: u16, size: u32, body: &[u8]) -> Vec<u8> {
+const VERSION: u16 = 1;
+const DMA_MAP: u16 = 2;
+const REGION_READ: u16 = 9;
+const REGION_WRITE: u16 = 10;
+
+/// A vfio-user message whose header claims `size` bytes.
+fn message(command: u16, size: u32, body: &[u8]) -> Vec<u8> {
+    [&[0, 0][..], &command.to_ne_bytes(), &size.to_ne_bytes(), &[0; 8], body].concat()
+}
+
+fn greeting(json: &[u8]) -> Vec<u8> {
+    message(VERSION, 20 + json.len() as u32, &[&[0; 4], json].concat())
+}
+
+fn access(command: u16, count: u32) -> Vec<u8> {
+    let body = [&0u64.to_ne_bytes()[..], &CONFIG.to_ne_bytes(), &count.to_ne_bytes()].concat();
+    message(command, 32, &body)
+}
+
+/// Sends bytes as they are, and does not hang up.
+fn send_raw(bench: &Bench, bytes: &[u8]) -> UnixStream {
     let mut stream = UnixStream::connect(&bench.socket).unwrap();
     stream.set_read_timeout(Some(PATIENCE)).unwrap();
-    let header = [&[0, 0][..], &command.to_ne_bytes(), &size.to_ne_bytes(), &[0; 8]].concat();
-    stream.write_all(&[&header, body].concat()).unwrap();
-    stream.shutdown(std::net::Shutdown::Write).unwrap();
-    let mut reply = Vec::new();
-    // A connection that is dropped with unread input is reset.
-    let _ = stream.read_to_end(&mut reply);
-    reply
+    stream.write_all(bytes).unwrap();
+    stream
 }
 
 #[test]
-fn a_malformed_message_ends_only_its_own_connection() {
-    const VERSION: u16 = 1;
-    const REGION_READ: u16 = 9;
+fn a_malformed_message_is_named_and_ends_only_its_own_connection() {
     let bench = Bench::new(Model::Mlx4);
-    assert!(send_raw(&bench, VERSION, 24, b"\0\0\0\0text").is_empty());
-    assert!(bench.refusal().contains("could not be handled"));
-    let huge =
-        [&0u64.to_ne_bytes()[..], &CONFIG.to_ne_bytes(), &(1u32 << 30).to_ne_bytes()].concat();
-    assert_eq!(send_raw(&bench, REGION_READ, 32, &huge).len(), 16, "a bare error header");
-    assert!(bench.refusal().contains("limit of 4096"));
+    let greeted = |bytes: Vec<u8>| [greeting(b"{}\0"), bytes].concat();
+    for (bytes, cause) in [
+        (greeting(b"text"), "JSON"),
+        (greeting(b"{}\0{}\0"), "JSON"),
+        (greeting(b"[1\0"), "JSON"),
+        (message(VERSION, 0, b""), "claims 0 bytes"),
+        (message(VERSION, 16, b""), "too short"),
+        (message(VERSION, u32::MAX, b""), "claims 4294967295 bytes"),
+        (message(VERSION, 20, &[0xff; 4]), "version 65535"),
+        (b"GET / HTTP/1.1\r\nHost: localhost\r\n\r\n".into(), "not a vfio-user greeting"),
+        (vec![0; 64], "not a vfio-user greeting"),
+        (access(REGION_READ, 4), "not a vfio-user greeting"),
+        (greeted(message(REGION_READ, 15, b"")), "claims 15 bytes"),
+        (greeted(message(DMA_MAP, 20, &[0; 4])), "too short"),
+        (greeted(access(REGION_WRITE, u32::MAX)), "too short"),
+        (b"hello\n".into(), "stopped half way"),
+    ] {
+        let mut stream = send_raw(&bench, &bytes);
+        let reason = bench.refusal();
+        assert!(reason.contains(cause), "{}: {reason}", bytes.escape_ascii());
+        // A connection that is dropped with unread input is reset.
+        let end = stream.read_to_end(&mut Vec::new()).map_err(|error| error.kind());
+        assert!(matches!(end, Ok(_) | Err(std::io::ErrorKind::ConnectionReset)), "{end:?}");
+    }
     assert_eq!(read32(&mut bench.guest(), CONFIG, 0), 0x1003_15b3);
+}
+
+#[test]
+fn an_access_may_be_as_large_as_the_greeting_says_and_no_larger() {
+    let bench = Bench::new(Model::Mlx4);
+    let reads = [4097, 1 << 30, 4096].map(|count| access(REGION_READ, count)).concat();
+    let mut stream = send_raw(&bench, &[greeting(b"{}\0"), reads].concat());
+    let mut reply = || {
+        let mut header = [0; 16];
+        stream.read_exact(&mut header).unwrap();
+        let mut body = vec![0; u32::from_ne_bytes(header.as_chunks().0[1]) as usize - 16];
+        stream.read_exact(&mut body).map(|()| body).unwrap()
+    };
+    let greeting = String::from_utf8(reply()).unwrap();
+    assert!(greeting.contains(r#""max_data_xfer_size":4096"#), "{greeting}");
+    assert_eq!([(); 3].map(|()| reply().len()), [0, 0, 16 + 4096]);
+    assert!(bench.refusal().contains("limit of 4096"));
 }
 
 #[test]

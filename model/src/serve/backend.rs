@@ -1,28 +1,27 @@
-//! One card's side of the vfio-user protocol.
+//! A card at its socket, and what a guest's commands do to it.
 
 use std::fs::File;
+use std::os::unix::net::UnixListener;
 use std::panic::{self, AssertUnwindSafe};
-use std::string::String;
+use std::string::{String, ToString};
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex};
 use std::vec::Vec;
-use std::{format, io, mem, thread};
+use std::{format, mem, thread};
 
-use vfio_bindings::bindings::vfio::{
-    VFIO_PCI_BAR5_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_NUM_REGIONS,
-    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE, vfio_region_info,
-};
-use vfio_user::{DmaMapFlags, DmaUnmapFlags, ServerBackend, ServerRegion};
+use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR5_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX};
 
 use super::interrupts::{self, Interrupts};
 use super::memory::Memory;
+use super::message::Broken;
 use super::socket::{ACCEPT_RETRY, Socket};
-use super::{Event, ServeError, Shared, User, lock};
+use super::{Event, ServeError, Shared, User, lock, protocol};
 use crate::{Bus, BusError, Card, Slot};
 
-const CONFIG_SIZE: u64 = 4096;
-/// A CPU's access is a few bytes, and QEMU reads configuration space whole.
-const MAX_ACCESS: usize = CONFIG_SIZE as usize;
+pub(super) const CONFIG_SIZE: u64 = 4096;
+
+/// A command that was refused, and reported as an [`Event::Refused`].
+pub(super) struct Refused;
 
 /// The guest's memory and interrupts.
 #[derive(Default)]
@@ -53,12 +52,12 @@ impl Bus for GuestBus {
 
 /// A card at its socket.
 pub(super) struct Seat {
-    protocol: vfio_user::Server,
+    listener: UnixListener,
     closed: Arc<AtomicBool>,
     backend: Backend,
 }
 
-struct Backend {
+pub(super) struct Backend {
     card: Card,
     slot: Slot,
     guest: Arc<Mutex<Guest>>,
@@ -71,47 +70,35 @@ impl Seat {
     pub(super) fn new(user: User, card: Card, socket: &Socket) -> Result<Self, ServeError> {
         let guest = Arc::<Mutex<Guest>>::default();
         let slot = card.connect(GuestBus(guest.clone()))?;
-        let regions =
-            (0..VFIO_PCI_NUM_REGIONS).map(|index| describe_region(&slot, index)).collect();
-        let interrupts = interrupts::describe(slot.msix_vectors());
-        let listener = socket.listener.try_clone()?;
-        let protocol = vfio_user::Server::from_owned_fd(listener, true, interrupts, regions);
+        let listener = socket.listener.try_clone()?.into();
         let backend = Backend { card, slot, guest, connected: false, user };
-        Ok(Self { protocol, closed: socket.closed.clone(), backend })
+        Ok(Self { listener, closed: socket.closed.clone(), backend })
     }
 
     /// Serves one guest after another, until the socket is closed.
     pub(super) fn serve(self) {
-        let Self { protocol, closed, mut backend } = self;
+        let Self { listener, closed, mut backend } = self;
         backend.forget_guest();
         while !closed.load(Ordering::Acquire) {
-            // `vfio_user` panics on a malformed greeting, which must end that connection only.
-            match panic::catch_unwind(AssertUnwindSafe(|| protocol.run(&mut backend))) {
-                Ok(Err(vfio_user::Error::SocketAccept(_))) if closed.load(Ordering::Acquire) => {}
-                Ok(Err(vfio_user::Error::SocketAccept(error))) => {
+            match listener.accept() {
+                Ok((stream, _)) => {
+                    let converse = AssertUnwindSafe(|| protocol::converse(&stream, &mut backend));
+                    // A bug in a card must end that connection only.
+                    match panic::catch_unwind(converse) {
+                        Ok(Broken::Left) => {}
+                        Ok(broken) => _ = backend.refuse(broken.to_string()),
+                        Err(_) => _ = backend.refuse("a message could not be handled".into()),
+                    }
+                }
+                Err(_) if closed.load(Ordering::Acquire) => {}
+                Err(error) => {
                     backend.refuse(format!("cannot accept a guest: {error}"));
                     thread::sleep(ACCEPT_RETRY);
                 }
-                // Any other error is the connection breaking, which is one way to leave.
-                Ok(_) => {}
-                Err(_) => drop(backend.refuse("a message could not be handled".into())),
             }
             backend.forget_guest();
         }
     }
-}
-
-fn describe_region(slot: &Slot, index: u32) -> ServerRegion {
-    let size = match index {
-        ..=VFIO_PCI_BAR5_REGION_INDEX => slot.bar_size(index as u8),
-        VFIO_PCI_CONFIG_REGION_INDEX => CONFIG_SIZE,
-        _ => 0,
-    };
-    let flags =
-        if size == 0 { 0 } else { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE };
-    let argsz = size_of::<vfio_region_info>() as u32;
-    let region_info = vfio_region_info { argsz, flags, index, size, ..Default::default() };
-    ServerRegion { region_info, sparse_areas: Vec::new(), mmap_fd: None }
 }
 
 impl Backend {
@@ -135,86 +122,81 @@ impl Backend {
         }
     }
 
-    fn refuse(&self, reason: String) -> io::Error {
+    pub(super) fn refuse(&self, reason: String) -> Refused {
         self.shared().report(&self.card, Event::Refused(reason));
-        io::ErrorKind::InvalidInput.into()
+        Refused
     }
 
-    fn refuse_access(&self, length: usize) -> io::Error {
-        self.refuse(format!("an access of {length} bytes is past the limit of {MAX_ACCESS}"))
-    }
-}
-
-/// `vfio_user` passes on only regions that were described, so `region` fits a byte. The card treats
-/// one that is not its BAR like any address that it does not decode.
-impl ServerBackend for Backend {
-    fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
-        self.greet();
-        if data.len() > MAX_ACCESS {
-            return Err(self.refuse_access(data.len()));
+    pub(super) fn region_size(&self, region: u32) -> u64 {
+        match region {
+            ..=VFIO_PCI_BAR5_REGION_INDEX => self.slot.bar_size(region as u8),
+            VFIO_PCI_CONFIG_REGION_INDEX => CONFIG_SIZE,
+            _ => 0,
         }
+    }
+
+    pub(super) fn describe_interrupt(&self, index: u32) -> (u32, u32) {
+        interrupts::describe(self.slot.msix_vectors(), index)
+    }
+
+    /// `region` is one of VFIO's, and so fits a byte. The card treats one that is not its BAR like
+    /// any address that it does not decode.
+    pub(super) fn read(&mut self, region: u32, offset: u64, data: &mut [u8]) {
+        self.greet();
         self.shared().access(|| match region {
             VFIO_PCI_CONFIG_REGION_INDEX => self.slot.config_read(offset, data),
             bar => self.slot.bar_read(bar as u8, offset, data),
         });
-        Ok(())
     }
 
-    fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
+    pub(super) fn write(&mut self, region: u32, offset: u64, data: &[u8]) {
         self.greet();
-        if data.len() > MAX_ACCESS {
-            return Err(self.refuse_access(data.len()));
-        }
         self.shared().access(|| match region {
             VFIO_PCI_CONFIG_REGION_INDEX => self.slot.config_write(offset, data),
             bar => self.slot.bar_write(bar as u8, offset, data),
         });
-        Ok(())
     }
 
-    fn dma_map(
+    pub(super) fn map(
         &mut self,
-        flags: DmaMapFlags,
-        offset: u64,
         address: u64,
         size: u64,
-        file: Option<File>,
-    ) -> io::Result<()> {
+        (file, offset): (Option<File>, u64),
+        writable: bool,
+    ) -> Result<(), Refused> {
         self.greet();
         // QEMU announces ROMs too, with no file. A card has no business there.
         let Some(file) = file else { return Ok(()) };
-        let writable = flags.contains(DmaMapFlags::WRITE);
         let mapped = lock(&self.guest).memory.map(address, size, (file, offset), writable);
         mapped.map_err(|why| {
             self.refuse(format!("cannot use {size:#x} bytes at {address:#x}: {why}"))
         })
     }
 
-    fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
+    pub(super) fn unmap(&mut self, address: u64, size: u64) {
         self.greet();
-        let memory = &mut lock(&self.guest).memory;
-        if flags.contains(DmaUnmapFlags::UNMAP_ALL) {
-            memory.unmap(0, u64::MAX);
-        } else if size != 0 {
-            memory.unmap(address, address.saturating_add(size - 1));
+        if size != 0 {
+            lock(&self.guest).memory.unmap(address, address.saturating_add(size - 1));
         }
-        Ok(())
     }
 
-    fn reset(&mut self) -> io::Result<()> {
+    pub(super) fn unmap_all(&mut self) {
+        self.greet();
+        lock(&self.guest).memory.unmap(0, u64::MAX);
+    }
+
+    pub(super) fn reset(&mut self) {
         self.greet();
         self.shared().access(|| self.slot.reset());
-        Ok(())
     }
 
-    fn set_irqs(
+    pub(super) fn set_irqs(
         &mut self,
         index: u32,
         flags: u32,
-        start: u32,
-        count: u32,
+        (start, count): (u32, u32),
         files: Vec<File>,
-    ) -> io::Result<()> {
+    ) -> Result<(), Refused> {
         self.greet();
         let done = lock(&self.guest).interrupts.configure(index, flags, (start, count), files);
         done.map_err(|why| {

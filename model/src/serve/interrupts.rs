@@ -8,9 +8,8 @@ use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE,
     VFIO_IRQ_SET_ACTION_MASK, VFIO_IRQ_SET_ACTION_TRIGGER, VFIO_IRQ_SET_ACTION_UNMASK,
     VFIO_IRQ_SET_DATA_EVENTFD, VFIO_IRQ_SET_DATA_NONE, VFIO_PCI_ERR_IRQ_INDEX,
-    VFIO_PCI_INTX_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_INDEX, VFIO_PCI_NUM_IRQS,
+    VFIO_PCI_INTX_IRQ_INDEX, VFIO_PCI_MSIX_IRQ_INDEX,
 };
-use vfio_user::IrqInfo;
 
 const ASSIGN: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_EVENTFD;
 const DISABLE: u32 = VFIO_IRQ_SET_ACTION_TRIGGER | VFIO_IRQ_SET_DATA_NONE;
@@ -29,18 +28,16 @@ pub(super) struct Interrupts {
     link_error: [Option<File>; 1],
 }
 
-/// What a card with that many MSI-X vectors offers, for each of VFIO's interrupt indexes.
-pub(super) fn describe(msix_vectors: u16) -> Vec<IrqInfo> {
-    let describe = |index| {
-        let (count, flags) = match index {
-            VFIO_PCI_INTX_IRQ_INDEX => (1, VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED),
-            VFIO_PCI_MSIX_IRQ_INDEX => (msix_vectors.into(), 0),
-            VFIO_PCI_ERR_IRQ_INDEX => (1, 0),
-            _ => (0, 0),
-        };
-        IrqInfo { index, flags: flags | VFIO_IRQ_INFO_EVENTFD, count }
+/// How many interrupts a card with that many MSI-X vectors has at one of VFIO's indexes, and their
+/// flags.
+pub(super) fn describe(msix_vectors: u16, index: u32) -> (u32, u32) {
+    let (count, flags) = match index {
+        VFIO_PCI_INTX_IRQ_INDEX => (1, VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED),
+        VFIO_PCI_MSIX_IRQ_INDEX => (msix_vectors.into(), 0),
+        VFIO_PCI_ERR_IRQ_INDEX => (1, 0),
+        _ => (0, 0),
     };
-    (0..VFIO_PCI_NUM_IRQS).map(describe).collect()
+    (count, flags | VFIO_IRQ_INFO_EVENTFD)
 }
 
 impl Interrupts {

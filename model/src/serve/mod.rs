@@ -7,6 +7,8 @@ mod backend;
 mod clock;
 mod interrupts;
 mod memory;
+mod message;
+mod protocol;
 mod socket;
 mod wire;
 
