@@ -3,7 +3,7 @@
 use std::io::{self, BufWriter, Read, Write};
 
 use anyhow::{Context, Result, anyhow, bail, ensure};
-use bareverbs::decode::{Decoded, Decoder, Dump, DumpError};
+use bareverbs::decode::{Decoded, Decoder, Dump, DumpError, MAX_BYTES};
 use bareverbs::layout::ByteOrder;
 use encoding_rs_io::DecodeReaderBytes;
 use serde::Serialize;
@@ -52,6 +52,7 @@ struct Report<'a> {
     size: usize,
     assumed_order: Option<String>,
     skipped_lines: usize,
+    skipped_words: usize,
     #[serde(serialize_with = "json::parts")]
     parts: Decoded<'a>,
 }
@@ -63,19 +64,16 @@ pub fn run(decoder: Decoder, input: Input, args: &Args, json: bool) -> Result<()
         .take(limit as u64 + 1)
         .read_to_end(&mut raw)
         .with_context(|| format!("cannot read {name}"))?;
-    ensure!(raw.len() <= limit, "{name} has more than the {limit} bytes that are allowed");
+    ensure!(
+        raw.len() <= limit,
+        "{name} is too long: the limits are {MAX_BYTES} raw bytes, and {limit} bytes of text"
+    );
     let dump = read_dump(&raw, decoder.order(), args).with_context(context)?;
     let bytes = dump.as_ref().map_or(&raw[..], Dump::bytes);
-    let skipped =
-        dump.as_ref().and_then(|dump| match (dump.skipped_lines(), dump.first_skipped_line()?) {
-            (1, line) => Some(format!("line {line} has no dump and was passed over")),
-            (count, line) => {
-                Some(format!("{count} lines have no dump and were passed over, first line {line}"))
-            }
-        });
-    let decoded = decoder.decode(bytes).map_err(|error| match &skipped {
-        Some(skipped) => anyhow!("{error}; {skipped}"),
-        None => error.into(),
+    let skipped = dump.as_ref().map(skipped).unwrap_or_default();
+    let decoded = decoder.decode(bytes).map_err(|error| match skipped.is_empty() {
+        true => error.into(),
+        false => anyhow!("{error}; {}", skipped.join("; ")),
     });
     let report = Report {
         family: decoder.family().to_string(),
@@ -84,6 +82,7 @@ pub fn run(decoder: Decoder, input: Input, args: &Args, json: bool) -> Result<()
         size: bytes.len(),
         assumed_order: dump.as_ref().and_then(Dump::assumed).map(|order| order.to_string()),
         skipped_lines: dump.as_ref().map_or(0, Dump::skipped_lines),
+        skipped_words: dump.as_ref().map_or(0, Dump::skipped_words),
         parts: decoded.with_context(context)?,
     };
     let mut out = BufWriter::new(io::stdout().lock());
@@ -99,11 +98,27 @@ pub fn run(decoder: Decoder, input: Input, args: &Args, json: bool) -> Result<()
     if let Some(order) = &report.assumed_order {
         writeln!(out, "Note: the words were taken as {order}; --words changes that")?;
     }
-    if let Some(skipped) = skipped {
+    for skipped in skipped {
         writeln!(out, "Note: {skipped}")?;
     }
     write!(out, "{}", report.parts)?;
     Ok(out.flush()?)
+}
+
+/// Says what was passed over.
+fn skipped(dump: &Dump) -> Vec<String> {
+    let lines = dump.first_skipped_line().map(|line| match dump.skipped_lines() {
+        1 => format!("line {line} has no dump and was passed over"),
+        count => format!("{count} lines have no dump and were passed over, first line {line}"),
+    });
+    let words = dump.first_skipped_word().map(|(line, column)| match dump.skipped_words() {
+        1 => format!("what looks like a word at line {line}, column {column} was passed over"),
+        count => format!(
+            "{count} numbers that look like words were passed over, first at line {line}, column \
+             {column}"
+        ),
+    });
+    lines.into_iter().chain(words).collect()
 }
 
 /// The dump that the input is, unless it is raw.

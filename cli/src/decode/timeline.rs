@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, BufWriter, Read, Write};
 
-use anyhow::{Context, Result, anyhow};
+use anyhow::{Context, Result, anyhow, ensure};
 use bareverbs::trace::{Ending, ReadError, Reader, Record, Step, Timeline};
 use encoding_rs_io::DecodeReaderBytes;
 use serde_json::Value;
@@ -28,6 +28,9 @@ pub const EVENTS: [&str; 14] = [
     "end",
 ];
 
+/// The most blanks between two records, or zeros after the last, as a crash may leave them.
+const MAX_GAP: usize = 16 << 20;
+
 /// Prints each record as it is read, so a trace may have any length.
 pub fn run(Input { name, reader }: Input, only: &[String], json: bool) -> Result<()> {
     let explain = |error| match error {
@@ -40,6 +43,7 @@ pub fn run(Input { name, reader }: Input, only: &[String], json: bool) -> Result
     let (mut input, mut out) =
         (BufReader::new(DecodeReaderBytes::new(reader)), BufWriter::new(io::stdout().lock()));
     let (mut reader, mut timeline, mut line) = (Reader::new(), Timeline::new(), Vec::new());
+    let (mut gap, mut has_begun) = (0, false);
     loop {
         line.clear();
         // The reader refuses a line that has been cut to this length.
@@ -47,7 +51,9 @@ pub fn run(Input { name, reader }: Input, only: &[String], json: bool) -> Result
         if read.with_context(|| format!("cannot read {name}"))? == 0 {
             break;
         }
+        gap += line.len();
         if let Some(record) = reader.read(&line).map_err(explain)? {
+            (gap, has_begun) = (0, true);
             let step = timeline.explain(&record);
             let is_asked = |name: &String| name.eq_ignore_ascii_case(record.event.name());
             match json {
@@ -56,6 +62,11 @@ pub fn run(Input { name, reader }: Input, only: &[String], json: bool) -> Result
                 false => writeln!(out, "{step}")?,
             }
         }
+        ensure!(has_begun || gap <= Reader::MAX_LINE, explain(ReadError::NotATrace));
+        ensure!(
+            gap <= MAX_GAP,
+            "cannot decode {name}: it has nothing but zeros or blanks for over {MAX_GAP} bytes"
+        );
         // Whoever follows a trace that is still being written sees it as it comes.
         if input.buffer().is_empty() {
             out.flush()?;

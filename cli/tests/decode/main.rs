@@ -1,5 +1,7 @@
 //! `decode` and `--trace`, as a user runs them.
 
+mod pasted;
+
 use std::io::Write;
 use std::process::{Command, Stdio};
 use std::{fs, thread};

@@ -1,8 +1,11 @@
 //! Hex as people paste it.
 
 mod line;
+mod margin;
+mod paste;
 #[cfg(test)]
 mod tests;
+mod token;
 
 use alloc::vec::Vec;
 
@@ -15,7 +18,8 @@ use crate::layout::ByteOrder;
 ///
 /// It reads the output of `xxd`, `hexdump`, `od` and gdb's `x`, the kernel's `print_hex_dump`, the
 /// lines that the drivers log for a failed completion, and bare bytes or words with or without
-/// `0x` and commas. Timestamps and other prefixes are passed over, and so are lines with no dump.
+/// `0x` and commas. Timestamps, quoting, `grep`'s file names and other prefixes are passed over,
+/// and so are lines with no dump. What could have been a word is [counted](Self::skipped_words).
 /// In a log with a driver's `CQE contents`, only those lines count. Offsets must follow each other,
 /// and `*` repeats a line up to the next offset.
 ///
@@ -51,6 +55,8 @@ pub struct Dump {
 struct Skipped {
     count: usize,
     first: Option<usize>,
+    words: usize,
+    first_word: Option<(usize, usize)>,
 }
 
 /// Why a text is no hex dump. Lines count from 1.
@@ -122,11 +128,21 @@ impl Dump {
         self.skipped.first
     }
 
+    /// How many numbers beside the dump's words look like such words, and were passed over.
+    pub fn skipped_words(&self) -> usize {
+        self.skipped.words
+    }
+
+    /// The line and the column of the first of them, counted from 1.
+    pub fn first_skipped_word(&self) -> Option<(usize, usize)> {
+        self.skipped.first_word
+    }
+
     fn parse(text: &str, told: Option<ByteOrder>, card: ByteOrder) -> Result<Self, DumpError> {
         if text.len() > Self::MAX_TEXT {
             return Err(DumpError::TooLong { what: "text", limit: Self::MAX_TEXT });
         }
-        let text = text.trim_start_matches('\u{feff}');
+        let text = &paste::restore(text);
         let survey = Survey::of(text)?;
         let (width, mut assumed) = (survey.width()?, None);
         let order = match (told.or(survey.shown), survey.first_word) {
@@ -177,7 +193,13 @@ impl Survey {
                     survey.skipped.count += 1;
                     survey.skipped.first.get_or_insert(number);
                 }
-                (number, Line::Row(row)) => survey.add(number, &row),
+                (number, Line::Row(row)) => {
+                    for word in row.lookalikes() {
+                        survey.skipped.words += 1;
+                        survey.skipped.first_word.get_or_insert_with(|| line::locate(text, word));
+                    }
+                    survey.add(number, &row);
+                }
                 _ => {}
             }
         }
