@@ -4,6 +4,7 @@ mod bench;
 mod cards;
 mod decode;
 mod devices;
+mod failure;
 mod info;
 mod lab;
 mod link;
@@ -17,6 +18,7 @@ mod site;
 #[cfg(test)]
 mod testing;
 mod trace;
+mod usage;
 mod watch;
 
 use std::io::{self, Write};
@@ -108,9 +110,8 @@ fn refuse(error: &clap::Error) -> ExitCode {
     if !error.use_stderr() || error.kind() == ErrorKind::DisplayHelpOnMissingArgumentOrSubcommand {
         error.exit();
     }
-    let text = error.to_string();
-    let is_footer = |line: &str| line.starts_with("Usage:") || line.starts_with("For more");
-    let lines = text.lines().take_while(|line| !is_footer(line)).map(str::trim);
-    output::complain(&lines.filter(|line| !line.is_empty()).collect::<Vec<_>>().join(" "));
+    let mut arguments = std::env::args_os().skip(1).map(|it| it.to_string_lossy().into_owned());
+    let command = arguments.find(|it| !it.starts_with('-')).unwrap_or_default();
+    output::complain(&usage::explain(error, &command));
     USAGE.into()
 }

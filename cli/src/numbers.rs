@@ -2,7 +2,7 @@
 
 use std::ops::RangeInclusive;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result, bail};
 use bareverbs::Mtu;
 use parse_size::{ByteSuffix, Config};
 
@@ -38,29 +38,55 @@ pub fn count<N: TryFrom<u64>>(
     }
 }
 
+/// A parser of whole numbers from `least` to a limit that only the card or another flag can tell.
+pub fn limited<N: TryFrom<u64>>(
+    least: u64,
+    most: &'static str,
+) -> impl Fn(&str) -> Result<N> + Clone + Send + Sync + 'static {
+    move |text| {
+        let number = count(least..=u64::MAX)(text).ok();
+        number.with_context(|| format!("give a whole number from {least} to {most}"))
+    }
+}
+
+/// Parses the number of a card's port.
+pub fn port(text: &str) -> Result<u8> {
+    limited(1, "the card's last port")(text)
+}
+
 /// Parses a message size, in which `k` is 1024.
 pub fn size(text: &str) -> Result<u32> {
     let size = parse(text, BYTES).filter(|&size| size <= MAX_BYTES.into());
-    let size =
-        size.context("give a number of bytes from 0 to 1073741824 (1G), such as 4096 or 4k")?;
+    let size = size.context(
+        "give a number of bytes such as 4096 or 4k, from 0 to 1073741824 (1G) or to the limit of \
+         the port, the transport or the operation",
+    )?;
     Ok(size as u32)
 }
 
-/// Parses a queue's depth, in which `k` is 1024. The card has the upper limit.
+/// Parses a depth or a number of queues, in which `k` is 1024.
 pub fn depth(text: &str) -> Result<u32> {
     let depth = parse(text, DEPTH).and_then(|depth| depth.try_into().ok());
     depth
         .filter(|&depth| depth != 0)
-        .context("give a whole number from 1 to the card's queue depth")
+        .context("give a whole number from 1 to what the card and --size allow")
 }
 
 /// Parses an MTU in bytes.
 pub fn mtu(text: &str) -> Result<Mtu> {
-    size(text).ok().and_then(Mtu::from_bytes).context("give 256, 512, 1024, 2048 or 4096")
+    size(text)
+        .ok()
+        .and_then(Mtu::from_bytes)
+        .context("give 256, 512, 1024, 2048 or 4096, up to the port's MTU")
+}
+
+/// The lowest of some limits, with what sets it.
+pub fn least<const N: usize>(limits: [(u32, &'static str); N]) -> (u32, &'static str) {
+    limits.into_iter().min_by_key(|&(limit, _)| limit).unwrap_or((u32::MAX, ""))
 }
 
 /// The depth of a queue whose requests each own `size` bytes: the one that `flag` asked for, or as
-/// much of `default` as takes little memory.
+/// much of `default` as takes little memory. The card takes up to `limit`.
 pub fn fit_depth(
     flag: &str,
     asked: Option<u32>,
@@ -70,12 +96,13 @@ pub fn fit_depth(
 ) -> Result<u32> {
     let fitting = |bytes: u32| (bytes / size.max(1)).min(limit).max(1);
     let depth = asked.unwrap_or(default.min(fitting(DEFAULT_BYTES)));
-    ensure!((1..=limit).contains(&depth), "{flag} is {depth}, but this card takes 1 to {limit}");
-    let most = fitting(MAX_BYTES);
-    ensure!(
-        depth <= most,
-        "{flag} is {depth}, but 1 to {most} buffers of {size} bytes fit the limit of 1 GiB"
-    );
+    match fitting(MAX_BYTES) {
+        most if (1..=most).contains(&depth) => {}
+        most if most == limit => bail!("{flag} is {depth}, but this card takes 1 to {most}"),
+        most => bail!(
+            "{flag} is {depth}, but 1 to {most} buffers of {size} bytes fit the limit of 1 GiB"
+        ),
+    }
     Ok(depth)
 }
 

@@ -13,7 +13,7 @@ use serde::Serialize;
 use crate::cards::{self, Card};
 use crate::info;
 use crate::lab::{self, WithStrikes};
-use crate::numbers::count;
+use crate::numbers;
 use crate::output::{Output, printable};
 
 /// Each check waits a minute for a silent card, so this many in a row end the run.
@@ -37,7 +37,7 @@ pub struct Args {
     #[arg(long, value_name = "DEVICE")]
     peer: Option<String>,
     /// The port of each card
-    #[arg(short, long, value_name = "N", default_value = "1", value_parser = count::<u8>(1..=255))]
+    #[arg(short, long, value_name = "N", default_value = "1", value_parser = numbers::port)]
     ib_port: u8,
     /// Leave out the checks whose names have this in them. Repeat it for more
     #[arg(long, value_name = "WORDS")]

@@ -14,7 +14,7 @@ use serde::Serialize;
 use crate::cards::{self, Card};
 use crate::lab::{self, WithStrikes};
 use crate::link::{Link, Listener};
-use crate::numbers::count;
+use crate::numbers::{self, MAX_BYTES, count};
 use crate::output::Output;
 
 /// The card, its port and the peer.
@@ -23,6 +23,7 @@ use crate::output::Output;
 #[command(next_help_heading = "Card and peer")]
 pub struct Args {
     /// The server to connect to. Without it, a real card waits for a client
+    #[arg(value_parser = host)]
     host: Option<String>,
     /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
     #[arg(short, long, alias = "ib-dev", default_value = cards::DEFAULT)]
@@ -37,13 +38,13 @@ pub struct Args {
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0", conflicts_with = "host")]
     bind: IpAddr,
     /// The card's port
-    #[arg(short, long, value_name = "N", default_value = "1", value_parser = count::<u8>(1..=255))]
+    #[arg(short, long, value_name = "N", default_value = "1", value_parser = numbers::port)]
     ib_port: u8,
     /// The local GID [default: none on InfiniBand, the most routable on Ethernet]
-    #[arg(short, long, alias = "gid-idx", value_name = "N", value_parser = count::<u16>(0..=0xffff))]
+    #[arg(short, long, alias = "gid-idx", value_name = "N", value_parser = numbers::limited::<u16>(0, "the index of the port's last GID"))]
     gid_index: Option<u16>,
-    /// The service level
-    #[arg(short = 'l', long, value_name = "N", default_value = "0", value_parser = count::<u8>(0..=15))]
+    /// The service level: 0 to 15 on InfiniBand, 0 to 7 on Ethernet
+    #[arg(short = 'l', long, value_name = "N", default_value = "0", value_parser = service_level)]
     sl: u8,
     /// How long a silent peer or card is waited for
     #[arg(long, value_name = "SECONDS", default_value = "10", value_parser = count::<u64>(1..=86_400))]
@@ -52,6 +53,16 @@ pub struct Args {
     trace: crate::trace::Trace,
     #[command(flatten)]
     lab: lab::Args,
+}
+
+fn host(text: &str) -> Result<String> {
+    ensure!(!text.starts_with('-'), "it is neither a host nor a flag of this command");
+    Ok(text.into())
+}
+
+fn service_level(text: &str) -> Result<u8> {
+    let level = count(0..=15)(text).ok();
+    level.context("give a service level: 0 to 15 on InfiniBand, or 0 to 7 on Ethernet")
 }
 
 /// Which ends of a test this process runs.
@@ -118,6 +129,11 @@ impl<'a> Sites<'a> {
         self.twin.as_ref().unwrap_or(&self.near)
     }
 
+    /// How many of the two ends the near card holds.
+    pub fn ends_on_near_card(&self) -> u32 {
+        if self.role == Role::Both && self.twin.is_none() { 2 } else { 1 }
+    }
+
     /// Says in a line what is being used.
     pub fn describe(&self) -> String {
         let Card { name, .. } = &self.near.card;
@@ -155,7 +171,26 @@ impl<'a> Sites<'a> {
 impl<'a> Site<'a> {
     pub fn new(card: Card, args: &'a Args) -> Result<Self> {
         let port = card.device.wait_until_active(args.ib_port, card.port_start())?;
-        Ok(Self { card, port, args })
+        let site = Self { card, port, args };
+        args.gid_index.map_or(Ok(()), |index| site.check_gid(index)).map(|()| site)
+    }
+
+    /// Refuses an index with no GID. Most of a table is empty, so its size is no range to state.
+    fn check_gid(&self, index: u16) -> Result<()> {
+        let (device, port) = (self.device(), self.args.ib_port);
+        if index < self.port.gids && device.gid(port, index)?.is_some() {
+            return Ok(());
+        }
+        let used = device.gids(port)?.map(|entry| entry.map(|entry| entry.index.to_string()));
+        let used = used.collect::<Result<Vec<_>, _>>()?;
+        let used = if used.is_empty() { "none".into() } else { used.join(", ") };
+        let advice = match self.port.link_layer {
+            LinkLayer::Ethernet => "each IP address of its interface adds some",
+            _ => "InfiniBand needs none",
+        };
+        anyhow::bail!(
+            "port {port} has no GID at index {index}; GID indexes in use: {used} ({advice})"
+        )
     }
 
     pub fn device(&self) -> &Device {
@@ -171,10 +206,16 @@ impl<'a> Site<'a> {
         self.args.gid_index.is_some() || self.port.link_layer == LinkLayer::Ethernet
     }
 
-    /// Refuses an MTU or a message that the port cannot carry.
-    pub fn check_sizes(&self, mtu: Mtu, size: u32) -> Result<()> {
-        let PortInfo { active_mtu, max_message_bytes: most, .. } = self.port;
-        ensure!(mtu <= active_mtu, "--mtu is {mtu}, but this port takes 256 to {active_mtu}");
+    /// Refuses an MTU that the port cannot carry.
+    pub fn check_mtu(&self, mtu: Mtu) -> Result<()> {
+        let most = self.port.active_mtu;
+        ensure!(mtu <= most, "--mtu is {mtu}, but this port takes 256 to {most}");
+        Ok(())
+    }
+
+    /// Refuses a message that is too large for the port, or for this program.
+    pub fn check_size(&self, size: u32) -> Result<()> {
+        let most = self.port.max_message_bytes.min(MAX_BYTES);
         ensure!(size <= most, "--size is {size}, but this port takes 0 to {most}");
         Ok(())
     }

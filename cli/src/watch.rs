@@ -1,10 +1,12 @@
 //! Waiting for a card, with an eye on the clock and on the peer.
 
+use std::thread;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
 use bareverbs::{Completion, Cq, Device, Error, Event, Notify};
 
+use crate::failure;
 use crate::link::{Link, gave_up};
 use crate::site::Site;
 
@@ -18,13 +20,36 @@ const QUIET: Duration = Duration::from_millis(100);
 pub struct Watch {
     device: Device,
     timeout: Duration,
+    /// The first event that ends a run.
+    alarm: Option<Event>,
     /// The connection to the peer, if it is kept open.
     pub link: Option<Link>,
 }
 
 impl Watch {
     pub fn new(site: &Site<'_>) -> Self {
-        Self { device: site.device().clone(), timeout: site.timeout(), link: None }
+        Self { device: site.device().clone(), timeout: site.timeout(), alarm: None, link: None }
+    }
+
+    /// The failure that the card has reported by an event, if any.
+    fn alarm(&mut self) -> Result<Option<anyhow::Error>> {
+        while self.alarm.is_none()
+            && let Some(event) = self.device.next_event()?
+        {
+            self.alarm = failure::of_event(event).map(|_| event);
+        }
+        Ok(self.alarm.and_then(failure::of_event))
+    }
+
+    /// The same, after a request has failed. The event may come a moment after the completion.
+    pub fn await_alarm(&mut self) -> Option<anyhow::Error> {
+        let start = Instant::now();
+        loop {
+            match self.alarm() {
+                Ok(None) if start.elapsed() < QUIET => thread::sleep(QUIET / 10),
+                alarm => return alarm.unwrap_or_else(Some),
+            }
+        }
     }
 
     /// Spins on `poll` until it has `what`.
@@ -59,10 +84,11 @@ impl Watch {
             let waited = start.get_or_insert_with(Instant::now).elapsed();
             if waited >= next_look {
                 next_look = waited + QUIET;
-                self.link.as_mut().map_or(Ok(()), |link| link.check(what))?;
-                while let Some(event) = self.device.next_event()? {
-                    ensure!(event != Event::DeviceFatal, Error::DeviceGone);
+                // A queue pair with a shared receive queue fails with no completion at all.
+                if let Some(alarm) = self.alarm()? {
+                    return attempt()?.ok_or(alarm);
                 }
+                self.link.as_mut().map_or(Ok(()), |link| link.check(what))?;
                 ensure!(waited < self.timeout, gave_up(what, self.timeout));
             }
         }

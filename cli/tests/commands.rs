@@ -124,7 +124,10 @@ fn bench_measures_each_operation_on_each_model() {
                 continue;
             }
             let report = object(&line);
-            assert_eq!(keys(&report), "device model role op iters tx_depth mtu results faults");
+            assert_eq!(
+                keys(&report),
+                "device model role op iters duration qps tx_depth mtu results faults"
+            );
             assert_eq!((&report["op"], &report["model"]), (&json!(op), &json!(true)));
             let rows = report["results"].as_array().unwrap();
             assert_eq!(rows.len(), sizes.len());
@@ -179,13 +182,75 @@ fn a_value_that_this_card_does_not_take_is_refused_with_its_limit() {
         ("pingpong -r 500 -s 16M", &["1 to 64 buffers"]),
         ("pingpong --transport ud -s 4097", &["--size", &mtu]),
         ("pingpong -i 2", &["port", "most allowed is 1"]),
-        ("pingpong -g 60000", &["GID index", "most allowed"]),
+        ("pingpong -g 60000", &["no GID at index 60000", "in use: 0 ("]),
         ("pingpong 127.0.0.1", &["model:mlx4", "--device"]),
         ("bench -t 1000000", &["--tx-depth", &depth]),
         ("bench --op atomic -s 16", &["8 bytes"]),
-        ("bench -g 60000", &["GID index", "most allowed"]),
+        ("bench -g 60000", &["no GID at index 60000", "in use: 0 ("]),
     ];
     cases.into_iter().for_each(|(line, causes)| assert_refused(line, 1, causes));
+}
+
+#[test]
+fn bench_takes_perftests_flags() {
+    for model in models() {
+        for op in ["send", "read"] {
+            let report = object(&format!("bench -d {model} --op {op} -F -q 3 -n 10 -t 3 -s 100"));
+            assert_eq!([&report["qps"], &report["results"][0]["messages"]], [3, 30]);
+        }
+    }
+    let all = object("bench -a -n 1 --CPU-freq -N -c RC -S 1 -x 0");
+    let sizes = all["results"].as_array().unwrap().iter().map(|row| row["size"].as_u64().unwrap());
+    assert!(sizes.eq((1..=23).map(|log| 1 << log)), "{all}");
+
+    let timed = object("bench -D 1 -n 1 -q 2");
+    let [row] = &timed["results"].as_array().unwrap()[..] else { panic!("{timed}") };
+    assert!(row["size"] == 65536 && row["seconds"].as_f64() >= Some(1.0), "{row}");
+    assert_consistent(row, 65536);
+
+    let table = text("bench --report_gbits -n 10 -s 64k");
+    let figures = table.lines().skip_while(|line| !line.contains("Gb/s")).nth(1).unwrap();
+    let figures: Vec<f64> = figures.split_whitespace().map(|it| it.parse().unwrap()).collect();
+    // Both are rounded.
+    assert!((figures[2] * 1e9 / 8.0 / 65536.0 - figures[1]).abs() < 1.0, "{table}");
+
+    assert_eq!(object("bench -d bnxt_re -x 1 -n 1 -s 8")["qps"], 1);
+    assert_refused("bench -d bnxt_re -x 3", 1, &["no GID at index 3", "in use: 0, 1 ("]);
+}
+
+#[test]
+fn a_flag_that_we_lack_is_named_and_never_becomes_a_host() {
+    for (line, name) in [
+        ("bench -Fb", "perftest's '-b' ('--bidirectional')"),
+        ("--json bench --inline_size=0", "perftest's '-I' ('--inline_size')"),
+        ("bench --use_cuda=0", "'--use_cuda'"),
+        ("bench -c UD", "--connection"),
+        ("bench -l 32", "service level"),
+        ("bench -Z", "'-Z'"),
+        ("bench -6", "neither a host nor a flag"),
+        ("bench -- -a", "neither a host nor a flag"),
+        ("pingpong -o", "ibv_rc_pingpong's '-o' ('--odp')"),
+        ("pingpong -x 3", "'-x'"),
+        ("selftest -a", "'-a'"),
+        ("decode -x", "'-x'"),
+    ] {
+        assert_refused(line, 2, &[name]);
+        let error = command(line).output().unwrap().stderr;
+        assert!(!String::from_utf8(error).unwrap().contains("'-- "), "{line}");
+    }
+}
+
+#[test]
+fn a_flush_never_stands_in_for_the_first_error() {
+    for model in models() {
+        for line in ["pingpong -n 9", "bench --op send -n 9 -s 100"] {
+            let fault = "--fault receive-status=local-protection,nth=2,card=2";
+            let error = command(&format!("{line} -d {model} {fault}")).output().unwrap().stderr;
+            let error = String::from_utf8(error).unwrap();
+            let cause = bareverbs::Status::LocalProtection.to_string();
+            assert!(error.contains(&cause) && !error.contains("flushed"), "{line}: {error}");
+        }
+    }
 }
 
 #[test]

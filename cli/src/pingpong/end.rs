@@ -1,13 +1,14 @@
 //! One end of a ping-pong: it sends a message, or receives and checks one.
 
-use anyhow::{Context, Result, ensure};
-use bareverbs::{Completion, Cq, CqConfig, Gid, LinkLayer, Notify, Pool, Status};
+use anyhow::{Context, Error, Result, anyhow, ensure};
+use bareverbs::{Completion, Cq, CqConfig, Gid, LinkLayer, Mtu, Notify, Pool, Status};
 
-use super::Plan;
 use super::address::Address;
 use super::handshake::Peer;
 use super::payload::{self, Leg};
 use super::queues::Queues;
+use super::{Plan, Terms};
+use crate::failure;
 use crate::site::Site;
 use crate::watch::Watch;
 
@@ -93,22 +94,14 @@ impl<'a> End<'a> {
         let mut buf = self.pool.take()?;
         fill(&mut buf);
         self.queues.send(buf)?;
-        let done = next(&mut self.watch, &mut self.sends, self.plan, "a send to complete")?;
-        match done.status() {
-            Status::RemoteInvalidRequest => done.check().context(SAME_SIZE),
-            _ => Ok(done.check()?),
-        }
+        Ok(next(&mut self.watch, &mut self.sends, self.plan, "a send to complete")?.check()?)
     }
 
     /// Waits for a message, checks it, and posts its buffer again.
     pub fn receive(&mut self, leg: Leg, round: u32) -> Result<()> {
         let done = next(&mut self.watch, &mut self.receives, self.plan, "the peer's message")?;
         let size = self.plan.terms.size;
-        ensure!(
-            done.status() != Status::LocalLength,
-            "the peer sent over {size} bytes; {SAME_SIZE}"
-        );
-        done.check()?;
+        self.check_receive(&done)?;
         ensure!(
             done.bytes() == size,
             "the peer sent {} bytes, not {size}; {SAME_SIZE}",
@@ -121,6 +114,38 @@ impl<'a> End<'a> {
             self.verified += 1;
         }
         self.queues.offer(buf)
+    }
+
+    fn check_receive(&self, done: &Completion) -> Result<()> {
+        let size = self.plan.terms.size;
+        ensure!(done.status() != Status::LocalLength, "the peer sent over {size} bytes");
+        Ok(done.check()?)
+    }
+
+    /// What failed on this end, other than by a flush.
+    pub fn first_error(&mut self) -> Option<Error> {
+        let receive = failure::first_failed(&mut self.receives);
+        (receive.and_then(|done| self.check_receive(&done).err()))
+            .or_else(|| Some(failure::first_failed(&mut self.sends)?.check().err()?.into()))
+            .or_else(|| self.watch.await_alarm())
+    }
+
+    /// Adds the likely cause to a failure of the first round trip with a stock peer, whose
+    /// handshake tells neither its size nor its MTU.
+    pub fn advise(&self, error: Error) -> Error {
+        let Terms { size, mtu, .. } = self.plan.terms;
+        let is_gone = error.downcast_ref() == Some(&bareverbs::Error::DeviceGone);
+        if self.peer != Peer::Stock || is_gone || error.to_string().contains(SAME_SIZE) {
+            return error;
+        }
+        // A message that fits the smallest MTU is one packet under any.
+        match mtu.filter(|_| size > Mtu::B256.bytes()) {
+            Some(mtu) => anyhow!(
+                "{error:#}; give both ends the same MTU and size: this end has --mtu {mtu} --size \
+                 {size}, and a stock peer takes them as -m and -s"
+            ),
+            None => anyhow!("{error:#}; {SAME_SIZE}: this end has --size {size}"),
+        }
     }
 }
 

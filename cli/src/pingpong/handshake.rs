@@ -7,6 +7,7 @@
 //! and after the run.
 
 use anyhow::{Context, Result, ensure};
+use bareverbs::RoceVersions;
 use serde::{Deserialize, Serialize};
 
 use super::address::{self, Address};
@@ -32,6 +33,9 @@ struct Hello {
     terms: Terms,
     /// A card that has no kernel cannot look its peer's up.
     mac: Option<[u8; 6]>,
+    /// The bits of its [`RoceVersions`].
+    #[serde(default)]
+    roce: u8,
 }
 
 /// Connects `end` to the peer. It keeps the link if the peer does, for [`finish`].
@@ -46,7 +50,9 @@ pub fn begin(end: &mut End<'_>, mut link: Link, role: Role) -> Result<Peer> {
             if role == Role::Server {
                 link.write(&ours)?;
             }
-            theirs.endpoint.mac = agree(end, &mut link)?.mac;
+            let Hello { mac, roce, .. } = agree(end, &mut link)?;
+            (theirs.endpoint.mac, theirs.endpoint.roce) =
+                (mac, RoceVersions::from_bits_truncate(roce));
             end.connect(&theirs, peer)?;
             link.write(DONE)?;
             expect(&mut link, DONE, "the peer's \"done\"")?;
@@ -95,7 +101,11 @@ fn read_address(link: &mut Link, is_xrc: bool) -> Result<(Address, Peer)> {
 fn agree(end: &End<'_>, link: &mut Link) -> Result<Hello> {
     let terms = end.plan.terms;
     link.greet("pingpong")?;
-    link.send(&Hello { terms, mac: end.address.endpoint.mac })?;
+    link.send(&Hello {
+        terms,
+        mac: end.address.endpoint.mac,
+        roce: end.address.endpoint.roce.bits(),
+    })?;
     let theirs: Hello = link.receive("the peer's terms")?;
     ensure!(theirs.terms == terms, "the peer has `{}`, but this end has `{terms}`", theirs.terms);
     Ok(theirs)

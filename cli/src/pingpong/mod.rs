@@ -15,6 +15,7 @@ use anyhow::{Context, Result, ensure};
 use bareverbs::Mtu;
 use serde::{Deserialize, Serialize};
 
+use crate::failure;
 use crate::lab::WithStrikes;
 use crate::link::Link;
 use crate::numbers::{self, count};
@@ -100,11 +101,12 @@ impl Plan {
             let most = site.port.active_mtu.bytes();
             ensure!(size <= most, "--size is {size}, but UD takes 0 to {most}, this port's MTU");
         } else {
-            site.check_sizes(args.mtu, size)?;
+            site.check_mtu(args.mtu).and_then(|()| site.check_size(size))?;
         }
         let (srq, info) = (args.srq || is_xrc, site.device().info());
         queues::check_support(info.features, transport, srq)?;
         let limit = if srq { info.limits.srq_depth } else { info.limits.queue_depth };
+        let limit = limit.min(info.limits.cq_capacity);
         let rx_depth = numbers::fit_depth("--rx-depth", args.rx_depth, 500, size, limit)?;
         let terms = Terms { transport, size, iters, mtu: (!is_ud).then(|| args.mtu.bytes()) };
         Ok(Self { terms, rx_depth, srq, events })
@@ -167,10 +169,12 @@ fn run_both(mut near: End<'_>, mut far: End<'_>) -> Result<Outcome> {
     near.connect(&far.address, Peer::Bareverbs)?;
     far.connect(&near.address, Peer::Bareverbs)?;
     let elapsed = rounds(near.plan.terms.iters, |round| {
-        near.send(Leg::Ping, round)?;
-        far.receive(Leg::Ping, round)?;
-        far.send(Leg::Pong, round)?;
-        near.receive(Leg::Pong, round)
+        let outcome = (near.send(Leg::Ping, round))
+            .and_then(|()| far.receive(Leg::Ping, round))
+            .and_then(|()| far.send(Leg::Pong, round))
+            .and_then(|()| near.receive(Leg::Pong, round));
+        outcome
+            .map_err(|it| failure::explain(it, || near.first_error().or_else(|| far.first_error())))
     })?;
     Ok(Outcome { peer: Peer::Bareverbs, verified: near.verified.min(far.verified), elapsed })
 }
@@ -186,13 +190,13 @@ fn play(mut end: End<'_>, peer: Peer, role: Role) -> Result<Outcome> {
     // In the stock XRC tool it is the server that begins.
     let begins = (role == Role::Client) != (end.plan.terms.transport == Transport::Xrc);
     let elapsed = rounds(end.plan.terms.iters, |round| {
-        if begins {
-            end.send(Leg::Ping, round)?;
-            end.receive(Leg::Pong, round)
+        let outcome = if begins {
+            end.send(Leg::Ping, round).and_then(|()| end.receive(Leg::Pong, round))
         } else {
-            end.receive(Leg::Ping, round)?;
-            end.send(Leg::Pong, round)
-        }
+            end.receive(Leg::Ping, round).and_then(|()| end.send(Leg::Pong, round))
+        };
+        let outcome = outcome.map_err(|error| failure::explain(error, || end.first_error()));
+        outcome.map_err(|error| if round == 1 { end.advise(error) } else { error })
     })?;
     end.watch.link.as_mut().map_or(Ok(()), |link| handshake::finish(link, role))?;
     Ok(Outcome { peer, verified: end.verified, elapsed })

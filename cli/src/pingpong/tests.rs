@@ -249,3 +249,57 @@ fn a_stock_peer_of_another_size_is_told_apart() {
         });
     }
 }
+
+/// Connects our end to one that stands for a stock tool.
+fn meet_stock(ours: &mut End<'_>, stock: &mut End<'_>) {
+    ours.connect(&stock.address, Peer::Stock).unwrap();
+    stock.connect(&ours.address, Peer::Stock).unwrap();
+}
+
+#[test]
+fn a_stock_peer_of_another_mtu_has_the_mtu_named() {
+    for &model in Model::ALL {
+        // The NetXtreme's port has an MTU of 1024.
+        let larger = if model == Model::BnxtRe { [1024, 512] } else { [2048, 1024] };
+        for [mtu, stock_mtu] in [larger, [larger[1], larger[0]]] {
+            for mode in ["", "--srq", "--events", "--transport xrc"] {
+                for role in [Role::Client, Role::Server] {
+                    let flags = [mtu, stock_mtu].map(|mtu| format!("{mode} --mtu {mtu}"));
+                    with_ends(model, [&flags[0], &flags[1]], |mut ours, mut stock| {
+                        meet_stock(&mut ours, &mut stock);
+                        if (role == Role::Server) != mode.contains("xrc") {
+                            stock.send(Leg::Ping, 1).unwrap_err();
+                        }
+                        let error = format!("{:#}", play(ours, Peer::Stock, role).unwrap_err());
+                        let hides = error.contains("flushed") || error.contains("gave up");
+                        assert!(
+                            error.contains(&format!("--mtu {mtu}")) && !hides,
+                            "{model} {mode} {role:?}: {error}"
+                        );
+                    });
+                }
+            }
+        }
+    }
+}
+
+#[test]
+fn uc_drops_packets_of_another_mtu_and_the_timeout_names_it() {
+    let flags = ["--transport uc --timeout 1", "--transport uc --mtu 2048"];
+    with_ends(Model::Mlx4, flags, |mut ours, mut stock| {
+        meet_stock(&mut ours, &mut stock);
+        stock.send(Leg::Ping, 1).unwrap();
+        assert_fails(play(ours, Peer::Stock, Role::Server), "--mtu 1024");
+    });
+}
+
+#[test]
+fn a_flushed_send_gives_way_to_the_receive_that_failed_first() {
+    for &model in Model::ALL {
+        with_ends(model, ["--size 100", "--size 101"], |mut ours, mut stock| {
+            meet_stock(&mut ours, &mut stock);
+            stock.send(Leg::Ping, 1).unwrap_err();
+            assert_fails(play(ours, Peer::Stock, Role::Client), "sent over 100 bytes");
+        });
+    }
+}

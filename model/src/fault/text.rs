@@ -131,7 +131,11 @@ impl FromStr for FaultSpec {
                 ("rate", Some(value), _) => when.replace(When::Rate(rate(value)?)).is_some(),
                 ("always", None, _) => when.replace(When::Always).is_some(),
                 ("card", Some(value), _) => {
-                    card.replace(number(key, value, 1, SWITCH_PORTS.into())? as usize).is_some()
+                    // Only the fabric knows how many cards it has.
+                    let number = number(key, value, 1, SWITCH_PORTS.into()).or(Err(refusal!(
+                        "card is {value:?}; give a whole number from 1 to the fabric's last card"
+                    )))?;
+                    card.replace(number as usize).is_some()
                 }
                 (
                     "opcode",
@@ -314,7 +318,7 @@ mod tests {
             ("dma,rate=nan", "0 to 1"),
             ("dma,nth=1,rate=1", "earlier option"),
             ("dma,nth=1,opcode=1", "for a command"),
-            ("dma,nth=1,card=0", "from 1 to 36"),
+            ("dma,nth=1,card=0", "from 1 to the fabric's last"),
             ("command-status=256,always", "from 0 to 255"),
             ("send-status=success,always", "local-length"),
             ("link-flap=10,always", "unit"),

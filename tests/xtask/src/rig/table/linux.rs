@@ -96,6 +96,8 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
 fn on_hardware() -> Vec<Check> {
     vec![
         Check { programs: vec![TESTS, CLI], ..check("no-system-calls", "no_system_calls") },
+        // Soft-RoCE of Linux 6.1 does not check a packet's length against the MTU.
+        using(CLI, "pingpong-other-mtu", "ours_mtu"),
         Check { timeout: Duration::from_secs(1800), ..test("4-gib", "four_gibibytes") },
     ]
 }
