@@ -152,16 +152,10 @@ impl Card {
         let (local, source) = self
             .gid(route.gid_index)
             .ok_or(Error::NoGid { port: path.port, index: route.gid_index })?;
-        let is_v4 = |gid| Ipv6Addr::from(gid).to_ipv4_mapped().is_some();
-        let network = match (local.kind, is_v4(local.gid), is_v4(route.gid)) {
-            (GidKind::RoceV1, ..) => Network::V1,
-            (_, true, true) => Network::V2_IPV4,
-            (_, false, false) => Network::V2_IPV6,
-            _ => {
-                return Err(Error::Invalid(
-                    "one of the path's GIDs is an IPv4 address, and the other is not",
-                ));
-            }
+        let network = match (local.kind, local.gid.is_ipv4()) {
+            (GidKind::RoceV1, _) => Network::V1,
+            (_, true) => Network::V2_IPV4,
+            (_, false) => Network::V2_IPV6,
         };
         let is_ours = self.addresses.iter().flatten().any(|&(gid, _)| gid == route.gid);
         let known = path.mac.or(neighbours::station(route.gid)).or(is_ours.then_some(self.mac));

@@ -7,6 +7,7 @@ mod serialize;
 pub use endpoint::Endpoint;
 
 use super::{Attribute, transitions};
+use crate::backend::Service;
 use crate::{
     Connected, Error, Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Path, PortInfo, QpAttributes,
     QpControl, QpState, Result, RoceVersions, Route, Transport,
@@ -24,23 +25,41 @@ const RETRIES: u8 = 7;
 impl<T: Transport> QpControl<T> {
     /// The queue pair's address, as the table's entries for its latest and its earliest RoCE
     /// version. They are the same if there is no choice.
-    fn local_gids(&self, port: &PortInfo) -> Result<[GidEntry; 2]> {
-        let (home, device) = (&self.machine().home, self.device());
+    ///
+    /// A default is chosen once, because peers are told of it. If the port has lost it since, another
+    /// is chosen only if it `may_move`.
+    fn local_gids(&self, port: &PortInfo, may_move: bool) -> Result<[GidEntry; 2]> {
+        let machine = self.machine();
+        let (home, device) = (&machine.home, self.device());
         if home.gid_index.is_some() || port.link_layer == LinkLayer::InfiniBand {
             return device.require_gid(home.port, home.gid_index.unwrap_or(0)).map(|it| [it; 2]);
         }
-        let latest = device.routable_gid(home.port)?;
+        let chosen = machine.default_gid();
+        let is_chosen = |it: &GidEntry| chosen.is_none_or(|gid| it.gid == gid);
+        let latest = match device.best_gid(home.port, port, &is_chosen)? {
+            Some(entry) => entry,
+            None if may_move || chosen.is_none() => device.routable_gid(home.port)?,
+            None => {
+                return Err(Error::Invalid(
+                    "the port no longer has the GID of this queue pair's endpoint; trade endpoints again",
+                ));
+            }
+        };
+        machine.set_default_gid(latest.gid);
         let is_twin = |it: &GidEntry| it.gid == latest.gid && it.kind == GidKind::RoceV1;
         Ok([latest, device.best_gid(home.port, port, &is_twin)?.unwrap_or(latest)])
     }
 
     /// What a peer needs to know to reach this queue pair. Its port must be active. A reset
     /// changes it, so that stale packets are not taken for new ones.
+    ///
+    /// A queue pair with no GID index keeps the GID that it first chose until it is reset, or the
+    /// port loses that address.
     pub fn endpoint(&self) -> Result<Endpoint> {
         let machine = self.machine();
         let port = self.device().port(machine.home.port)?;
         port.require_active(machine.home.port)?;
-        let [latest, earliest] = self.local_gids(&port)?;
+        let [latest, earliest] = self.local_gids(&port, true)?;
         Ok(Endpoint {
             mtu: port.active_mtu,
             reads: self.device().info().limits.reads_in.min(READS),
@@ -67,7 +86,9 @@ impl<T: Transport> QpControl<T> {
             return Err(Error::Invalid("a peer on InfiniBand must give its LID"));
         }
         if has_gid && (ethernet || home.gid_index.is_some()) {
-            let [latest, earliest] = self.local_gids(&port)?;
+            // A datagram's receiver answers to wherever it came from.
+            let may_move = T::SERVICE == Service::Datagram;
+            let [latest, earliest] = self.local_gids(&port, may_move)?;
             let local = if peer.roce == RoceVersions::V1 { earliest } else { latest };
             require_version(local, peer)?;
             path = path.route(Route::new(peer.gid, local.index));

@@ -15,6 +15,8 @@ struct Known {
     attributes: QpAttributes,
     /// The first sequence number that it will send.
     psn: Psn,
+    /// The default GID that has been chosen for it since the last reset.
+    gid: Option<Gid>,
     groups: List<(Gid, Lid)>,
     /// Set by the first join, so that only programs that join link the code that leaves.
     leave: Option<fn(&Machine) -> Result<()>>,
@@ -37,6 +39,7 @@ impl Machine {
             state: QpState::Reset,
             attributes: QpAttributes::new(),
             psn,
+            gid: None,
             groups: List::default(),
             leave: None,
         };
@@ -57,6 +60,15 @@ impl Machine {
 
     pub fn psn(&self) -> Psn {
         self.known.lock(self.device.clock()).psn
+    }
+
+    /// The default GID that has been chosen for it since the last reset.
+    pub fn default_gid(&self) -> Option<Gid> {
+        self.known.lock(self.device.clock()).gid
+    }
+
+    pub fn set_default_gid(&self, gid: Gid) {
+        self.known.lock(self.device.clock()).gid = Some(gid);
     }
 
     /// The state that it was last put or found in.
@@ -102,6 +114,7 @@ impl Machine {
 
         self.object.modify(&Transition { from, to, changes, all: &all })?;
         (known.state, known.attributes) = (to, all);
+        known.gid = known.gid.filter(|_| to != QpState::Reset);
         known.psn = match to {
             QpState::Reset => Self::fresh_psn(&self.device, known.psn),
             _ => changes.send_psn.unwrap_or(known.psn),
