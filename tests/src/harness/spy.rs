@@ -41,6 +41,10 @@ pub struct Seen {
     pub stores: Option<Vec<Store>>,
     /// The addresses of the live DMA blocks, oldest first.
     pub blocks: Vec<Range<usize>>,
+    /// How many times slower than its driver's clock the card works, if it does.
+    pub slowness: Option<u32>,
+    /// How far that has put the driver's clock ahead.
+    lead: Duration,
 }
 
 /// A test's view of a [`Spy`].
@@ -145,7 +149,7 @@ unsafe impl Platform for Spy {
     }
 
     fn clock(&self) -> &dyn Clock {
-        self.host.clock()
+        self
     }
 
     fn interrupt(&self) -> Interrupt {
@@ -163,6 +167,22 @@ unsafe impl Platform for Spy {
 
     fn idle(&self) {
         self.host.idle();
+    }
+}
+
+impl Clock for Spy {
+    fn now(&self) -> Duration {
+        self.host.clock().now() + self.watch.seen().lead
+    }
+
+    fn pause(&self, duration: Duration) {
+        let for_card = duration / self.watch.seen().slowness.unwrap_or(1);
+        self.watch.seen().lead += duration - for_card;
+        self.host.clock().pause(for_card);
+    }
+
+    fn seed(&self) -> u64 {
+        self.host.clock().seed()
     }
 }
 

@@ -10,7 +10,6 @@
 //! before it lets go. So a QP may be dropped from inside another's `drain`.
 
 use core::ptr::NonNull;
-use core::sync::atomic::compiler_fence;
 use core::time::Duration;
 
 use super::{CqCore, Notify};
@@ -153,7 +152,11 @@ impl CqCore {
     #[cfg_attr(optimised, inline(always))]
     pub(super) unsafe fn quick_turn(&self) -> Option<Turn<'_>> {
         self.access.has_turn.store(true, Relaxed);
-        compiler_fence(SeqCst);
+        cfg_select! {
+            // Loom has no fence that one thread runs for another.
+            loom => { fence(SeqCst) }
+            _ => { core::sync::atomic::compiler_fence(SeqCst) }
+        }
         let turn = Turn(&self.access);
         likely(self.access.attention.load(Acquire) == 0).then_some(turn)
     }
