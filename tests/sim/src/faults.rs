@@ -62,6 +62,20 @@ impl Weather {
                 standing.extend(rates.filter(|(_, rate)| *rate > 0.0));
             }
         }
+        Self::with(standing, cards, devices, random)
+    }
+
+    /// No fault but refusals, on one card.
+    pub fn fair(card: &Card, device: Device, random: Rng) -> Self {
+        Self::with(Vec::new(), [card.clone(), card.clone()], [device.clone(), device], random)
+    }
+
+    fn with(
+        standing: Vec<(Fault, f64)>,
+        cards: [Card; 2],
+        devices: [Device; 2],
+        mut random: Rng,
+    ) -> Self {
         let (fabric, refusal_rate) = (cards[0].fabric().clone(), [0.0, 0.3][random.usize(..2)]);
         let weather = Self {
             fabric,

@@ -22,6 +22,7 @@ pub enum Verb {
     Read,
     Add(u64),
     Swap(u64, u64),
+    Bind,
 }
 
 /// A request for a send queue.
@@ -47,7 +48,7 @@ impl<L: Memory> Order<L> {
     }
 
     pub fn changes_memory(&self) -> bool {
-        !matches!(self.verb, Verb::Send | Verb::Read)
+        !matches!(self.verb, Verb::Send | Verb::Read | Verb::Bind)
     }
 
     fn opcode(&self) -> Opcode {
@@ -57,6 +58,7 @@ impl<L: Memory> Order<L> {
             Verb::Read => Opcode::Read,
             Verb::Add(_) => Opcode::FetchAdd,
             Verb::Swap(..) => Opcode::CompareSwap,
+            Verb::Bind => Opcode::Bind,
         }
     }
 }
@@ -152,7 +154,7 @@ impl<L: Memory> Flow<L> {
         }
         let range = order.range();
         match order.verb {
-            Verb::Send => {}
+            Verb::Send | Verb::Bind => {}
             _ if order.has_bad_key => {}
             Verb::Write => self.shadow[range.clone()].copy_from_slice(&order.bytes),
             Verb::Read => order.bytes = self.shadow[range.clone()].to_vec(),
@@ -242,7 +244,7 @@ impl<L: Memory> Flow<L> {
         }
         assert!(!order.has_bad_key, "request {} succeeded with a bad key", order.id);
         assert!(order.is_inline || contents == order.bytes, "request {} has wrong data", order.id);
-        if !matches!(order.verb, Verb::Send | Verb::Write) {
+        if !matches!(order.verb, Verb::Send | Verb::Write | Verb::Bind) {
             counts.add("reads and atomics checked", 1);
         }
         if let Ok(index) = self.messages.binary_search_by_key(&order.id, |message| message.id) {

@@ -1,11 +1,14 @@
 //! Random verbs programs under random faults, checked against a reference.
 //!
-//! An *episode* opens two software cards, runs a few thousand random steps on them, and closes
-//! them. Its seed decides everything: the hosts, the level, the faults and each step. `ledger` is
-//! the reference, and knows nothing of rings or families. `docs/hardening.md` lists what it checks.
+//! An *episode* opens software cards, runs a few thousand random steps on them, and closes them.
+//! Its seed decides everything: the hosts, the level, the faults and each step. A traffic episode
+//! is a `world`, whose reference is `ledger`. `lifetimes` has the other kind. Neither reference
+//! knows of rings or families. `docs/hardening.md` lists what they check.
 
 mod faults;
+mod handles;
 mod ledger;
+mod lifetimes;
 mod memory;
 mod node;
 mod objects;
@@ -21,9 +24,36 @@ use std::panic::{AssertUnwindSafe, catch_unwind};
 
 use bareverbs::Safe;
 use bareverbs::raw::Raw;
-use bareverbs_model::Model;
+use bareverbs_model::{Card, Model};
+use fastrand::Rng;
 
+use lifetimes::Server;
 use world::World;
+
+/// Prints a line of a replay.
+macro_rules! say {
+    ($world:expr, $($text:tt)*) => {
+        if $world.verbose {
+            println!($($text)*);
+        }
+    };
+}
+use say;
+
+/// Shows the violations, which are the likely cause of a panic.
+struct Witness<const N: usize>([Card; N]);
+
+impl<const N: usize> Drop for Witness<N> {
+    fn drop(&mut self) {
+        self.0.iter().flat_map(Card::take_violations).for_each(|it| eprintln!("{it}"));
+    }
+}
+
+/// A random index, each as likely as its weight says.
+fn weighted(random: &mut Rng, weights: &[u32]) -> usize {
+    let mut pick = random.u32(..weights.iter().sum::<u32>());
+    weights.iter().take_while(|&&it| pick.checked_sub(it).map(|left| pick = left).is_some()).count()
+}
 
 /// How often each kind of thing has happened.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
@@ -68,9 +98,11 @@ impl fmt::Display for Failure {
 /// Runs the episode of `seed`. With `verbose` it prints each step and each completion.
 pub fn episode(model: Model, seed: u64, verbose: bool, counts: &mut Counts) -> Result<(), Failure> {
     counts.add("episodes", 1);
-    let run = || match seed % 2 {
-        0 => World::<Safe>::run(model, seed, verbose, counts),
-        _ => World::<Raw>::run(model, seed, verbose, counts),
+    let run = || match seed % 6 {
+        0 | 2 => World::<Safe>::run(model, seed, verbose, counts),
+        1 | 3 => World::<Raw>::run(model, seed, verbose, counts),
+        4 => Server::<Safe>::run(model, seed, verbose, counts),
+        _ => Server::<Raw>::run(model, seed, verbose, counts),
     };
     catch_unwind(AssertUnwindSafe(run)).map_err(|_| Failure { model, seed })
 }

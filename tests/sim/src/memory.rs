@@ -30,7 +30,7 @@ pub trait Memory: Level {
     /// One request's memory, as the reference keeps it.
     type Lent: Default;
 
-    fn store(pd: &Pd) -> Self::Store;
+    fn store(pd: &Pd, parts: usize) -> Self::Store;
     /// Registered copies of `parts`, after `lead` bytes for a route header.
     fn lend(store: &mut Self::Store, parts: &[&[u8]], lead: usize) -> Self::Lent;
     fn gather(lent: &mut Self::Lent) -> Gather<'_, Self>;
@@ -85,8 +85,8 @@ impl Memory for Safe {
     /// The buffer until it is posted, and its address.
     type Lent = (Option<Buf>, Option<usize>);
 
-    fn store(pd: &Pd) -> Pool {
-        pd.create_pool(PARTS, PART).unwrap()
+    fn store(pd: &Pd, parts: usize) -> Pool {
+        pd.create_pool(parts, PART).unwrap()
     }
 
     fn lend(pool: &mut Pool, parts: &[&[u8]], _: usize) -> Self::Lent {
@@ -145,9 +145,9 @@ impl Memory for Raw {
     type Store = Slots;
     type Lent = Vec<Sge>;
 
-    fn store(pd: &Pd) -> Slots {
-        let region = pd.allocate(PARTS * Slots::STRIDE, Access::LOCAL_WRITE).unwrap();
-        Slots { region, free: (0..PARTS).map(|index| index * Slots::STRIDE).collect() }
+    fn store(pd: &Pd, parts: usize) -> Slots {
+        let region = pd.allocate(parts * Slots::STRIDE, Access::LOCAL_WRITE).unwrap();
+        Slots { region, free: (0..parts).map(|index| index * Slots::STRIDE).collect() }
     }
 
     fn lend(slots: &mut Slots, parts: &[&[u8]], mut lead: usize) -> Vec<Sge> {
@@ -201,8 +201,8 @@ pub struct Loan<L: Memory> {
 }
 
 impl<L: Memory> Stock<L> {
-    pub fn new(pd: &Pd) -> Self {
-        Self { store: L::store(pd), free: PARTS }
+    pub fn new(pd: &Pd, parts: usize) -> Self {
+        Self { store: L::store(pd, parts), free: parts }
     }
 
     pub fn lend(&mut self, parts: &[&[u8]], lead: usize) -> Loan<L> {
@@ -220,6 +220,11 @@ impl<L: Memory> Stock<L> {
         let contents = L::contents(&self.store, &loan.lent, done);
         self.release(loan);
         contents
+    }
+
+    pub fn assert_none_lost(&mut self) {
+        let spare = L::spare(&mut self.store);
+        assert!(spare >= self.free, "buffers are lost: {spare} of {} are free", self.free);
     }
 
     pub fn assert_whole(&mut self) {

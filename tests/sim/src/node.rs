@@ -1,14 +1,15 @@
 //! One of the two machines: its device, and the queues that its links share.
 
 use std::alloc::GlobalAlloc;
+use std::time::Duration;
 
-use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
+use bareverbs::hal::{Clock, CpuFence, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
 use bareverbs::{Cq, Cqs, Device, Notify, Pd, Profile};
 use bareverbs_model::{Card, Host, HostOptions};
 use fastrand::Rng;
 
 use crate::ledger::Inboxes;
-use crate::memory::{Loan, Memory, Stock};
+use crate::memory::{Memory, PARTS, Stock};
 use crate::queues::{Kind, Shared};
 
 /// How many completion queues a node has.
@@ -17,7 +18,7 @@ pub const CQS: usize = 3;
 /// A host that is not stepped by polls. Only then does a poll take the path that it takes on a real card.
 struct Unstepped(Host);
 
-// SAFETY: every call goes on to the host.
+// SAFETY: every call but `cpu_fence` goes on to the host.
 unsafe impl Platform for Unstepped {
     fn config(&self) -> &dyn PciConfig {
         self.0.config()
@@ -38,22 +39,26 @@ unsafe impl Platform for Unstepped {
     fn clock(&self) -> &dyn Clock {
         self.0.clock()
     }
+
+    fn cpu_fence(&self) -> Option<CpuFence> {
+        // SAFETY: the simulation has one thread.
+        Some(unsafe { CpuFence::one_cpu() })
+    }
 }
 
-/// Opens a card in a random host. It has few numbers, so they are soon used again, and its counters
-/// may be close to a wrap.
-pub fn open(card: &Card, random: &mut Rng) -> Device {
+/// Opens a card in a random host. Its counters may be close to a wrap.
+pub fn open(card: &Card, profile: Profile, random: &mut Rng) -> Device {
     let options = HostOptions::new()
         .page_size([4 << 10, 16 << 10, 64 << 10][random.usize(..3)])
         .interrupt([Interrupt::MsiX, Interrupt::None][random.usize(..2)]);
     let first = [1 << 24, 1 << 31, 0u32][random.usize(..3)].wrapping_sub(random.u32(..100));
-    let profile = Profile::small().qps(40).cqs(32).srqs(8).xrc_domains(8).regions(128);
-    let (host, profile) =
-        (card.host_with(options).unwrap(), profile.pages(8192).first_index(first));
-    match random.bool() {
+    let (host, profile) = (card.host_with(options).unwrap(), profile.first_index(first));
+    let device = match random.bool() {
         true => Device::open_with(host, &profile).unwrap(),
         false => Device::open_with(Unstepped(host), &profile).unwrap(),
-    }
+    };
+    device.wait_until_active(1, Duration::from_secs(10)).unwrap();
+    device
 }
 
 pub struct Queue<L: Memory> {
@@ -74,18 +79,9 @@ pub struct SharedQueue<L: Memory> {
     pub is_exact: bool,
 }
 
-/// What a dropped queue pair holds until both its completion queues have been polled.
-pub struct Ghost<L: Memory> {
-    pub waits_for: Vec<usize>,
-    /// Entries in each completion queue.
-    pub room: [(usize, u32); 2],
-    pub loans: Vec<Loan<L>>,
-}
-
 pub struct Node<L: Memory> {
     pub queues: [Queue<L>; CQS],
     pub shared: [Option<SharedQueue<L>>; 2],
-    pub ghosts: Vec<Ghost<L>>,
     pub stock: Stock<L>,
     pub pd: Pd,
 }
@@ -94,8 +90,8 @@ impl<L: Memory> Node<L> {
     pub fn new(device: &Device) -> Self {
         let pd = device.create_pd().unwrap();
         let queue = |()| Queue { cq: Cq::new(device, 1.into()).unwrap(), armed: None };
-        let (queues, stock) = ([(); CQS].map(queue), Stock::new(&pd));
-        Self { queues, shared: [None, None], ghosts: Vec::new(), stock, pd }
+        let (queues, stock) = ([(); CQS].map(queue), Stock::new(&pd, PARTS));
+        Self { queues, shared: [None, None], stock, pd }
     }
 
     pub fn cqs(&mut self, [send, recv]: [usize; 2]) -> Cqs<'_, L> {
@@ -104,12 +100,5 @@ impl<L: Memory> Node<L> {
         }
         let [send, recv] = self.queues.get_disjoint_mut([send, recv]).unwrap();
         (&mut send.cq, &mut recv.cq).into()
-    }
-
-    /// Takes note that a completion queue has been polled or dropped.
-    pub fn acknowledged(&mut self, cq: usize) {
-        self.ghosts.iter_mut().for_each(|ghost| ghost.waits_for.retain(|&it| it != cq));
-        let gone = self.ghosts.extract_if(.., |ghost| ghost.waits_for.is_empty());
-        gone.flat_map(|ghost| ghost.loans).for_each(|loan| self.stock.release(loan));
     }
 }

@@ -5,11 +5,13 @@ use std::time::Duration;
 use bareverbs::{Access, Cq, Error, Features, Mtu, Psn, QpAttributes, SrqConfig};
 
 use crate::faults::Wrecked;
+use crate::handles::Pane;
 use crate::ledger::{Flow, TARGET};
 use crate::memory::Memory;
-use crate::node::{CQS, Ghost, Queue, SharedQueue};
+use crate::node::{CQS, Queue, SharedQueue};
 use crate::queues::{Kind, Qp, Shape, Shared};
-use crate::world::{End, Link, World, say};
+use crate::say;
+use crate::world::{End, Link, World};
 
 const MOST_LINKS: usize = 6;
 /// No packet stays in the switch for longer.
@@ -37,12 +39,11 @@ impl<L: Memory> World<'_, L> {
         [0, 1].map(|half| (end.cqs[half], end.shape.depths[half]))
     }
 
-    /// The entries that may be due in a completion queue. It is what the safe level reserves, or
-    /// more while dropped queue pairs linger.
+    /// The entries that may be due in a completion queue. It is what the safe level reserves.
     fn reserved(&self, side: usize, cq: usize) -> u32 {
         let node = &self.nodes[side];
         let ends = || self.links.iter().map(|link| &link.ends[side]).filter(|end| end.qp.is_some());
-        let own = ends().map(Self::room_of).chain(node.ghosts.iter().map(|ghost| ghost.room));
+        let own = ends().map(Self::room_of);
         let shared = node.shared.iter().enumerate().filter_map(|(slot, shared)| {
             let is_here = |end: &End<L>| end.shared == Some(slot) && end.cqs[1] == cq;
             shared.as_ref().filter(|it| it.cq == Some(cq) || ends().any(is_here)).map(|it| it.depth)
@@ -79,7 +80,7 @@ impl<L: Memory> World<'_, L> {
         self.resize_to(side, cq, self.reserved(side, cq).max(1) + spare)
     }
 
-    /// Replaces a completion queue that only dropped queue pairs still use.
+    /// Replaces a completion queue that nothing uses.
     pub fn replace_cq(&mut self) -> Result<(), Wrecked> {
         let (side, cq) = self.some_cq();
         let node = &mut self.nodes[side];
@@ -90,7 +91,6 @@ impl<L: Memory> World<'_, L> {
             let new = self.weather.attempt(self.counts, || Cq::new(node.pd.device(), 1.into()))?;
             let new = Queue { cq: new, armed: None };
             self.weather.discard(std::mem::replace(&mut node.queues[cq], new));
-            node.acknowledged(cq);
         }
         Ok(())
     }
@@ -119,7 +119,6 @@ impl<L: Memory> World<'_, L> {
         };
         say!(self, "node {side}: remove shared queue {slot}");
         self.remove_links(|link| link.ends[side].shared == Some(slot));
-        (0..CQS).for_each(|cq| self.poll_dry(side, cq));
         if kind.is_reliable() && !self.weather.is_wrecked() {
             let mut shared = [None; 2];
             shared[side] = Some(slot);
@@ -129,7 +128,6 @@ impl<L: Memory> World<'_, L> {
         }
         let SharedQueue { srq, inboxes, .. } = self.nodes[side].shared[slot].take().unwrap();
         self.weather.discard(srq);
-        (0..CQS).for_each(|cq| self.poll_dry(side, cq));
         inboxes.into_iter().for_each(|(_, loan)| self.nodes[side].stock.release(loan));
         Ok(())
     }
@@ -172,11 +170,12 @@ impl<L: Memory> World<'_, L> {
         let home = (&node.pd, cqs.map(|cq| &node.queues[cq].cq));
         let target =
             self.weather.attempt(self.counts, || node.pd.expose(TARGET, Access::REMOTE))?;
+        let pane = self.weather.attempt(self.counts, || Pane::new(&node.pd, kind))?;
         let qp = self.weather.attempt(self.counts, || Qp::new(kind, shape, home, srq))?;
         let qpn = qp.qpn();
         say!(self, "node {side}: {kind:?} {qpn} on queues {cqs:?}, shared {shared:?}, {shape:?}");
         self.counts.add("queue pairs", 1);
-        Ok(End { qp: Some(qp), qpn, is_up: false, shape, cqs, shared, target, address: None })
+        Ok(End { qp: Some(qp), qpn, is_up: false, shape, cqs, shared, target, address: None, pane })
     }
 
     fn create_link(&mut self, kind: Kind, shared: [Option<usize>; 2]) -> Result<usize, Wrecked> {
@@ -325,22 +324,20 @@ impl<L: Memory> World<'_, L> {
         }
     }
 
-    /// Drops an end, none of whose completions may be seen any more.
+    /// Drops an end. None of its completions may be seen any more, and its memory is free at once.
     fn forget(&mut self, link: usize, side: usize) {
         self.weather.discard(self.links[link].ends[side].qp.take());
         self.links[link].is_doomed = true;
         self.poll_if_xrc(link, side);
         let (Link { ends, flows, .. }, node) = (&mut self.links[link], &mut self.nodes[side]);
-        let (end, mut loans) = (&mut ends[side], Vec::new());
         while let Some(order) = flows[side].sends.pop_front() {
-            loans.push(flows[side].abandon(order));
+            node.stock.release(flows[side].abandon(order));
         }
-        loans.extend(flows[1 - side].inboxes.drain(..).map(|(_, loan)| loan));
-        let mut room = Self::room_of(end);
+        flows[1 - side].inboxes.drain(..).for_each(|(_, loan)| node.stock.release(loan));
+        let end = &mut ends[side];
         if let Some(shared) = end.shared.and_then(|slot| node.shared[slot].as_mut()) {
-            (room[1].1, shared.is_exact) = (shared.depth, shared.is_exact && !end.is_up);
+            shared.is_exact &= !end.is_up;
         }
-        node.ghosts.push(Ghost { waits_for: end.cqs.to_vec(), room, loans });
         end.is_up = false;
     }
 

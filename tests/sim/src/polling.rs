@@ -4,7 +4,8 @@ use bareverbs::{Completions, Cq, Error, Event, Notify, Opcode, Status};
 
 use crate::faults::Wrecked;
 use crate::memory::Memory;
-use crate::world::{Link, World, say};
+use crate::say;
+use crate::world::{Link, World};
 
 fn poll_batch<const N: usize, L: Memory>(
     cq: &mut Cq<L>,
@@ -67,7 +68,6 @@ impl<L: Memory> World<'_, L> {
         }
         let is_dry = outcome.is_ok() && found.is_empty();
         found.into_iter().for_each(|done| self.complete(side, Some(cq), done));
-        self.nodes[side].acknowledged(cq);
         !is_dry
     }
 
@@ -94,9 +94,20 @@ impl<L: Memory> World<'_, L> {
     }
 
     pub fn take_events(&mut self) -> Result<(), Wrecked> {
-        for node in &self.nodes {
+        for (side, node) in self.nodes.iter().enumerate() {
             while let Some(event) = node.pd.device().next_event().transpose() {
                 say!(self, "  {event:?}");
+                if let Ok(Event::Qp(qpn, _)) = event {
+                    // In loopback, both nodes share one device's events.
+                    let is_here = |other: usize| other == side || self.is_loopback;
+                    let mut ends = self.links.iter().flat_map(|link| link.ends.iter().enumerate());
+                    let is_live = ends
+                        .any(|(other, end)| is_here(other) && end.qp.is_some() && end.qpn == qpn);
+                    assert!(
+                        is_live || self.weather.is_wrecked(),
+                        "{event:?} names a QP that has gone"
+                    );
+                }
                 if !matches!(event, Ok(Event::Qp(..) | Event::Port(..) | Event::Overflow)) {
                     assert!(self.weather.is_wrecked(), "{event:?} with no cause");
                     return Err(Wrecked);

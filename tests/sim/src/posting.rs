@@ -7,12 +7,16 @@ use crate::faults::Wrecked;
 use crate::ledger::{Flow, Order, TARGET, Verb};
 use crate::memory::{Memory, PART, Posted, payload};
 use crate::queues::{Kind, Peer, Shared};
-use crate::world::{Link, World, say};
+use crate::say;
+use crate::world::{Link, World};
 
 /// What memory holds before the card writes it.
 const JUNK: [u8; 3 * PART] = [0xee; _];
 /// Parts that random steps leave free, so that settling has some.
 const RESERVE: usize = 300;
+
+/// How the safe level refuses an atomic at an odd address.
+const MISALIGNED: Error = Error::Invalid("an atomic's remote address must be aligned to 8 bytes");
 
 /// Cuts `bytes` into up to `most` parts at random places.
 fn cut<'a>(mut bytes: &'a [u8], most: usize, random: &mut Rng) -> Vec<&'a [u8]> {
@@ -72,6 +76,7 @@ impl<L: Memory> World<'_, L> {
         let word = random.usize(..8) * 8;
         let verb = match (kind, random.u32(..10)) {
             _ if is_probe => Verb::Send,
+            (_, 0) if ends[side].pane.is_some() && random.u32(..3) == 0 => Verb::Bind,
             (Kind::Ud, _) | (_, 0..4) => Verb::Send,
             (Kind::Uc, _) | (_, 4..7) => Verb::Write,
             (_, 7 | 8) => Verb::Read,
@@ -92,11 +97,15 @@ impl<L: Memory> World<'_, L> {
             _ => sges * PART,
         };
         let most = [most.min(64), most][random.usize(..2)];
-        let len = if is_atomic { 8 } else { random.usize(least..=most) };
+        let len = match verb {
+            Verb::Bind => 0,
+            _ if is_atomic => 8,
+            _ => random.usize(least..=most),
+        };
         let offset = if is_atomic { word } else { random.usize(..=TARGET - len) };
         let bytes = if carries { payload(id, len) } else { JUNK[..len].to_vec() };
         let parts = match verb {
-            _ if is_inline => Vec::new(),
+            _ if is_inline || verb == Verb::Bind => Vec::new(),
             _ => cut(&bytes, if is_atomic { 1 } else { sges }, random),
         };
         let immediate = (carries && random.u32(..3) == 0).then_some(id as u32);
@@ -167,6 +176,14 @@ impl<L: Memory> World<'_, L> {
             let (what, limit) = (Quantity::InlineBytes, u64::from(sizes.inline_bytes));
             orders[index].bytes.resize(limit as usize + 1, 0);
             expected = Some((index, Error::TooLarge { what, asked: limit + 1, limit }));
+        } else if let Some(index) =
+            orders.iter().position(|order| matches!(order.verb, Verb::Add(_) | Verb::Swap(..)))
+            && index <= room
+            && L::IS_SAFE
+            && self.one_in(30)
+        {
+            orders[index].offset += self.random.usize(1..8);
+            expected = Some((index, MISALIGNED));
         }
         for order in &orders {
             let Order {
@@ -191,6 +208,7 @@ impl<L: Memory> World<'_, L> {
             qpn: far.qpn,
             address: near.address.as_ref(),
             srqn,
+            pane: near.pane.as_ref(),
         };
         let posted = accepted(near.qp.as_mut().unwrap().send(&mut orders, &peer), count, expected);
         say!(self, "  {posted} posted");

@@ -1,11 +1,14 @@
 //! Queue pairs and shared receive queues of any transport, as one type each.
 
+use std::any::Any;
+
 use bareverbs::{
-    Acknowledged, AddressHandle, Connected, Cq, Cqs, Datagram, Endpoint, Error, Gather, Pd,
+    Access, Acknowledged, AddressHandle, Connected, Cq, Cqs, Datagram, Endpoint, Error, Gather, Pd,
     QpAttributes, QpConfig, QpSizes, QpState, Qpn, QueuePair, Receiving, Reliable, Remote, Request,
     Result, Rkey, Srq, SrqConfig, Srqn, Transport, Unreliable, Xrc, XrcDomain, XrcReceiver,
 };
 
+use crate::handles::Pane;
 use crate::ledger::{Order, Verb};
 use crate::memory::{Memory, Posted, Receives};
 
@@ -44,6 +47,23 @@ impl<L: Memory> Shared<L> {
                 Self::Xrc(pd.create_xrc_srq(&domain, cq, config)?, domain)
             }
         })
+    }
+
+    pub fn number(&self) -> Srqn {
+        match self {
+            Self::Rc(srq) => srq.number(),
+            Self::Uc(srq) => srq.number(),
+            Self::Ud(srq) => srq.number(),
+            Self::Xrc(srq, _) => srq.number(),
+        }
+    }
+
+    /// Its handles, each of which can be dropped alone.
+    pub fn into_parts(self) -> Vec<Box<dyn Any>> {
+        match self {
+            Self::Xrc(srq, domain) => vec![Box::new(srq), Box::new(domain)],
+            srq => vec![Box::new(srq)],
+        }
     }
 
     pub fn post(&mut self, all: Receives<L>) -> Posted {
@@ -115,6 +135,7 @@ pub struct Peer<'a> {
     pub qpn: Qpn,
     pub address: Option<&'a AddressHandle>,
     pub srqn: Srqn,
+    pub pane: Option<&'a Pane>,
 }
 
 impl<L: Memory> Qp<L> {
@@ -146,6 +167,14 @@ impl<L: Memory> Qp<L> {
 
     pub fn qpn(&self) -> Qpn {
         any!(self, qp => qp.qpn())
+    }
+
+    /// Its halves and its control handle, each of which can be dropped alone.
+    pub fn into_parts(self) -> Vec<Box<dyn Any>> {
+        any!(self, qp => {
+            let (send, recv, control) = qp.split();
+            vec![Box::new(send), Box::new(recv), Box::new(control)]
+        }, receiver => vec![Box::new(receiver)])
     }
 
     pub fn endpoint(&self) -> Result<Endpoint> {
@@ -268,10 +297,14 @@ fn datagram<'a, L: Memory>(order: &'a mut Order<L>, peer: &Peer<'a>) -> Request<
 
 fn connected<'a, T: Connected, L: Memory>(
     order: &'a mut Order<L>,
-    peer: &Peer,
+    peer: &Peer<'a>,
 ) -> Request<'a, T, L> {
     let to = place(order, peer);
     common(order, |order| match (order.verb, order.immediate) {
+        (Verb::Bind, _) => {
+            let Pane { window, region } = peer.pane.expect("only an end with a window binds");
+            Request::bind(window, region.span(0, 8).unwrap(), Access::REMOTE_READ)
+        }
         (Verb::Send, None) => Request::send(data(order)),
         (Verb::Send, Some(word)) => Request::send_with_immediate(data(order), word),
         (_, None) => Request::write(data(order), to),
@@ -281,11 +314,11 @@ fn connected<'a, T: Connected, L: Memory>(
 
 fn acknowledged<'a, T: Acknowledged, L: Memory>(
     order: &'a mut Order<L>,
-    peer: &Peer,
+    peer: &Peer<'a>,
 ) -> Request<'a, T, L> {
     let (at, fenced) = (place(order, peer), order.fenced);
     let request = match order.verb {
-        Verb::Send | Verb::Write => connected(order, peer),
+        Verb::Send | Verb::Write | Verb::Bind => connected(order, peer),
         verb => common(order, |order| {
             let into = L::scatter(&mut order.loan.lent);
             match verb {

@@ -7,7 +7,8 @@ use bareverbs::QpState;
 use crate::faults::Wrecked;
 use crate::memory::Memory;
 use crate::node::CQS;
-use crate::world::{Link, World, say};
+use crate::say;
+use crate::world::{Link, World};
 
 /// Far more than the deepest queue needs through the shallowest.
 const MOST_ROUNDS: u32 = 5000;

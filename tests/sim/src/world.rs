@@ -1,27 +1,22 @@
-//! One episode, from opening the cards to closing them.
+//! A traffic episode, from opening the cards to closing them.
 
 use std::time::Duration;
 
-use bareverbs::{AddressHandle, Exposed, Qpn};
-use bareverbs_model::{Card, CardSpec, Fabric, FabricOptions, Model, Resources, Rule};
+use bareverbs::{AddressHandle, Exposed, Profile, Qpn};
+use bareverbs_model::{CardSpec, Fabric, FabricOptions, Model, Resources, Rule};
 use fastrand::Rng;
 
-use crate::Counts;
 use crate::faults::{Weather, Wrecked};
+use crate::handles::Pane;
 use crate::ledger::{Flow, Terms};
 use crate::memory::Memory;
 use crate::node::{self, CQS, Node};
 use crate::queues::{Kind, Qp, Shape};
+use crate::{Counts, Witness, say, weighted};
 
-/// Prints a line of a replay.
-macro_rules! say {
-    ($world:expr, $($text:tt)*) => {
-        if $world.verbose {
-            println!($($text)*);
-        }
-    };
-}
-pub(crate) use say;
+/// It has few numbers, so they are soon used again.
+const PROFILE: Profile =
+    Profile::small().qps(40).cqs(32).srqs(8).xrc_domains(8).regions(128).pages(8192);
 
 /// A queue pair, which lives on the node with its own index in its link.
 pub struct End<L: Memory> {
@@ -36,6 +31,7 @@ pub struct End<L: Memory> {
     pub shared: Option<usize>,
     pub target: Exposed,
     pub address: Option<AddressHandle>,
+    pub pane: Option<Pane>,
 }
 
 /// Two queue pairs that talk to each other.
@@ -53,6 +49,8 @@ pub struct Link<L: Memory> {
 pub struct World<'a, L: Memory> {
     pub links: Vec<Link<L>>,
     pub nodes: [Node<L>; 2],
+    /// Both nodes are one card.
+    pub is_loopback: bool,
     pub weather: Weather,
     pub random: Rng,
     /// The next request's identifier.
@@ -61,20 +59,11 @@ pub struct World<'a, L: Memory> {
     pub counts: &'a mut Counts,
 }
 
-/// Shows the violations, which are the likely cause of a panic.
-struct Witness([Card; 2]);
-
-impl Drop for Witness {
-    fn drop(&mut self) {
-        self.0.iter().flat_map(Card::take_violations).for_each(|it| eprintln!("{it}"));
-    }
-}
-
 type Step<'a, L> = fn(&mut World<'a, L>) -> Result<(), Wrecked>;
 
 impl<'a, L: Memory> World<'a, L> {
     /// Each kind of step, and its greatest weight. The first few need no firmware.
-    const STEPS: [(Step<'a, L>, u32); 13] = [
+    const STEPS: [(Step<'a, L>, u32); 14] = [
         (Self::post_sends, 300),
         (Self::post_receives, 300),
         (Self::poll_some, 400),
@@ -87,6 +76,7 @@ impl<'a, L: Memory> World<'a, L> {
         (Self::resize, 16),
         (Self::replace_cq, 4),
         (Self::replace_shared, 4),
+        (Self::replace_handle, 20),
         (Self::settle, 3),
     ];
     const DATA_PATH_STEPS: usize = 5;
@@ -97,27 +87,34 @@ impl<'a, L: Memory> World<'a, L> {
         let spec = CardSpec::new(model).large_entries(random.bool()).blueflame(random.bool());
         let mut open = || {
             let card = fabric.add(spec).unwrap();
-            let device = node::open(&card, &mut random);
-            device.wait_until_active(1, Duration::from_secs(10)).unwrap();
+            let device = node::open(&card, PROFILE, &mut random);
             (card, device)
         };
         let first = open();
-        let second = if seed % 10 < 2 { first.clone() } else { open() };
+        let is_loopback = seed % 10 < 2;
+        let second = if is_loopback { first.clone() } else { open() };
         let (cards, devices) = (Witness([first.0, second.0]), [first.1, second.1]);
 
         let nodes = devices.each_ref().map(Node::new);
         let weather = Weather::new(cards.0.clone(), devices, random.fork());
-        let mut world =
-            Self { links: Vec::new(), nodes, weather, random, next_id: 1, verbose, counts };
+        let mut world = Self {
+            links: Vec::new(),
+            nodes,
+            is_loopback,
+            weather,
+            random,
+            next_id: 1,
+            verbose,
+            counts,
+        };
         say!(world, "safe: {}, faults: {}", L::IS_SAFE, world.weather.describe());
         world.play();
         let (is_wrecked, may_leak) = (world.weather.is_wrecked(), world.weather.may_leak);
         drop(world);
         for card in &cards.0 {
-            // The driver stops a failed card by turning bus mastering off, and takes no more events.
-            let excused = [Rule::BusMasterOff, Rule::EventOverrun];
+            // The driver takes no more events from a failed card.
             let mut violations = card.take_violations();
-            violations.retain(|it| !is_wrecked || !excused.contains(&it.rule()));
+            violations.retain(|it| !is_wrecked || it.rule() != Rule::EventOverrun);
             assert_eq!(violations, [], "the driver broke a rule");
             let held = card.resources();
             assert!(held == Resources::default() || may_leak, "the driver leaked {held:?}");
@@ -137,11 +134,7 @@ impl<'a, L: Memory> World<'a, L> {
             }
             let is_whole = outcome.is_ok() && !self.weather.is_wrecked();
             let weights = if is_whole { &weights[..] } else { &weights[..Self::DATA_PATH_STEPS] };
-            let mut pick = self.random.u32(..weights.iter().sum::<u32>());
-            let kind = weights
-                .iter()
-                .take_while(|&&it| pick.checked_sub(it).map(|left| pick = left).is_some());
-            outcome = Self::STEPS[kind.count()].0(self).and(outcome);
+            outcome = Self::STEPS[weighted(&mut self.random, weights)].0(self).and(outcome);
         }
         self.weather.calm();
         if !self.weather.is_wrecked() {

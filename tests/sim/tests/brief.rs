@@ -22,6 +22,25 @@ fn random_programs_agree_with_the_reference() {
 }
 
 #[test]
+fn handles_and_keys_end_in_any_order_as_the_reference_says() {
+    for &model in Model::ALL {
+        // The last two seeds of every six give lifetime episodes.
+        let counts = run(model, (0..60).filter(|seed| seed % 6 >= 4));
+        for what in [
+            "accesses checked",
+            "revoked keys refused",
+            "handles dropped under a request",
+            "datagrams checked",
+            "causes of events checked",
+            "waits on silent requests",
+            "censuses",
+        ] {
+            assert!(counts.of(what) > 2, "{model} has too few {what}:\n{counts}");
+        }
+    }
+}
+
+#[test]
 fn a_seed_gives_the_same_episode_again() {
-    assert_eq!(run(Model::Mlx4, [4]), run(Model::Mlx4, [4]));
+    assert_eq!(run(Model::Mlx4, [4, 6]), run(Model::Mlx4, [4, 6]));
 }
