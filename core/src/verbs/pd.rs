@@ -1,11 +1,13 @@
 //! Protection domains.
 
+use super::memory::window::StaleQpns;
 use crate::backend::{Counted, Id, Object, Owned};
 use crate::{CloseError, Device, Error, Result};
 
 struct Core {
     object: Owned<dyn Object>,
     device: Device,
+    stale_qpns: StaleQpns,
 }
 
 /// A protection domain: a queue pair can use only the memory, windows and addresses of its own.
@@ -27,7 +29,8 @@ pub struct Pd(Counted<Core>);
 impl Device {
     /// Creates a protection domain.
     pub fn create_pd(&self) -> Result<Pd> {
-        let core = Core { object: self.control().create_pd()?, device: self.clone() };
+        let object = self.control().create_pd()?;
+        let core = Core { object, device: self.clone(), stale_qpns: StaleQpns::default() };
         self.services().private.counted(core).map(Pd)
     }
 }
@@ -43,6 +46,10 @@ impl Pd {
         CloseError::unless(self, |this| {
             Counted::get_mut(&mut this.0).ok_or(Error::InUse("protection domain"))?.object.close()
         })
+    }
+
+    pub(super) fn stale_qpns(&self) -> &StaleQpns {
+        &self.0.stale_qpns
     }
 
     pub(crate) fn id(&self) -> Id {

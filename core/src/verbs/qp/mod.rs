@@ -121,7 +121,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
                 error => error,
             })?;
 
-        let made = device.control().create_qp(&QpSpec {
+        let made = pd.create_unbound_qp(&QpSpec {
             service: T::SERVICE,
             pd: pd.id(),
             send_cq: send_cq.id(),

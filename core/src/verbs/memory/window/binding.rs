@@ -19,7 +19,7 @@ use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU8, AtomicU32, Relaxed, Rel
 use crate::verbs::MrCore;
 use crate::verbs::cq::CqCore;
 use crate::verbs::qp::QpCore;
-use crate::{Pd, Qpn, Result, WindowKind};
+use crate::{Error, Pd, Qpn, Result, WindowKind};
 
 // How far a bind has come.
 const POSTED: u8 = 0;
@@ -87,6 +87,16 @@ pub(super) struct State {
     bindings: List<Binding>,
 }
 
+impl State {
+    /// Whether a window of type 2 may be bound through a QP that has gone.
+    fn is_stale(&self) -> bool {
+        // Such a window takes a bind only while it is free, so those before a success are over.
+        let mut has_ended = false;
+        let is_live = |it: &&Binding| !mem::replace(&mut has_ended, it.progress() == SUCCEEDED);
+        self.bindings.iter().take_while(is_live).any(|it| it.matters() && peek(&it.cq).is_none())
+    }
+}
+
 pub(super) struct WindowCore {
     state: Lock<State>,
     pub rkey: AtomicU32,
@@ -134,6 +144,7 @@ impl WindowCore {
     pub fn destroy(&self, state: &mut State) -> Result<()> {
         state.object.as_ref().map_or(Ok(()), Owned::close)?;
         *state = State::default();
+        self.forget_orphaning();
         Ok(())
     }
 
@@ -169,19 +180,50 @@ impl WindowCore {
         if state.bindings.iter().any(|it| it.progress() == POSTED) {
             return;
         }
-        // Such a window takes a bind only while it is free, so those before a success are over.
-        let mut has_ended = false;
-        let mut live = state
-            .bindings
-            .iter()
-            .take_while(|it| !mem::replace(&mut has_ended, it.progress() == SUCCEEDED));
-        let is_stale = live.any(|it| it.matters() && peek(&it.cq).is_none());
-        drop(live);
-        self.is_orphaned.store(false, Relaxed);
-        if is_stale && self.destroy(state).is_ok() {
+        if state.is_stale() {
+            if self.destroy(state).is_err() {
+                return;
+            }
             // If this fails, the next bind tries again.
             _ = self.create(state);
         }
+        self.forget_orphaning();
+    }
+
+    /// Takes note that no QP that has gone can have it bound.
+    fn forget_orphaning(&self) {
+        if self.is_orphaned.swap(false, Relaxed) {
+            self.pd.allow_qpns_of(self.identity());
+        }
+    }
+
+    fn identity(&self) -> usize {
+        core::ptr::from_ref(self).addr()
+    }
+
+    /// Takes note that a QP that was given binds of this window, of type 2, is going.
+    fn orphan(&self, state: &mut State, qpn: Qpn) {
+        self.is_orphaned.store(true, Release);
+        self.renew(state);
+        let is_still_bound = self.is_orphaned.load(Relaxed) && state.is_stale();
+        if is_still_bound && self.pd.avoid_qpn(qpn, self.identity()).is_err() {
+            // With no memory to remember the number, the outstanding bind has to fail instead.
+            _ = state.object.as_ref().map(Owned::close);
+        }
+    }
+
+    /// Refuses a bind that would find the window still bound to a QP that has gone.
+    fn require_renewed(&self, qpn: Qpn) -> Result<()> {
+        if !self.is_orphaned.load(Acquire) {
+            return Ok(());
+        }
+        self.is_busy();
+        let state = &mut *self.state();
+        self.renew(state);
+        // On the QP of an outstanding bind, it runs only if that bind has found the window free.
+        let is_behind = |it: &Binding| it.progress() == POSTED && it.qpn == qpn;
+        let may_run = !state.is_stale() || state.bindings.iter().any(is_behind);
+        if may_run { Ok(()) } else { Err(Error::InUse("window")) }
     }
 
     fn is_bound_by(&self, qpn: Qpn) -> bool {
@@ -198,6 +240,7 @@ impl Bind<'_> {
     pub(in crate::verbs) unsafe fn hold(&self, qp: &QpCore) -> Result<Hold> {
         let (window, track) = (&self.window.core, qp.track(Side::Send));
         let (private, qpn) = (qp.pd.device().services().private, track.qpn);
+        window.require_renewed(qpn)?;
         // SAFETY: the caller is the poster.
         unsafe { track.allow_holds(private) }?;
         if !window.is_bound_by(qpn) {
@@ -283,8 +326,7 @@ impl BoundWindows {
             let state = &mut *window.state();
             state.bindings.iter().filter(|it| it.qpn == qpn).for_each(|it| it.cq.set(None));
             if window.kind == WindowKind::Type2 {
-                window.is_orphaned.store(true, Release);
-                window.renew(state);
+                window.orphan(state, qpn);
             }
         }
     }

@@ -1,9 +1,11 @@
 //! Memory windows: keys for part of a region, which a send queue gives out and takes back.
 
 mod binding;
+mod stale;
 
 pub(in crate::verbs) use binding::BoundWindows;
 use binding::WindowCore;
+pub(in crate::verbs) use stale::StaleQpns;
 
 use super::region::MrCore;
 use crate::backend::Counted;
@@ -18,7 +20,8 @@ pub enum WindowKind {
     /// Any queue pair of its domain can use it. A bind replaces the last, and one of no bytes frees it.
     Type1,
     /// Only the queue pair that bound it can use it. It must be invalidated before the next bind.
-    /// When that queue pair is dropped or closed, the window is free again, and has a new key.
+    /// When that queue pair is dropped or closed, the window is free again, and has a new key. If
+    /// another queue pair has a bind of it outstanding then, it takes no more until that has ended.
     Type2,
 }
 
