@@ -45,6 +45,9 @@ pub struct Args {
     /// Also run the checks with over 65,536 messages or thousands of queue pairs
     #[arg(long)]
     long: bool,
+    /// Tell on standard error how each check ended, and how long it took
+    #[arg(short, long)]
+    verbose: bool,
     #[command(flatten)]
     lab: lab::Args,
 }
@@ -147,7 +150,14 @@ fn test(args: &Args, checks: &[Check], fabric: &Fabric, output: Output) -> Resul
         }
     };
     let row = |check: &Check| {
+        let began = Instant::now();
         let (outcome, detail) = judge(check);
+        if args.verbose {
+            let seconds = began.elapsed().as_secs_f32();
+            bar.suspend(|| {
+                eprintln!("{seconds:5.1} s {:11} {}", format!("{outcome:?}"), check.name())
+            });
+        }
         let detail = detail.map(|text| text.chars().take(MOST_DETAIL).collect());
         Row { name: check.name().into(), outcome, detail }
     };

@@ -154,21 +154,21 @@ impl Store {
     }
 }
 
-/// Checks a table of `entries`, which must be at least `least`.
+/// Checks the `entries` of a table that the card will use, which must be at least `least`.
 fn take(
     function: &mut Function,
     request: &ConfigureBackingStore,
     need: &Need,
     (entries, least): (u32, u32),
 ) -> Result<Pages, Rule> {
-    let Need { noun, fields, entry_size, max, fill_word } = *need;
+    let Need { noun, fields, entry_size, fill_word, .. } = *need;
     require!(function, request.get(fields.present), BackingStore, "the {noun} table is missing");
     let size = request.get(fields.entry_size);
     require!(
         function,
-        size == entry_size && (least..=max).contains(&entries),
+        size == entry_size && entries >= least,
         BackingStore,
-        "the {noun} table has {entries} entries of {size} bytes, not {least} to {max} of {entry_size}"
+        "the {noun} table has {entries} entries of {size} bytes, not {least} or more of {entry_size}"
     );
     let (address, paging) = (request.get(fields.address), request.get(fields.paging));
     let place =
@@ -197,10 +197,13 @@ impl Chip {
         require!(function, kept == asked, BackingStore, "{kept:?} entries are kept, not {asked:?}");
 
         let count = |need: &Need| need.fields.entries.map_or(0, |field| request.get(field));
+        // Linux 6.1's `bnxt_alloc_ctx_mem` gives tables of fixed sizes, whatever the card reports.
+        // So a surplus is no mistake, and goes unused.
+        let used = |need: &Need| count(need).min(need.max);
         let mut numbers = Numbers {
-            qps: (QP_FOR_QP1 + QP_FOR_ETHERNET).into()..count(&QP),
-            srqs: SRQ_FOR_ETHERNET.into()..count(&SRQ),
-            cqs: CQ_FOR_ETHERNET.into()..count(&CQ),
+            qps: (QP_FOR_QP1 + QP_FOR_ETHERNET).into()..used(&QP),
+            srqs: SRQ_FOR_ETHERNET.into()..used(&SRQ),
+            cqs: CQ_FOR_ETHERNET.into()..used(&CQ),
             ..Numbers::default()
         };
         let mut table =
@@ -212,17 +215,21 @@ impl Chip {
             None,
         ];
         let vnics = u32::from(request.get(C::VNICS)) + u32::from(request.get(C::RING_TABLES));
-        table(&VNIC, vnics, VNIC.max)?;
-        table(&STATISTICS, count(&STATISTICS), STATISTICS.max)?;
+        table(&VNIC, vnics.min(VNIC.max), VNIC.max)?;
+        table(&STATISTICS, used(&STATISTICS), STATISTICS.max)?;
         if request.get(REGION.fields.present) {
             let (total, unit) = (count(&REGION), u32::from(REGION_UNIT));
             let (keys, ahs) = match request.get(C::REGIONS_SPLIT) {
                 true => ((total >> 16) * unit, (total & 0xffff) * unit),
                 false => (total / 2, total / 2),
             };
+            let (keys, ahs) = match keys + ahs > REGION.max {
+                true => (keys.min(REGION.max / 2), ahs.min(REGION.max / 2)),
+                false => (keys, ahs),
+            };
             (numbers.keys, numbers.ahs) = (0..keys, keys..keys + ahs);
             tables[Kind::Region as usize] = Some(table(&REGION, keys + ahs, 1)?);
-            table(&TIMER, count(&TIMER), numbers.qps.end)?;
+            table(&TIMER, used(&TIMER), numbers.qps.end)?;
         }
 
         // A RoCE queue pair can be on a scheduler ring twice: to send, and to respond.
@@ -231,7 +238,7 @@ impl Chip {
         let rings = BackingTable::FAST_RINGS.map(|fields| (fields, fast.max(SCHEDULER_MIN)));
         for (fields, least) in rings.into_iter().take(FAST_RINGS.into()).chain([slow]) {
             let ring = Need { fields, ..SCHEDULER };
-            take(function, request, &ring, (count(&ring), least))?;
+            take(function, request, &ring, (used(&ring), least))?;
             if !count(&ring).is_multiple_of(SCHEDULER_MULTIPLE.into()) {
                 let entries = count(&ring);
                 return Err(violation!(

@@ -32,6 +32,18 @@ const DEPARTURES: &[Departure] = &[
     },
     Departure {
         family: Family::Rxe,
+        checks: &["a_bad_local_key"],
+        symptom: "left: (0, LocalOperation)",
+        reason: "Soft-RoCE does not say that a request's local key was bad",
+    },
+    Departure {
+        family: Family::Rxe,
+        checks: &["says_that_it_takes_no_more"],
+        symptom: NO_EVENT,
+        reason: "Soft-RoCE raises no event when a failed queue pair has taken its last receive",
+    },
+    Departure {
+        family: Family::Rxe,
         checks: &["longer_than_its_receive", "a_buffer_with_no_room", "may_not_be_written"],
         symptom: "LocalOperation)\n right",
         reason: "Soft-RoCE does not say why a receive could not take its message",
