@@ -11,6 +11,7 @@ mod liar;
 mod misuse;
 mod naming;
 mod packets;
+mod profiles;
 mod races;
 mod raw;
 mod tracing;

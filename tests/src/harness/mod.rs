@@ -35,5 +35,5 @@ pub(crate) mod prelude {
     #[cfg(feature = "lab")]
     pub(crate) use super::lab::Lab;
     #[cfg(feature = "lab")]
-    pub(crate) use super::spy::{Step, peek, poke};
+    pub(crate) use super::spy::{Spy, Step, Watch, peek, poke};
 }

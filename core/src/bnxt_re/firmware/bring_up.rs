@@ -73,6 +73,7 @@ pub fn open(host: Host, profile: &Profile) -> Result<Device> {
     let (_function, function) = unsafe { pinned(platform, Function::new(platform)?) }?;
     let mut requests = Requests::open(function)?;
     let survey = Survey::take(&mut requests, profile)?;
+    let profile = &survey.profile;
     // SAFETY: as above.
     let (_tallies, tallies) =
         unsafe { pinned(platform, Tallies::new(function.private(), 0, profile.cqs)?) }?;
@@ -82,7 +83,7 @@ pub fn open(host: Host, profile: &Profile) -> Result<Device> {
 
     let statistics = start_function(&mut state, &survey)?;
     let limits = start_roce(&mut state.commands, statistics)?;
-    let (info, dialect) = survey.describe(function, &limits, profile)?;
+    let (info, dialect) = survey.describe(function, &limits)?;
     let addresses = add_addresses(&mut state.commands, survey.mac, profile)?;
     let link = ConfigurePhy::ZERO
         .with(ConfigurePhy::PORT, survey.port)
@@ -283,6 +284,7 @@ pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Mem
     let (_function, function) = unsafe { pinned(platform, Function::new(platform)?) }?;
     let mut requests = Requests::open(function)?;
     let survey = Survey::take(&mut requests, profile)?;
+    let profile = &survey.profile;
     requests.release(true)?;
 
     let page = platform.dma().page_size();

@@ -33,6 +33,8 @@ pub struct Survey {
     pub port_queue: u8,
     pub mtu: Mtu,
     pub store: Private<store::Plan>,
+    /// The user's, as far as it fits the card's tables.
+    pub profile: Profile,
 }
 
 impl Survey {
@@ -74,10 +76,14 @@ impl Survey {
 
         let mac = can.get(FunctionCapabilities::MAC);
         check_addresses(profile, mac)?;
-        Profile::within("pds", profile.pds, MOST_PDS)?;
         let most_mtu = Some(settings.get(FunctionSettings::MAX_MTU)).filter(|&mtu| mtu != 0);
         let most_mtu = most_mtu.unwrap_or(DEFAULT_MAX_MTU).min(DEFAULT_MAX_MTU);
-        Profile::within("ethernet_mtu", profile.ethernet_mtu.into(), most_mtu.into())?;
+        let (store, profile) = profile.fit(|profile| {
+            Profile::within("pds", profile.pds, MOST_PDS)?;
+            Profile::within("ethernet_mtu", profile.ethernet_mtu.into(), most_mtu.into())?;
+            let queues = queues.get(PortQueues::COUNT);
+            Ok((store::Plan::new(function.private(), &needs, queues, profile)?, *profile))
+        })?;
         let fits = |mtu: &Mtu| mtu.bytes() + HEADER_BYTES <= profile.ethernet_mtu.into();
         let mtu = Mtu::ALL.into_iter().rfind(fits);
         Ok(Self {
@@ -86,12 +92,8 @@ impl Survey {
             port: can.get(FunctionCapabilities::PORT),
             port_queue: queues.get(PortQueues::FIRST_ID),
             mtu: mtu.ok_or(Error::Invalid("the profile's `ethernet_mtu` must be at least 352"))?,
-            store: store::Plan::new(
-                function.private(),
-                &needs,
-                queues.get(PortQueues::COUNT),
-                profile,
-            )?,
+            store,
+            profile,
         })
     }
 
@@ -100,14 +102,15 @@ impl Survey {
         &self,
         function: &Function,
         roce: &RoceLimits,
-        profile: &Profile,
     ) -> Result<(DeviceInfo, Dialect)> {
         let reads_in = roce.get(RoceLimits::MAX_INCOMING_READS).min(MOST_READS);
-        Profile::within("qps", profile.qps, roce.get(RoceLimits::MAX_QPS))?;
-        Profile::within("cqs", profile.cqs, roce.get(RoceLimits::MAX_CQS))?;
-        Profile::within("srqs", profile.srqs, roce.get(RoceLimits::MAX_SRQS).into())?;
-        Profile::within("regions", profile.regions, roce.get(RoceLimits::MAX_REGIONS))?;
-        Profile::within("reads_in", profile.reads_in.into(), reads_in.into())?;
+        let profile = self.profile.fit(|profile| {
+            Profile::within("qps", profile.qps, roce.get(RoceLimits::MAX_QPS))?;
+            Profile::within("cqs", profile.cqs, roce.get(RoceLimits::MAX_CQS))?;
+            Profile::within("srqs", profile.srqs, roce.get(RoceLimits::MAX_SRQS).into())?;
+            Profile::within("regions", profile.regions, roce.get(RoceLimits::MAX_REGIONS))?;
+            Profile::within("reads_in", profile.reads_in.into(), reads_in.into()).map(|()| *profile)
+        })?;
         let limits = Limits {
             pds: profile.pds,
             regions: profile.regions,

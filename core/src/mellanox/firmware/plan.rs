@@ -184,7 +184,7 @@ pub fn check_ports(count: u8) -> Result<()> {
 pub fn check_context_memory(needed: u64, offered: u64) -> Result<()> {
     let mebibytes = |bytes: u64| u32::try_from(bytes >> 20).unwrap_or(u32::MAX);
     let (asked, limit) = (mebibytes(needed.saturating_add((1 << 20) - 1)), mebibytes(offered));
-    Profile::within("context memory in MiB", asked, limit)
+    Profile::within(Profile::CONTEXT_MEMORY, asked, limit)
 }
 
 /// The most page lists at one time. A completion queue has two while it is resized, and a region

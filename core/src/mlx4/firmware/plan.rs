@@ -44,8 +44,8 @@ const QUARTERS: [(Kind, CmptKind); 4] = [
 
 pub fn make(
     caps: &Caps,
-    identity: Identity,
-    ports: heapless::Vec<Port, MAX_PORTS>,
+    identity: &Identity,
+    ports: &heapless::Vec<Port, MAX_PORTS>,
     profile: &Profile,
 ) -> Result<Plan> {
     let power = |field| power(caps.get(field));
@@ -57,7 +57,7 @@ pub fn make(
     let offer = Offer {
         version: identity.version,
         clear_interrupt: identity.clear_interrupt,
-        ports,
+        ports: ports.clone(),
         qps: power(Caps::LOG_RESERVED_QPS)..power(Caps::LOG_MAX_QPS),
         srqs: power(Caps::LOG_RESERVED_SRQS)..power(Caps::LOG_MAX_SRQS),
         cqs: power(Caps::LOG_RESERVED_CQS)..power(Caps::LOG_MAX_CQS),

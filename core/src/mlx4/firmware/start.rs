@@ -33,7 +33,9 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
         return Err(Error::UndrivableCard { what: "a ConnectX whose smallest page is over 4 KiB" });
     }
     let ports = ports(commands, caps.get(QueryDevice::PORTS))?;
-    let plan = commands.function.private().boxed(plan::make(&caps, identity, ports, profile)?)?;
+    let private = commands.function.private();
+    let plan =
+        profile.fit(|profile| private.boxed(plan::make(&caps, &identity, &ports, profile)?))?;
     Ok((plan, find_doorbells(commands.function, &caps)?))
 }
 

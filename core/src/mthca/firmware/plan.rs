@@ -146,7 +146,12 @@ pub fn rdb_address(plan: &Plan, qpn: u32) -> u32 {
     (base(plan, RDB_TABLE) + ((index * RDB_ENTRY as u64) << plan.log_reads_in)) as u32
 }
 
-pub fn make(caps: &Caps, identity: Identity, figures: &Figures, profile: &Profile) -> Result<Plan> {
+pub fn make(
+    caps: &Caps,
+    identity: &Identity,
+    figures: &Figures,
+    profile: &Profile,
+) -> Result<Plan> {
     let (variant, power) = (figures.variant, |field| power(caps.get(field)));
     let tavor = variant == Variant::Tavor;
     check_ports(caps.get(Caps::PORTS))?;
@@ -186,7 +191,7 @@ pub fn make(caps: &Caps, identity: Identity, figures: &Figures, profile: &Profil
     let profile = if caps.get(Caps::SRQ) { *profile } else { profile.srqs(0) };
     let mut plan = Plan::new(offer, &profile)?;
     size_tables(&mut plan, caps, figures)?;
-    let memory = identity.own_memory.unwrap_or(0..caps.get(Caps::MAX_ICM));
+    let memory = identity.own_memory.clone().unwrap_or(0..caps.get(Caps::MAX_ICM));
     let end = icm::pack(memory.start, &mut plan.tables);
     check_context_memory(end - memory.start, memory.end - memory.start)?;
     plan.icm_bytes = Some(end).filter(|_| !tavor);

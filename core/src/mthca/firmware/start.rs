@@ -67,9 +67,12 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
         return Err(Error::UndrivableCard { what });
     }
     let sinai = matches!(Chip(device), Chip::SINAI | Chip::SINAI_OLD);
-    let figures = Figures::new(variant, sinai, &caps, profile);
-    let (uars, _) = function.doorbells(figures.log_uars)?;
-    let plan = function.private().boxed(plan::make(&caps, identity, &figures, profile)?)?;
+    let figures = |profile: &Profile| Figures::new(variant, sinai, &caps, profile);
+    let (uars, _) = function.doorbells(figures(profile).log_uars)?;
+    let (plan, figures) = profile.fit(|profile| {
+        let figures = figures(profile);
+        Ok((function.private().boxed(plan::make(&caps, &identity, &figures, profile)?)?, figures))
+    })?;
 
     let page = (figures.uar as usize) << ICM_PAGE_SHIFT;
     let record_bytes = 1 << figures.log_record_bytes;
