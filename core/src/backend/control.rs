@@ -65,6 +65,11 @@ pub unsafe trait Control: Any + Send + Sync {
     /// Reads a port's present state. Ports count from 1.
     fn port(&self, port: u8) -> Result<PortInfo>;
 
+    /// The longest message, which is the same for every port. It asks neither card nor kernel.
+    fn max_message_bytes(&self) -> u32 {
+        u32::MAX
+    }
+
     /// Reads an entry of a port's GID table, which may be empty.
     fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>>;
 

@@ -52,6 +52,7 @@ macro_rules! passed_on {
 unsafe impl<T: Control> Control for Lean<T> {
     passed_on! {
         fn port(port: u8) -> Result<PortInfo>;
+        fn max_message_bytes() -> u32;
         fn gid(port: u8, index: u16) -> Result<Option<GidEntry>>;
         fn pkey(port: u8, index: u16) -> Result<u16>;
         fn create_pd() -> Result<Owned<dyn Object>>;

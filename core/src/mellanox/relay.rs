@@ -3,7 +3,7 @@
 //! The agents that a manager talks to are in the firmware, but their packets arrive on QP0 and QP1
 //! like any other. The host passes each one in with `MAD_IFC`, and sends the answer back.
 
-use super::layout::{MAD_IFC_RECEIVE_INFO, MAD_SIZE, MadModifier, MadReceiveInfo, Opcode, Status};
+use super::layout::{MAD_IFC_RECEIVE_INFO, MAD_SIZE, MadModifier, MadReceiveInfo, Opcode};
 use super::management::{Agent, Class, Mad, Method, PortAttribute, Subject};
 use crate::{GRH_BYTES, Gid, Lid, PortEvent, Qpn, Result, layouts};
 
@@ -152,11 +152,7 @@ pub fn handle(
         let sets = subnet && method == Method::SET;
         let before = if sets && subject == Subject::PORT { Some(agent.port()?) } else { None };
         let wanted = PortAttribute(mad.get(Mad::DATA));
-        match pass_in(agent, peer, mad) {
-            // The agent drops what breaks its rules, such as a wrong M_Key.
-            Err(error) if Status::BAD_MAD.caused(error) => return Ok(false),
-            outcome => outcome?,
-        }
+        pass_in(agent, peer, mad)?;
         if sets && mad.get(Mad::STATUS) == 0 {
             report(subject, before.as_ref(), &wanted, tell);
         }

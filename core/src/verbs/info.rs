@@ -255,6 +255,9 @@ pub struct PortInfo {
     pub pkeys: u16,
     /// Its Ethernet address, where peers cannot find that out by themselves.
     pub mac: Option<[u8; 6]>,
+    /// How many management datagrams [`service`](crate::Device::service) has dropped because the
+    /// firmware refused them, as it does one with a wrong M_Key. Zero where a kernel drives the card.
+    pub refused_mads: u32,
 }
 
 impl PortInfo {
@@ -277,6 +280,7 @@ impl PortInfo {
             gids: 0,
             pkeys: 0,
             mac: None,
+            refused_mads: 0,
         }
     }
 

@@ -8,6 +8,7 @@ mod flushing;
 mod in_flight;
 mod keys;
 mod liar;
+mod limits;
 mod misuse;
 mod naming;
 mod packets;

@@ -220,7 +220,7 @@ fn a_thread_that_waits_answers_the_manager_meanwhile() {
 }
 
 #[test]
-fn answers_go_on_after_a_flood_a_datagram_of_the_wrong_size_and_a_refused_command() {
+fn answers_go_on_after_a_flood_and_a_datagram_of_the_wrong_size() {
     for &model in MODELS {
         let subnet = Subnet::new(model, true);
         let (lid, request) = (subnet.lid(), mad(PERFORMANCE, GET, 1));
@@ -235,12 +235,28 @@ fn answers_go_on_after_a_flood_a_datagram_of_the_wrong_size_and_a_refused_comman
         still_answers();
         subnet.send(lid, None, &[request; 2].concat());
         still_answers();
-        for _ in 0..20 {
-            subnet.send(lid, None, &request);
-            subnet.card.inject(Fault::CommandStatus { opcode: None, status: 1 }, When::Nth(1));
-            assert_eq!(subnet.device.service(), Err(Error::Command { name: "MAD_IFC", status: 1 }));
+        subnet.end();
+    }
+}
+
+#[test]
+fn a_datagram_that_the_firmware_refuses_is_dropped_and_counted() {
+    for &model in MODELS {
+        let subnet = Subnet::new(model, true);
+        let (lid, request) = (subnet.lid(), mad(PERFORMANCE, GET, 1));
+        let mut count = 0;
+        // An answer on QP1 takes three commands: the question, its lane and its P_Key.
+        for step in 1..=3 {
+            for status in [0x01, 0x02, 0x03, 0x06, 0x30, 0xff] {
+                subnet.send(lid, None, &request);
+                subnet.card.inject(Fault::CommandStatus { opcode: None, status }, When::Nth(step));
+                subnet.device.wait_until_active(1, PATIENCE).unwrap();
+                assert_eq!(subnet.response(), None);
+                count += 1;
+            }
         }
-        still_answers();
+        assert_eq!([1, 2].map(|port| subnet.device.port(port).unwrap().refused_mads), [count, 0]);
+        assert!(subnet.ask(lid, &request).is_some());
         subnet.end();
     }
 }

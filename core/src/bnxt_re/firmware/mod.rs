@@ -97,6 +97,10 @@ unsafe impl Control for Firmware {
         Ok(info)
     }
 
+    fn max_message_bytes(&self) -> u32 {
+        MAX_MESSAGE_BYTES
+    }
+
     fn gid(&self, _port: u8, index: u16) -> Result<Option<GidEntry>> {
         Ok(self.card.gid(index).map(|(entry, _)| entry))
     }

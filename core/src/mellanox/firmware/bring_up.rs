@@ -128,6 +128,7 @@ fn assemble<F: Family>(
         last_receives: Tallies::new(private, plan.numbers(Kind::Qp).start, plan.limits.qps)?,
         state: Lock::new(state),
         management: Lock::new(None),
+        refused_mads: Default::default(),
         listener: Listener::default(),
         family,
         plan,

@@ -6,7 +6,7 @@ use super::Family;
 use super::events::EventQueue;
 use super::keys::OwnKey;
 use super::management::Management;
-use super::plan::{Kind, NUMBER_BITS, Plan, TABLES};
+use super::plan::{Kind, MAX_PORTS, NUMBER_BITS, Plan, TABLES};
 use crate::backend::{DmaBuffer, Id, Lock, Object, Owned, Private};
 use crate::driver::events::{Listener, Tallies};
 use crate::driver::numbers::Numbers;
@@ -18,6 +18,7 @@ use crate::mellanox::layout::NO_OUTPUT;
 use crate::mellanox::multicast::Groups;
 use crate::mellanox::pages::{PageList, Store, Translations};
 use crate::mellanox::ranges::Ranges;
+use crate::sync::AtomicU32;
 use crate::{Access, Error, Lkey, Result};
 
 /// An open card. Its locks are taken in this order: the family's or `management`, `state`, `events`.
@@ -30,6 +31,8 @@ pub struct Card<F: Family> {
     pub tallies: Tallies,
     /// Last-receive events since each queue pair's reset, by its index.
     pub last_receives: Tallies,
+    /// For each port, the management datagrams that the firmware has refused.
+    pub refused_mads: [AtomicU32; MAX_PORTS],
     pub listener: Listener,
     pub family: F,
     pub plan: Private<Plan>,

@@ -25,7 +25,10 @@ use crate::mellanox::management::{Agent, Mad};
 use crate::mellanox::relay::{self, GENERAL_QKEY, HEADER_BYTES, Peer};
 use crate::queue::{Completes, FIRST, Receives, Ring};
 use crate::raw::Sge;
-use crate::{Access, Event, GRH_BYTES, Lid, Lkey, Notify, Psn, QpAttributes, QpState, Qpn, Result};
+use crate::sync::Relaxed;
+use crate::{
+    Access, Error, Event, GRH_BYTES, Lid, Lkey, Notify, Psn, QpAttributes, QpState, Qpn, Result,
+};
 
 /// The buffers of each queue pair: as many as its smallest send ring takes.
 pub const BUFFERS: u32 = 15;
@@ -275,7 +278,17 @@ impl<F: Family> SpecialQp<F> {
         if !matches!(answered, Ok(true)) {
             self.offer(index);
         }
-        answered.map(drop)
+        match answered {
+            // As in Linux's `ib_process_mad`, a refusal costs only this datagram. The firmware
+            // refuses with the command's status, or with the status of its answer to a query.
+            Err(Error::Command { .. } | Error::BadCard { .. }) => {
+                if let Some(count) = card.refused_mads.get(usize::from(self.port) - 1) {
+                    count.fetch_add(1, Relaxed);
+                }
+                Ok(())
+            }
+            outcome => outcome.map(drop),
+        }
     }
 
     /// Tells whether an answer is on its way out of the buffer.

@@ -28,6 +28,7 @@ use crate::backend::{
     Owned, Private, QpObject, QpSpec, Service, SrqSpec,
 };
 use crate::driver::lean::Lean;
+use crate::sync::Relaxed;
 use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, WindowKind};
 
 /// An open card. Each field refers to those after it.
@@ -64,8 +65,14 @@ unsafe impl<F: Family> Control for Firmware<F> {
         let mut info = self.ask(port, |agent| agent.port_info())?;
         let tables = self.card.plan.port(port)?;
         (info.gids, info.pkeys) = (tables.gids, tables.pkeys);
-        info.max_message_bytes = 1 << self.card.plan.log_max_message;
+        info.max_message_bytes = self.max_message_bytes();
+        let refused = self.card.refused_mads.get(usize::from(port).wrapping_sub(1));
+        info.refused_mads = refused.map_or(0, |count| count.load(Relaxed));
         Ok(info)
+    }
+
+    fn max_message_bytes(&self) -> u32 {
+        1 << self.card.plan.log_max_message
     }
 
     fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>> {

@@ -19,6 +19,10 @@ pub(crate) const MAX_SGES: usize = 64;
 /// The entries of a chain of buffers.
 pub(crate) type Chain = heapless::Vec<Sge, MAX_SGES>;
 
+/// Marks a buffer that can hold more than one message, in a bit that no domain's identity has. Such
+/// a buffer misses a post's fast path, which does not check the port's limit.
+const OVERSIZED: usize = 1;
+
 /// All that is known of a buffer. It lies in private memory.
 #[derive(Debug)]
 pub(crate) struct Header {
@@ -34,7 +38,7 @@ pub(crate) struct Header {
     is_last: bool,
     /// The next buffer of its chain, which it owns; in the pool, the next free one.
     pub(super) next: Option<NonNull<Header>>,
-    /// The identity of its protection domain.
+    /// The identity of its protection domain, perhaps with [`OVERSIZED`].
     pd: usize,
     pool: NonNull<Inner<PoolCore>>,
 }
@@ -47,7 +51,9 @@ impl Header {
         start: NonNull<u8>,
         capacity: u32,
     ) -> Self {
-        let (pool, pd) = (Counted::as_raw(pool), pd.identity());
+        let is_oversized = capacity > pd.device().control().max_message_bytes();
+        let mark = if is_oversized { OVERSIZED } else { 0 };
+        let (pool, pd) = (Counted::as_raw(pool), pd.identity() | mark);
         Self {
             start,
             len: capacity,
@@ -233,7 +239,7 @@ impl Buf {
     ) -> Result<()> {
         what.at_most(self.headers().count() as u64, most.min(MAX_SGES as u32))?;
         for header in self.headers() {
-            if header.pd != pd {
+            if header.pd & !OVERSIZED != pd {
                 return Err(Error::Invalid("the buffer belongs to another protection domain"));
             }
             let _ = sges.push(header.sge(extent));

@@ -24,6 +24,7 @@ pub(super) struct Poster<T, L> {
     pd: usize,
     sges: u32,
     inline_bytes: u32,
+    message_bytes: u32,
     features: Features,
     /// At the safe level, a request whose number has none of these bits is signalled.
     quiet_mask: u32,
@@ -84,6 +85,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
             pd: lease.pd.identity(),
             sges: lease.sizes.send_sges,
             inline_bytes: lease.sizes.inline_bytes,
+            message_bytes: lease.pd.device().control().max_message_bytes().min(MAX_MESSAGE),
             features: lease.pd.device().info().features,
             quiet_mask: (1 << (lease.sizes.send_depth / 2).max(1).ilog2()) - 1,
             qp: NonNull::from(&**lease),
@@ -163,6 +165,10 @@ impl<T: Transport, L: Level> Poster<T, L> {
     ) -> Result<(Payload<'a>, u32)> {
         let most = (Quantity::SendSges, self.sges);
         let payload = request.data.resolve(self.pd, Extent::Contents, most, chain)?;
+        // At the raw level the card decides. A plain buffer is too small to need this.
+        if L::SAFE && !payload.is_inline() {
+            Quantity::MessageBytes.at_most(payload.bytes(), self.message_bytes)?;
+        }
         Ok((payload, self.check(&request.work, payload)?))
     }
 
