@@ -38,7 +38,7 @@ impl Channel {
         let lacking =
             "only a completion queue with events, on a device opened through uverbs, has a channel";
         // SAFETY: the queue keeps its descriptor open.
-        unsafe { Self::duplicate(cq.descriptor().ok_or(Error::Invalid(lacking))?) }
+        unsafe { Self::duplicate(cq.descriptor()?.ok_or(Error::Invalid(lacking))?) }
     }
 
     /// The channel of a device's asynchronous events, which [`Device::next_event`] takes.

@@ -60,8 +60,8 @@ pub trait CqObject: Object {
     fn wait(&self, timeout: Duration) -> Result<()>;
 
     /// A file descriptor that is readable while an event may be waiting, where there are such.
-    fn descriptor(&self) -> Option<i32> {
-        None
+    fn descriptor(&self) -> Result<Option<i32>> {
+        Ok(None)
     }
 
     /// Moves the card to a new ring. Both rings stay valid until [`resized`](Self::resized) is

@@ -3,6 +3,7 @@
 //! The card learns what has been consumed only from a doorbell. So the ring is larger than the
 //! queue's capacity, and the doorbell rings only when half that slack is used up.
 //! The other half is for the entry that each failed queue pair ends with, which no request pays for.
+//! `verbs/cq/resize.rs` grows the queue as queue pairs join it.
 
 use core::ptr::NonNull;
 

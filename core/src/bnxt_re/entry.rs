@@ -81,8 +81,11 @@ impl queue::Entry for Entry {
     fn role(self) -> Role {
         match self.kind() {
             CqeKind::SEND | CqeKind::RECEIVE | CqeKind::DATAGRAM | CqeKind::RAW => Role::Request,
-            CqeKind::TERMINAL => Role::Last,
-            _ => Role::Padding,
+            // Our handles have 32 bits.
+            CqeKind::TERMINAL if self.get(TerminalCqe::QP_HANDLE) >> u32::BITS == 0 => Role::Last,
+            CqeKind::NO_OP if !self.failed() => Role::Padding,
+            // A resize takes its own cut-off entry, so no poll meets one.
+            CqeKind(kind) => Role::Nonsense(kind.into()),
         }
     }
 

@@ -140,6 +140,8 @@ pub(crate) enum Role {
     Last,
     /// Nothing.
     Padding,
+    /// No card writes such an entry. This is the type that it claims to have.
+    Nonsense(u32),
 }
 
 #[derive(Clone, Copy)]

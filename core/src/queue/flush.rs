@@ -6,7 +6,7 @@
 use core::iter;
 use core::ptr::{self, NonNull};
 
-use super::{Done, Track};
+use super::{Done, Track, Waker};
 use crate::sync::{AtomicBool, AtomicPtr, AtomicU32, Relaxed};
 
 /// For [`Entry::flushes`](super::Entry::flushes): every request, even one that is posted later,
@@ -69,14 +69,15 @@ impl Track {
 pub(super) struct Flushing {
     first: AtomicPtr<Track>,
     attention: NonNull<AtomicU32>,
+    waker: NonNull<Waker>,
 }
 
 impl Flushing {
     /// # Safety
     ///
-    /// The word outlives the list.
-    pub unsafe fn new(attention: NonNull<AtomicU32>) -> Self {
-        Self { first: AtomicPtr::new(ptr::null_mut()), attention }
+    /// The word and the waker outlive the list, and the waker every track that joins it.
+    pub unsafe fn new(attention: NonNull<AtomicU32>, waker: NonNull<Waker>) -> Self {
+        Self { first: AtomicPtr::new(ptr::null_mut()), attention, waker }
     }
 
     #[inline]
@@ -84,7 +85,7 @@ impl Flushing {
         self.first.load(Relaxed).is_null()
     }
 
-    /// Whether a listed track has a request to flush. Posting one tells no one.
+    /// Whether a listed track has a request to flush.
     pub fn is_due(&self) -> bool {
         // SAFETY: a listed track is alive.
         let follow = |link: &AtomicPtr<Track>| unsafe { link.load(Relaxed).as_ref() };
@@ -101,6 +102,10 @@ impl Flushing {
 
     /// Lists a track, if it is owed anything.
     pub fn admit(&mut self, track: &Track) {
+        if cfg!(feature = "bnxt_re") && track.owed() >= FLUSH_ALL_LATER {
+            // SAFETY: `new`'s caller keeps the waker alive.
+            unsafe { track.gate.close(self.waker.as_ref()) };
+        }
         if track.owed() != 0 && !track.debt.is_listed.swap(true, Relaxed) {
             let next = self.first.swap(ptr::from_ref(track).cast_mut(), Relaxed);
             track.debt.next.store(next, Relaxed);

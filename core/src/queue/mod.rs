@@ -8,6 +8,7 @@ mod descriptor;
 mod entry;
 mod finish;
 mod flush;
+mod gate;
 mod hold;
 mod poller;
 mod ring;
@@ -24,6 +25,7 @@ pub(crate) use descriptor::{DESCRIPTOR_UNIT, Descriptors, Outline};
 pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL, Role};
 #[allow(unused_imports, reason = "only some families flush in software")]
 pub(crate) use flush::{FLUSH_ALL, FLUSHING};
+pub(crate) use gate::{Gate, Waker};
 pub(crate) use hold::Hold;
 pub use poller::Done;
 pub(crate) use poller::{Poller, Tables};

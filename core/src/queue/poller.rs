@@ -6,7 +6,7 @@ use super::finish::{Step, finish, sent};
 use super::flush::Flushing;
 use super::sweep::Sweep;
 use super::{
-    Arrival, Completes, Entry, Extra, Failure, Note, Role, Run, Side, Table, Track, likely,
+    Arrival, Completes, Entry, Extra, Failure, Note, Role, Run, Side, Table, Track, Waker, likely,
 };
 use crate::raw::Completion;
 use crate::sync::{AtomicU32, Relaxed, Release};
@@ -122,11 +122,16 @@ unsafe impl Sync for Poller {}
 impl Poller {
     /// # Safety
     ///
-    /// The tables and the completion queue's attention word outlive the poller, and no other poller
-    /// has this identity in the tables.
-    pub unsafe fn new(tables: &Tables, identity: usize, attention: NonNull<AtomicU32>) -> Self {
+    /// The tables and the CQ's attention word outlive the poller, its waker outlives its QPs, and no
+    /// other poller has this identity in the tables.
+    pub unsafe fn new(
+        tables: &Tables,
+        identity: usize,
+        attention: NonNull<AtomicU32>,
+        waker: NonNull<Waker>,
+    ) -> Self {
         // SAFETY: the caller's duty covers it.
-        let flushing = unsafe { Flushing::new(attention) };
+        let flushing = unsafe { Flushing::new(attention, waker) };
         Self { recent: [NO_RECENT; 2], tables: tables.into(), identity, flushing }
     }
 
@@ -243,6 +248,10 @@ impl Poller {
                     ring.consume();
                     None
                 }
+                Role::Nonsense(value) => {
+                    ring.consume();
+                    return Err(Error::BadCard { what: "a malformed completion of type", value });
+                }
             };
             if done.is_some() {
                 return Ok(done);
@@ -276,18 +285,10 @@ impl Poller {
     ) -> Result<Option<Done>> {
         let (key, side) = (entry.key(), if entry.is_send() { Side::Send } else { Side::Recv });
         let track = match entry.xrc() {
-            Some((srqn, _)) => {
-                // SAFETY: we are that identity's poller, and the track lives until we remove it.
-                match unsafe { self.tables().xrc_srqs.find(srqn, side, self.identity) } {
-                    // SAFETY: as above.
-                    Some(track) => Some(unsafe { track.as_ref() }),
-                    // Its receiver may belong to another process, and outlive the shared queue.
-                    None => {
-                        ring.consume();
-                        return Ok(None);
-                    }
-                }
-            }
+            // SAFETY: we are that identity's poller, and the track lives until we remove it.
+            Some((srqn, _)) => unsafe {
+                self.tables().xrc_srqs.find(srqn, side, self.identity).map(|track| track.as_ref())
+            },
             None => self.find(entry, side),
         };
         let step = track.map(|track| finish(every, entry, track, || ring.consume()));

@@ -1,6 +1,6 @@
 //! What a family's work queues do.
 
-use super::{Payload, Shape, Work};
+use super::{Gate, Payload, Shape, Work};
 use crate::raw::Sge;
 use crate::{Mtu, Psn};
 
@@ -22,6 +22,14 @@ pub(crate) trait Ring {
     /// counts packets itself.
     #[cfg_attr(optimised, inline(always))]
     fn begin(&mut self, _first: Psn, _mtu: Mtu) {}
+
+    /// Comes with [`begin`](Self::begin), for a ring whose flushes are made in software.
+    ///
+    /// # Safety
+    ///
+    /// The gate is this queue's, and stays in place for as long as anything is posted.
+    #[cfg_attr(optimised, inline(always))]
+    unsafe fn use_gate(&mut self, _gate: &Gate) {}
 
     /// Gets ready for request `head`, when at most `room` more may be outstanding. It returns how
     /// many, from 1 to `room`, can then be written with no further thought; it is called again

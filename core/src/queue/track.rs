@@ -8,6 +8,7 @@ use core::ptr::NonNull;
 
 use super::SharedSlots;
 use super::flush::Debt;
+use super::gate::Gate;
 use super::hold::Holds;
 use crate::memory::{Allocator, Private};
 use crate::sync::{Acquire, AtomicU8, AtomicU32, Handoff, Relaxed, Release};
@@ -105,6 +106,7 @@ pub(crate) struct Track {
     /// That of its own ring, or of the shared one that it receives from.
     pub shape: Shape,
     pub(super) debt: Debt,
+    pub(super) gate: Gate,
     pub(super) holds: Holds,
 }
 
@@ -135,6 +137,7 @@ impl Track {
             hint,
             shape: Shape::default(),
             debt,
+            gate: Gate::new(),
             holds: Holds::none(),
         })
     }
@@ -231,6 +234,7 @@ impl Track {
         for (index, slot) in self.slots.iter().enumerate() {
             slot.sequence.store(Self::unused(index, self.mask + 1), Relaxed);
         }
+        self.gate.reset();
         self.tail.store(FIRST, Release);
     }
 

@@ -104,6 +104,8 @@ impl Window {
         if !self.has_begun {
             let (first, mtu) = track.connection();
             ring.begin(first, mtu);
+            // SAFETY: the ring is this track's, which outlives the window.
+            unsafe { ring.use_gate(&track.gate) };
         }
         (self.slot, self.has_begun) = (track.cursor(self.head), true);
         self.stop = self.head.wrapping_add(ring.open(self.head, room.min(until_wrap)));

@@ -30,10 +30,15 @@ impl Family {
         cfg!(feature = "rxe") && self == Self::Rxe
     }
 
-    /// How many queue pairs a safe completion queue of that capacity can serve. A NetXtreme ends
+    /// How many queue pairs a completion queue of that capacity can serve. A NetXtreme ends
     /// each with an entry that no request pays for, in half the slack of its ring.
     pub(crate) fn qps_per_cq(self, capacity: u32) -> u32 {
         if self == Self::BnxtRe { (capacity / 2).max(32) } else { u32::MAX }
+    }
+
+    /// The least capacity that serves that many queue pairs.
+    pub(crate) fn cq_capacity_for(self, qps: u32) -> u32 {
+        if qps <= self.qps_per_cq(0) { 0 } else { qps.saturating_mul(2) }
     }
 }
 

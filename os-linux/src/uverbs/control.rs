@@ -9,6 +9,7 @@ use bareverbs::backend::{
 };
 use bareverbs::{Device, Event, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, WindowKind};
 
+use super::cq_events::CqEvents;
 use super::events::EventFile;
 use super::objects::{Cq, Mr, Qp, Srq, fork_guard};
 use super::{Handle, Kind, Provider, QpParts, Session, SrqCommand, SrqParts};
@@ -92,7 +93,9 @@ unsafe impl Control for Uverbs {
             comp_channel: channel.as_ref().map_or(NO_FILE, EventFile::descriptor),
             ..Default::default()
         })?;
-        Ok(NewCq { object: self.own(Cq { handle, rings: Mutex::new(rings), channel })?, ring })
+        let raises_in_software = self.session.node.row.family == bareverbs::Family::BnxtRe;
+        let events = channel.map(|channel| CqEvents::new(channel, raises_in_software));
+        Ok(NewCq { object: self.own(Cq { handle, rings: Mutex::new(rings), events })?, ring })
     }
 
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {

@@ -42,6 +42,11 @@ impl EventFile {
         }
     }
 
+    /// A file that is readable while this one or `other` is.
+    pub fn or(&self, other: &File) -> Result<Self> {
+        sys::any_of([&self.0, other]).map(Self).map_err(|error| refused("epoll", &error))
+    }
+
     pub fn wait(&self, timeout: Duration) {
         sys::wait_readable(&self.0, timeout);
     }
@@ -115,8 +120,7 @@ impl Events {
         // SAFETY: the caller's duty is the same.
         let file = unsafe { EventFile::new(descriptor) }?;
         let ahead = sys::counter().map_err(|error| refused("eventfd", &error))?;
-        let ready = sys::any_of([&file.0, &ahead]).map_err(|error| refused("epoll", &error))?;
-        let (ready, next_token) = (EventFile(ready), AtomicU64::new(1));
+        let (ready, next_token) = (file.or(&ahead)?, AtomicU64::new(1));
         Ok(Self { file, ahead, ready, known: Mutex::default(), next_token })
     }
 

@@ -5,6 +5,7 @@
 
 mod access;
 mod control;
+mod cq_events;
 mod events;
 mod handle;
 mod memory;

@@ -11,7 +11,7 @@ use bareverbs::backend::{
 use bareverbs::hal::DmaError;
 use bareverbs::{Error, Family, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
 
-use super::events::EventFile;
+use super::cq_events::CqEvents;
 use super::{CqRings, Handle, Provider, Session};
 use crate::abi::attributes::EVERYTHING;
 use crate::abi::verbs::{
@@ -75,8 +75,7 @@ impl MrObject for Mr {
 pub struct Cq {
     pub handle: Handle,
     pub rings: Mutex<Box<dyn CqRings>>,
-    /// Each queue has a channel to itself, so that its events need no sorting and no lock.
-    pub channel: Option<EventFile>,
+    pub events: Option<CqEvents>,
 }
 
 impl CqObject for Cq {
@@ -84,22 +83,19 @@ impl CqObject for Cq {
         if self.handle.token().is_some_and(|token| self.handle.session.events.overran(token)) {
             return Err(Error::CqOverrun);
         }
-        let mut events = 0;
-        while let Some(channel) = &self.channel
-            && channel.take::<u64>()?.is_some()
-        {
-            events += 1;
-        }
-        Ok(events)
+        self.events.as_ref().map_or(Ok(0), CqEvents::take)
+    }
+
+    fn raise(&self) {
+        self.events.iter().for_each(CqEvents::raise);
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {
-        self.channel.iter().for_each(|channel| channel.wait(timeout));
-        Ok(())
+        self.events.iter().try_for_each(|events| events.ready().map(|file| file.wait(timeout)))
     }
 
-    fn descriptor(&self) -> Option<i32> {
-        self.channel.as_ref().map(EventFile::descriptor)
+    fn descriptor(&self) -> Result<Option<i32>> {
+        self.events.as_ref().map(|events| Ok(events.ready()?.descriptor())).transpose()
     }
 
     fn resize(&self, capacity: u32) -> Result<NewRing> {
@@ -147,6 +143,14 @@ impl Qp {
 
 impl QpObject for Qp {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        let session = &self.handle.session;
+        if (step.from, step.to) == (QpState::Reset, QpState::Init)
+            && self.shares_receives
+            && session.node.row.family == Family::BnxtRe
+            && let Some(token) = self.handle.token()
+        {
+            session.events.allow_one_last_receive(token)?;
+        }
         if step.to == QpState::Reset && self.shares_receives {
             self.flush_shared_receive(step.from)?;
         }

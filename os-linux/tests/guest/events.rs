@@ -7,7 +7,8 @@ use std::{fs, thread};
 use bareverbs::Scatter;
 use bareverbs::raw::{Request, Srq};
 use bareverbs::{
-    CqConfig, Error, Event, Family, Gid, Notify, QpAttributes, QpConfig, QpEvent, QpState,
+    CqConfig, Error, Event, Family, Features, Gid, Notify, QpAttributes, QpConfig, QpEvent,
+    QpState, Quantity,
 };
 use bareverbs_linux::Channel;
 
@@ -63,6 +64,61 @@ fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
     assert_eq!(device.next_event(), Ok(Some(Event::Qp(qp.qpn(), QpEvent::LastReceive))));
     while device.next_event().unwrap().is_some() {}
     assert!(!is_readable(&channel, Duration::ZERO));
+}
+
+/// A NetXtreme never sees such a post. There are enough of them to pass the end of each ring.
+#[test]
+#[ignore = "needs a guest"]
+fn a_channel_becomes_readable_for_a_post_to_a_queue_pair_that_has_failed() {
+    let device = open();
+    let (pd, mut cq) = (device.create_pd().unwrap(), device.create_raw_cq(64).unwrap());
+    let channel = Channel::of_cq(&cq).unwrap();
+    let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable()).unwrap();
+    qp.connect(&qp.endpoint().unwrap()).unwrap();
+    // These open both rings while the queue pair is healthy.
+    unsafe { qp.post_recv(0, Scatter::none()) }.unwrap();
+    unsafe { qp.post_send(Request::send(b"").signaled(true)) }.unwrap();
+    (0..2).for_each(|_| cq.wait(PATIENCE).unwrap().check().unwrap());
+    qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
+    assert!(cq.wait(Duration::from_millis(100)).is_err());
+    // Only a NetXtreme's receives are sure to be flushed: the others have no doorbell for them.
+    let sides = if device.info().family == Family::BnxtRe { 2 } else { 1 };
+    for id in 0..600 {
+        cq.take_event().unwrap();
+        cq.arm(Notify::Any).unwrap();
+        assert!(cq.poll().unwrap().is_none());
+        match id % sides {
+            0 => unsafe { qp.post_send(Request::send(b"").id(id).signaled(true)) },
+            _ => unsafe { qp.post_recv(id, Scatter::none()) },
+        }
+        .unwrap();
+        assert!(is_readable(&channel, PATIENCE), "request {id}");
+        assert_eq!(cq.wait(PATIENCE).unwrap().id(), id);
+    }
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn many_queue_pairs_that_fail_on_a_small_queue_leave_it_working() {
+    let device = open();
+    let (pd, mut cq) = (device.create_pd().unwrap(), device.create_raw_cq(16).unwrap());
+    let mut qps = Vec::new();
+    for _ in 0..150 {
+        match pd.create_qp(&cq, &cq, QpConfig::reliable().depth(1)) {
+            Ok(qp) => qps.push(qp),
+            // Where the kernel cannot grow the queue, the queue pair that has no room is refused.
+            Err(Error::TooLarge { what: Quantity::QpsPerCq, limit: 32, .. }) => {
+                assert!(!device.info().features.contains(Features::CQ_RESIZE));
+                break;
+            }
+            Err(error) => panic!("{error}"),
+        }
+    }
+    unsafe { qps[0].post_recv(7, Scatter::none()) }.unwrap();
+    qps.iter().rev().for_each(|qp| qp.modify(QpState::Error, &QpAttributes::new()).unwrap());
+    assert_eq!(cq.wait(PATIENCE).unwrap().id(), 7);
+    let is_overrun = |event| event == Event::CqError(cq.number());
+    assert!(!std::iter::from_fn(|| device.next_event().unwrap()).any(is_overrun));
 }
 
 /// Each side sleeps for every message, so one lost wake-up stops both.

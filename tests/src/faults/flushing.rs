@@ -6,7 +6,7 @@ use crate::cards::Row;
 use crate::harness::prelude::*;
 
 /// An end whose card has failed its queue pair, with that failure polled and its event taken.
-fn failed<L: Kit>(lab: &Lab) -> Outcome<End<L>> {
+pub(super) fn failed<L: Kit>(lab: &Lab) -> Outcome<End<L>> {
     let (mut a, b) = lab.pair::<L>()?;
     let readonly = b.pd.expose(1, Access::REMOTE_READ)?;
     a.post(Request::write(a.data(b"x"), readonly.remote()))?;
@@ -68,7 +68,11 @@ fn a_post_after_a_failure_wakes_a_poller_that_sleeps(lab: &Lab) -> Outcome {
         };
         let done = lab.watches[0].meddle(post, || cq.wait(PATIENCE))?;
         assert_eq!((done.id(), done.status()), (7, Status::Flushed));
-        assert!(lab.fabric.now() - start < MOMENT, "it took {:?}", lab.fabric.now() - start);
+        assert!(
+            lab.fabric.now() - start < Duration::from_millis(1),
+            "it took {:?}",
+            lab.fabric.now() - start
+        );
         Ok(())
     })
 }
@@ -102,9 +106,7 @@ fn a_safe_queue_that_is_full_has_room_for_all_its_queue_pairs_to_fail(lab: &Lab)
 
 /// Queue pairs that share their receives reserve no entry of their own.
 #[apply(case)]
-fn a_safe_queue_takes_no_more_queue_pairs_than_it_has_room_for_when_they_fail(
-    lab: &Lab,
-) -> Outcome {
+fn the_smallest_queue_has_room_for_32_queue_pairs_to_fail(lab: &Lab) -> Outcome {
     let config = QpConfig::reliable().send_depth(0);
     let mut a = Plan::reliable().end::<Safe>(lab, &lab.a)?;
     let mut b = Plan::of(config.recv_depth(0)).cq(1).end::<Safe>(lab, &lab.b)?;
@@ -112,13 +114,7 @@ fn a_safe_queue_takes_no_more_queue_pairs_than_it_has_room_for_when_they_fail(
     b.qp = b.sharing(&srq, config)?;
     join(&a.qp, &b.qp)?;
     b.quiet()?;
-    let mut others: Vec<_> = (1..32).map(|_| b.sharing(&srq, config)).collect::<Result<_>>()?;
-    match b.sharing(&srq, config) {
-        Ok(qp) => others.push(qp),
-        Err(error) => {
-            assert_eq!(error, Error::TooLarge { what: Quantity::QpsPerCq, asked: 33, limit: 32 })
-        }
-    }
+    let others: Vec<_> = (1..32).map(|_| b.sharing(&srq, config)).collect::<Result<_>>()?;
     // The rounds leave the most entries that the card has not been told are free.
     for id in 0..64 {
         srq.post_all(b.inboxes(id..id + 1))?;

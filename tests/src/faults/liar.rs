@@ -187,3 +187,20 @@ fn random_entries_amid_traffic_lose_no_buffer_and_return_none_twice(lab: &Lab) -
     assert!(errors > least, "{errors}");
     Ok(())
 }
+
+/// Each round's entry has other random bytes.
+#[apply(case)]
+fn a_random_entry_is_an_error_of_the_poll_that_meets_it(lab: &Lab) -> Outcome {
+    let mut unnoticed = Vec::new();
+    for round in 0..40 {
+        let (mut a, b) = lab.pair::<Safe>()?;
+        let target = b.pd.expose(1, Access::REMOTE_WRITE)?;
+        lab.cards[0].inject(Fault::MalformedCqe, When::Nth(1));
+        a.post(Request::write(a.data(b"x"), target.remote()))?;
+        if !matches!(a.next(), Err(Error::BadCard { .. })) {
+            unnoticed.push(round);
+        }
+    }
+    assert_eq!(unnoticed, [0; 0]);
+    Ok(())
+}

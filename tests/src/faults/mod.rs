@@ -3,8 +3,10 @@
 mod doorbells;
 mod events;
 mod exchange;
+mod failed_qps;
 mod firmware;
 mod flushing;
+mod handlers;
 mod in_flight;
 mod keys;
 mod liar;

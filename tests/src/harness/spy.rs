@@ -4,7 +4,7 @@
 use std::alloc::{GlobalAlloc, Layout};
 use std::ops::Range;
 use std::ptr::{self, NonNull};
-use std::sync::{Arc, Mutex, MutexGuard};
+use std::sync::{Arc, Mutex, MutexGuard, Weak};
 use std::time::Duration;
 
 use bareverbs::hal::*;
@@ -37,6 +37,7 @@ impl std::fmt::Debug for Hook {
 #[derive(Debug, Default)]
 pub struct Seen {
     hook: Option<Hook>,
+    host: Weak<Host>,
     /// The stores since a test asked for them.
     pub stores: Option<Vec<Store>>,
     /// The addresses of the live DMA blocks, oldest first.
@@ -79,6 +80,21 @@ impl Watch {
         let hook = self.seen().hook.take();
         drop(hook);
         result
+    }
+
+    /// Whether the CPU would enter the card's interrupt handler now. That uses up an MSI-X
+    /// message. INTx is a level, which only the driver can lower.
+    pub fn takes_interrupt(&self) -> bool {
+        const COMMAND: u16 = 4;
+        const INTX_STATUS: u32 = 1 << 19;
+        let host = self.seen().host.upgrade().expect("the device is open");
+        if host.interrupt() == Interrupt::Pin {
+            return host.config().read32(COMMAND) & INTX_STATUS != 0;
+        }
+        // A wait that an interrupt ends takes none of the fabric's time.
+        let start = host.clock().now();
+        host.wait_for_interrupt(Duration::from_nanos(1));
+        host.clock().now() == start
     }
 
     fn pass(&self, step: Step) {
@@ -124,6 +140,7 @@ struct Bar {
 impl Spy {
     pub fn new(host: Host, watch: &Watch) -> Self {
         let host = Arc::new(host);
+        watch.seen().host = Arc::downgrade(&host);
         let indices = (0..6).filter(|&index| host.bar(index).is_some());
         let bars = indices.map(|index| Bar { host: host.clone(), watch: watch.clone(), index });
         Self { bars: bars.collect(), host, watch: watch.clone() }

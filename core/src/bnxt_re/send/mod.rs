@@ -11,11 +11,11 @@ use core::ptr::NonNull;
 
 use search::Search;
 
-use super::bell::Bell;
+use super::bell::{Bell, GatedPage};
 use super::layout::{FIXED_WQE_SLOTS, HEADER_SLOTS, SLOT_SIZE, VARIABLE_MAX_SGES};
 use super::queues::{Nudge, SendGeometry};
 use crate::memory::Doorbell;
-use crate::queue::{self, Payload, Target, Work, likely};
+use crate::queue::{self, Gate, Payload, Target, Work};
 use crate::{Mtu, Psn, layouts};
 
 /// Room for the longest request.
@@ -51,7 +51,7 @@ pub struct SendRing {
     /// Whether the open run is one request, which goes aside.
     is_aside: bool,
     search: Search,
-    doorbell: Doorbell,
+    doorbell: GatedPage,
     start: NonNull<u8>,
     aside: NonNull<u8>,
     geometry: SendGeometry,
@@ -84,7 +84,7 @@ impl SendRing {
             is_aside: false,
             // SAFETY: the caller's duty is the same.
             search: unsafe { Search::new(start, &geometry) },
-            doorbell,
+            doorbell: GatedPage::new(doorbell),
             start,
             aside: aside.cast(),
             geometry,
@@ -131,13 +131,18 @@ impl SendRing {
     unsafe fn settle_and_ring(&mut self) {
         self.settle();
         // SAFETY: the doorbell is this queue's, and the caller vouches for the requests.
-        unsafe { self.bell.ring(&self.doorbell) }
+        unsafe { self.doorbell.ring_slowly(self.bell) }
     }
 }
 
 impl queue::Ring for SendRing {
     fn begin(&mut self, first: Psn, mtu: Mtu) {
         self.search.begin(first, mtu);
+    }
+
+    unsafe fn use_gate(&mut self, gate: &Gate) {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.doorbell.use_gate(gate) }
     }
 
     fn open(&mut self, head: u32, mut room: u32) -> u32 {
@@ -156,6 +161,7 @@ impl queue::Ring for SendRing {
         let longest = if self.is_variable { self.geometry.most_slots } else { 1 };
         let short_of_end = (entries - 1 - index) / longest.max(1);
         self.is_aside = short_of_end == 0;
+        self.doorbell.divert(self.is_aside);
         self.next = match self.is_aside {
             true => self.aside,
             // SAFETY: the index is inside the ring.
@@ -202,10 +208,8 @@ impl queue::Sends for SendRing {
     unsafe fn ring(&mut self, _head: u32) {
         // SAFETY: the doorbell is this queue's, and the caller vouches for the requests.
         unsafe {
-            if likely(!self.is_aside) {
-                self.bell.ring(&self.doorbell)
-            } else {
-                self.settle_and_ring()
+            if !self.doorbell.try_ring(self.bell) {
+                self.settle_and_ring();
             }
         }
     }

@@ -32,8 +32,15 @@ pub(super) const DROPPED: u32 = FLUSHING << 4;
 const END_HOLDS: u32 = FLUSHING << 5;
 const ARM_ANY: u32 = FLUSHING << 6;
 const ARM_SOLICITED: u32 = FLUSHING << 7;
+/// The ring must grow, because a QP is being created.
+const GROW: u32 = FLUSHING << 8;
+/// Until the lock is released, a poll finds nothing instead of waiting. An interrupt handler may
+/// poll while the thread that it has interrupted creates a QP.
+const NO_WAITING: u32 = FLUSHING << 9;
+/// A poll has found nothing for that reason, so the CQ's event is raised afterwards.
+const TURNED_AWAY: u32 = FLUSHING << 10;
 /// What the holder of the lock has to do.
-const WORK: u32 = DROPPED | END_HOLDS | ARM_ANY | ARM_SOLICITED;
+const WORK: u32 = DROPPED | END_HOLDS | ARM_ANY | ARM_SOLICITED | GROW;
 
 const PAUSE: Duration = Duration::from_micros(1);
 
@@ -73,6 +80,10 @@ impl Access {
     /// Whether a QP's requests are being flushed in software, or are about to be.
     pub fn is_flushing(&self) -> bool {
         self.attention.load(Relaxed) & (FLUSHING | FAILED) != 0
+    }
+
+    pub fn is_locked(&self) -> bool {
+        self.attention.load(Relaxed) & LOCKED != 0
     }
 
     pub fn raise(&self, bits: u32) {
@@ -123,6 +134,9 @@ impl Locked<'_> {
             if work & DROPPED != 0 {
                 core.finish_dropped(reader);
             }
+            if cfg!(feature = "bnxt_re") && work & GROW != 0 {
+                core.grow(reader);
+            }
             if work & END_HOLDS != 0 {
                 dispatch!(CompletionRing, &reader.ring, ring => reader.poller.end_completed_holds(ring));
             }
@@ -135,8 +149,7 @@ impl Locked<'_> {
 
 impl Drop for Locked<'_> {
     fn drop(&mut self) {
-        let unlock = |bits| (bits & WORK == 0).then_some(bits & !LOCKED);
-        while self.0.access.attention.fetch_update(Release, Relaxed, unlock).is_err() {
+        while !self.0.unlock_unless(WORK) {
             self.work();
         }
     }
@@ -163,6 +176,10 @@ impl CqCore {
 
     /// A turn, unless another thread has the lock. It is as unsafe as `quick_turn`.
     pub(super) unsafe fn try_turn(&self) -> Option<Turn<'_>> {
+        // A poll that waits must not keep raising its flag, which the lock's holder waits to see clear.
+        if self.access.is_locked() {
+            return None;
+        }
         self.access.has_turn.store(true, Relaxed);
         fence(SeqCst);
         let mut turn = Turn(&self.access);
@@ -173,16 +190,20 @@ impl CqCore {
         Some(turn)
     }
 
-    /// Waits for a turn. It is as unsafe as `quick_turn`.
-    pub(super) unsafe fn turn(&self) -> Turn<'_> {
+    /// Waits for a turn, unless the ring is growing. It is as unsafe as `quick_turn`.
+    pub(super) unsafe fn turn(&self) -> Option<Turn<'_>> {
+        let turn_away = |bits| (bits & NO_WAITING != 0).then_some(bits | TURNED_AWAY);
         // SAFETY: the caller's duty is the same.
         unsafe {
-            if self.access.attention.load(Relaxed) & WORK != 0 {
+            if self.access.attention.load(Relaxed) & WORK != 0 && !self.access.is_locked() {
                 drop(self.lock());
             }
             loop {
                 if let Some(turn) = self.try_turn() {
-                    return turn;
+                    return Some(turn);
+                }
+                if self.access.attention.fetch_update(Release, Relaxed, turn_away).is_ok() {
+                    return None;
                 }
                 self.device.clock().pause(PAUSE);
             }
@@ -241,13 +262,29 @@ impl CqCore {
         fence(SeqCst);
         if before & FENCED == 0 && !self.device.cpu_fence().is_some_and(|fence| fence.run()) {
             // A turn may be under way unseen, so the work is left to the owner's next.
-            self.access.attention.fetch_and(!LOCKED, Release);
+            self.unlock_unless(0);
             return;
         }
         while self.access.has_turn.load(Acquire) {
             self.device.clock().pause(PAUSE);
         }
         drop(Locked(self));
+    }
+
+    /// Releases the lock and returns true, unless some of `work` has been asked for.
+    fn unlock_unless(&self, work: u32) -> bool {
+        let unlock =
+            |bits| (bits & work == 0).then_some(bits & !(LOCKED | NO_WAITING | TURNED_AWAY));
+        let before = self.access.attention.fetch_update(AcqRel, Relaxed, unlock);
+        if cfg!(feature = "bnxt_re") && before.is_ok_and(|bits| bits & TURNED_AWAY != 0) {
+            self.waker.wake();
+        }
+        before.is_ok()
+    }
+
+    /// Has the ring [grow](Self::grow), now or as soon as the lock's holder is done.
+    pub(super) fn ask_to_grow(&self) {
+        self.submit(GROW | NO_WAITING);
     }
 
     /// Ends the holds of the sends that have completed, but have not been polled.

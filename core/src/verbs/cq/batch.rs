@@ -102,7 +102,8 @@ impl<L: Level> Cq<L> {
     fn fill_slowly(&mut self, batch: &mut VecView<L::Completion>) -> Result<usize> {
         self.idle();
         // SAFETY: the queue is borrowed exclusively.
-        unsafe { self.handle.core.turn() }.with(|reader| match reader.poller.is_flushing() {
+        let Some(mut turn) = (unsafe { self.handle.core.turn() }) else { return Ok(0) };
+        turn.with(|reader| match reader.poller.is_flushing() {
             true => fill_with_any::<L>(reader, batch, batch.len()),
             false => fill::<L>(reader, batch),
         })

@@ -3,13 +3,14 @@
 mod access;
 mod batch;
 mod poll;
+mod resize;
 mod retire;
 mod room;
 mod wait;
 
 use core::marker::PhantomData;
+use core::mem::offset_of;
 use core::ops::Deref;
-use core::time::Duration;
 
 pub(super) use access::Locked;
 use access::{Access, Reader};
@@ -18,16 +19,11 @@ pub(super) use retire::{Retiree, Retiring};
 pub(super) use room::Reservation;
 pub use wait::Notify;
 
-use crate::backend::{Counted, CqObject, CqSpec, Deadline, Id, Lock, Owned};
-use crate::driver::lean::in_full;
-use crate::family::dispatch;
-use crate::queue::{Completes, Poller};
+use crate::backend::{Counted, CqObject, CqSpec, Id, Lock, Owned};
+use crate::queue::{Poller, Waker};
 use crate::raw::Raw;
 use crate::sync::{AtomicBool, Relaxed};
-use crate::{CloseError, Cqn, Device, Error, Features, Level, Quantity, Result, Safe};
-
-/// How long a card may take to leave the old ring in a resize.
-const RESIZE_TIMEOUT: Duration = Duration::from_secs(5);
+use crate::{CloseError, Cqn, Device, Error, Level, Quantity, Result, Safe};
 
 /// What a completion queue is created with. A plain number converts to it, as the capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -69,6 +65,7 @@ pub(super) struct CqCore {
     /// Whether a lone unsignalled send has been posted to one of its queues, at the safe level.
     has_unsignaled: AtomicBool,
     room: Lock<room::Room>,
+    waker: Waker,
     object: Owned<dyn CqObject>,
     device: Device,
 }
@@ -120,8 +117,8 @@ impl<L: Level> CqHandle<L> {
 /// A completion queue, and the right to poll it.
 ///
 /// At the safe level it cannot overrun: each queue pair reserves room for all its requests when it
-/// is created, so the capacity must cover the sum of their depths. On a NetXtreme, a queue that
-/// more than 32 queue pairs use also needs a capacity of twice their number.
+/// is created, so the capacity must cover the sum of their depths. On a NetXtreme each queue pair
+/// that fails takes an entry more. At both levels, the queue grows by itself to keep room for those.
 ///
 /// It may be dropped before its queue pairs, and need never be polled: a queue pair that is dropped
 /// takes its own completions away.
@@ -145,10 +142,6 @@ impl<L: Level> CqHandle<L> {
 #[derive(Debug)]
 pub struct Cq<L: Level = Safe> {
     has_events: bool,
-    /// An event has been asked for, and not taken.
-    is_armed: bool,
-    /// The card was told to move to a new ring, and did not.
-    is_stuck: bool,
     handle: CqHandle<L>,
 }
 
@@ -174,64 +167,34 @@ impl<L: Level> Cq<L> {
         let new = device.control().create_cq(&CqSpec { capacity, vector })?;
         let is_fenced = device.idler().is_some() || device.cpu_fence().is_none();
         let core = device.services().private.counted_at(|identity, place| {
-            // SAFETY: the core keeps the device and the word alive, and its identity is its own.
-            let poller =
-                unsafe { Poller::new(device.tables(), identity, Access::attention_in(place)) };
+            // SAFETY: the core keeps the device, the object, the word and the waker in place, its
+            // queue pairs keep the core, and its identity is its own.
+            let (poller, waker) = unsafe {
+                let waker = place.byte_add(offset_of!(CqCore, waker)).cast();
+                (
+                    Poller::new(device.tables(), identity, Access::attention_in(place), waker),
+                    Waker::new(&*new.object, device.cpu_fence()),
+                )
+            };
             CqCore {
                 access: Access::new(Reader { ring: new.ring.ring, poller }, is_fenced),
                 dropped: retire::Retired::new(),
                 failed: retire::Retired::new(),
                 has_unsignaled: AtomicBool::new(false),
                 room: Lock::new(room::Room::new(new.ring.capacity)),
+                waker,
                 object: new.object,
                 device: device.clone(),
             }
         })?;
         let handle = CqHandle { core, level: PhantomData };
-        Ok(Self { has_events: vector.is_some(), is_armed: false, is_stuck: false, handle })
+        Ok(Self { has_events: vector.is_some(), handle })
     }
 
     /// Takes the ring for longer than a poll does.
     pub(super) fn lock(&mut self) -> Locked<'_> {
         // SAFETY: the queue is borrowed exclusively for as long as the lock is held.
         unsafe { self.handle.core.lock() }
-    }
-
-    /// Changes the capacity while traffic goes on. No completion is lost: a capacity under what is
-    /// waiting to be polled, or under what queue pairs have reserved, is refused.
-    pub fn resize(&mut self, capacity: u32) -> Result<()> {
-        let CqCore { room, object, device, .. } = &*self.handle.core;
-        device.info().features.require(Features::CQ_RESIZE)?;
-        if self.is_stuck {
-            return Err(Error::Invalid(
-                "an earlier resize of this completion queue never finished",
-            ));
-        }
-        // SAFETY: the queue is borrowed exclusively.
-        let mut reader = unsafe { self.handle.core.lock() };
-        let mut room = room.lock(device.clock());
-        let waiting = reader.with(|Reader { ring, .. }| {
-            dispatch!(CompletionRing, ring, ring => (0..).map_while(|ahead| ring.peek_at(ahead)).count())
-        });
-        let least = (waiting as u64).max(room.reserved.into()).max(1);
-        Quantity::CqCapacity.within(capacity, least, device.info().limits.cq_capacity)?;
-        room.check_qps(device, capacity, 0)?;
-        // Rings are powers of two, and kernels ignore a resize to the same one.
-        if capacity <= room.capacity && capacity > room.capacity / 2 {
-            return Ok(());
-        }
-
-        let new = in_full!(CqObject, &**object, it => it.resize(capacity))?;
-        self.is_stuck = true;
-        room.capacity = room.capacity.min(new.capacity);
-        let deadline = Deadline::after(device.clock(), RESIZE_TIMEOUT);
-        reader.with(|Reader { ring, .. }| {
-            dispatch!(CompletionRing, (ring, new.ring), (old, new) => old.move_to(new, deadline),
-                else Err(Error::Invalid("the new ring is of another family")))
-        })?;
-        (self.is_stuck, room.capacity) = (false, new.capacity);
-        in_full!(CqObject, &**object, it => it.resized());
-        Ok(())
     }
 
     /// Destroys the queue, and reports what dropping it would not. Nothing else may still use it.
@@ -249,6 +212,7 @@ impl<L: Level> Cq<L> {
 
 impl<L: Level> Drop for Cq<L> {
     fn drop(&mut self) {
+        self.handle.core.object.watch(false);
         // SAFETY: the queue is borrowed exclusively.
         unsafe { self.handle.core.disown() }
     }

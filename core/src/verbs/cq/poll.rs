@@ -39,7 +39,7 @@ impl<L: Level> Cq<L> {
     pub(super) fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
         self.idle();
         // SAFETY: the queue is borrowed exclusively.
-        unsafe { self.handle.core.turn() }.with(take_any::<L>)
+        unsafe { self.handle.core.turn() }.map_or(Ok(None), |mut turn| turn.with(take_any::<L>))
     }
 
     /// Steps a software card, if the ring is empty.
@@ -47,7 +47,7 @@ impl<L: Level> Cq<L> {
         let is_empty = |reader: &mut Reader| dispatch!(CompletionRing, &reader.ring, ring => ring.peek().is_none());
         let Some(platform) = self.device().idler() else { return };
         // SAFETY: the queue is borrowed exclusively.
-        if unsafe { self.handle.core.turn() }.with(is_empty) {
+        if unsafe { self.handle.core.turn() }.is_some_and(|mut turn| turn.with(is_empty)) {
             platform.idle();
         }
     }

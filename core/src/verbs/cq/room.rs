@@ -1,10 +1,10 @@
-//! The room that a safe completion queue keeps for each queue that completes on it.
+//! The room that a completion queue keeps for each queue that completes on it.
 
 use core::cell::Cell;
 
 use super::{CqCore, CqHandle};
 use crate::backend::{Counted, List};
-use crate::{Device, Error, Level, Quantity, Result};
+use crate::{Error, Level, Result};
 
 /// A shared receive queue needs its room once, however many of its queue pairs complete here.
 #[derive(Debug)]
@@ -18,18 +18,24 @@ pub(super) struct Room {
     pub capacity: u32,
     pub reserved: u32,
     /// How many queue pairs use it.
-    qps: u32,
+    pub qps: u32,
+    /// The card was told to move to a new ring, and did not.
+    pub is_stuck: bool,
+    /// Why the last try to grow did not make room for its queue pairs.
+    pub cannot_grow: Option<Error>,
     shared: List<Sharers>,
 }
 
 impl Room {
     pub fn new(capacity: u32) -> Self {
-        Self { capacity, reserved: 0, qps: 0, shared: List::default() }
-    }
-
-    /// Refuses a capacity that cannot serve the queue pairs that use it, and `more` of them.
-    pub fn check_qps(&self, device: &Device, capacity: u32, more: u32) -> Result<()> {
-        Quantity::QpsPerCq.at_most(self.qps + more, device.info().family.qps_per_cq(capacity))
+        Self {
+            capacity,
+            reserved: 0,
+            qps: 0,
+            is_stuck: false,
+            cannot_grow: None,
+            shared: List::default(),
+        }
     }
 
     fn sharers(&self, queue: Option<usize>) -> Option<&Cell<u32>> {
@@ -51,17 +57,15 @@ pub(in crate::verbs) struct Reservation {
 
 impl Reservation {
     /// Reserves `depth` entries; for a shared queue, under its identity. `is_new_qp` counts one more
-    /// queue pair too. A raw queue keeps no count.
+    /// queue pair too. A raw queue reserves no entries.
     pub fn new<L: Level>(
         cq: &CqHandle<L>,
         depth: u32,
         shared: Option<usize>,
         is_new_qp: bool,
     ) -> Result<Self> {
-        let (needed, shared, qps) =
-            if L::SAFE { (depth, shared, is_new_qp.into()) } else { (0, None, 0) };
+        let (needed, shared) = if L::SAFE { (depth, shared) } else { (0, None) };
         let mut room = cq.core.room.lock(cq.device().clock());
-        room.check_qps(cq.device(), room.capacity, qps)?;
         if let Some(count) = room.sharers(shared) {
             count.update(|count| count + 1);
         } else {
@@ -75,8 +79,13 @@ impl Reservation {
             }
             room.reserved += needed;
         }
-        room.qps += qps;
-        Ok(Self { entries: needed, shared, qps, cq: cq.core.clone() })
+        room.qps += u32::from(is_new_qp);
+        drop(room);
+        let this = Self { entries: needed, shared, qps: is_new_qp.into(), cq: cq.core.clone() };
+        if cfg!(feature = "bnxt_re") && is_new_qp {
+            this.cq.keep_room_for_failures()?;
+        }
+        Ok(this)
     }
 
     /// The identity of the completion queue, as its poller has it.

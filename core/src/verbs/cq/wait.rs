@@ -9,9 +9,6 @@ use crate::{Error, Level, Result};
 
 /// How often a wait looks at a queue that has no events.
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
-/// How often it looks for requests that another thread has posted to a queue that is flushed in
-/// software. The card raises no event for those, and posting has no time to.
-const FLUSH_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Which completion an armed queue raises its event for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
@@ -30,10 +27,17 @@ impl<L: Level> Cq<L> {
         if !self.has_events {
             return Err(Error::Invalid("this completion queue was created without events"));
         }
-        // SAFETY: the queue is borrowed exclusively.
-        unsafe { self.handle.core.arm(notify) };
-        self.is_armed = true;
+        self.arm_for(notify, true);
         Ok(())
+    }
+
+    /// `is_watched` says that the program, and not a wait, will take the event.
+    fn arm_for(&mut self, notify: Notify, is_watched: bool) {
+        let core = &self.handle.core;
+        core.object.watch(is_watched);
+        core.waker.arm();
+        // SAFETY: the queue is borrowed exclusively.
+        unsafe { core.arm(notify) };
     }
 
     /// Takes the events that have come, and tells whether there was one. It does not block. The
@@ -41,8 +45,10 @@ impl<L: Level> Cq<L> {
     pub fn take_event(&mut self) -> Result<bool> {
         let events = self.handle.core.object.take_events()?;
         self.handle.core.access.events.fetch_add(events, Relaxed);
-        let has_come = events != 0 || self.is_armed && self.has_flushes();
-        self.is_armed &= !has_come;
+        let has_come = events != 0 || self.handle.core.waker.is_armed() && self.has_flushes();
+        if has_come {
+            self.handle.core.waker.disarm();
+        }
         Ok(has_come)
     }
 
@@ -55,12 +61,6 @@ impl<L: Level> Cq<L> {
                 .is_none_or(|mut turn| turn.with(|it| it.poller.has_flushes()))
     }
 
-    /// Sleeps until an event may have come.
-    fn sleep(&self, left: Duration) -> Result<()> {
-        let most = if self.handle.core.access.is_flushing() { FLUSH_INTERVAL } else { left };
-        self.handle.core.object.wait(left.min(most))
-    }
-
     /// Sleeps until the event that [`arm`](Self::arm) asked for, and takes it.
     pub fn wait_for_event(&mut self, timeout: Duration) -> Result<()> {
         let mut deadline = Deadline::after(self.device().services().clock, timeout);
@@ -69,7 +69,7 @@ impl<L: Level> Cq<L> {
             if self.take_event()? {
                 return Ok(());
             }
-            deadline.sleep(left?, |left| self.sleep(left))?;
+            deadline.sleep(left?, |left| self.handle.core.object.wait(left))?;
         }
     }
 
@@ -91,14 +91,14 @@ impl<L: Level> Cq<L> {
             // Completions that came before a failure are still delivered.
             let health = self.take_event();
             if self.has_events && health.is_ok() {
-                self.arm(Notify::Any)?;
+                self.arm_for(Notify::Any, false);
             }
             if let Some(completion) = self.poll()? {
                 return Ok(completion);
             }
             health?;
             if self.has_events {
-                deadline.sleep(left?, |left| self.sleep(left))?;
+                deadline.sleep(left?, |left| self.handle.core.object.wait(left))?;
             } else {
                 clock.pause(left?.min(POLL_INTERVAL));
             }
@@ -107,7 +107,7 @@ impl<L: Level> Cq<L> {
 
     /// A file descriptor that is readable while an event may be waiting, where there are such.
     #[doc(hidden)]
-    pub fn descriptor(&self) -> Option<i32> {
+    pub fn descriptor(&self) -> Result<Option<i32>> {
         self.handle.core.object.descriptor()
     }
 }
