@@ -95,9 +95,9 @@ pub enum Error {
     /// The platform has not mapped a BAR that the card needs.
     #[error("the card's BAR {index} is not mapped, or has less than {bytes} bytes")]
     MissingBar { index: u8, bytes: usize },
-    /// The card's ownership word is taken.
+    /// The card has several PCI functions, and its ownership word is taken.
     #[error(
-        "another driver holds the card, or ended without giving it back; reset the PCI function"
+        "another function's driver holds the card, or ended without giving it back; reset the PCI function"
     )]
     OwnedElsewhere,
     /// A figure of a [`Profile`](crate::Profile) is past the card's limit.
