@@ -28,12 +28,15 @@ pub fn device(session: Arc<Session>, provider: impl Provider) -> Result<Device> 
     provider.describe(&mut info);
     let (qp_key_bits, srq_key_bits) = provider.key_bits();
     let setup = Setup { info, services: session.services(), qp_key_bits, srq_key_bits, host: None };
-    Device::from_backend(Uverbs { provider: Arc::new(provider), session }, setup)
+    // The other port may work even if the first does not answer. The card then enforces the limit.
+    let max_message_bytes = session.port(1).map_or(u32::MAX, |port| port.max_message_bytes);
+    Device::from_backend(Uverbs { provider: Arc::new(provider), session, max_message_bytes }, setup)
 }
 
 struct Uverbs {
     provider: Arc<dyn Provider>,
     session: Arc<Session>,
+    max_message_bytes: u32,
 }
 
 impl Uverbs {
@@ -47,6 +50,10 @@ impl Uverbs {
 unsafe impl Control for Uverbs {
     fn port(&self, port: u8) -> Result<PortInfo> {
         self.session.port(port)
+    }
+
+    fn max_message_bytes(&self) -> u32 {
+        self.max_message_bytes
     }
 
     fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>> {

@@ -113,6 +113,7 @@ layouts! {
     }
     /// `ib_uverbs_query_port_resp`.
     struct PortReply[40, Little] {
+        MAX_MESSAGE: u32 = word(4);
         GIDS: u32 = word(16);
         PKEYS: u16 = half(20);
         LID: u16 = half(22);
@@ -323,6 +324,7 @@ impl Context {
         const ACTIVE: u8 = 4;
         const MTU_4096: u8 = 5;
         PortReply::ZERO
+            .with(PortReply::MAX_MESSAGE, 1 << 30)
             .with(PortReply::GIDS, GIDS)
             .with(PortReply::PKEYS, 1)
             .with(PortReply::LID, 1)
