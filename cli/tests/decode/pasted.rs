@@ -205,6 +205,58 @@ fn a_number_that_is_passed_over_but_could_be_a_word_is_told() {
 }
 
 #[test]
+fn no_stray_characters_lose_a_word_in_silence() {
+    let strays = [
+        " ",
+        "\n",
+        ":",
+        "=",
+        "-",
+        "|",
+        ">",
+        "<",
+        "#",
+        "//",
+        "*",
+        ".",
+        "[",
+        "]",
+        "(",
+        ")",
+        "\"",
+        "x",
+        "é",
+        "：",
+        "\u{200b}",
+        "\x1b[",
+        "\\n",
+        "&gt;",
+        "  ",
+        "\t",
+        "len",
+        "cqe",
+        "CQE contents",
+    ];
+    let (dump, mut wrong) = (bare(16, 4), Vec::new());
+    for at in [0, 8, 9, 26, 27, 35, 36, 71] {
+        for (first, second) in strays.iter().flat_map(|first| strays.map(|second| (first, second)))
+        {
+            let text = [&dump[..at], first, second, &dump[at..]].concat();
+            let is_silent = |it: &Dump| it.skipped_lines() + it.skipped_words() == 0;
+            if Dump::read(&text, Big).is_ok_and(|it| it.bytes() != entry() && is_silent(&it)) {
+                wrong.push(text);
+            }
+        }
+    }
+    assert!(
+        wrong.is_empty(),
+        "{} such as {:#?}",
+        wrong.len(),
+        wrong.iter().step_by(wrong.len() / 40 + 1).collect::<Vec<_>>()
+    );
+}
+
+#[test]
 fn an_endless_input_is_refused() {
     let start = super::VERSION_1.lines().next().unwrap();
     for (line, first, filler, cause) in [

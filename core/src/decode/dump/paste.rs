@@ -53,14 +53,19 @@ fn visible(line: &str) -> Cow<'_, str> {
     let (mut shown, mut chars) = (String::new(), line.chars());
     while let Some(c) = chars.next() {
         match c {
-            // A control sequence ends at its first letter (ECMA-48, 5.4).
-            '\x1b' if chars.as_str().starts_with('[') => _ = chars.find(char::is_ascii_alphabetic),
+            '\x1b' if let Some(rest) = after_colour(chars.as_str()) => chars = rest.chars(),
             '\u{ad}' | '\u{200b}'..='\u{200f}' | '\u{2060}' | '\u{feff}' => {}
             c if c.is_whitespace() && !c.is_ascii() => shown.push(' '),
             c => shown.push(c),
         }
     }
     shown.into()
+}
+
+/// What follows the `[01;31m` or `[K` with which `grep` and `dmesg` go on from an escape.
+fn after_colour(text: &str) -> Option<&str> {
+    let rest = text.strip_prefix('[')?.trim_start_matches(|c: char| c.is_ascii_digit() || c == ';');
+    rest.strip_prefix(['m', 'K'])
 }
 
 fn unescaped(line: Cow<'_, str>) -> Cow<'_, str> {

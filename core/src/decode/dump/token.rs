@@ -38,15 +38,15 @@ impl<'a> Word<'a> {
         self.is_marked || self.digits.len() >= 8
     }
 
-    /// Whether it is wide, and `other` is like it, has a digit less or two more, or ends in such a word.
+    /// Whether it is wide, and `other` is like it, or has about as many hex digits in a row.
     pub fn is_resembled_by(self, other: &str) -> bool {
-        let end = other.get(other.len().saturating_sub(self.digits.len())..);
-        let is_joined =
-            other.starts_with(char::is_alphabetic) && end.is_some_and(|it| self.is_like(it));
-        let is_epoch = is_decimal(other) && other.len() == 10;
-        let widths = self.digits.len() - 1..=self.digits.len() + 2;
-        let is_off = is_hex(other) && widths.contains(&other.len()) && !is_epoch;
-        self.is_wide() && (self.is_like(other) || self.digits.len() >= 8 && (is_joined || is_off))
+        let is_time = match other.split_once('.') {
+            Some((whole, fraction)) => is_decimal(whole) && fraction.starts_with(char::is_numeric),
+            None => is_decimal(other) && matches!(other.len(), 10 | 13),
+        };
+        let mut runs = other.split(|c: char| !c.is_ascii_hexdigit());
+        let holds_word = !is_time && runs.any(|run| run.len() + 1 >= self.digits.len());
+        self.is_wide() && (self.is_like(other) || self.digits.len() >= 8 && holds_word)
     }
 
     /// Its bytes, the least significant first.
