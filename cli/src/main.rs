@@ -1,6 +1,7 @@
 //! The `bareverbs` command.
 
 mod bench;
+mod buffers;
 mod cards;
 mod decode;
 mod devices;

@@ -71,6 +71,11 @@ fn the_limit_on_memory_is_stated_where_it_is_the_lower() {
 }
 
 #[test]
+fn the_most_memory_runs_on_the_card_with_the_smallest_regions() {
+    assert_eq!(refusal("bench -d bnxt_re -n 1 -s 16M -t #", 64), None);
+}
+
+#[test]
 fn the_limits_that_no_card_sets_are_true() {
     for line in [
         "pingpong -n 1 --port #",

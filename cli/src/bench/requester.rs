@@ -4,8 +4,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, ensure};
 use bareverbs::{
-    Cq, CqConfig, Endpoint, Gather, Mtu, Pool, QpAttributes, QpConfig, QueuePair, Remote, Request,
-    Rkey,
+    Cq, CqConfig, Endpoint, Gather, Mtu, QpAttributes, QpConfig, QueuePair, Remote, Request, Rkey,
 };
 use hdrhistogram::Histogram;
 
@@ -15,6 +14,7 @@ use super::plan::{Op, Plan};
 use super::progress::Progress;
 use super::report::Row;
 use super::responder::Responder;
+use crate::buffers::Buffers;
 use crate::failure;
 use crate::site::Site;
 use crate::watch::Watch;
@@ -35,7 +35,7 @@ pub struct Requester {
     /// A request's identifier is its queue pair's index here.
     qps: Vec<QueuePair>,
     cq: Cq,
-    pool: Pool,
+    pool: Buffers,
     target: Remote,
 }
 
@@ -64,7 +64,7 @@ impl Requester {
         let config = config.inline_bytes(INLINE.len() as u32).low_latency(true);
         let qps: Vec<QueuePair> =
             (0..plan.qps).map(|_| pd.create_qp(&cq, &cq, config)).collect::<Result<_, _>>()?;
-        let pool = pd.create_pool((plan.qps * plan.tx_depth) as usize, plan.largest as usize);
+        let pool = Buffers::new(&pd, (plan.qps * plan.tx_depth) as usize, plan.largest as usize);
         let pool = pool.context("cannot register the buffers; lower --size, --tx-depth or --qp")?;
         let mut endpoints = qps.iter().map(|qp| qp.endpoint()).collect::<Result<Vec<_>, _>>()?;
         endpoints.iter_mut().for_each(|endpoint| endpoint.mtu = mtu);

@@ -6,6 +6,7 @@ use bareverbs::{
 };
 
 use super::plan::{ATOMIC_BYTES, Op, Plan};
+use crate::buffers::Buffers;
 use crate::failure;
 use crate::site::Site;
 use crate::watch::Watch;
@@ -39,7 +40,8 @@ impl Responder {
         let config = site.place(QpConfig::reliable()).send_depth(1).recv_depth(receives);
         let memory = pd.expose(exposed.max(ATOMIC_BYTES as usize), access)?;
         let buffers = (plan.qps * receives) as usize;
-        let mut pool = (plan.op == Op::Send).then(|| pd.create_pool(buffers, size)).transpose()?;
+        let mut pool =
+            (plan.op == Op::Send).then(|| Buffers::new(&pd, buffers, size)).transpose()?;
         let (mut qps, mut endpoints) = (Vec::new(), Vec::new());
         for (index, peer) in (0..).zip(peers) {
             let mut qp = pd.create_qp(&cq, &cq, config)?;

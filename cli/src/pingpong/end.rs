@@ -1,13 +1,14 @@
 //! One end of a ping-pong: it sends a message, or receives and checks one.
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
-use bareverbs::{Completion, Cq, CqConfig, Gid, LinkLayer, Mtu, Notify, Pool, Status};
+use bareverbs::{Completion, Cq, CqConfig, Gid, LinkLayer, Mtu, Notify, Status};
 
 use super::address::Address;
 use super::handshake::Peer;
 use super::payload::{self, Leg};
 use super::queues::Queues;
 use super::{Plan, Terms};
+use crate::buffers::Buffers;
 use crate::failure;
 use crate::site::Site;
 use crate::watch::Watch;
@@ -27,7 +28,7 @@ pub struct End<'a> {
     sends: Cq,
     receives: Cq,
     /// Holds the one buffer that is not waiting for a message.
-    pool: Pool,
+    pool: Buffers,
     expected: Vec<u8>,
 }
 
@@ -50,7 +51,7 @@ impl<'a> End<'a> {
         let (pd, size) = (site.device().create_pd()?, plan.terms.size as usize);
         let mut queues = Queues::new(site, &pd, [&sends, &receives], plan)?;
         let address = queues.address(site)?;
-        let pool = pd.create_pool(plan.rx_depth as usize + 1, size);
+        let pool = Buffers::new(&pd, plan.rx_depth as usize + 1, size);
         let mut pool = pool.context("cannot register the buffers; lower --size or --rx-depth")?;
         for _ in 0..plan.rx_depth {
             queues.offer(pool.take()?)?;

@@ -78,7 +78,13 @@ impl Device {
     /// Takes charge of a card that a backend has opened. On failure the card is shut down.
     #[doc(hidden)]
     pub fn from_backend<C: Control>(control: C, setup: Setup) -> Result<Self> {
-        let Setup { info, services, qp_key_bits, srq_key_bits, host } = setup;
+        let Setup { mut info, services, qp_key_bits, srq_key_bits, host } = setup;
+        // A device reports only what the verbs take too. Soft-RoCE offers an SRQ of a million.
+        let limits = &mut info.limits;
+        limits.srq_depth = limits.srq_depth.min(super::srq::MAX_DEPTH);
+        for sges in [&mut limits.send_sges, &mut limits.recv_sges, &mut limits.srq_sges] {
+            *sges = (*sges).min(super::memory::buf::MAX_SGES as u32);
+        }
         let control = match services.private.boxed(MaybeUninit::<C>::uninit()) {
             Ok(mut room) => {
                 room.write(control);

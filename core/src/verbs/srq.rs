@@ -4,7 +4,6 @@ use core::marker::PhantomData;
 use core::ops::Deref;
 
 use super::cq::{Reservation, Retiree, Retiring};
-use super::memory::buf::MAX_SGES;
 use super::post::{Intake, Offers, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
 use crate::driver::lean::in_full;
@@ -17,7 +16,7 @@ use crate::{
 };
 
 /// Completions name a receive by 16 bits.
-const MAX_DEPTH: u32 = 1 << 16;
+pub(super) const MAX_DEPTH: u32 = 1 << 16;
 
 /// What a shared receive queue is created with. A plain number converts to it, as the depth.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -223,8 +222,8 @@ impl<T: Transport, L: Level> Srq<T, L> {
     fn create(pd: &Pd, config: SrqConfig, xrc: Option<(&XrcDomain, &CqHandle<L>)>) -> Result<Self> {
         let (SrqConfig { depth, sges }, info) = (config, pd.device().info());
         info.features.require(Features::SHARED_RECEIVE)?;
-        Quantity::SrqDepth.within(depth, 1, info.limits.srq_depth.min(MAX_DEPTH))?;
-        Quantity::RecvSges.at_most(sges, info.limits.srq_sges.min(MAX_SGES as u32))?;
+        Quantity::SrqDepth.within(depth, 1, info.limits.srq_depth)?;
+        Quantity::RecvSges.at_most(sges, info.limits.srq_sges)?;
         let room = xrc.map(|(_, cq)| Reservation::new(cq, depth, None, false)).transpose()?;
         let private = pd.device().services().private;
         let slots = private.boxed(SharedSlots::new(private, depth)?)?;

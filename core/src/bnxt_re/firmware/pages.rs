@@ -3,7 +3,7 @@
 use crate::backend::{Dma, DmaBuffer};
 use crate::bnxt_re::layout::{CompactPaging, PageEntry, Paging};
 use crate::driver::pages::Pages;
-use crate::{Error, Result};
+use crate::{Quantity, Result};
 
 /// The size of a list's own pages, and of those of every ring and table.
 pub const PAGE_SHIFT: u32 = 12;
@@ -43,9 +43,8 @@ impl PageList {
     }
 
     pub fn new(dma: Dma, pages: &Pages<'_>, purpose: Use) -> Result<Self> {
-        if pages.count() > MOST_PAGES as u64 {
-            return Err(Error::NoPages { needed: pages.count(), limit: MOST_PAGES as u32 });
-        }
+        Quantity::RegionBytes
+            .at_most(pages.count() << pages.shift, (MOST_PAGES as u64) << pages.shift)?;
         let count = pages.count() as usize;
         if count == 1 && purpose != Use::Table {
             return Ok(Self { levels: 0, address: pages.page(0), _memory: None });

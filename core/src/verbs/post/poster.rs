@@ -163,8 +163,15 @@ impl<T: Transport, L: Level> Poster<T, L> {
         request: &Request<'a, T, L>,
         chain: &'a mut Chain,
     ) -> Result<(Payload<'a>, u32)> {
-        let most = (Quantity::SendSges, self.sges);
+        let is_atomic =
+            matches!(request.work.action, Action::CompareSwap { .. } | Action::FetchAdd { .. });
+        let most = (Quantity::SendSges, if is_atomic { 1 } else { self.sges });
         let payload = request.data.resolve(self.pd, Extent::Contents, most, chain)?;
+        // An atomic's limits are lower than its queue's, and so are the ones to state.
+        if is_atomic {
+            Quantity::SendSges.at_most(payload.sges().len() as u64, 1u32)?;
+            Quantity::AtomicBytes.at_most(payload.bytes(), ATOMIC_BYTES)?;
+        }
         // At the raw level the card decides. A plain buffer is too small to need this.
         if L::SAFE && !payload.is_inline() {
             Quantity::MessageBytes.at_most(payload.bytes(), self.message_bytes)?;
