@@ -107,10 +107,25 @@ pub fn netlink(protocol: c_int, request: &[u8]) -> io::Result<Vec<u8>> {
     // SAFETY: the descriptor is new.
     let mut socket = unsafe { new_file(libc::socket(libc::AF_NETLINK, kind, protocol)) }?;
     socket.write_all(request)?;
-    let mut answer = vec![0; 32 << 10];
-    let len = socket.read(&mut answer)?;
-    answer.truncate(len);
-    Ok(answer)
+    // A list comes in parts, and each read makes the kernel queue the next.
+    let (mut answer, mut part) = (Vec::new(), vec![0; 32 << 10]);
+    loop {
+        match socket.read(&mut part) {
+            Ok(0) => return Ok(answer),
+            Ok(len) => answer.extend_from_slice(&part[..len]),
+            Err(error) if error.kind() == io::ErrorKind::WouldBlock => return Ok(answer),
+            Err(error) => return Err(error),
+        }
+    }
+}
+
+/// Makes a socket send only through the interface with that index.
+pub fn bind_to_interface(socket: impl AsFd, index: u32) -> io::Result<()> {
+    let (socket, len) = (socket.as_fd().as_raw_fd(), size_of_val(&index) as libc::socklen_t);
+    let (level, option) = (libc::SOL_SOCKET, libc::SO_BINDTOIFINDEX);
+    // SAFETY: it reads `len` bytes of the index.
+    checked(unsafe { libc::setsockopt(socket, level, option, (&raw const index).cast(), len) })
+        .map(drop)
 }
 
 /// The locked-memory limit, if it is why `bytes` more could not be pinned. `counter` is the line of

@@ -73,6 +73,17 @@ pub unsafe trait Control: Any + Send + Sync {
     /// Reads an entry of a port's GID table, which may be empty.
     fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>>;
 
+    /// Calls `visit` with each entry of a GID table of `len` places that is not empty, in order,
+    /// and with whether it is an address of the caller's network namespace.
+    fn each_gid(&self, port: u8, len: u16, visit: &mut dyn FnMut(GidEntry, bool)) -> Result<()> {
+        for index in 0..len {
+            if let Some(entry) = self.gid(port, index)? {
+                visit(entry, true);
+            }
+        }
+        Ok(())
+    }
+
     /// Reads an entry of a port's P_Key table.
     fn pkey(&self, port: u8, index: u16) -> Result<u16>;
 

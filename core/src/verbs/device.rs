@@ -158,6 +158,8 @@ impl Device {
 
     /// The GID that the most peers can reach: RoCE v2 before v1, a routable address before a
     /// link-local one, and IPv4 before IPv6. On InfiniBand it is the first.
+    ///
+    /// On Linux, the addresses of the calling thread's network namespace come before all others.
     pub fn routable_gid(&self, port: u8) -> Result<GidEntry> {
         let info = self.port(port)?;
         if info.link_layer == LinkLayer::InfiniBand {
@@ -173,13 +175,14 @@ impl Device {
         info: &PortInfo,
         is_wanted: &dyn Fn(&GidEntry) -> bool,
     ) -> Result<Option<GidEntry>> {
-        let mut best: Option<GidEntry> = None;
-        for index in 0..info.gids {
-            if let Some(entry) = self.control().gid(port, index)?.filter(is_wanted) {
-                best = best.filter(|best| best.reach() >= entry.reach()).or(Some(entry));
+        let rank = |(entry, is_ours): (GidEntry, bool)| (is_ours, entry.reach());
+        let mut best = None;
+        self.control().each_gid(port, info.gids, &mut |entry, is_ours| {
+            if is_wanted(&entry) && best.is_none_or(|best| rank(best) < rank((entry, is_ours))) {
+                best = Some((entry, is_ours));
             }
-        }
-        Ok(best)
+        })?;
+        Ok(best.map(|(entry, _)| entry))
     }
 
     /// Reads an entry of a port's P_Key table.

@@ -1,7 +1,8 @@
 //! The few netlink messages that uverbs needs beside it: whether the kernel copies pinned pages on
-//! fork, and the route, the neighbour and the VLAN that lead to an Ethernet peer.
+//! fork, the interfaces and their addresses, and the route and the neighbour that lead to a peer.
 
 use std::iter;
+use std::mem::offset_of;
 use std::net::IpAddr;
 
 use zerocopy::{FromBytes, Immutable, IntoBytes};
@@ -25,16 +26,22 @@ records! {
         ifi_family: u8, __ifi_pad: u8, ifi_type: u16, ifi_index: u32, ifi_flags: u32,
         ifi_change: u32,
     }
+    AddressMessage = "ifaddrmsg", 8 {
+        ifa_family: u8, ifa_prefixlen: u8, ifa_flags: u8, ifa_scope: u8, ifa_index: u32,
+    }
 }
 
 const ALIGN: usize = 4;
+/// The flag of every request.
+const REQUEST: u16 = 1;
+/// The type of the message that ends a list.
+const DONE: u16 = 3;
 
 fn request(
     nlmsg_type: u16,
     body: impl IntoBytes + Immutable,
     attributes: &[(u16, &[u8])],
 ) -> Vec<u8> {
-    const REQUEST: u16 = 1;
     let mut rest = body.as_bytes().to_vec();
     for &(nla_type, value) in attributes {
         let nla_len = (size_of::<Attribute>() + value.len()) as u16;
@@ -44,6 +51,38 @@ fn request(
     let nlmsg_len = (size_of::<Header>() + rest.len()) as u32;
     let header = Header { nlmsg_len, nlmsg_type, nlmsg_flags: REQUEST, ..Default::default() };
     [header.as_bytes(), &rest].concat()
+}
+
+/// A request for every object of a kind.
+fn list_request(nlmsg_type: u16, body: impl IntoBytes + Immutable) -> Vec<u8> {
+    const DUMP: u16 = 0x300;
+    let mut message = request(nlmsg_type, body, &[]);
+    let flags = &mut message[offset_of!(Header, nlmsg_flags)..][..size_of::<u16>()];
+    flags.copy_from_slice((REQUEST | DUMP).as_bytes());
+    message
+}
+
+/// Each message of an answer, with its header.
+fn messages(mut answer: &[u8]) -> impl Iterator<Item = (Header, &[u8])> {
+    iter::from_fn(move || {
+        let (header, _) = Header::read_from_prefix(answer).ok()?;
+        let end = (header.nlmsg_len as usize).max(size_of::<Header>());
+        let message = answer.get(..end)?;
+        answer = answer.get(end.next_multiple_of(ALIGN)..).unwrap_or_default();
+        Some((header, message))
+    })
+}
+
+/// Whether a list has its end, and did not change while the kernel made it.
+pub fn is_whole_list(answer: &[u8]) -> bool {
+    const INTERRUPTED: u16 = 0x10;
+    messages(answer).all(|(header, _)| header.nlmsg_flags & INTERRUPTED == 0)
+        && messages(answer).any(|(header, _)| header.nlmsg_type == DONE)
+}
+
+/// The body and the attributes of each object in a list.
+fn listed<Body: FromBytes>(answer: &[u8]) -> impl Iterator<Item = (Body, &[u8])> {
+    messages(answer).take_while(|(it, _)| it.nlmsg_type != DONE).filter_map(|(_, it)| reply(it))
 }
 
 /// The body and the attributes of a reply, unless it is a refusal or is cut short.
@@ -79,6 +118,11 @@ fn encode(address: IpAddr) -> (u8, Vec<u8>) {
         IpAddr::V4(address) => (INET, address.octets().into()),
         IpAddr::V6(address) => (INET6, address.octets().into()),
     }
+}
+
+fn decode(address: &[u8]) -> Option<IpAddr> {
+    let v4 = <[u8; 4]>::try_from(address).map(IpAddr::from);
+    v4.or(<[u8; 16]>::try_from(address).map(IpAddr::from)).ok()
 }
 
 /// The RDMA subsystem's family of requests.
@@ -134,9 +178,11 @@ pub fn ask_route(from: IpAddr, to: IpAddr, interface: u32) -> Vec<u8> {
 pub fn hop(answer: &[u8]) -> Option<Hop> {
     const LOCAL: u8 = 2;
     const GATEWAY: u16 = 5;
+    /// A gateway of the other IP version, after its family.
+    const VIA: u16 = 18;
     let (route, all) = reply::<RouteMessage>(answer)?;
-    let gateway = value::<[u8; 4]>(all, GATEWAY).map(IpAddr::from);
-    let gateway = gateway.or(value::<[u8; 16]>(all, GATEWAY).map(IpAddr::from));
+    let via = || find(all, VIA)?.get(size_of::<u16>()..);
+    let gateway = find(all, GATEWAY).or_else(via).and_then(decode);
     Some(if route.rtm_type == LOCAL {
         Hop::Local
     } else {
@@ -159,22 +205,65 @@ pub fn neighbour(answer: &[u8]) -> Option<[u8; 6]> {
     value(reply::<NeighbourMessage>(answer)?.1, LINK_ADDRESS)
 }
 
-/// Asks about a network interface.
-pub fn ask_link(ifi_index: u32) -> Vec<u8> {
-    const GET_LINK: u16 = 18;
-    request(GET_LINK, LinkMessage { ifi_index, ..Default::default() }, &[])
+/// A network interface.
+#[derive(Debug)]
+pub struct Link {
+    pub index: u32,
+    pub name: String,
+    pub mac: Option<[u8; 6]>,
+    /// Its VLAN, if it is a VLAN interface.
+    pub vlan: Option<u16>,
+    /// The interface that it was made on, if that is in the same namespace.
+    pub parent: Option<u32>,
+    /// The bond or the bridge that it is part of.
+    pub master: Option<u32>,
 }
 
-/// The interface's own address, and its VLAN if it is one.
-pub fn link(answer: &[u8]) -> Option<([u8; 6], Option<u16>)> {
+/// Asks for every network interface.
+pub fn ask_links() -> Vec<u8> {
+    const GET_LINK: u16 = 18;
+    list_request(GET_LINK, LinkMessage::default())
+}
+
+pub fn links(answer: &[u8]) -> Vec<Link> {
     const ADDRESS: u16 = 1;
+    const NAME: u16 = 3;
+    const PARENT: u16 = 5;
+    const MASTER: u16 = 10;
     const LINK_INFO: u16 = 18;
+    const PARENT_NAMESPACE: u16 = 37;
     const KIND: u16 = 1;
     const KIND_DATA: u16 = 2;
     const VLAN_ID: u16 = 1;
-    let (_, all) = reply::<LinkMessage>(answer)?;
-    let info = find(all, LINK_INFO).filter(|info| find(info, KIND) == Some(b"vlan\0"));
-    Some((value(all, ADDRESS)?, info.and_then(|info| value(find(info, KIND_DATA)?, VLAN_ID))))
+    let link = |(link, all): (LinkMessage, _)| {
+        let info = find(all, LINK_INFO).filter(|info| find(info, KIND) == Some(b"vlan\0"));
+        Some(Link {
+            index: link.ifi_index,
+            name: String::from_utf8_lossy(find(all, NAME)?.strip_suffix(b"\0")?).into(),
+            mac: value(all, ADDRESS),
+            vlan: info.and_then(|info| value(find(info, KIND_DATA)?, VLAN_ID)),
+            parent: value(all, PARENT).filter(|_| find(all, PARENT_NAMESPACE).is_none()),
+            master: value(all, MASTER),
+        })
+    };
+    listed(answer).filter_map(link).collect()
+}
+
+/// Asks for every IP address.
+pub fn ask_addresses() -> Vec<u8> {
+    const GET_ADDRESS: u16 = 22;
+    list_request(GET_ADDRESS, AddressMessage::default())
+}
+
+/// Each address, after the index of its interface.
+pub fn addresses(answer: &[u8]) -> Vec<(u32, IpAddr)> {
+    /// On a point-to-point link this is the other end, and only `LOCAL` is ours.
+    const ADDRESS: u16 = 1;
+    const LOCAL: u16 = 2;
+    let address = |(message, all): (AddressMessage, _)| {
+        Some((message.ifa_index, decode(find(all, LOCAL).or(find(all, ADDRESS))?)?))
+    };
+    listed(answer).filter_map(address).collect()
 }
 
 #[cfg(test)]
@@ -201,7 +290,9 @@ mod tests {
         let nest = |attributes: &[(u16, &[u8])]| request(0, (), attributes).split_off(16);
         let interface = |kind: &[u8]| {
             let info = nest(&[(1, kind), (0x8002, &nest(&[(1, 77u16.as_bytes())]))]);
-            link(&request(16, LinkMessage::default(), &[(1, &[2; 6]), (18, &info)]))
+            let all = [(1, &[2; 6][..]), (3, b"eth0\0"), (18, &info)];
+            let link = links(&request(16, LinkMessage::default(), &all)).pop()?;
+            Some((link.mac?, link.vlan))
         };
         assert_eq!(interface(b"vlan\0"), Some(([2; 6], Some(77))));
         assert_eq!(interface(b"bond\0"), Some(([2; 6], None)));

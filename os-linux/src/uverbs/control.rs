@@ -60,6 +60,13 @@ unsafe impl Control for Uverbs {
         self.session.gid(port, index)
     }
 
+    fn each_gid(&self, port: u8, _: u16, visit: &mut dyn FnMut(GidEntry, bool)) -> Result<()> {
+        for local in self.session.gid_table(port)?.iter() {
+            visit(local.entry, matches!(local.interface, Ok(Some(_))));
+        }
+        Ok(())
+    }
+
     fn pkey(&self, port: u8, index: u16) -> Result<u16> {
         self.session.pkey(port, index)
     }

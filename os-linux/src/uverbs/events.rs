@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Mutex, MutexGuard, PoisonError};
 use std::time::Duration;
 
-use bareverbs::{Error, Event, QpEvent, Result};
+use bareverbs::{Error, Event, PortEvent, QpEvent, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
 use crate::abi::verbs::AsyncEvent;
@@ -73,6 +73,8 @@ struct Known {
     queues: HashMap<u64, Queue>,
     /// What was read while looking for a last receive, and is still the program's to take.
     read_ahead: VecDeque<AsyncEvent>,
+    /// How many changes of a GID table have been read.
+    gid_changes: u64,
 }
 
 impl Known {
@@ -84,6 +86,7 @@ impl Known {
     fn read(&mut self, file: &EventFile) -> Result<Option<AsyncEvent>> {
         while let Some(record) = file.take::<AsyncEvent>()? {
             match (self.decode(&record), self.queues.get_mut(&record.element)) {
+                (Some(Event::Port(_, PortEvent::GidsChanged)), _) => self.gid_changes += 1,
                 (Some(Event::CqError(_)), Some(queue)) => queue.overran = true,
                 (Some(Event::Qp(_, QpEvent::LastReceive)), Some(queue)) => {
                     if queue.has_failed.as_mut().is_some_and(|it| mem::replace(it, true)) {
@@ -180,6 +183,13 @@ impl Events {
         let known = &mut *self.known();
         self.read_ahead(known)?;
         Ok(known.queues.get_mut(&token).is_some_and(|it| mem::take(&mut it.had_last_receive)))
+    }
+
+    /// How many changes of any port's GID table the kernel has reported so far.
+    pub fn gid_changes(&self) -> Result<u64> {
+        let known = &mut *self.known();
+        self.read_ahead(known)?;
+        Ok(known.gid_changes)
     }
 
     pub fn next(&self) -> Result<Option<Event>> {

@@ -14,6 +14,7 @@ use bareverbs::{Error, Result};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::events::Events;
+use super::gids::GidCache;
 use super::memory::Pages;
 use crate::abi::framing::{Ioctl, IoctlHeader, Message};
 use crate::abi::verbs::{Command, ContextReply, GetContext, QueryPort};
@@ -64,7 +65,8 @@ impl Node {
         let events = unsafe { Events::new(reply.async_fd) }?;
         let (vectors, process, gone) =
             (reply.num_comp_vectors, process::id(), AtomicBool::new(false));
-        Ok((Arc::new(Session { node: self, envelope, events, vectors, process, gone }), out))
+        let gids = GidCache::default();
+        Ok((Arc::new(Session { node: self, envelope, events, gids, vectors, process, gone }), out))
     }
 
     /// Does in two methods what the command GET_CONTEXT does in one.
@@ -122,6 +124,7 @@ pub struct Session {
     pub(super) node: Node,
     envelope: Envelope,
     pub(super) events: Events,
+    pub(super) gids: GidCache,
     /// How many completion vectors the device has.
     pub(super) vectors: u32,
     process: u32,

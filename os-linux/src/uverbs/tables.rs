@@ -45,9 +45,9 @@ impl Session {
         Ok(gid_entry(index, &gid, &kind, self.link_layer(port)?))
     }
 
-    /// The index of the network interface that a RoCE GID belongs to.
-    pub(super) fn gid_interface(&self, port: u8, index: u16) -> Result<Option<u32>> {
-        Ok(sys::interface_index(&self.port_attribute(port, &format!("gid_attrs/ndevs/{index}"))?))
+    /// The name of the network interface that a RoCE GID belongs to, in whichever namespace that is.
+    pub(super) fn gid_interface(&self, port: u8, index: u16) -> Result<String> {
+        self.port_attribute(port, &format!("gid_attrs/ndevs/{index}"))
     }
 
     pub fn pkey(&self, port: u8, index: u16) -> Result<u16> {
