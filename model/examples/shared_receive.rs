@@ -163,6 +163,7 @@ fn main() -> std::result::Result<(), Box<dyn std::error::Error>> {
 
 #[test]
 fn each_client_gets_its_own_answer_while_others_fail() {
-    main().unwrap();
-    Model::ALL.iter().for_each(|&model| demonstrate(model).expect(model.name()));
+    for &model in Model::ALL {
+        demonstrate(model).unwrap_or_else(|error| panic!("{model}: {error}"));
+    }
 }

@@ -83,8 +83,8 @@ impl<'a> Row<'a> {
 
 /// The line and the column at which `part` of `text` starts, both from 1.
 pub(super) fn locate(text: &str, part: &str) -> (usize, usize) {
-    let lines = text[..position(text, part)].split('\n');
-    (lines.clone().count(), lines.last().map_or(0, |line| line.chars().count()) + 1)
+    let mut lines = text[..position(text, part)].split('\n');
+    (lines.clone().count(), lines.next_back().map_or(0, |line| line.chars().count()) + 1)
 }
 
 /// Whether a line has words, and then a column that shows them as text.
