@@ -81,13 +81,11 @@ fn a_channel_becomes_readable_for_a_post_to_a_queue_pair_that_has_failed() {
     (0..2).for_each(|_| cq.wait(PATIENCE).unwrap().check().unwrap());
     qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
     assert!(cq.wait(Duration::from_millis(100)).is_err());
-    // Only a NetXtreme's receives are sure to be flushed: the others have no doorbell for them.
-    let sides = if device.info().family == Family::BnxtRe { 2 } else { 1 };
     for id in 0..600 {
         cq.take_event().unwrap();
         cq.arm(Notify::Any).unwrap();
         assert!(cq.poll().unwrap().is_none());
-        match id % sides {
+        match id % 2 {
             0 => unsafe { qp.post_send(Request::send(b"").id(id).signaled(true)) },
             _ => unsafe { qp.post_recv(id, Scatter::none()) },
         }

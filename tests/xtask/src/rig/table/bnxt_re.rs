@@ -46,7 +46,8 @@ pub fn boots() -> Vec<Boot> {
     tests.checks[0].variables.push(("QP_SEED", "10"));
     // The driver logs each request for a type of queue pair that it lacks.
     tests.checks[0].expected.push("QP type 0xb not supported");
-    let mut uverbs = linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], Vec::new());
+    let mut uverbs =
+        linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], linux::failed_queue_pairs());
     // It also logs each ring that it may not pin.
     for check in uverbs.checks.iter_mut().filter(|check| check.name == "memlock-steps") {
         check.expected.push("ib_umem_get failed");

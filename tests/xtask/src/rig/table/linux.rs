@@ -118,6 +118,14 @@ pub fn failed_mapping(nth: u32) -> Check {
     using(TESTS, "failed-mapping", &format!("refusing mmap:error=EINVAL:when={nth}+{nth}"))
 }
 
+/// For a family that leaves the flushing of a failed queue pair to software.
+pub fn failed_queue_pairs() -> Vec<Check> {
+    vec![
+        test("failed-qps/channel", "a_channel_becomes_readable"),
+        test("failed-qps/room", "that_fail_on_a_small_queue"),
+    ]
+}
+
 /// For a family whose driver lets go of a card that is still open.
 pub fn unplug() -> Check {
     using(TESTS, "unplug", "rust_test linux-tests is_unplugged; plug; down")
