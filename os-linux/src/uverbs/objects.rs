@@ -116,12 +116,11 @@ pub struct Qp {
 
 impl Qp {
     pub(super) fn send_modify(&self, step: &Transition<'_>) -> Result<()> {
-        let mut command = ModifyQp::encode(self.handle.id.handle, step)?;
-        self.provider.correct_modify(&mut command);
+        let command = ModifyQp::encode(self.handle.id.handle, step)?;
         if step.to == QpState::Reset && self.provider.resets_twice() {
             self.handle.session.call(&command)?;
         }
-        self.handle.session.call(&command)
+        self.provider.modify_qp(&self.handle, step.from, command)
     }
 
     /// Has a card that flushes in its own time give back the shared receive that a message was

@@ -3,7 +3,7 @@
 use std::any::Any;
 
 use bareverbs::backend::{Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
-use bareverbs::{DeviceInfo, Gid, Path, QpAttributes, Result};
+use bareverbs::{DeviceInfo, Gid, Path, QpAttributes, QpState, Result};
 
 use super::{Handle, Session};
 use crate::abi::verbs::{
@@ -41,8 +41,10 @@ pub unsafe trait Provider: Send + Sync + 'static {
         false
     }
 
-    /// Changes a step of a queue pair that the kernel would misread.
-    fn correct_modify(&self, _command: &mut ModifyQp) {}
+    /// Takes a queue pair a step on from the state `_from`.
+    fn modify_qp(&self, qp: &Handle, _from: QpState, command: ModifyQp) -> Result<()> {
+        qp.session.call(&command)
+    }
 
     /// Does what the driver leaves undone when a queue pair joins a multicast group.
     fn join(&self, _qp: Id, _group: Gid) -> Result<()> {

@@ -4,7 +4,9 @@ use std::sync::Arc;
 
 use bareverbs::backend::rxe::{self, Doorbells, Queue};
 use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
-use bareverbs::{Device, DeviceInfo, Error, Features, Gid, Notify, Path, Quantity, Result};
+use bareverbs::{
+    Device, DeviceInfo, Error, Features, Gid, Notify, Path, QpState, Quantity, Result,
+};
 
 use super::abi::{self, RingPlace};
 use super::groups::Groups;
@@ -120,10 +122,16 @@ unsafe impl Provider for Rxe {
         true
     }
 
-    /// The driver takes 7 retries for "never give up" (`rxe_completer`), which InfiniBand says only
-    /// of RNR retries. So the most that it can count is 6.
-    fn correct_modify(&self, command: &mut ModifyQp) {
+    fn modify_qp(&self, qp: &Handle, from: QpState, mut command: ModifyQp) -> Result<()> {
+        // The driver takes 7 retries for "never give up" (`rxe_completer`), which InfiniBand says
+        // only of RNR retries. So the most that it can count is 6.
         command.retry_cnt = command.retry_cnt.min(6);
+        self.0.call(&command)?;
+        // Linux 6.1 sends what was posted to a drained queue only at the next doorbell.
+        if from == QpState::SendDrained && command.qp_state == QpState::ReadyToSend as u8 {
+            Doorbells::send(&*self.0, qp.id.handle);
+        }
+        Ok(())
     }
 
     fn join(&self, qp: Id, group: Gid) -> Result<()> {
