@@ -15,6 +15,7 @@ mod misuse;
 mod naming;
 mod packets;
 mod profiles;
+mod queued_binds;
 mod races;
 mod raw;
 mod tracing;
