@@ -44,8 +44,11 @@ impl<L: Memory> World<'_, L> {
                 self.weather.discard(std::mem::replace(&mut pane.region, new));
             }
             (_, Some(Qp::Ud(qp)), Some(peer)) => {
-                let create = || pd.create_address(&qp.path_to(&peer.endpoint()?)?);
-                let new = self.weather.attempt(self.counts, create)?;
+                // A port that has flapped stays down for as long as the fabric is held.
+                let Ok(path) = peer.endpoint().and_then(|it| qp.path_to(&it)) else {
+                    return Ok(());
+                };
+                let new = self.weather.attempt(self.counts, || pd.create_address(&path))?;
                 self.weather.discard(near.address.replace(new));
             }
             _ => {}

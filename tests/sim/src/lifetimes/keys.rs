@@ -39,10 +39,24 @@ pub struct Window {
     /// What the card lets peers do through it now.
     pub grant: Option<Grant>,
     /// The regions that it may be on, for all that its completions have told.
-    holds: Vec<Id>,
+    holds: Vec<Hold>,
     /// It is of type 2, and was given to a second QP while in use. The driver cannot know which of
     /// them has it, so it may be freed with either.
     pub is_contested: bool,
+}
+
+impl Window {
+    fn holds(&self, region: Id) -> bool {
+        self.holds.iter().any(|it| it.region == region)
+    }
+}
+
+/// A bind that has ended, and whose region its window may be on.
+struct Hold {
+    region: Id,
+    link: Id,
+    /// [`Keys::issued`], when it ended.
+    ended: u64,
 }
 
 /// What one bind allows.
@@ -134,15 +148,16 @@ impl Keys {
 
     /// Only a success tells the program where a window is. Any other bind may have run unseen.
     pub fn bind_ended(&mut self, window: Id, grant: &Grant, has_succeeded: bool) {
-        let Window { holds, grant: current, .. } = self.windows.get_mut(&window).unwrap();
-        if has_succeeded && current.as_ref().is_some_and(|it| it.issued == grant.issued) {
-            holds.clear();
+        let holds = &mut self.windows.get_mut(&window).unwrap().holds;
+        if has_succeeded {
+            // Binds that were outstanding on two QPs at once may have run in either order.
+            holds.retain(|it| it.link != grant.link && it.ended >= grant.issued);
         }
-        holds.push(grant.region);
+        holds.push(Hold { region: grant.region, link: grant.link, ended: self.issued });
     }
 
     fn is_held(&self, region: Id) -> bool {
-        self.windows.values().any(|window| window.holds.contains(&region))
+        self.windows.values().any(|window| window.holds(region))
     }
 
     /// Forgets each window and region that nothing keeps alive any more, and revokes a window's key.
@@ -151,7 +166,7 @@ impl Keys {
         for grant in Vec::from_iter(unused.filter_map(|(_, window)| window.grant)) {
             self.revoke(&grant, "the key of a window that has gone");
         }
-        let is_held = |id| self.windows.values().any(|window| window.holds.contains(&id));
+        let is_held = |id| self.windows.values().any(|window| window.holds(id));
         self.regions.retain(|&id, it| it.handle.is_some() || is_named(id) || is_held(id));
     }
 
