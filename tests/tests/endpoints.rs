@@ -132,3 +132,28 @@ fn every_serde_form_carries_the_roce_versions() {
         assert_eq!((first.1, first.2, after), (endpoint.gid.0, endpoint.qpn.0, 7));
     }
 }
+
+#[test]
+fn the_answer_to_a_multicast_leaves_from_a_gid_of_the_senders_ip_version() {
+    let [a, b] = ends([None, None]);
+    // Only a completion has a source, so a real datagram comes first.
+    let datagram_qp = |end: &End| {
+        let cq = end.pd.device().create_cq(32).unwrap();
+        let config = QpConfig::datagram(1).gid_index(LINK_LOCAL_V2);
+        let qp = end.pd.create_qp(&cq, &cq, config).unwrap();
+        qp.activate().unwrap();
+        (qp, cq)
+    };
+    let ((mut from, _sent), (mut to, mut cq)) = (datagram_qp(&a), datagram_qp(&b));
+    to.post_recv(0, b.pd.create_pool(1, 8).unwrap().take().unwrap()).unwrap();
+    let address = a.pd.create_address(&from.path_to(&to.endpoint().unwrap()).unwrap()).unwrap();
+    let message = a.pd.create_pool(1, 8).unwrap().take_with(b"hello").unwrap();
+    from.post_send(Request::datagram(message, address.to(to.qpn(), 1))).unwrap();
+    let received = cq.wait(PATIENCE).unwrap().success().unwrap();
+    let source = received.source();
+
+    let mut header = *received.into_buf().unwrap().route_header();
+    header[24..].copy_from_slice(&"ff0e::1".parse::<Ipv6Addr>().unwrap().octets());
+    let path = b.pd.device().reply_path(1, source, &header).unwrap();
+    assert_eq!(path.route.unwrap().gid_index, LINK_LOCAL_V2);
+}

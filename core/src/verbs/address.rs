@@ -128,8 +128,14 @@ impl Device {
         }
         let header = RouteHeader::decode(header, ethernet);
         let has_version = |it: &GidEntry| (it.kind == GidKind::RoceV2) == header.over_udp;
-        let mut local = self.best_gid(port, &info, &|it| has_version(it) && it.gid == header.to)?;
-        if local.is_none() {
+        let is_receiver = |it: &GidEntry| has_version(it) && it.gid == header.to;
+        let mut local = if ethernet {
+            self.best_gid(port, &info, &is_receiver)?
+        } else {
+            // Each entry costs a command or a file here, and the first is nearly always the one.
+            self.gids(port)?.find(|it| it.as_ref().map_or(true, is_receiver)).transpose()?
+        };
+        if ethernet && local.is_none() {
             // A multicast datagram was sent to none of our addresses.
             let reaches = |it: &GidEntry| require_one_ip_version(*it, header.from).is_ok();
             local = self.best_gid(port, &info, &|it| has_version(it) && reaches(it))?;

@@ -1,5 +1,6 @@
-//! A copy of each port's GID table. Reading one from sysfs opens a file for each of its up to
-//! 1,024 places, so the copy is kept until the kernel reports a change.
+//! A copy of each Ethernet port's GID table. Reading one from sysfs opens a file for each of its up
+//! to 1,024 places, so the copy is kept until the kernel reports a change. It reports none on
+//! InfiniBand (`config_non_roce_gid_cache`).
 
 use std::collections::HashMap;
 use std::fs;
