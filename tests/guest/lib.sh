@@ -65,7 +65,7 @@ load_rxe() {
 bind_to_vfio() {
 	modprobe -a vfio-pci vfio_iommu_type1
 	echo vfio-pci >"/sys/bus/pci/devices/$1/driver_override"
-	echo "$1" >"/sys/bus/pci/devices/$1/driver/unbind"
+	[[ ! -e /sys/bus/pci/devices/$1/driver ]] || echo "$1" >"/sys/bus/pci/devices/$1/driver/unbind"
 	echo "$1" >/sys/bus/pci/drivers_probe
 }
 

@@ -23,9 +23,18 @@ pub fn boots() -> Vec<Boot> {
             Boot { kernel, ..boot }
         })
     };
-    // Debian's pyverbs runs only with Debian's libibverbs, and conda-forge has none.
-    let can_run = |boot: &Boot| !(boot.needs_newer_rdma_core() && boot.name.ends_with("-pyverbs"));
     Kernel::value_variants().iter().flat_map(on).filter(can_run).collect()
+}
+
+/// Whether Debian has what `boot` needs on its kernel.
+fn can_run(boot: &Boot) -> bool {
+    // Debian's pyverbs runs only with Debian's libibverbs, and conda-forge has none.
+    let lacks_pyverbs = boot.needs_newer_rdma_core() && boot.name.ends_with("-pyverbs");
+    // The oldest kernel is built without CONFIG_INFINIBAND_BNXT_RE.
+    let lacks_driver = boot.kernel == Kernel::Oldest
+        && boot.family.starts_with("bnxt_re")
+        && boot.checks.iter().any(|check| check.needs_drivers);
+    !lacks_pyverbs && !lacks_driver
 }
 
 /// What `--quick` runs: each model under its stock driver, each adapter, and the wire. Most of it is

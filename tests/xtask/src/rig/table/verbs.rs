@@ -28,10 +28,14 @@ pub fn uverbs(boot: Boot, expected: &[&'static str]) -> Boot {
     Boot { name: format!("{}-verbs", boot.name), checks: all(devices, expected), ..boot }
 }
 
-/// On the second card of `boot`, in loopback, under our own driver.
+/// On the second card of `boot`, in loopback, under our own driver. No kernel driver is loaded.
 pub fn vfio(boot: Boot) -> Boot {
     let mut checks = all("--device $OURS", &[]);
-    checks.iter_mut().for_each(|check| check.variables.push(("VFIO", "1")));
+    for check in &mut checks {
+        check.variables.push(("VFIO", "1"));
+        check.command.insert_str(0, "bind_to_vfio $(card 2); ");
+        check.needs_drivers = false;
+    }
     Boot { name: format!("{}-verbs-vfio", boot.name), iommu: true, checks, ..boot }
 }
 
