@@ -20,6 +20,8 @@ pub struct LocalGid {
     pub interface: Result<Option<Interface>>,
 }
 
+type Table = Arc<[LocalGid]>;
+
 /// What a copy depends on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Version {
@@ -31,11 +33,11 @@ struct Version {
 
 /// The copies, by port.
 #[derive(Debug, Default)]
-pub struct GidCache(Mutex<HashMap<u8, (Version, Arc<[LocalGid]>)>>);
+pub struct GidCache(Mutex<HashMap<u8, (Version, Table)>>);
 
 impl Session {
     /// The entries of a port's GID table that are not empty.
-    pub(super) fn gid_table(&self, port: u8) -> Result<Arc<[LocalGid]>> {
+    pub(super) fn gid_table(&self, port: u8) -> Result<Table> {
         let version = Version {
             changes: self.events.gid_changes()?,
             namespace: fs::metadata("/proc/thread-self/ns/net").ok().map(|it| it.ino()),
@@ -56,7 +58,7 @@ impl Session {
             entry,
             interface: interfaces.as_ref().map(|it| it.owner(&name, entry.gid)).map_err(|&it| it),
         };
-        let table: Arc<[_]> = entries.into_iter().map(local).collect();
+        let table: Table = entries.into_iter().map(local).collect();
         if interfaces.is_ok() {
             copies.insert(port, (version, table.clone()));
         }
