@@ -102,13 +102,16 @@ pub trait QpObject: Object {
 /// Gives a Mellanox card time to flush the shared receive that a message was arriving in, between
 /// a queue pair's error state and its reset. `is_flushed` tells whether its last-receive event has come.
 ///
-/// If the event never does, the reset goes ahead: that may lose one receive, and not stopping the
-/// queue pair would lose all its memory.
-pub fn await_last_receive(clock: &dyn Clock, mut is_flushed: impl FnMut() -> Result<bool>) {
-    const TIMEOUT: Duration = Duration::from_secs(1);
+/// If that takes longer than the 5 seconds that Linux allows (`ipoib_cm_dev_stop`), twice over, the
+/// reset must not go ahead. The queue pair stays in the error state, where the receive can still end.
+pub fn await_last_receive(
+    clock: &dyn Clock,
+    mut is_flushed: impl FnMut() -> Result<bool>,
+) -> Result<()> {
+    const TIMEOUT: Duration = Duration::from_secs(10);
     const INTERVAL: Duration = Duration::from_micros(200);
-    _ = Deadline::after(clock, TIMEOUT)
-        .wait_for("a last receive", INTERVAL, || Ok(is_flushed()?.then_some(())));
+    let what = "the card to give back a queue pair's last shared receive";
+    Deadline::after(clock, TIMEOUT).wait_for(what, INTERVAL, || Ok(is_flushed()?.then_some(())))
 }
 
 /// A shared receive queue.

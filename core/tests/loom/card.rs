@@ -23,6 +23,8 @@ struct State {
     /// A real backend hands out numbers under a lock.
     numbers: loom::sync::Mutex<()>,
     doorbells: AtomicU32,
+    armings: Mutex<u32>,
+    refuses_modify: Mutex<bool>,
 }
 
 pub struct Card(Arc<State>);
@@ -30,8 +32,8 @@ pub struct Card(Arc<State>);
 impl Card {
     /// Whether the verbs flush in software depends only on `family`: the rings are mlx4's.
     pub fn open(services: Services, family: Family) -> (Self, Device) {
-        let (cqs, qps, numbers, doorbells) = Default::default();
-        let state = Arc::new(State { cqs, qps, numbers, doorbells });
+        let (cqs, qps, numbers, doorbells, armings, refuses_modify) = Default::default();
+        let state = Arc::new(State { cqs, qps, numbers, doorbells, armings, refuses_modify });
         // SAFETY: the backend holds the state for as long as any ring lives.
         let uar = backend::mlx4::Page { window: unsafe { &*Arc::as_ptr(&state) }, offset: 0 };
         let context = backend::mlx4::Context::new(services, uar, None, Cqe::SIZE as u32).unwrap();
@@ -49,6 +51,16 @@ impl Card {
     /// How often a send doorbell has been rung.
     pub fn doorbells(&self) -> u32 {
         self.0.doorbells.load(Ordering::Acquire)
+    }
+
+    /// How often a completion queue has been armed.
+    pub fn armings(&self) -> u32 {
+        *self.0.armings.lock().unwrap()
+    }
+
+    /// Behaves as a kernel does whose card's firmware has died: it allows only destroying.
+    pub fn refuse_modify(&self) {
+        *self.0.refuses_modify.lock().unwrap() = true;
     }
 
     pub fn live_qps(&self) -> usize {
@@ -82,7 +94,9 @@ unsafe impl Mmio for State {
         self.doorbells.fetch_add(1, Ordering::Release);
     }
 
-    unsafe fn write64(&self, _: usize, _: u64) {}
+    unsafe fn write64(&self, _: usize, _: u64) {
+        *self.armings.lock().unwrap() += 1;
+    }
 }
 
 /// An object of any kind, with the memory of its rings.
@@ -121,7 +135,11 @@ impl CqObject for Thing {
 
 impl QpObject for Thing {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
-        let mut qps = self.state.as_ref().unwrap().qps.lock().unwrap();
+        let state = self.state.as_ref().unwrap();
+        if *state.refuses_modify.lock().unwrap() {
+            return Err(Error::Kernel { what: "MODIFY_QP", errno: 110 });
+        }
+        let mut qps = state.qps.lock().unwrap();
         qps.insert(self.number, !matches!(step.to, QpState::Reset | QpState::Error));
         Ok(())
     }
@@ -217,6 +235,11 @@ unsafe impl Control for Backend {
 
     fn wait_for_event(&self, _: Duration) -> Result<()> {
         Ok(())
+    }
+
+    fn cpu_fence(&self) -> Option<hal::CpuFence> {
+        // SAFETY: under loom each poll runs a fence of its own.
+        Some(unsafe { hal::CpuFence::new(|| true) })
     }
 
     fn shut_down(&self) -> Result<()> {

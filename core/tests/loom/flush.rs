@@ -61,7 +61,6 @@ fn a_queue_pair_may_be_dropped_while_it_is_flushed() {
     });
 }
 
-/// Once a completion queue has no poller, each thread frees its own queue pair.
 #[test]
 fn a_completion_queue_that_is_dropped_keeps_off_the_queues_that_it_was_flushing() {
     each_order_on(Family::BnxtRe, |card, pd| {

@@ -113,3 +113,36 @@ fn two_halves_and_their_completion_queue_may_be_dropped_at_once() {
         assert_eq!((spare(&mut pool), card.live_qps()), (2, 0));
     });
 }
+
+#[test]
+fn two_threads_free_their_queue_pairs_while_the_owner_only_arms() {
+    each_order(|card, pd| {
+        let (mut cq, mut pool) = (pd.device().create_cq(7).unwrap(), pd.create_pool(2, 1).unwrap());
+        let qps = [(); 2].map(|()| {
+            let mut qp = connected(&pd, &cq, 1);
+            qp.post_recv(0, pool.take().unwrap()).unwrap();
+            card.complete(&cq, qp.qpn(), !SEND, 0);
+            qp
+        });
+        let droppers = qps.map(|qp| spawn(move || drop(qp)));
+        cq.arm(Notify::Any).unwrap();
+        droppers.into_iter().for_each(|thread| thread.join().unwrap());
+        assert_eq!((spare(&mut pool), card.live_qps(), card.armings()), (2, 0, 1));
+    });
+}
+
+#[test]
+fn a_queue_pair_that_cannot_be_reset_is_destroyed_instead() {
+    each_order(|card, pd| {
+        let (mut cq, mut pool) = (pd.device().create_cq(7).unwrap(), pd.create_pool(2, 1).unwrap());
+        let [dropped, closed] = [(); 2].map(|()| {
+            let mut qp = connected(&pd, &cq, 1);
+            qp.post_recv(0, pool.take().unwrap()).unwrap();
+            qp
+        });
+        card.refuse_modify();
+        drop(dropped);
+        closed.close(&mut cq).unwrap();
+        assert_eq!((spare(&mut pool), card.live_qps()), (2, 0));
+    });
+}

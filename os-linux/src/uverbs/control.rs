@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use bareverbs::backend::{
     Control, CqSpec, Id, Keys, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
-    Owned, Placement, QpObject, QpSpec, Service, Setup, SrqSpec,
+    Owned, Placement, QpObject, QpSpec, Setup, SrqSpec,
 };
 use bareverbs::{Device, Event, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, WindowKind};
 
 use super::cq_events::CqEvents;
 use super::events::EventFile;
 use super::objects::{Cq, Mr, Qp, Srq, fork_guard};
-use super::{Handle, Kind, Provider, QpParts, Session, SrqCommand, SrqParts};
+use super::{Handle, Kind, Provider, QpParts, Session, SrqCommand, SrqParts, xrc};
 use crate::abi::attributes::qp_type;
 use crate::abi::verbs::{
-    AllocMw, CreateChannel, CreateCq, CreateQp, CreateSrq, OpenQp, OpenXrcd, QueryDevice, RegMr,
+    AllocMw, CreateChannel, CreateCq, CreateQp, CreateSrq, QueryDevice, RegMr,
 };
 
 /// What a command has in place of a descriptor when there is none.
@@ -30,13 +30,15 @@ pub fn device(session: Arc<Session>, provider: impl Provider) -> Result<Device> 
     let setup = Setup { info, services: session.services(), qp_key_bits, srq_key_bits, host: None };
     // The other port may work even if the first does not answer. The card then enforces the limit.
     let max_message_bytes = session.port(1).map_or(u32::MAX, |port| port.max_message_bytes);
-    Device::from_backend(Uverbs { provider: Arc::new(provider), session, max_message_bytes }, setup)
+    let (provider, receivers) = (Arc::new(provider), xrc::Shares::default());
+    Device::from_backend(Uverbs { provider, session, max_message_bytes, receivers }, setup)
 }
 
 struct Uverbs {
     provider: Arc<dyn Provider>,
     session: Arc<Session>,
     max_message_bytes: u32,
+    receivers: xrc::Shares,
 }
 
 impl Uverbs {
@@ -165,42 +167,11 @@ unsafe impl Control for Uverbs {
     }
 
     fn open_xrc_domain(&self, shared: Option<i32>) -> Result<Owned<dyn Object>> {
-        let command =
-            OpenXrcd { fd: shared.unwrap_or(NO_FILE), oflags: libc::O_CREAT, ..Default::default() };
-        let handle = self.session.call(&command)?;
-        self.own(Handle::new(&self.session, Kind::XrcDomain, handle, handle))
+        self.own(xrc::open_domain(&self.session, shared)?)
     }
 
     fn open_xrc_receiver(&self, domain: Id, existing: Option<Qpn>) -> Result<Owned<dyn QpObject>> {
-        // Both commands take the domain in the place of a protection domain.
-        let (user_handle, pd_handle) = (self.session.events.new_token(), domain.handle);
-        let qp_type = qp_type(Service::XrcReceive);
-        let reply = match existing {
-            Some(Qpn(qpn)) => self.session.call(&OpenQp {
-                user_handle,
-                pd_handle,
-                qpn,
-                qp_type,
-                ..Default::default()
-            }),
-            None => self.session.call(&CreateQp {
-                user_handle,
-                pd_handle,
-                qp_type,
-                ..Default::default()
-            }),
-        }
-        .map_err(|error| match error {
-            bareverbs::Error::Kernel { errno: libc::EINVAL, .. } if existing.is_some() => {
-                bareverbs::Error::Invalid(
-                    "the XRC domain has no receive queue pair with that number",
-                )
-            }
-            _ => error,
-        })?;
-        let handle = Handle::new(&self.session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
-        let provider = self.provider.clone();
-        self.own(Qp { handle, _memory: Box::new(()), provider, shares_receives: true })
+        self.own(self.receivers.open((&self.session, &self.provider), domain, existing)?)
     }
 
     fn service(&self) -> Result<()> {

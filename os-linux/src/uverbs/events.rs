@@ -185,6 +185,11 @@ impl Events {
         Ok(known.queues.get_mut(&token).is_some_and(|it| mem::take(&mut it.had_last_receive)))
     }
 
+    /// Counts a last-receive event that the queue pair is known to have had.
+    pub fn note_last_receive(&self, token: u64) {
+        self.known().queues.entry(token).and_modify(|queue| queue.had_last_receive = true);
+    }
+
     /// How many changes of any port's GID table the kernel has reported so far.
     pub fn gid_changes(&self) -> Result<u64> {
         let known = &mut *self.known();

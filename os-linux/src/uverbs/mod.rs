@@ -17,6 +17,7 @@ mod placement;
 mod provider;
 mod session;
 mod tables;
+mod xrc;
 
 use std::fs::File;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};

@@ -62,6 +62,36 @@ fn a_shared_receive_that_a_message_was_arriving_in_is_not_lost<L: Kit>(lab: &Lab
     })
 }
 
+/// A held fabric flushes within 10 ms, which is up to 5 s and then up to 100 s for this driver.
+#[apply(case)]
+fn a_card_that_is_slow_to_flush_loses_no_shared_receive(lab: &Lab) -> Outcome {
+    lab.apart(|lab| {
+        let (mut a, mut b) = Plan::reliable().buffers(4, 600).ends::<Safe>(lab)?;
+        let mut srq = b.pd.create_srq(1)?;
+        for slowness in [500, 10_000] {
+            let mut far = b.sharing(&srq, QpConfig::reliable())?;
+            let chosen = none().mtu(Mtu::B256).timeout(0);
+            a.qp.reset(&mut a.cq)?;
+            a.qp.connect_with(&far.endpoint()?, &chosen)?;
+            far.connect_with(&a.qp.endpoint()?, &chosen)?;
+            srq.post_all(b.inboxes(0..1))?;
+            lab.fabric.inject(Fault::PacketLoss, When::Nth(3));
+            a.post(Request::send(a.data(&[1; 600])))?;
+            b.quiet()?;
+            lab.fabric.hold(true);
+            lab.watches[1].seen().slowness = Some(slowness);
+            let outcome = far.reset(&mut b.cq);
+            lab.watches[1].seen().slowness = None;
+            lab.fabric.hold(false);
+            if let Err(error) = outcome {
+                assert!(slowness > 500 && error.to_string().contains("shared receive"), "{error}");
+                far.reset(&mut b.cq)?;
+            }
+        }
+        Ok(srq.post_all(b.inboxes(0..1))?)
+    })
+}
+
 #[apply(case)]
 fn an_xrc_receive_that_a_message_was_arriving_in_is_flushed(lab: &Lab) -> Outcome {
     lab.apart(|lab| {

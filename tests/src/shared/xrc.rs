@@ -151,3 +151,30 @@ fn a_send_to_an_empty_xrc_shared_queue_waits_for_a_receive(bed: &Bed) -> Outcome
     link.a.ok(0)?;
     link.b.gets(0..1)
 }
+
+/// The pauses try to catch a card that runs in its own time in mid-message.
+#[apply(case)]
+fn an_xrc_shared_queue_keeps_its_receive_when_a_receiver_goes_in_mid_message(bed: &Bed) -> Outcome {
+    const SIZE: usize = 4 << 20;
+    let (mut a, mut b) = Plan::of(QpConfig::xrc()).ends::<Safe>(bed)?;
+    let domain = bed.b.create_xrc_domain()?;
+    let mut srq = b.pd.create_xrc_srq(&domain, &b.cq, 1)?;
+    let (mut source, mut pool) = (a.pd.create_pool(1, SIZE)?, b.pd.create_pool(1, SIZE)?);
+    for millis in [Some(0), Some(2), Some(10), None] {
+        let receiver = domain.create_receiver(QpConfig::xrc().port(bed.port))?;
+        join(&a.qp, &receiver)?;
+        poll_for(&bed.b, MOMENT, || b.cq.poll())?;
+        if let Ok(buf) = pool.take() {
+            srq.post(0, buf)?;
+        }
+        let Some(millis) = millis else {
+            a.post(Request::send(Gather::none()).via(srq.number()))?;
+            b.ok(0)?;
+            break;
+        };
+        a.post(Request::send(source.take()?).via(srq.number()))?;
+        bed.a.clock().pause(Duration::from_millis(millis));
+        a.qp.reset(&mut a.cq)?;
+    }
+    Ok(())
+}

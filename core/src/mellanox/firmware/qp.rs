@@ -153,7 +153,7 @@ impl<F: Family> QpObject for Qp<F> {
                 await_last_receive(card.function.clock(), || {
                     card.try_drained(|_| ());
                     card.function.running().map(|()| card.last_receives.any(index))
-                });
+                })?;
             }
             return self.destroy();
         }

@@ -15,8 +15,8 @@ impl<L: Level> Cq<L> {
     /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
     #[cfg_attr(optimised, inline(always))]
     pub fn poll(&mut self) -> Result<Option<L::Completion>> {
-        // SAFETY: the queue is borrowed exclusively.
         if !cfg!(smallest)
+            // SAFETY: the queue is borrowed exclusively.
             && let Some(mut turn) = unsafe { self.handle.core.quick_turn() }
         {
             return turn.with(
