@@ -134,7 +134,7 @@ impl Qp {
             self.modify(&Transition { from, to: QpState::Error, changes: none, all: none })?;
         }
         if !matches!(from, QpState::Reset | QpState::Init) {
-            await_last_receive(&SystemClock, || session.events.take_last_receive(token));
+            await_last_receive(&SystemClock, || session.events.take_last_receive(token))?;
         }
         Ok(())
     }

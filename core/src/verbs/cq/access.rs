@@ -82,8 +82,17 @@ impl Access {
         self.attention.load(Relaxed) & (FLUSHING | FAILED) != 0
     }
 
+    /// The attention word, where an old value does no harm.
+    fn glance(&self) -> u32 {
+        cfg_select! {
+            // Loom would try every old value, which multiplies its orders past counting.
+            loom => { self.attention.fetch_or(0, Relaxed) }
+            _ => { self.attention.load(Relaxed) }
+        }
+    }
+
     pub fn is_locked(&self) -> bool {
-        self.attention.load(Relaxed) & LOCKED != 0
+        self.glance() & LOCKED != 0
     }
 
     pub fn raise(&self, bits: u32) {
@@ -92,9 +101,6 @@ impl Access {
 
     /// Clears `bits`, and returns those that were set.
     pub fn take(&self, bits: u32) -> u32 {
-        if self.attention.load(Relaxed) & bits == 0 {
-            return 0;
-        }
         self.attention.fetch_and(!bits, Acquire) & bits
     }
 }
@@ -176,36 +182,38 @@ impl CqCore {
 
     /// A turn, unless another thread has the lock. It is as unsafe as `quick_turn`.
     pub(super) unsafe fn try_turn(&self) -> Option<Turn<'_>> {
-        // A poll that waits must not keep raising its flag, which the lock's holder waits to see clear.
-        if self.access.is_locked() {
-            return None;
-        }
         self.access.has_turn.store(true, Relaxed);
         fence(SeqCst);
-        let mut turn = Turn(&self.access);
-        if self.access.attention.load(Acquire) & LOCKED != 0 {
+        let (mut turn, bits) = (Turn(&self.access), self.access.attention.load(Acquire));
+        if bits & LOCKED != 0 {
             return None;
         }
-        turn.with(|reader| self.admit_failed(reader));
+        if bits & FAILED != 0 {
+            turn.with(|reader| self.admit_failed(reader));
+        }
         Some(turn)
     }
 
     /// Waits for a turn, unless the ring is growing. It is as unsafe as `quick_turn`.
     pub(super) unsafe fn turn(&self) -> Option<Turn<'_>> {
         let turn_away = |bits| (bits & NO_WAITING != 0).then_some(bits | TURNED_AWAY);
-        // SAFETY: the caller's duty is the same.
-        unsafe {
-            if self.access.attention.load(Relaxed) & WORK != 0 && !self.access.is_locked() {
-                drop(self.lock());
-            }
-            loop {
-                if let Some(turn) = self.try_turn() {
-                    return Some(turn);
+        loop {
+            let bits = self.access.glance();
+            if bits & LOCKED == 0 {
+                // SAFETY: the caller's duty is the same.
+                unsafe {
+                    if bits & WORK != 0 {
+                        drop(self.lock());
+                    }
+                    if let Some(turn) = self.try_turn() {
+                        return Some(turn);
+                    }
                 }
-                if self.access.attention.fetch_update(Release, Relaxed, turn_away).is_ok() {
-                    return None;
-                }
+            } else if bits & NO_WAITING == 0 {
+                // It leaves its flag down meanwhile, which the lock's holder is waiting to see.
                 self.device.clock().pause(PAUSE);
+            } else if self.access.attention.fetch_update(Release, Relaxed, turn_away).is_ok() {
+                return None;
             }
         }
     }
@@ -268,7 +276,7 @@ impl CqCore {
         while self.access.has_turn.load(Acquire) {
             self.device.clock().pause(PAUSE);
         }
-        drop(Locked(self));
+        Locked(self).work();
     }
 
     /// Releases the lock and returns true, unless some of `work` has been asked for.
