@@ -62,6 +62,7 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
         test("alignment", "may_start_and_end_anywhere"),
         test("huge-pages", "may_lie_in_huge_pages"),
         test("file", "may_be_a_file"),
+        test("read-only", "sees_later_writes"),
         test("fork/traffic", "protected_traffic"),
         test("fork/marks", "pages_are_withheld"),
         test("wake-ups", "wake_each_other"),
@@ -77,6 +78,7 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
     let mut checks = [peers(transports), either_way("1000")].concat();
     checks.extend([
         test("tables", "what_libibverbs_sees"),
+        test("access", "narrowed_access"),
         test("channels", "a_channel_is_readable"),
         using(TOKIO, "tokio", "tokio-example $OURS | grep -x 'ROUND 10'"),
         test("fork/unprotected", "a_kernel_that_copies"),
@@ -136,6 +138,14 @@ pub fn rxe(boot: Boot) -> Boot {
     let mut checks = through_uverbs(&["rc", "uc", "ud"]);
     checks.iter_mut().for_each(|check| check.expected.push("rxe_reg_user_mr: returned err"));
     checks.push(using(UNIT_TESTS, "neighbours", "neighbours"));
+    for (name, words) in [
+        ("namespace", "callers_network_namespace"),
+        ("chosen-once", "keeps_the_gid"),
+        ("cached", "read_again_only"),
+        ("ip-versions", "different_ip_versions"),
+    ] {
+        checks.push(using(TESTS, &format!("gids/{name}"), &format!("addresses {words}")));
+    }
     // Older kernels' drivers depend on the module, so it cannot be missing.
     checks.push(Check { kernels: &[Kernel::Newest], ..using(CLI, "on-demand", "on_demand") });
     Boot { name: "rxe-uverbs".into(), checks, ..boot }
@@ -150,6 +160,7 @@ fn second_card_under_vfio(boot: Boot, name: &str, mut checks: Vec<Check>) -> Boo
 pub fn vfio(boot: Boot, transports: Transports) -> Boot {
     let own = vec![
         test("own-huge-pages", "own_memory_is_huge_pages"),
+        using(CLI, "iommu-ranges", "iommu_ranges"),
         using(CLI, "killed", "killed"),
         using(CLI, "traced", "traced"),
     ];
