@@ -147,9 +147,19 @@ impl Weather {
 
     /// Drops a handle, which has no way to report a fault.
     pub fn discard<T>(&mut self, handle: T) {
-        let is_exposed = self.wreck == Some(Fault::Dma) && !self.is_wrecked();
-        drop(handle);
+        self.freeing(true, |_| drop(handle));
+    }
+
+    /// Runs a call that ends requests. If it `may_free` a dropped handle that one of them kept
+    /// alive, then it has no way to report a fault in that either, and so meets no refusal.
+    pub fn freeing<T>(&mut self, may_free: bool, call: impl FnOnce(&mut Self) -> T) -> T {
+        let is_exposed = may_free && self.wreck == Some(Fault::Dma) && !self.is_wrecked();
+        let rate = self.refusal_rate;
+        self.refusal_rate = if may_free { 0.0 } else { rate };
+        let outcome = call(self);
+        self.refusal_rate = rate;
         self.may_leak |= is_exposed && self.is_wrecked();
+        outcome
     }
 
     /// Lets time pass.

@@ -51,8 +51,9 @@ impl<L: Memory> World<'_, L> {
                 let new = self.weather.attempt(self.counts, || pd.create_address(&path))?;
                 self.weather.discard(near.address.replace(new));
             }
-            _ => {}
+            _ => return Ok(()),
         }
+        near.keeps_handles = true;
         Ok(())
     }
 }

@@ -175,7 +175,18 @@ impl<L: Memory> World<'_, L> {
         let qpn = qp.qpn();
         say!(self, "node {side}: {kind:?} {qpn} on queues {cqs:?}, shared {shared:?}, {shape:?}");
         self.counts.add("queue pairs", 1);
-        Ok(End { qp: Some(qp), qpn, is_up: false, shape, cqs, shared, target, address: None, pane })
+        Ok(End {
+            qp: Some(qp),
+            qpn,
+            is_up: false,
+            shape,
+            cqs,
+            shared,
+            target,
+            address: None,
+            pane,
+            keeps_handles: false,
+        })
     }
 
     fn create_link(&mut self, kind: Kind, shared: [Option<usize>; 2]) -> Result<usize, Wrecked> {
@@ -288,11 +299,12 @@ impl<L: Memory> World<'_, L> {
     /// Resets an end, which must hand back each of its requests.
     pub fn drain(&mut self, link: usize, side: usize) -> Result<(), Wrecked> {
         let (Link { ends, is_doomed, .. }, node) = (&mut self.links[link], &mut self.nodes[side]);
-        let (cqs, mut found) = (ends[side].cqs, Vec::new());
+        let (cqs, may_free, mut found) = (ends[side].cqs, ends[side].keeps_handles, Vec::new());
         let Some(qp) = &mut ends[side].qp else { return Ok(()) };
         say!(self, "link {link} end {side}: drain");
         *is_doomed = true;
-        self.weather.attempt(self.counts, || qp.drain(node.cqs(cqs), |done| found.push(done)))?;
+        let drain = || qp.drain(node.cqs(cqs), |done| found.push(done));
+        self.weather.freeing(may_free, |weather| weather.attempt(self.counts, drain))?;
         found.into_iter().for_each(|done| self.complete(side, None, done));
         self.poll_if_xrc(link, side);
         let terms = self.terms(link);
@@ -310,8 +322,10 @@ impl<L: Memory> World<'_, L> {
 
     fn close(&mut self, link: usize, side: usize) -> Result<(), Wrecked> {
         say!(self, "link {link} end {side}: close");
-        let (End { qp, cqs, .. }, node) = (&mut self.links[link].ends[side], &mut self.nodes[side]);
-        let outcome = self.weather.attempt(self.counts, || Qp::close(qp, node.cqs(*cqs)));
+        let (End { qp, cqs, keeps_handles, .. }, node) =
+            (&mut self.links[link].ends[side], &mut self.nodes[side]);
+        let close = || Qp::close(qp, node.cqs(*cqs));
+        let outcome = self.weather.freeing(*keeps_handles, |it| it.attempt(self.counts, close));
         self.forget(link, side);
         outcome
     }

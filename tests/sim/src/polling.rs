@@ -58,11 +58,12 @@ impl<L: Memory> World<'_, L> {
     /// Polls for 1, 3 or 16 completions, and tells whether there may be more.
     fn poll(&mut self, side: usize, cq: usize, limit: usize) -> bool {
         let (queue, mut found) = (&mut self.nodes[side].queues[cq].cq, Vec::new());
-        let outcome = match limit {
+        let may_free = self.links.iter().any(|link| link.ends[side].keeps_handles);
+        let outcome = self.weather.freeing(may_free, |_| match limit {
             1 => queue.poll().map(|done| found.extend(done)),
             3 => poll_batch::<3, L>(queue, &mut found),
             _ => poll_batch::<16, L>(queue, &mut found),
-        };
+        });
         if let Err(error) = outcome {
             assert!(matches!(error, Error::BadCard { .. }) && self.weather.is_wrecked(), "{error}");
         }

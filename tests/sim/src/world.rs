@@ -32,6 +32,8 @@ pub struct End<L: Memory> {
     pub target: Exposed,
     pub address: Option<AddressHandle>,
     pub pane: Option<Pane>,
+    /// Whether its requests may be all that keeps a dropped handle alive.
+    pub keeps_handles: bool,
 }
 
 /// Two queue pairs that talk to each other.
