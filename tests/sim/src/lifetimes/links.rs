@@ -3,10 +3,10 @@
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 
-use bareverbs::{Cq, Cqs, Error, QpAttributes, QpEvent, Qpn, Safe, Status};
+use bareverbs::{Cq, Cqs, Error, QpAttributes, QpEvent, Qpn, Safe, Status, WindowKind};
 
 use super::receives::Inbox;
-use super::requests::Posted;
+use super::requests::{Posted, naming};
 use super::{FLUSH_WAIT, Id, Server, close, pick};
 use crate::faults::Wrecked;
 use crate::memory::Memory;
@@ -130,7 +130,15 @@ impl<L: Memory> Server<'_, L> {
         }
         let home = (&self.pd, cqs.map(|id| self.cqs[&id].as_ref().unwrap()));
         let shared = srq.and_then(|id| self.srqs[&id].srq.as_ref());
-        let qp = self.weather.attempt(self.counts, || Qp::new(kind, shape, home, shared))?;
+        // The number of a QP that has gone stays out of use while a window may be bound to it.
+        let mut windows = self.keys.windows.iter().filter(|(_, it)| it.kind == WindowKind::Type2);
+        let may_avoid = windows.any(|(&id, _)| naming(&self.links, id).next().is_some());
+        let create = || match Qp::new(kind, shape, home, shared) {
+            Err(Error::Exhausted { .. }) if may_avoid => Ok(None),
+            outcome => outcome.map(Some),
+        };
+        let qp = self.weather.freeing(may_avoid, |weather| weather.attempt(self.counts, create))?;
+        let Some(qp) = qp else { return Ok(()) };
         let peer = (kind != Kind::Ud).then(|| self.clients[client].create_qp(kind));
         if self.weather.is_wrecked() {
             return Err(Wrecked);

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bareverbs::{Error, Features, QpEvent, Rkey, SrqConfig, Srqn, Status};
+use bareverbs::{Error, Features, QpEvent, Reliable, Rkey, Srq, SrqConfig, Srqn, Status};
 
 use super::client::Ask;
 use super::links::{DEPTH, Link, State};
@@ -67,7 +67,7 @@ impl<L: Memory> Server<'_, L> {
             (Shared::Rc(srq), _) if closes => {
                 let is_used = self.links.values().any(|link| link.srq == Some(id));
                 let (mut place, busy) = (Some(srq), Error::InUse("shared receive queue"));
-                let refusal = close(&mut place, |srq| srq.close()).err();
+                let refusal = close(&mut place, Srq::<Reliable, L>::close).err();
                 assert_eq!(refusal, is_used.then_some(busy), "closing an SRQ");
                 shared.srq = place.map(Shared::Rc);
             }
