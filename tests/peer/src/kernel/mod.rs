@@ -131,6 +131,7 @@ fn describe(root: &Path, row: &Row) -> Result<()> {
                 &format!("fe80:0000:0000:0000:0202:c9ff:fe00:{port:02x}{index:02x}"),
             )?;
             file(&format!("{folder}/gid_attrs/types/{index}"), "IB/RoCE v1")?;
+            file(&format!("{folder}/gid_attrs/ndevs/{index}"), "eth0")?;
         }
     }
     symlink(root.join(function), root.join(&device).join("device"))?;
