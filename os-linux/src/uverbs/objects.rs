@@ -120,7 +120,7 @@ impl Qp {
         if step.to == QpState::Reset && self.provider.resets_twice() {
             self.handle.session.call(&command)?;
         }
-        self.provider.modify_qp(&self.handle, step.from, command)
+        self.provider.modify_qp(&self.handle, step, command)
     }
 
     /// Has a card that flushes in its own time give back the shared receive that a message was

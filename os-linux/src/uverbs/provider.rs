@@ -2,8 +2,10 @@
 
 use std::any::Any;
 
-use bareverbs::backend::{Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec};
-use bareverbs::{DeviceInfo, Gid, Path, QpAttributes, QpState, Result};
+use bareverbs::backend::{
+    Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec, Transition,
+};
+use bareverbs::{DeviceInfo, Gid, Path, QpAttributes, Result};
 
 use super::{Handle, Session};
 use crate::abi::verbs::{
@@ -41,8 +43,8 @@ pub unsafe trait Provider: Send + Sync + 'static {
         false
     }
 
-    /// Takes a queue pair a step on from the state `_from`.
-    fn modify_qp(&self, qp: &Handle, _from: QpState, command: ModifyQp) -> Result<()> {
+    /// Takes a queue pair one step on. `command` is that step, encoded.
+    fn modify_qp(&self, qp: &Handle, _step: &Transition<'_>, command: ModifyQp) -> Result<()> {
         qp.session.call(&command)
     }
 

@@ -84,7 +84,9 @@ impl Machine {
     /// Asks the card. Not every driver can tell the path MTU back.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
         let (state, mut found) = in_full!(QpObject, &*self.object, it => it.query())?;
-        found.mtu = found.mtu.or_else(|| self.known.lock(self.device.clock()).attributes.mtu);
+        let known = self.known.lock(self.device.clock());
+        found.mtu = found.mtu.or(known.attributes.mtu);
+        found.reads_in = found.reads_in.or(known.attributes.reads_in);
         Ok((state, found))
     }
 

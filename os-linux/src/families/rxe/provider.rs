@@ -3,13 +3,15 @@
 use std::sync::Arc;
 
 use bareverbs::backend::rxe::{self, Doorbells, Queue};
-use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
+use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec, Transition};
 use bareverbs::{
-    Device, DeviceInfo, Error, Features, Gid, Notify, Path, QpState, Quantity, Result,
+    Access, Device, DeviceInfo, Error, Features, Gid, Notify, Path, QpAttributes, QpState,
+    Quantity, Result,
 };
 
 use super::abi::{self, RingPlace};
 use super::groups::Groups;
+use crate::abi::attributes::mask;
 use crate::abi::verbs::{
     AllocPd, CreateAh, CreateCq, CreateQp, ModifyQp, ModifySrq, NotifyCq, PostSend, QpPath,
     ResizeCq,
@@ -21,6 +23,9 @@ use crate::uverbs::{
 
 /// The kernel's limit, which it does not report.
 const MAX_INLINE: u32 = 512;
+
+/// The most reads and atomics that the kernel answers at a time (`RXE_MAX_QP_RD_ATOM`).
+const READ_SLOTS: u8 = 128;
 
 pub fn open(node: Node) -> Result<Device> {
     let (session, ()) = node.into_session(&())?;
@@ -58,6 +63,23 @@ unsafe fn map(owner: &Handle, place: RingPlace) -> Result<(Mapping, Queue)> {
     let mapping = owner.session.map(place.offset, place.size as usize)?;
     // SAFETY: the mapping is new and starts on a page, and the caller keeps it.
     unsafe { Queue::new(mapping.memory()) }.map(|queue| (mapping, queue))
+}
+
+/// Gives the kernel the same `reads_in` every time. If that ever grows, Linux 6.1 writes past the end
+/// of the old array (`free_rd_atomic_resources`), and no program can ask whether its kernel does so.
+/// A `reads_in` of zero takes away the rights to read instead, as it does on mlx4.
+fn keep_read_slots(step: &Transition<'_>, command: &mut ModifyQp) {
+    if command.attr_mask & (mask::READS_IN | mask::ACCESS) == 0 {
+        return;
+    }
+    command.max_dest_rd_atomic = READ_SLOTS;
+    if let Some(mut access) = step.all.access {
+        if step.all.reads_in == Some(0) {
+            access -= Access::REMOTE_READ | Access::REMOTE_ATOMIC;
+        }
+        command.attr_mask |= mask::ACCESS;
+        command.qp_access_flags = access.bits();
+    }
 }
 
 struct Rxe(Arc<Session>, Groups);
@@ -122,16 +144,22 @@ unsafe impl Provider for Rxe {
         true
     }
 
-    fn modify_qp(&self, qp: &Handle, from: QpState, mut command: ModifyQp) -> Result<()> {
+    fn modify_qp(&self, qp: &Handle, step: &Transition<'_>, mut command: ModifyQp) -> Result<()> {
         // The driver takes 7 retries for "never give up" (`rxe_completer`), which InfiniBand says
         // only of RNR retries. So the most that it can count is 6.
         command.retry_cnt = command.retry_cnt.min(6);
+        keep_read_slots(step, &mut command);
         self.0.call(&command)?;
         // Linux 6.1 sends what was posted to a drained queue only at the next doorbell.
-        if from == QpState::SendDrained && command.qp_state == QpState::ReadyToSend as u8 {
+        if (step.from, step.to) == (QpState::SendDrained, QpState::ReadyToSend) {
             Doorbells::send(&*self.0, qp.id.handle);
         }
         Ok(())
+    }
+
+    /// The kernel's figure is always [`READ_SLOTS`].
+    fn correct_query(&self, attributes: &mut QpAttributes) {
+        attributes.reads_in = None;
     }
 
     fn join(&self, qp: Id, group: Gid) -> Result<()> {

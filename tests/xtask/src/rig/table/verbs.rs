@@ -48,7 +48,11 @@ pub fn rxe(boot: Boot) -> Boot {
     // A dummy interface sends nothing back, so these datagrams arrive only through the IP stack.
     for (name, address) in [("dummy-ipv4", "192.0.2.1/24"), ("dummy-ipv6", "2001:db8::1/64")] {
         let check = run(name, "--device $DEV_A", "datagrams::");
-        boot.checks.push(Check { variables: vec![("PARAMETERS", address)], ..check });
+        boot.checks.push(Check {
+            variables: vec![("PARAMETERS", address)],
+            expected: vec!["speed is unknown"],
+            ..check
+        });
     }
     boot
 }
