@@ -136,18 +136,9 @@ impl Locked<'_> {
         let core = self.0;
         let work = core.access.take(WORK);
         self.with(|reader| {
-            core.admit_failed(reader);
-            if work & DROPPED != 0 {
-                core.finish_dropped(reader);
-            }
+            core.serve(reader, work);
             if cfg!(feature = "bnxt_re") && work & GROW != 0 {
                 core.grow(reader);
-            }
-            if work & END_HOLDS != 0 {
-                dispatch!(CompletionRing, &reader.ring, ring => reader.poller.end_completed_holds(ring));
-            }
-            if work & (ARM_ANY | ARM_SOLICITED) != 0 {
-                core.arm_ring(reader, if work & ARM_ANY != 0 { Notify::Any } else { Notify::Solicited });
             }
         });
     }
@@ -188,10 +179,28 @@ impl CqCore {
         if bits & LOCKED != 0 {
             return None;
         }
-        if bits & FAILED != 0 {
-            turn.with(|reader| self.admit_failed(reader));
+        // Work is left here only by a thread whose fence failed. A ring then does not grow.
+        if bits & (FAILED | WORK) != 0 {
+            turn.with(|reader| self.serve(reader, self.access.take(WORK)));
         }
         Some(turn)
+    }
+
+    /// Does what other threads have asked for, short of growing the ring.
+    fn serve(&self, reader: &mut Reader, work: u32) {
+        self.admit_failed(reader);
+        if work & DROPPED != 0 {
+            self.finish_dropped(reader);
+        }
+        if work & END_HOLDS != 0 {
+            dispatch!(CompletionRing, &reader.ring, ring => reader.poller.end_completed_holds(ring));
+        }
+        if work & (ARM_ANY | ARM_SOLICITED) != 0 {
+            self.arm_ring(
+                reader,
+                if work & ARM_ANY != 0 { Notify::Any } else { Notify::Solicited },
+            );
+        }
     }
 
     /// Waits for a turn, unless the ring is growing. It is as unsafe as `quick_turn`.
@@ -201,13 +210,8 @@ impl CqCore {
             let bits = self.access.glance();
             if bits & LOCKED == 0 {
                 // SAFETY: the caller's duty is the same.
-                unsafe {
-                    if bits & WORK != 0 {
-                        drop(self.lock());
-                    }
-                    if let Some(turn) = self.try_turn() {
-                        return Some(turn);
-                    }
+                if let Some(turn) = unsafe { self.try_turn() } {
+                    return Some(turn);
                 }
             } else if bits & NO_WAITING == 0 {
                 // It leaves its flag down meanwhile, which the lock's holder is waiting to see.

@@ -25,6 +25,7 @@ const CREATE_CQ: u32 = 18;
 const RESIZE_CQ: u32 = 19;
 const DESTROY_CQ: u32 = 20;
 const CREATE_QP: u32 = 24;
+const QUERY_QP: u32 = 25;
 const MODIFY_QP: u32 = 26;
 const DESTROY_QP: u32 = 27;
 const CREATE_SRQ: u32 = 32;
@@ -292,6 +293,8 @@ impl Context {
                     Some((Command::CreateSrq { srqn, depth, sges }, size)),
                 )
             }
+            // Our stack asks only whether a queue pair has more rights than it was given.
+            QUERY_QP => (Vec::new(), None),
             DESTROY_CQ | DESTROY_QP | DESTROY_SRQ | OPEN_XRCD => (Vec::new(), None),
             _ => return None,
         })

@@ -105,6 +105,8 @@ pub(super) struct WindowCore {
     users: AtomicU32,
     /// It is of type 2, and a queue pair that may have bound it has gone.
     is_orphaned: AtomicBool,
+    /// Posting calls [`Bind::note`] from here, so that only programs that have windows link it.
+    hold: unsafe fn(&Bind<'_>, &QpCore) -> Result<Hold>,
     pub kind: WindowKind,
     pub pd: Pd,
 }
@@ -117,6 +119,8 @@ impl WindowCore {
             posted: AtomicU32::new(0),
             users: AtomicU32::new(1),
             is_orphaned: AtomicBool::new(false),
+            // SAFETY: the caller's duty is that of `Bind::hold`.
+            hold: |bind, qp| unsafe { bind.note(qp) },
             kind,
             pd: pd.clone(),
         })?;
@@ -238,6 +242,11 @@ impl Bind<'_> {
     ///
     /// The caller is the queue pair's poster, and gives the hold to its next request.
     pub(in crate::verbs) unsafe fn hold(&self, qp: &QpCore) -> Result<Hold> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { (self.window.core.hold)(self, qp) }
+    }
+
+    unsafe fn note(&self, qp: &QpCore) -> Result<Hold> {
         let (window, track) = (&self.window.core, qp.track(Side::Send));
         let (private, qpn) = (qp.pd.device().services().private, track.qpn);
         window.require_renewed(qpn)?;
