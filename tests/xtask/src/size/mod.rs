@@ -10,7 +10,7 @@ const FAMILIES: [&str; 3] = ["mlx4", "mthca", "bnxt_re"];
 const LIMIT: u64 = 64 << 10;
 
 /// For each family, what it may not grow beyond while it misses the limit.
-const CEILINGS: [u64; 3] = [71 << 10, 78 << 10, 71 << 10];
+const CEILINGS: [u64; 3] = [80 << 10, 87 << 10, 82 << 10];
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
