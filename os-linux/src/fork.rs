@@ -27,7 +27,26 @@ pub struct Guard(Range<usize>);
 
 impl Guard {
     /// Guards the pages that hold `len` bytes at `start`. A failure changes nothing.
+    ///
+    /// Linux 7.3 refuses to take the mark off huge pages again, so a child would lack them for
+    /// good. Pages that it says so of are not marked: such a kernel gives the child a copy.
     pub fn new(start: NonNull<u8>, len: usize) -> io::Result<Self> {
+        let bytes = start.addr().get()..start.addr().get().saturating_add(len);
+        let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let unguarded = counts.add(&widen(&bytes, |_| sys::page_size())?, 0);
+        let is_final = |pages| {
+            advise(pages, libc::MADV_DOFORK)
+                .is_err_and(|it| it.raw_os_error() == Some(libc::EINVAL))
+        };
+        if unguarded.iter().any(is_final) {
+            return Ok(Self(0..0));
+        }
+        drop(counts);
+        Self::until_unmapped(start, len)
+    }
+
+    /// The same for memory of our own, whose mark goes with its mapping.
+    pub fn until_unmapped(start: NonNull<u8>, len: usize) -> io::Result<Self> {
         let start = start.addr().get();
         let bytes = start..start.saturating_add(len);
         let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
@@ -49,7 +68,9 @@ impl Guard {
 
 impl Drop for Guard {
     fn drop(&mut self) {
-        COUNTS.lock().unwrap_or_else(PoisonError::into_inner).release(&self.0);
+        if !self.0.is_empty() {
+            COUNTS.lock().unwrap_or_else(PoisonError::into_inner).release(&self.0);
+        }
     }
 }
 

@@ -9,7 +9,7 @@ fn index(memory: &Exposed) -> u8 {
 }
 
 fn reach_the_region(memory: &Exposed) -> &raw::Mr {
-    &memory.0
+    &memory.region
 }
 
 fn main() {}

@@ -30,7 +30,7 @@ pub fn device(session: Arc<Session>, provider: impl Provider) -> Result<Device> 
     let setup = Setup { info, services: session.services(), qp_key_bits, srq_key_bits, host: None };
     // The other port may work even if the first does not answer. The card then enforces the limit.
     let max_message_bytes = session.port(1).map_or(u32::MAX, |port| port.max_message_bytes);
-    let (provider, receivers) = (Arc::new(provider), xrc::Shares::default());
+    let (provider, receivers) = (Arc::new(provider), xrc::Receivers::default());
     Device::from_backend(Uverbs { provider, session, max_message_bytes, receivers }, setup)
 }
 
@@ -38,7 +38,7 @@ struct Uverbs {
     provider: Arc<dyn Provider>,
     session: Arc<Session>,
     max_message_bytes: u32,
-    receivers: xrc::Shares,
+    receivers: xrc::Receivers,
 }
 
 impl Uverbs {

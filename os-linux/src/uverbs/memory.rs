@@ -36,7 +36,8 @@ unsafe impl DmaAlloc for Pages {
     fn alloc(&self, layout: Layout, _: BusAddr) -> Result<DmaBlock, DmaError> {
         let mapping = Mapping::anonymous(layout.size(), 0).map_err(|_| DmaError::Exhausted)?;
         let start = mapping.start();
-        let guard = self.guard_forks.then(|| Guard::new(start, layout.size())).transpose();
+        let guard =
+            self.guard_forks.then(|| Guard::until_unmapped(start, layout.size())).transpose();
         let block = (guard.map_err(|_| DmaError::Exhausted)?, mapping);
         self.blocks
             .lock()

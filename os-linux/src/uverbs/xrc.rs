@@ -6,6 +6,7 @@
 
 use std::collections::HashMap;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
+use std::time::Duration;
 
 use bareverbs::backend::{Id, Object, QpObject, Service, Transition};
 use bareverbs::{Error, QpAttributes, QpState, Qpn, Result};
@@ -25,12 +26,17 @@ pub fn open_domain(session: &Arc<Session>, shared: Option<i32>) -> Result<Handle
     session.call(&command).map(|handle| Handle::new(session, Kind::XrcDomain, handle, number))
 }
 
-/// How many shares this context has of each receiver.
+/// The receivers of this context's private domains, by domain and QPN, and how many shares each has.
+///
+/// All the shares of one use its creator's handle, since the kernel sends no events to a handle from
+/// `OPEN_QP` (`ib_uverbs_open_qp` gives it no event file).
 #[derive(Clone, Default)]
-pub struct Shares(Arc<Mutex<HashMap<u32, usize>>>);
+pub struct Receivers(Arc<Mutex<Shared>>);
 
-impl Shares {
-    fn lock(&self) -> MutexGuard<'_, HashMap<u32, usize>> {
+type Shared = HashMap<(u32, u32), (Arc<Qp>, usize)>;
+
+impl Receivers {
+    fn lock(&self) -> MutexGuard<'_, Shared> {
         self.0.lock().unwrap_or_else(PoisonError::into_inner)
     }
 
@@ -41,7 +47,15 @@ impl Shares {
         domain: Id,
         existing: Option<Qpn>,
     ) -> Result<Share> {
-        let mut counts = self.lock();
+        const UNKNOWN: Error =
+            Error::Invalid("the XRC domain has no receive queue pair with that number");
+        let private = (domain.number == PRIVATE).then(|| (self.clone(), domain.handle));
+        if let (Some(Qpn(qpn)), Some(_)) = (existing, &private) {
+            let mut receivers = self.lock();
+            let (qp, shares) = receivers.get_mut(&(domain.handle, qpn)).ok_or(UNKNOWN)?;
+            *shares += 1;
+            return Ok(Share { qp: qp.clone(), private, has_events: true });
+        }
         // Both commands take the domain in the place of a protection domain.
         let (user_handle, pd_handle) = (session.events.new_token(), domain.handle);
         let qp_type = qp_type(Service::XrcReceive);
@@ -49,9 +63,7 @@ impl Shares {
             Some(Qpn(qpn)) => session
                 .call(&OpenQp { user_handle, pd_handle, qpn, qp_type, ..Default::default() })
                 .map_err(|error| match error {
-                    Error::Kernel { errno: libc::EINVAL, .. } => {
-                        Error::Invalid("the XRC domain has no receive queue pair with that number")
-                    }
+                    Error::Kernel { errno: libc::EINVAL, .. } => UNKNOWN,
                     _ => error,
                 }),
             None => {
@@ -60,33 +72,39 @@ impl Shares {
         }?;
         let handle = Handle::new(session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
         let provider = provider.clone();
-        let qp = Qp { handle, _memory: Box::new(()), provider, shares_receives: true };
-        if existing.is_some() && qp.state()? == QpState::Error {
-            // The event went to the shares that there were at the time.
-            session.events.note_last_receive(user_handle);
+        let qp = Arc::new(Qp { handle, _memory: Box::new(()), provider, shares_receives: true });
+        if private.is_some() {
+            self.lock().insert((domain.handle, reply.qpn), (qp.clone(), 1));
         }
-        *counts.entry(reply.qpn).or_default() += 1;
-        Ok(Share { qp, shares: self.clone(), is_private: domain.number == PRIVATE })
+        Ok(Share { qp, private, has_events: existing.is_none() })
     }
 }
 
 pub struct Share {
-    qp: Qp,
-    shares: Shares,
-    is_private: bool,
+    qp: Arc<Qp>,
+    /// For a private domain: where its shares are counted, and the domain's handle.
+    private: Option<(Receivers, u32)>,
+    has_events: bool,
 }
 
 impl Share {
     fn reset(&self) -> Result<()> {
-        let (handle, none) = (&self.qp.handle, &QpAttributes::new());
-        let events = &handle.session.events;
-        // Another share may have reset it since this one's last event.
-        let flushed = handle.token().filter(|&token| events.take_last_receive(token) == Ok(true));
+        /// How long the card gets to flush, where its event cannot be seen.
+        const FLUSH_TIME: Duration = Duration::from_secs(1);
+        let (events, none) = (&self.qp.handle.session.events, &QpAttributes::new());
+        let step = |from, to| Transition { from, to, changes: none, all: none };
+        // Another process may have reset it since its last event.
+        let flushed = self.qp.handle.token().filter(|&it| events.take_last_receive(it) == Ok(true));
         let from = self.qp.state()?;
+        if !self.has_events && !matches!(from, QpState::Reset | QpState::Init) {
+            self.qp.send_modify(&step(from, QpState::Error))?;
+            std::thread::sleep(FLUSH_TIME);
+            return self.qp.send_modify(&step(QpState::Error, QpState::Reset));
+        }
         if let Some(token) = flushed.filter(|_| from == QpState::Error) {
             events.note_last_receive(token);
         }
-        self.qp.modify(&Transition { from, to: QpState::Reset, changes: none, all: none })
+        self.qp.modify(&step(from, QpState::Reset))
     }
 }
 
@@ -96,15 +114,20 @@ impl Object for Share {
     }
 
     fn destroy(&self) -> Result<()> {
-        let (mut counts, qpn) = (self.shares.lock(), self.id().number);
-        let others = counts.remove(&qpn).map_or(0, |count| count - 1);
-        let outcome = match (others == 0 && self.is_private).then(|| self.reset()) {
-            Some(Err(error @ Error::Timeout { .. })) => Err(error),
+        let Some((receivers, domain)) = &self.private else { return self.qp.destroy() };
+        let (mut receivers, name) = (receivers.lock(), (*domain, self.id().number));
+        if let Some((_, shares @ 2..)) = receivers.get_mut(&name) {
+            *shares -= 1;
+            return Ok(());
+        }
+        let outcome = match self.reset() {
+            Err(error @ Error::Timeout { .. }) => Err(error),
             // A card that refuses a reset may still allow this.
             _ => self.qp.destroy(),
         };
-        let left = others + usize::from(outcome.is_err());
-        counts.extend((left != 0).then_some((qpn, left)));
+        if matches!(outcome, Ok(()) | Err(Error::DeviceGone)) {
+            receivers.remove(&name);
+        }
         outcome
     }
 }

@@ -102,8 +102,9 @@ impl Iommu {
         pages: NonNull<[u8]>,
         writable: bool,
         place: Placement,
+        guard: fn(NonNull<u8>, usize) -> io::Result<Guard>,
     ) -> Result<Window, DmaError> {
-        let guard = Guard::new(pages.cast(), pages.len()).map_err(|_| DmaError::Unmappable)?;
+        let guard = guard(pages.cast(), pages.len()).map_err(|_| DmaError::Unmappable)?;
         let size = pages.len() as u64;
         let take = |(index, space): (usize, &mut AddressAllocator)| {
             Some((index, space.allocate(size, place.align as u64, AllocPolicy::FirstMatch).ok()?))

@@ -12,6 +12,7 @@ use bareverbs::hal::{BusAddr, DmaAlloc, DmaBlock, DmaError, DmaMapping};
 use vm_allocator::{AddressAllocator, AllocPolicy, RangeInclusive};
 
 use super::iommu::{Iommu, Placement, Window};
+use crate::fork::Guard;
 use crate::sys::{self, Mapping};
 
 const CHUNK: usize = 2 << 20;
@@ -54,6 +55,7 @@ impl Chunk {
             mapping.memory(),
             true,
             Placement { align: layout.align().max(CHUNK), limit },
+            Guard::until_unmapped,
         )?;
         match AddressAllocator::new(window.bus().0, len as u64) {
             Ok(space) => Ok(Self { window, mapping, space, blocks: 0 }),
@@ -146,6 +148,7 @@ unsafe impl DmaAlloc for Memory {
             NonNull::slice_from_raw_parts(first, size),
             writable,
             Placement { align, limit: BusAddr::MAX },
+            Guard::new,
         )?;
         let bus = window.bus();
         state.lent.insert(bus, window);

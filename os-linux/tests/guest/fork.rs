@@ -120,13 +120,17 @@ fn pages_are_withheld_exactly_while_the_card_uses_them() {
 
     set_huge_pages(3);
     let huge = anonymous(3 * HUGE_PAGE, libc::MAP_HUGETLB);
+    // A kernel that cannot take the mark off again must not be given one.
+    let can_unmark =
+        unsafe { libc::madvise(huge.as_ptr().cast(), huge.len(), libc::MADV_DOFORK) } == 0;
+    let marked = |marks| if can_unmark { marks } else { "..." };
     let whole = link.register(part(huge, HUGE_PAGE, HUGE_PAGE)).unwrap();
     let small = link.register(part(huge, HUGE_PAGE + PAGE, PAGE)).unwrap();
     drop(whole);
-    assert_eq!(marks(huge, HUGE_PAGE), ".x.");
+    assert_eq!(marks(huge, HUGE_PAGE), marked(".x."));
     drop(small);
     let across = link.register(part(huge, 2 * HUGE_PAGE - 1, 2)).unwrap();
-    assert_eq!(marks(huge, HUGE_PAGE), ".xx");
+    assert_eq!(marks(huge, HUGE_PAGE), marked(".xx"));
     set_huge_pages(0);
 
     drop((across, second, link));

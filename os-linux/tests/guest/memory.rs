@@ -9,7 +9,7 @@ use bareverbs::raw::Request;
 use bareverbs::{Access, Error, Quantity};
 
 use crate::process::{HUGE_PAGE, PAGE, anonymous, figure, map_at, set_huge_pages};
-use crate::{Loopback, load, open, part, payload, store};
+use crate::{Loopback, is_vfio, load, open, part, payload, store};
 
 #[test]
 #[ignore = "needs a guest"]
@@ -49,8 +49,11 @@ fn the_card_sees_later_writes_to_a_region_that_it_may_only_read() {
     let file = file(3 * PAGE);
     let private_copy = map_at(ptr::null_mut(), 3 * PAGE, libc::MAP_PRIVATE, file.as_raw_fd());
     for memory in [anonymous(3 * PAGE, 0), private_copy] {
-        // The region also has a page that nobody may write.
-        assert_eq!(unsafe { libc::mprotect(memory.as_ptr().cast(), PAGE, libc::PROT_READ) }, 0);
+        // The region also has a page that nobody may write. Linux's mlx4 takes that only in a region
+        // of one mapping (`mlx4_get_umem_mr`).
+        if is_vfio() || link.pd.device().info().family != bareverbs::Family::Mlx4 {
+            assert_eq!(unsafe { libc::mprotect(memory.as_ptr().cast(), PAGE, libc::PROT_READ) }, 0);
+        }
         let region = unsafe { link.pd.register(memory, Access::REMOTE_READ) }.unwrap();
         store(part(memory, PAGE, 2 * PAGE), &payload(3, 2 * PAGE));
         link.run(Request::read(link.scratch.sge(0, 3 * PAGE).unwrap(), region.remote()));

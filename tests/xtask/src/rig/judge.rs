@@ -18,6 +18,9 @@ const TAIL: usize = 60;
 /// Kernel warnings that tell of a slow host and of nothing in the guest.
 const EMULATION: &[&str] = &["hrtimer: interrupt took", "sched: DL replenish lagged"];
 
+/// What the newest kernel says, as a warning, of each reset that VFIO asks for.
+const RESET: &[&str] = &[": resetting", ": reset done"];
+
 /// The host's side of one boot.
 #[derive(Debug)]
 pub struct Judge<'a> {
@@ -78,7 +81,10 @@ impl Judge<'_> {
                     return Ok(());
                 }
                 Event::Complaint(line) => {
-                    if !EMULATION.iter().chain(&check.expected).any(|text| line.contains(text)) {
+                    let is_reset = line.contains(" vfio-pci ")
+                        && RESET.iter().any(|text| line.trim_end().ends_with(text));
+                    let mut harmless = EMULATION.iter().chain(&check.expected);
+                    if !is_reset && !harmless.any(|text| line.contains(text)) {
                         record.faults.push(line.clone());
                     }
                     line
