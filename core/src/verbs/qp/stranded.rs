@@ -8,10 +8,12 @@
 use core::time::Duration;
 
 use super::QpCore;
+use crate::backend::Deadline;
 use crate::{Access, Gather, Psn, QpAttributes, QpConfig, QpState, Remote, Request, Result, Rkey};
 
-/// How long the kernel may take to pass one packet to itself and to answer it.
+/// How long the kernel may take to pass one packet to itself.
 const TIMEOUT: Duration = Duration::from_secs(5);
+const INTERVAL: Duration = Duration::from_micros(50);
 
 /// A QP may hold a shared receive, after a connection from the local GID with this index.
 #[must_use]
@@ -37,21 +39,22 @@ impl Stranded {
 impl QpCore {
     fn refuse_a_write(&self, gid_index: u16) -> Result<()> {
         let (device, port) = (self.pd.device(), self.machine.home.port);
-        let mut cq = crate::raw::Cq::new(device, crate::CqConfig::new(1).without_events())?;
+        let cq = crate::raw::Cq::new(device, crate::CqConfig::new(1).without_events())?;
         let config = QpConfig::reliable().send_depth(1).recv_depth(0).port(port);
         // That address may have gone since.
         let has_gid = device.gid(port, gid_index)?.is_some();
         let config = if has_gid { config.gid_index(gid_index) } else { config };
         let mut scratch = self.pd.create_qp(&cq, &cq, config)?;
         let near = scratch.endpoint()?;
-        scratch.connect(&crate::Endpoint { qpn: self.machine.qpn(), psn: Psn(0), ..near })?;
+        // The scratch QP hears no refusal and never gives up, since the kernel would log either.
+        let (none, qpn) = (QpAttributes::new(), self.machine.qpn());
+        scratch.connect_with(&crate::Endpoint { qpn, psn: Psn(0), ..near }, &none.timeout(0))?;
 
-        let none = QpAttributes::new();
         let closed = none.port(port).pkey_index(0).access(Access::empty());
         let connected = none
             .path(scratch.path_to(&near)?)
             .mtu(near.mtu)
-            .remote_qpn(near.qpn)
+            .remote_qpn(qpn)
             .recv_psn(near.psn)
             .reads_in(0)
             .rnr_timer(0);
@@ -61,8 +64,10 @@ impl QpCore {
             let nowhere = Remote { address: 0, rkey: Rkey(0) };
             // SAFETY: the request names no memory.
             unsafe { scratch.post_send(Request::write(Gather::none(), nowhere)) }?;
-            // The kernel completes the receive before it answers.
-            cq.wait(TIMEOUT).map(drop)
+            // The kernel completes the receive before it fails the QP.
+            Deadline::after(device.clock(), TIMEOUT).wait_for("a refusal", INTERVAL, || {
+                Ok((self.machine.object.state()? == QpState::Error).then_some(()))
+            })
         };
         let outcome = provoke();
         self.machine.modify(&[], QpState::Reset, &none).and(outcome)

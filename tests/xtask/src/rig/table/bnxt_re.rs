@@ -50,7 +50,7 @@ pub fn boots() -> Vec<Boot> {
         linux::uverbs(boot("bnxt_re", &[]), &["rc", "ud"], linux::failed_queue_pairs());
     // It also logs each ring that it may not pin.
     for check in uverbs.checks.iter_mut().filter(|check| check.name == "memlock-steps") {
-        check.expected.push("ib_umem_get failed");
+        check.expected.extend(["ib_umem_get failed", "ib_umem_get_va failed"]);
     }
     vec![
         boot(
