@@ -1,5 +1,6 @@
 //! The neutral part of each uverbs command. The driver's part goes to the card's stand-in.
 
+use std::io::Write;
 use std::os::fd::IntoRawFd;
 use std::{io, ptr, slice};
 
@@ -11,6 +12,8 @@ use crate::cards::{FIRST_QPN, FIRST_SRQN, view};
 use crate::libibverbs::Sizes;
 
 pub const GIDS: u32 = 32;
+const ERROR_STATE: u8 = 6;
+const LAST_WQE_REACHED: u32 = 16;
 /// The limit on every count and depth.
 pub const MOST: u32 = 1 << 16;
 const GET_CONTEXT: u32 = 0;
@@ -74,7 +77,7 @@ layouts! {
         PORT: u8 = byte(8);
         REGION_START: u64 = quad(8);
         REGION_ADDRESS: u64 = quad(24);
-        CQ_TOKEN: u64 = quad(8);
+        TOKEN: u64 = quad(8);
         CQ_CAPACITY: u32 = word(16);
         NEW_CAPACITY: u32 = word(12);
         SEND_DEPTH: u32 = word(32);
@@ -148,6 +151,8 @@ pub unsafe fn run(node: i32, frame: &[u8]) -> Option<()> {
             windows: 0,
             cq_token: 0,
             channel: None,
+            sharers: Default::default(),
+            events: None,
         };
         state.contexts.insert(node, context);
         state.latest = node;
@@ -161,6 +166,13 @@ pub unsafe fn run(node: i32, frame: &[u8]) -> Option<()> {
                 &[],
                 &mut [],
             );
+        }
+        // A queue pair that fails says that it has taken its last shared receive.
+        if modify.get(Modify::STATE) == ERROR_STATE
+            && let Some(token) = context.sharers.get(&modify.get(Modify::HANDLE))
+        {
+            let event = [&token.to_ne_bytes()[..], &words(&[LAST_WQE_REACHED, 0])].concat();
+            context.events.as_ref()?.write_all(&event).ok()?;
         }
         return Some(());
     }
@@ -194,8 +206,8 @@ impl Context {
         let next = |counter: &mut u32| std::mem::replace(counter, *counter + 1);
         Some(match number {
             GET_CONTEXT => {
-                let (events, never_written) = io::pipe().ok()?;
-                std::mem::forget(never_written);
+                let (events, writer) = io::pipe().ok()?;
+                self.events = Some(writer);
                 (words(&[events.into_raw_fd() as u32, 1]), Some((Command::Open, 8)))
             }
             QUERY_DEVICE => (self.device().0.into(), None),
@@ -230,7 +242,7 @@ impl Context {
                 (words(&[reader.into_raw_fd() as u32]), None)
             }
             CREATE_CQ => {
-                self.cq_token = request.get(Request::CQ_TOKEN);
+                self.cq_token = request.get(Request::TOKEN);
                 let capacity = request.get(Request::CQ_CAPACITY);
                 (words(&[1, capacity]), Some((Command::CreateCq { capacity }, 32)))
             }
@@ -242,6 +254,9 @@ impl Context {
             }
             CREATE_QP => {
                 let qpn = FIRST_QPN + next(&mut self.qps);
+                if request.get(Request::SHARES) != 0 {
+                    self.sharers.insert(qpn, request.get(Request::TOKEN));
+                }
                 let fields = [
                     Request::SEND_DEPTH,
                     Request::RECV_DEPTH,

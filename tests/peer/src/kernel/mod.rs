@@ -34,6 +34,9 @@ pub struct Context {
     /// What the stack named its completion queue, and where events for it go.
     cq_token: u64,
     channel: Option<PipeWriter>,
+    /// What it named each queue pair that has a shared queue, and where asynchronous events go.
+    sharers: BTreeMap<u32, u64>,
+    events: Option<PipeWriter>,
 }
 
 struct State {
