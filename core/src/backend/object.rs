@@ -103,7 +103,7 @@ pub trait QpObject: Object {
 /// a queue pair's error state and its reset. `is_flushed` tells whether its last-receive event has come.
 ///
 /// If that takes longer than the 5 seconds that Linux allows (`ipoib_cm_dev_stop`), twice over, the
-/// reset must not go ahead. The queue pair stays in the error state, where the receive can still end.
+/// reset must not go ahead.
 pub fn await_last_receive(
     clock: &dyn Clock,
     mut is_flushed: impl FnMut() -> Result<bool>,

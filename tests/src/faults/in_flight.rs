@@ -83,9 +83,11 @@ fn a_card_that_is_slow_to_flush_loses_no_shared_receive(lab: &Lab) -> Outcome {
             let outcome = far.reset(&mut b.cq);
             lab.watches[1].seen().slowness = None;
             lab.fabric.hold(false);
-            if let Err(error) = outcome {
-                assert!(slowness > 500 && error.to_string().contains("shared receive"), "{error}");
-                far.reset(&mut b.cq)?;
+            outcome?;
+            // A card that takes longer still is stopped, and says so.
+            let has_failed = slowness > 500 && lab.b.service() == Err(Error::DeviceGone);
+            if has_failed {
+                return Ok(());
             }
         }
         Ok(srq.post_all(b.inboxes(0..1))?)

@@ -150,10 +150,12 @@ impl<F: Family> QpObject for Qp<F> {
         let (card, index) = (self.number.card, self.number.index);
         if step.to == QpState::Reset {
             if step.from == QpState::Error && self.is_started() && self.fixed.shares_receives() {
-                await_last_receive(card.function.clock(), || {
+                // A card that has lost that event, or is that slow, is stopped as for a hung command.
+                let flushed = await_last_receive(card.function.clock(), || {
                     card.try_drained(|_| ());
                     card.function.running().map(|()| card.last_receives.any(index))
-                })?;
+                });
+                flushed.map_err(|_| card.function.halt())?;
             }
             return self.destroy();
         }
