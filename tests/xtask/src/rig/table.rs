@@ -129,7 +129,8 @@ fn managed(boot: Boot) -> Boot {
         check("discover", "discover"),
         check("counters", "counters"),
         check("payload-rc", "payload rc"),
-        check("ipoib", "ipoib"),
+        // A packet may wait for its multicast group while the check moves its interface.
+        Check { expected: vec!["failed to re-queue packet"], ..check("ipoib", "ipoib") },
         check("storage", "storage"),
         check("rping", "ipoib_up; cm_ping"),
         check("pyverbs", "ipoib_up; pyverbs rdmacm"),
