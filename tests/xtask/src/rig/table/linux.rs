@@ -136,7 +136,8 @@ pub fn unplug() -> Check {
 /// Soft-RoCE, and what needs no RDMA device at all.
 pub fn rxe(boot: Boot) -> Boot {
     let mut checks = through_uverbs(&["rc", "uc", "ud"]);
-    checks.iter_mut().for_each(|check| check.expected.push("rxe_reg_user_mr: returned err"));
+    let refusals = ["rxe_reg_user_mr: returned err", "Unable to pin memory region"];
+    checks.iter_mut().for_each(|check| check.expected.extend(refusals));
     checks.push(using(UNIT_TESTS, "neighbours", "neighbours"));
     for (name, words) in [
         ("namespace", "callers_network_namespace"),
