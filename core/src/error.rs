@@ -197,7 +197,7 @@ pub enum Quantity {
 impl Quantity {
     /// Refuses a value over `limit`.
     #[doc(hidden)]
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn at_most(self, asked: impl Into<u64>, limit: impl Into<u64>) -> Result<()> {
         let (asked, limit) = (asked.into(), limit.into());
         if asked > limit {

@@ -20,35 +20,31 @@ extern crate std;
 
 #[doc(hidden)]
 pub mod backend;
-#[cfg(feature = "bnxt_re")]
-pub mod bnxt_re;
 pub mod decode;
 mod driver;
 mod error;
 pub mod exchange;
-mod family;
+mod families;
 pub mod hal;
 mod ids;
 pub mod layout;
-#[cfg(any(feature = "mlx4", feature = "mthca"))]
-mod mellanox;
 mod memory;
-#[cfg(feature = "mlx4")]
-pub mod mlx4;
-#[cfg(feature = "mthca")]
-pub mod mthca;
 mod open;
 mod pci;
 mod profile;
 mod queue;
 pub mod raw;
-#[cfg(feature = "rxe")]
-mod rxe;
 mod sync;
 pub mod trace;
 mod verbs;
 
 pub use error::{CloseError, Error, Quantity, Result};
+#[cfg(feature = "bnxt_re")]
+pub use families::bnxt_re;
+#[cfg(feature = "mlx4")]
+pub use families::mlx4;
+#[cfg(feature = "mthca")]
+pub use families::mthca;
 pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
 pub use profile::{MemoryNeeds, Profile};
 pub use verbs::public::*;

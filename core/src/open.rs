@@ -25,8 +25,8 @@ type Measure = fn(&'static dyn Platform, &Profile) -> Result<MemoryNeeds>;
 
 macro_rules! drivers {
     ($($feature:literal $module:ident;)*) => {
-        const DRIVERS: &[Driver] = &[$(#[cfg(feature = $feature)] crate::$module::firmware::DRIVER,)*];
-        const MEASURES: &[Measure] = &[$(#[cfg(feature = $feature)] crate::$module::firmware::measure,)*];
+        const DRIVERS: &[Driver] = &[$(#[cfg(feature = $feature)] crate::families::$module::firmware::DRIVER,)*];
+        const MEASURES: &[Measure] = &[$(#[cfg(feature = $feature)] crate::families::$module::firmware::measure,)*];
     };
 }
 

@@ -33,7 +33,7 @@ impl<T> Handoff<T> {
     /// # Safety
     ///
     /// It is this thread's turn: every other access happens before or after this one.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn with<R>(&self, access: impl FnOnce(&mut T) -> R) -> R {
         cfg_select! {
             // SAFETY: the caller has the only access.

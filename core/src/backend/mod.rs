@@ -14,7 +14,7 @@ pub(crate) use object::stopped;
 pub use object::{CqObject, Id, MrObject, Object, Owned, QpObject, SrqObject, await_last_receive};
 pub use spec::*;
 
-pub use crate::family::{AddressVector, CompletionRing, RecvRing, SendRing, SharedRing};
+pub use crate::families::{AddressVector, CompletionRing, RecvRing, SendRing, SharedRing};
 pub use crate::memory::{
     Allocator, Counted, Dma, DmaBuffer, Doorbell, List, Private, Record, Records,
 };
@@ -23,23 +23,23 @@ pub use crate::sync::{Deadline, Lock};
 /// The queues of the mlx4 family, for a backend to put in a card's or a kernel's hands.
 #[cfg(feature = "mlx4")]
 pub mod mlx4 {
-    pub use crate::mlx4::queues::*;
+    pub use crate::families::mlx4::queues::*;
 }
 
 /// The queues of the mthca family.
 #[cfg(feature = "mthca")]
 pub mod mthca {
-    pub use crate::mthca::queues::*;
+    pub use crate::families::mthca::queues::*;
 }
 
 /// The queues of the bnxt_re family, likewise.
 #[cfg(feature = "bnxt_re")]
 pub mod bnxt_re {
-    pub use crate::bnxt_re::queues::*;
+    pub use crate::families::bnxt_re::queues::*;
 }
 
 /// Soft-RoCE's rings, over memory that the kernel shares.
 #[cfg(feature = "rxe")]
 pub mod rxe {
-    pub use crate::rxe::queues::*;
+    pub use crate::families::rxe::queues::*;
 }

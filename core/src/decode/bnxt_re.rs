@@ -2,7 +2,7 @@
 
 use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
 use crate::Family;
-use crate::bnxt_re::layout::*;
+use crate::families::bnxt_re::layout::*;
 use crate::layout::{ByteOrder, Layout, Schema};
 
 pub(super) const CATALOG: Catalog = Catalog {

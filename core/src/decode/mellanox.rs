@@ -1,8 +1,8 @@
 //! What mlx4 and mthca have in common: most segments, and events.
 
 use super::walk::{Walk, Walked, names, schemas};
+use crate::families::hcr::layout::*;
 use crate::layout::Schema;
-use crate::mellanox::layout::*;
 
 pub(super) const LAYOUTS: &[&Schema] = schemas![
     AtomicSegment,

@@ -3,8 +3,8 @@
 use super::mellanox::{self, event, gather, operands, scatter};
 use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
 use crate::Family;
+use crate::families::mlx4::layout::*;
 use crate::layout::ByteOrder;
-use crate::mlx4::layout::*;
 
 pub(super) const CATALOG: Catalog = Catalog {
     family: Family::Mlx4,

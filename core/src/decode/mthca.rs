@@ -6,8 +6,8 @@
 use super::mellanox::{self, event, gather, operands, scatter};
 use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
 use crate::Family;
+use crate::families::mthca::layout::*;
 use crate::layout::{ByteOrder, Layout};
-use crate::mthca::layout::*;
 
 pub(super) const CATALOG: Catalog = Catalog {
     family: Family::Mthca,

@@ -184,7 +184,7 @@ mod tests {
     use core::mem::offset_of;
 
     use super::*;
-    use crate::rxe::layout as c;
+    use crate::families::rxe::layout as c;
 
     #[test]
     fn the_layouts_are_those_of_the_data_path() {

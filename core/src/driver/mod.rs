@@ -3,6 +3,5 @@
 
 pub(crate) mod events;
 pub(crate) mod guard;
-pub(crate) mod lean;
 pub(crate) mod numbers;
 pub(crate) mod pages;

@@ -9,7 +9,7 @@ macro_rules! barrier {
     ($(#[$doc:meta])* $name:ident: x86 $x86:literal, aarch64 $a64:literal, arm $arm:literal,
      riscv $riscv:literal, powerpc $ppc:literal) => {
         $(#[$doc])*
-        #[cfg_attr(optimised, inline(always))]
+        #[inline]
         pub fn $name() {
             cfg_select! {
                 any(target_arch = "x86_64", target_arch = "x86") => { barrier!(@run $x86) }

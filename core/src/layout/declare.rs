@@ -197,19 +197,6 @@ macro_rules! codes {
             /// The value's name, if it has one.
             #[inline]
             pub const fn name(self) -> Option<&'static str> {
-                if $crate::layout::SMALLEST {
-                    const CODES: &[($number, u8)] = &[$(($name::$value.0, stringify!($value).len() as u8)),*];
-                    let (mut codes, mut names) = (CODES, concat!($(stringify!($value)),*));
-                    while let [(code, len), rest @ ..] = codes
-                        && let Some((name, later)) = names.split_at_checked(*len as usize)
-                    {
-                        if *code == self.0 {
-                            return Some(name);
-                        }
-                        (codes, names) = (rest, later);
-                    }
-                    return None;
-                }
                 match self {
                     $(Self::$value => Some(stringify!($value)),)*
                     #[allow(unreachable_patterns)]

@@ -66,7 +66,3 @@ pub trait Layout: Value + Default + Eq + Hash + AsRef<[u8]> + AsMut<[u8]> {
         value
     }
 }
-
-/// Whether this is a build for the least size, in which a code's name is found in a packed table.
-#[doc(hidden)]
-pub const SMALLEST: bool = cfg!(smallest);

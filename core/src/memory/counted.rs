@@ -56,7 +56,7 @@ impl<T> Counted<T> {
     /// The private memory that one takes.
     pub(crate) const BYTES: usize = size_of::<Inner<T>>();
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn inner(&self) -> &Inner<T> {
         // SAFETY: this owner keeps it alive.
         unsafe { self.0.as_ref() }
@@ -77,7 +77,7 @@ impl<T> Counted<T> {
     }
 
     /// A number that no other live value has.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn identity(this: &Self) -> usize {
         this.0.addr().get()
     }
@@ -92,7 +92,7 @@ impl<T> Counted<T> {
     /// # Safety
     ///
     /// `raw` came from `as_raw`, and the value has an owner for as long as the view is used.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) unsafe fn from_raw(raw: NonNull<Inner<T>>) -> ManuallyDrop<Self> {
         ManuallyDrop::new(Self(raw))
     }
@@ -112,7 +112,7 @@ impl<T> Clone for Counted<T> {
 impl<T> Deref for Counted<T> {
     type Target = T;
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn deref(&self) -> &T {
         &self.inner().value
     }

@@ -33,7 +33,7 @@ impl Doorbell {
     /// # Safety
     ///
     /// It is inside the size that `new` was given.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     #[must_use]
     pub unsafe fn add(self, bytes: usize) -> Self {
         // SAFETY: the caller keeps inside the window.
@@ -42,7 +42,7 @@ impl Doorbell {
     }
 
     /// The place's address, if plain stores reach it.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn direct(&self) -> Option<NonNull<u8>> {
         self.direct
     }
@@ -52,7 +52,7 @@ impl Doorbell {
     /// # Safety
     ///
     /// They fit, the place is aligned for them, and the DMA that they start is sound.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn write32(&self, bytes: [u8; 4]) {
         // SAFETY: the caller's duty is the same.
         unsafe {
@@ -71,8 +71,7 @@ impl Doorbell {
     /// # Safety
     ///
     /// As for [`write32`](Self::write32).
-    #[cfg_attr(smallest, inline(never))]
-    #[cfg_attr(all(optimised, not(smallest)), inline(always))]
+    #[inline]
     pub unsafe fn write64(&self, bytes: [u8; 8]) {
         // SAFETY: the caller's duty is the same.
         unsafe {

@@ -93,7 +93,7 @@ impl<T: ?Sized> Private<T> {
 impl<T: ?Sized> Deref for Private<T> {
     type Target = T;
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn deref(&self) -> &T {
         // SAFETY: the box owns a live value.
         unsafe { self.pointer.as_ref() }
@@ -101,7 +101,7 @@ impl<T: ?Sized> Deref for Private<T> {
 }
 
 impl<T: ?Sized> DerefMut for Private<T> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn deref_mut(&mut self) -> &mut T {
         // SAFETY: the box owns a live value, and is borrowed exclusively.
         unsafe { self.pointer.as_mut() }

@@ -21,20 +21,20 @@ pub(crate) trait Completes: Sized {
     fn consume(&mut self);
 
     /// Whether the next [`consume`](Self::consume) makes no call. If not, it is left to a cold path.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn consumes_quickly(&self) -> bool {
         true
     }
 
     /// The oldest entries, up to `most`. It may stop sooner, such as where the ring wraps.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn row(&self, most: u32) -> impl Iterator<Item = Self::Entry> {
         (0..most).map_while(|ahead| self.peek_at(ahead))
     }
 
     /// Passes the first `count` entries of a [`row`](Self::row), which is at least one. Each has
     /// been [released](Entry::release).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn consume_row(&mut self, count: u32) {
         (0..count).for_each(|_| self.consume());
     }
@@ -62,7 +62,7 @@ pub(crate) trait Entry: Copy {
     const COALESCES: bool = false;
 
     /// What it stands for. Only a [`Role::Request`] may be a good send, or have an arrival.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn role(self) -> Role {
         Role::Request
     }
@@ -74,19 +74,19 @@ pub(crate) trait Entry: Copy {
     fn key(self) -> u32;
 
     /// Bits that are the same only in entries with the same key, if some are quicker to read.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn tag(self) -> u32 {
         self.key()
     }
 
     /// The [`tag`](Self::tag), if it is for a send.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn send_tag(self) -> u32 {
         self.tag()
     }
 
     /// For a receive through XRC: the shared queue's number, and the receiving queue pair.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn xrc(self) -> Option<(u32, Qpn)> {
         None
     }
@@ -95,7 +95,7 @@ pub(crate) trait Entry: Copy {
     fn failed(self) -> bool;
 
     /// Whether it is for a send that succeeded. It may say no of one that is, at a cost in speed.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn is_good_send(self) -> bool {
         self.is_send() && !self.failed()
     }
@@ -105,7 +105,7 @@ pub(crate) trait Entry: Copy {
 
     /// For a failure: how many later requests of its queue get no entry, and so are flushed in
     /// software. It may be [`FLUSH_ALL`](super::FLUSH_ALL).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn flushes(self, _track: &Track) -> u32 {
         0
     }
@@ -119,7 +119,7 @@ pub(crate) trait Entry: Copy {
     fn ends(self, every: bool, sequence: u32, mark: impl FnOnce() -> u32) -> bool;
 
     /// Gives back an entry of a [`row`](Completes::row), if each has to be.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn release(self) {}
 
     /// For a receive from a shared queue: its index.

@@ -17,23 +17,12 @@ pub(super) enum Step {
 ///
 /// `consume` runs if the entry has been used up, and before the poster learns of the room:
 /// otherwise the card could complete a new request into a ring that it still takes for full.
-#[inline]
 pub(super) fn finish(
     every: bool,
     entry: impl Entry,
     track: &Track,
-    mut consume: impl FnMut(),
+    consume: impl FnOnce(),
 ) -> Step {
-    // A build for size has one copy for all callers.
-    #[cfg(smallest)]
-    let consume: &mut dyn FnMut() = &mut consume;
-    #[cfg(not(smallest))]
-    let consume = &mut consume;
-    finish_with(every, entry, track, consume)
-}
-
-#[cfg_attr(smallest, inline(never))]
-fn finish_with(every: bool, entry: impl Entry, track: &Track, consume: impl FnOnce()) -> Step {
     if let Some(done) = track.flush_counted() {
         return Step::Done(done);
     }
@@ -65,7 +54,7 @@ fn finish_with(every: bool, entry: impl Entry, track: &Track, consume: impl FnOn
 }
 
 /// The first of the `count` requests from `tail` that asked for a completion.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 fn first_signaled(track: &Track, tail: u32, count: u32) -> Option<u32> {
     let mut sequences = (0..count).map(|ahead| tail.wrapping_add(ahead));
     sequences.find(|&sequence| track.mark(sequence).is_some_and(|mark| mark & SIGNALED != 0))
@@ -107,7 +96,7 @@ fn received(
 }
 
 /// With `QUICK` it makes no call, and so changes nothing if a request has a hold.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 pub(super) fn sent<E: Entry, const QUICK: bool>(
     every: bool,
     entry: E,

@@ -74,7 +74,7 @@ impl Gate {
 
     /// Where a plain store rings the doorbell. Without one, the poster rings it some other way and
     /// then calls [`posted`](Self::posted).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn doorbell(&self) -> Option<NonNull<u8>> {
         NonNull::new(self.doorbell.load(Relaxed))
     }

@@ -86,7 +86,7 @@ impl Track {
     }
 
     /// Whether a request from `tail` on may have a hold. It tells of each whose slot has been read.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn has_holds(&self, tail: u32) -> bool {
         !super::likely(self.holds.first.load(Relaxed).is_null())
             && self.holds.until.load(Relaxed).wrapping_sub(tail).wrapping_sub(1) < self.depth
@@ -117,7 +117,7 @@ impl Track {
     /// # Safety
     ///
     /// The caller is the poller, `tail` is the tail, and the card is done with those requests.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) unsafe fn advance(&self, tail: u32, end: u32, succeeded: bool) {
         if self.has_holds(tail) {
             // SAFETY: the caller's duty is the same.

@@ -40,7 +40,7 @@ pub use work::Payload;
 pub(crate) use work::{Action, Bind, Target, Work};
 
 /// Keeps a test that nearly always holds a branch of its own, with the other way out of line.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 pub(crate) fn likely(holds: bool) -> bool {
     if !holds {
         core::hint::cold_path();

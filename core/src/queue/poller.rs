@@ -23,7 +23,7 @@ pub struct Done {
 }
 
 impl Done {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn new(note: Note, qpn: Qpn, side: Side, failure: Option<Failure>) -> Self {
         let completion = match failure {
             None => Completion::new(note.summary, qpn),
@@ -59,12 +59,12 @@ impl Done {
 
     /// Whether what arrived can have been for that receive. A write with an immediate uses none
     /// of the receive's memory.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn fits(arrival: &Arrival, note: &Note) -> bool {
         arrival.len <= note.summary.bytes() || arrival.opcode == Opcode::RecvWrite
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn arrived(note: Note, qpn: Qpn, Arrival { opcode, len, extra, source }: Arrival) -> Self {
         let completion =
             Completion::new(Summary::new(note.summary.id, len, opcode), qpn).with(extra, source);
@@ -155,14 +155,14 @@ impl Poller {
         self.flushing.admit_stopped(track);
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn tables<'a>(&self) -> &'a Tables {
         // SAFETY: `new`'s caller keeps them alive for as long as any method of ours runs.
         unsafe { self.tables.as_ref() }
     }
 
     /// The sends of the queue that had the last one, if `entry` is a success for that queue.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn run<'a>(&self, entry: impl Entry) -> Option<Run<'a>> {
         let Recent { tag, track } = self.recent[Side::Send as usize];
         let is_next = entry.is_good_send() && likely(tag == entry.send_tag().into());
@@ -171,12 +171,12 @@ impl Poller {
     }
 
     /// The sends of whichever queue `entry`, a good send, is for.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn other_run<'a>(&mut self, entry: impl Entry) -> Option<Run<'a>> {
         self.look_up(entry, Side::Send, entry.send_tag()).map(Run::new)
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn look_up<'a>(&mut self, entry: impl Entry, side: Side, tag: u32) -> Option<&'a Track> {
         // SAFETY: we are that identity's poller, and the track lives until we have forgotten it.
         unsafe {
@@ -186,7 +186,7 @@ impl Poller {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn find<'a>(&mut self, entry: impl Entry, side: Side) -> Option<&'a Track> {
         let tag = entry.tag();
         if !likely(self.recent[side as usize].tag == tag.into()) {
@@ -198,7 +198,7 @@ impl Poller {
 
     /// Finishes the oldest entry, which [is a good send](Entry::is_good_send), or changes nothing.
     /// It makes no call, so that the compiler can keep it in registers.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn quick_send<R: Completes>(
         &mut self,
         every: bool,
@@ -213,14 +213,14 @@ impl Poller {
             entry,
             self.find(entry, Side::Send)?,
             None,
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             || ring.consume(),
         )
     }
 
     /// Finishes the oldest entry if it is for a plain receive that succeeded, or changes nothing.
     /// It makes no call either.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn quick_receive<R: Completes>(&mut self, ring: &mut R, entry: R::Entry) -> Option<Done> {
         if entry.is_send() || entry.failed() || !likely(ring.consumes_quickly()) {
             return None;

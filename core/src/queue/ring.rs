@@ -13,14 +13,14 @@ pub(crate) trait Ring {
     }
 
     /// Whether posting is worth inlining into the caller, where the kind of request is known.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn is_inlined(&self) -> bool {
         true
     }
 
     /// Comes before the first [`open`](Self::open) since a reset, with what a ring needs if it
     /// counts packets itself.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn begin(&mut self, _first: Psn, _mtu: Mtu) {}
 
     /// Comes with [`begin`](Self::begin), for a ring whose flushes are made in software.
@@ -28,7 +28,7 @@ pub(crate) trait Ring {
     /// # Safety
     ///
     /// The gate is this queue's, and stays in place for as long as anything is posted.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn use_gate(&mut self, _gate: &Gate) {}
 
     /// Gets ready for request `head`, when at most `room` more may be outstanding. It returns how
@@ -43,14 +43,14 @@ pub(crate) trait Ring {
 /// A send queue.
 pub(crate) trait Sends: Ring {
     /// A word that this queue's completions need to be understood: [`Track::hint`](super::Track).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn hint(&self) -> u32 {
         0
     }
 
     /// The same for the request that is written next: [`Track::mark`](super::Track::mark). It must
     /// leave the bit [`SIGNALED`](super::SIGNALED) clear.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn mark(&self) -> Option<u32> {
         None
     }
@@ -82,7 +82,7 @@ pub(crate) trait Sends: Ring {
     /// # Safety
     ///
     /// As for [`write`](Self::write).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn post(
         &mut self,
         sequence: u32,
@@ -112,7 +112,7 @@ pub(crate) trait Receives: Ring {
     /// # Safety
     ///
     /// As for [`write`](Self::write).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn post(&mut self, sequence: u32, sges: &[Sge]) {
         // SAFETY: the caller's duty is the same.
         unsafe {
@@ -142,7 +142,7 @@ pub(crate) trait SharedReceives {
     /// # Safety
     ///
     /// Both are within the depth, and neither is posted.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn link(&mut self, _index: u32, _next: u32) {}
 
     /// Writes the receive with that index.

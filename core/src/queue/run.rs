@@ -16,14 +16,14 @@ pub(crate) struct Run<'a> {
 }
 
 impl<'a> Run<'a> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn new(track: &'a Track) -> Self {
         let sequence = track.tail.load(Relaxed);
         Self { track, slot: track.cursor(sequence), sequence }
     }
 
     /// The send's note, if `entry`, a good send of this queue, stands for it and for no other.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn ended_by<E: Entry>(&self, every: bool, entry: E) -> Option<Note> {
         // SAFETY: a run ends with the track's last slot.
         let slot = unsafe { self.slot.as_ref() };
@@ -37,7 +37,7 @@ impl<'a> Run<'a> {
     }
 
     /// Finishes one send by `entry`, the ring's oldest, or changes nothing.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn one<R: Completes>(self, every: bool, ring: &mut R, entry: R::Entry) -> Option<Done> {
         let note = self.ended_by(every, entry).filter(|_| likely(ring.consumes_quickly()))?;
         if self.track.has_holds(self.sequence) {
@@ -50,7 +50,7 @@ impl<'a> Run<'a> {
 
     /// Finishes up to `most` sends by entries with that tag, and returns how many. The poster has
     /// their room only then.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn many(
         mut self,
         every: bool,

@@ -14,12 +14,12 @@ impl Segments {
     /// # Safety
     ///
     /// Whatever is put fits in the entry from `offset` on, and the card does not own it.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn new(entry: NonNull<u8>, offset: usize) -> Self {
         Self { entry, offset }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn put<L: Layout>(&mut self, segment: L) {
         // SAFETY: `new`'s caller vouches for the room.
         unsafe { copy_words(segment.as_ref(), self.entry.add(self.offset)) };
@@ -27,7 +27,7 @@ impl Segments {
     }
 
     /// Where the next one would go.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     #[cfg_attr(not(any(feature = "mlx4", feature = "mthca")), allow(dead_code))]
     pub fn offset(&self) -> usize {
         self.offset
@@ -39,7 +39,7 @@ impl Segments {
 /// # Safety
 ///
 /// They fit at `to`.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 pub(crate) unsafe fn copy_words(bytes: &[u8], to: NonNull<u8>) {
     let (rest, words) = bytes.as_rchunks();
     // SAFETY: the caller vouches for the room.
@@ -59,12 +59,8 @@ pub(crate) const SHORT_COPY: usize = 64;
 /// # Safety
 ///
 /// There are at most [`SHORT_COPY`], and they fit at `to`, which does not overlap them.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 pub(crate) unsafe fn copy_short(bytes: &[u8], to: NonNull<u8>) {
-    if cfg!(smallest) {
-        // SAFETY: the caller vouches for the room.
-        return unsafe { to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) };
-    }
     let len = bytes.len();
     // SAFETY: each use below copies `size` bytes from `at`, and `at + size <= len`.
     let part = |at: usize, size: usize| unsafe {

@@ -71,7 +71,7 @@ impl FreeList {
     }
 
     /// Whether one more receive may be written, with no call to [`reserve`](Self::reserve).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn is_open(&self) -> bool {
         super::likely(self.first != self.last)
     }
@@ -82,7 +82,7 @@ impl FreeList {
     ///
     /// The list is open, the slots and the ring are its own, the scatter list is within the ring's
     /// size, and the memory that it names is the card's until it completes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn push(
         &mut self,
         shared: &SharedSlots,

@@ -56,13 +56,13 @@ impl Table {
         })
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn page(&self, key: u32) -> &AtomicPtr<Row> {
         // SAFETY: the directory has an entry for every masked key.
         unsafe { self.directory.get_unchecked(((key & self.key_mask) >> self.page_bits) as usize) }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn seat(&self, key: u32, side: Side) -> Option<&Seat> {
         let page = NonNull::new(self.page(key).load(Acquire))?;
         // SAFETY: a page has a row for every masked key, and lives as long as the table.
@@ -74,7 +74,7 @@ impl Table {
     /// # Safety
     ///
     /// The caller is `owner`'s poller.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn find(&self, key: u32, side: Side, owner: usize) -> Option<NonNull<Track>> {
         let seat = self.seat(key, side).filter(|seat| seat.owner.load(Acquire) == owner)?;
         // SAFETY: a seat that has an owner has a track, which lives until the caller removes it.

@@ -163,7 +163,7 @@ impl Track {
 
     /// One less than the number of slots, which is the least power of two that holds the depth.
     #[cfg(feature = "mthca")]
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn mask(&self) -> u32 {
         self.mask
     }
@@ -179,20 +179,20 @@ impl Track {
         FIRST.wrapping_sub(count).wrapping_add(index as u32)
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn shared(&self) -> Option<&SharedSlots> {
         // SAFETY: `sharing`'s caller keeps it alive.
         self.shared.map(|shared| unsafe { shared.as_ref() })
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn slot(&self, sequence: u32) -> &Slot {
         // SAFETY: the mask is one less than the number of slots.
         unsafe { self.slots.get_unchecked((sequence & self.mask) as usize) }
     }
 
     /// Where a slot lies, as a pointer that may be advanced up to the end of them all.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn cursor(&self, sequence: u32) -> NonNull<Slot> {
         // SAFETY: as in `slot`.
         unsafe { Private::as_ptr(&self.slots).cast::<Slot>().add((sequence & self.mask) as usize) }
@@ -203,7 +203,7 @@ impl Track {
     /// # Safety
     ///
     /// The caller is the poller, and `sequence` is not before the tail.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) unsafe fn posted(&self, sequence: u32) -> Option<Note> {
         let slot = self.slot(sequence);
         // SAFETY: the poster wrote the note before the number, and leaves it until the tail passes.
@@ -212,7 +212,7 @@ impl Track {
 
     /// What the send ring [marked](super::Sends::mark) request `sequence` with, if that has been
     /// posted.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn mark(&self, sequence: u32) -> Option<u32> {
         let slot = self.slot(sequence);
         (slot.sequence.load(Acquire) == sequence).then(|| slot.link.load(Relaxed))

@@ -42,19 +42,19 @@ impl Window {
     }
 
     /// The number of the next request.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn head(&self) -> u32 {
         self.head
     }
 
     /// Whether one more request may be written, with no call to [`reserve`](Self::reserve).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn is_open(&self) -> bool {
         likely(self.head != self.stop)
     }
 
     /// Whether the next request may be the last that there is room for.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn is_closing(&self) -> bool {
         self.head.wrapping_add(1) == self.stop
     }
@@ -70,13 +70,13 @@ impl Window {
     }
 
     /// Tries to make sure that one more request may be written.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn try_reserve(&mut self, ring: &mut impl Ring) -> bool {
         self.is_open() || self.reopen(ring)
     }
 
     /// Makes sure that one more request may be written.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn reserve(&mut self, ring: &mut impl Ring) -> Result<()> {
         if !self.try_reserve(ring) {
             return Err(self.refusal());
@@ -129,7 +129,7 @@ impl Window {
     /// # Safety
     ///
     /// The window is open.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn mark(&mut self, mark: u32) {
         // SAFETY: the slot is inside the open run.
         unsafe { self.slot.as_ref() }.link.store(mark, Relaxed);
@@ -151,7 +151,7 @@ impl Window {
     /// # Safety
     ///
     /// The window is open, and `sequence` is its head, which the caller has read already.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn push(&mut self, sequence: u32, note: Note, owning: bool) {
         let slot = self.slot;
         self.head = sequence.wrapping_add(1);

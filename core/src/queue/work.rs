@@ -31,12 +31,12 @@ pub(crate) enum Action<'a> {
 
 impl Action<'_> {
     /// Whether it sends nothing.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn is_local(&self) -> bool {
         matches!(self, Self::Bind(_) | Self::Invalidate(_))
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn opcode(&self) -> Opcode {
         match self {
             Self::Send | Self::SendImmediate(_) | Self::SendInvalidate(_) => Opcode::Send,
@@ -96,13 +96,13 @@ pub enum Payload<'a> {
 impl Payload<'_> {
     pub(crate) const NONE: Self = Self::Inline(&[]);
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn is_inline(&self) -> bool {
         matches!(self, Self::Inline(_) | Self::InlineList(_))
     }
 
     /// Whether the descriptor gets neither a gather entry nor a byte.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     #[cfg_attr(not(any(feature = "mlx4", feature = "rxe")), allow(dead_code))]
     pub(crate) fn is_none(&self) -> bool {
         match self {
@@ -114,7 +114,7 @@ impl Payload<'_> {
     }
 
     /// The gather or scatter entries.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn sges(&self) -> &[Sge] {
         match self {
             Self::One(sge) => core::slice::from_ref(sge),
@@ -124,7 +124,7 @@ impl Payload<'_> {
     }
 
     /// The size in bytes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn bytes(&self) -> u64 {
         match self {
             Self::One(sge) => sge.len.into(),

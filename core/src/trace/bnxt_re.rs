@@ -3,7 +3,7 @@
 
 use super::recorder::{MAX_MESSAGE, Scene, shadow};
 use super::{Channel, Event};
-use crate::bnxt_re::layout::*;
+use crate::families::bnxt_re::layout::*;
 use crate::layout::Layout;
 
 const PAGE: u64 = 4096;

@@ -2,7 +2,7 @@
 
 use super::recorder::{Scene, shadow};
 use super::{Channel, Event};
-use crate::mellanox::layout::{COMMAND_REGISTER, CommandRegister as R, MAILBOX_SIZE, Opcode};
+use crate::families::hcr::layout::{COMMAND_REGISTER, CommandRegister as R, MAILBOX_SIZE, Opcode};
 
 #[derive(Debug)]
 pub(super) struct Watcher {

@@ -125,11 +125,11 @@ impl Channel {
     pub fn command_name(self, opcode: u16) -> Option<&'static str> {
         match (self, opcode) {
             #[cfg(any(feature = "mlx4", feature = "mthca"))]
-            (Self::Register, _) => crate::mellanox::layout::Opcode(opcode).name(),
+            (Self::Register, _) => crate::families::hcr::layout::Opcode(opcode).name(),
             #[cfg(feature = "bnxt_re")]
-            (Self::Window, _) => crate::bnxt_re::layout::RequestKind(opcode).name(),
+            (Self::Window, _) => crate::families::bnxt_re::layout::RequestKind(opcode).name(),
             #[cfg(feature = "bnxt_re")]
-            (Self::Queue, ..=0xff) => crate::bnxt_re::layout::Opcode(opcode as u8).name(),
+            (Self::Queue, ..=0xff) => crate::families::bnxt_re::layout::Opcode(opcode as u8).name(),
             _ => None,
         }
     }

@@ -172,15 +172,15 @@ impl Watcher {
         match (vendor, device) {
             _ if !crate::hal::recognizes(vendor, device) => (None, Self::None),
             #[cfg(feature = "bnxt_re")]
-            (crate::bnxt_re::layout::VENDOR_ID, _) => {
+            (crate::families::bnxt_re::layout::VENDOR_ID, _) => {
                 (Some(Family::BnxtRe), Self::BnxtRe(Default::default()))
             }
             #[cfg(feature = "mthca")]
-            _ if crate::mthca::layout::Variant::of(vendor, device).is_some() => {
+            _ if crate::families::mthca::layout::Variant::of(vendor, device).is_some() => {
                 (Some(Family::Mthca), Self::Mellanox(super::mellanox::Watcher::new(false)))
             }
             #[cfg(feature = "mlx4")]
-            (crate::mlx4::layout::PCI_VENDOR, _) => {
+            (crate::families::mlx4::layout::PCI_VENDOR, _) => {
                 (Some(Family::Mlx4), Self::Mellanox(super::mellanox::Watcher::new(true)))
             }
             _ => (None, Self::None),

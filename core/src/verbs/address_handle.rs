@@ -4,7 +4,6 @@ use core::mem::{self, ManuallyDrop};
 use core::ptr::NonNull;
 
 use crate::backend::{AddressVector, Counted, Object, Owned};
-use crate::driver::lean::in_full;
 use crate::queue::Hold;
 use crate::{CloseError, Path, Pd, Qpn, Result};
 
@@ -48,8 +47,7 @@ impl Pd {
     /// Prepares a path for this domain's datagram queue pairs.
     pub fn create_address(&self, path: &Path) -> Result<AddressHandle> {
         path.check(self.device())?;
-        let new =
-            in_full!(Control, self.device().control(), it => it.create_address(self.id(), path))?;
+        let new = self.device().control().create_address(self.id(), path)?;
         let private = self.device().services().private;
         let kept = new.object.map(|object| private.counted(Kept { object, _pd: self.clone() }));
         Ok(AddressHandle { kept: kept.transpose()?, vector: new.vector, pd: self.clone() })

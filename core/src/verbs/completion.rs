@@ -18,12 +18,12 @@ pub(crate) struct Summary {
 
 impl Summary {
     /// A request that sends, has room for or has moved `len` bytes, and has not failed.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn new(id: u64, len: u32, opcode: Opcode) -> Self {
         Self { id, facts: 0 }.with(Facts::LEN, len).with(Facts::OPCODE, opcode as u8)
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn with<T: Value>(self, field: Field<Facts, T>, value: T) -> Self {
         Self {
             facts: u64::from_le_bytes(Facts(self.facts.to_le_bytes()).with(field, value).0),
@@ -31,13 +31,13 @@ impl Summary {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn get<T: Value>(self, field: Field<Facts, T>) -> T {
         Facts(self.facts.to_le_bytes()).get(field)
     }
 
     /// Copies it to `place`. A send's size and kind go apart: joining them would take a register.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn store(self, place: &mut Self) {
         if self.get(Facts::OPCODE) == Opcode::Recv as u8 {
             return *place = self;
@@ -54,12 +54,12 @@ impl Summary {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn bytes(self) -> u32 {
         self.get(Facts::LEN)
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn with_bytes(self, len: u32) -> Self {
         self.with(Facts::LEN, len)
     }
@@ -91,12 +91,12 @@ pub struct Completion {
 }
 
 impl Completion {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn new(summary: Summary, qpn: Qpn) -> Self {
         Self { summary, numbers: qpn.0.into(), source: 0 }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn with(self, extra: Extra, source: Source) -> Self {
         let (kind, word) = match extra {
             Extra::None => (ExtraKind::None, 0),

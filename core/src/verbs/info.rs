@@ -90,7 +90,7 @@ bitflags::bitflags! {
 }
 
 impl Features {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn require(self, wanted: Self) -> Result<()> {
         if self.contains(wanted) { Ok(()) } else { Err(Error::Unsupported(wanted)) }
     }

@@ -41,7 +41,7 @@ impl sealed::Sealed for Raw {
 impl Level for Raw {
     type Completion = raw::Completion;
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn complete(done: Done) -> raw::Completion {
         done.completion
     }
@@ -50,7 +50,7 @@ impl Level for Raw {
 impl Level for Safe {
     type Completion = Completion;
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn complete(done: Done) -> Completion {
         let Done { mut completion, buf, is_receive } = done;
         // SAFETY: a `Done` owns its buffer, and is used up here.

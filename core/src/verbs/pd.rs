@@ -57,7 +57,7 @@ impl Pd {
     }
 
     /// A number that is not zero, and that no other live domain of any device has.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn identity(&self) -> usize {
         Counted::identity(&self.0)
     }

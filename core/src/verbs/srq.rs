@@ -6,8 +6,7 @@ use core::ops::Deref;
 use super::cq::{Reservation, Retiree, Retiring};
 use super::post::{Intake, Offers, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
-use crate::driver::lean::in_full;
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Done, FreeList, Note, Shape, SharedReceives, SharedSlots, Side, Track};
 use crate::raw::{Raw, Sge};
 use crate::{
@@ -183,7 +182,7 @@ impl Pd {
 }
 
 impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn is_open(&self) -> bool {
         self.0.is_open()
     }
@@ -193,7 +192,7 @@ impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
         unsafe { self.0.reserve(self.1, self.2) }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn push(&mut self, note: Note, _owning: bool, sges: &[Sge], alone: bool) {
         // SAFETY: all three are one queue's, and the caller vouches for the rest.
         unsafe {
@@ -204,7 +203,7 @@ impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn ring(&mut self) {
         // SAFETY: the caller's duty is the same.
         unsafe { self.2.ring() }
@@ -234,7 +233,7 @@ impl<T: Transport, L: Level> Srq<T, L> {
             sges,
             xrc: xrc.map(|(domain, cq)| (domain.id(), cq.id())),
         };
-        let new = in_full!(Control, pd.device().control(), it => it.create_srq(&spec))?;
+        let new = pd.device().control().create_srq(&spec)?;
         let xrc = match xrc.zip(room) {
             Some(((domain, _), cq)) => {
                 let track = Track::new(private, new.object.id().number, Qpn(0), Side::Recv, 0)?;

@@ -4,7 +4,6 @@ use core::ops::Deref;
 
 use super::qp::{Holder, Machine};
 use crate::backend::{Counted, Id, Object, Owned, Service};
-use crate::driver::lean::in_full;
 use crate::{CloseError, Device, Error, Features, QpConfig, QpControl, Qpn, Result, Xrc};
 
 struct Core {
@@ -42,7 +41,7 @@ impl Device {
     #[doc(hidden)]
     pub fn open_xrc_domain(&self, shared: Option<i32>) -> Result<XrcDomain> {
         self.info().features.require(Features::XRC)?;
-        let object = in_full!(Control, self.control(), it => it.open_xrc_domain(shared))?;
+        let object = self.control().open_xrc_domain(shared)?;
         let core = Core { object, device: self.clone() };
         self.services().private.counted(core).map(XrcDomain)
     }
@@ -67,8 +66,7 @@ impl XrcDomain {
 
     fn receiver(&self, existing: Option<Qpn>, config: QpConfig<Xrc>) -> Result<XrcReceiver> {
         let device = self.device();
-        let object =
-            in_full!(Control, device.control(), it => it.open_xrc_receiver(self.id(), existing))?;
+        let object = device.control().open_xrc_receiver(self.id(), existing)?;
         let mut home = config.home;
         if existing.is_some() {
             home.port = object.query()?.1.port.filter(|&port| port != 0).unwrap_or(home.port);

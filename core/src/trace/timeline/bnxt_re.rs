@@ -1,9 +1,9 @@
 //! The registers, doorbells and firmware messages of bnxt_re.
 
 use super::{Register, Step};
-use crate::bnxt_re::layout::*;
 use crate::decode::bnxt_re::{answer, command, event, reply, request};
 use crate::decode::walk::names;
+use crate::families::bnxt_re::layout::*;
 use crate::layout::Layout;
 use crate::trace::{Channel, Event, Space};
 

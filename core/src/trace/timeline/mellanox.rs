@@ -8,11 +8,11 @@ use super::mlx4;
 use super::mthca;
 use super::{Register, Step};
 use crate::decode::walk::{Walk, Walked, names};
-use crate::layout::Layout;
-use crate::mellanox::layout::{
+use crate::families::hcr::layout::{
     COMMAND_REGISTER, CommandRegister, ICM_PAGE_SIZE, MAILBOX_SIZE, MapRecord, MttEntry,
     MulticastEntry, Opcode as O, QueryAdapter, REGISTER_BAR, RESET_REGISTER, Status, WriteMtt,
 };
+use crate::layout::Layout;
 use crate::trace::{Channel, Event, Space};
 
 /// The smallest doorbell page. Larger ones have nothing past this.
@@ -60,7 +60,7 @@ enum Chip {
     #[cfg(feature = "mlx4")]
     Mlx4(mlx4::Chip),
     #[cfg(feature = "mthca")]
-    Mthca(crate::mthca::layout::Variant),
+    Mthca(crate::families::mthca::layout::Variant),
 }
 
 impl Card {
@@ -71,7 +71,7 @@ impl Card {
                     #[cfg(feature = "mlx4")]
                     (Some(crate::Family::Mlx4), ..) => Chip::Mlx4(mlx4::Chip::default()),
                     #[cfg(feature = "mthca")]
-                    _ => crate::mthca::layout::Variant::of(vendor, device)
+                    _ => crate::families::mthca::layout::Variant::of(vendor, device)
                         .map_or(Chip::Unknown, Chip::Mthca),
                     #[cfg(not(feature = "mthca"))]
                     _ => Chip::Unknown,
@@ -130,7 +130,7 @@ impl Chip {
             #[cfg(feature = "mlx4")]
             Self::Mlx4(_) => mlx4::REGISTERS,
             #[cfg(feature = "mthca")]
-            Self::Mthca(crate::mthca::layout::Variant::Tavor) => mthca::TAVOR_REGISTERS,
+            Self::Mthca(crate::families::mthca::layout::Variant::Tavor) => mthca::TAVOR_REGISTERS,
             _ => &[],
         }
     }

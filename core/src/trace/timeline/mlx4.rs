@@ -7,8 +7,8 @@ use super::mellanox::{PAGE, contexts};
 use super::{Register, Step};
 use crate::Qpn;
 use crate::decode::mlx4::{connected, datagram, special};
+use crate::families::mlx4::layout::*;
 use crate::layout::{Layout, Schema};
-use crate::mlx4::layout::*;
 
 pub(super) const REGISTERS: &[Register] =
     &[(OWNERSHIP_REGISTER, 4, "OWNERSHIP_REGISTER"), (SEMAPHORE_REGISTER, 4, "SEMAPHORE_REGISTER")];

@@ -5,8 +5,8 @@ use alloc::vec::Vec;
 
 use super::mellanox::{PAGE, contexts};
 use super::{Register, Step};
+use crate::families::mthca::layout::*;
 use crate::layout::{Layout, Schema};
-use crate::mthca::layout::*;
 
 pub(super) const TAVOR_REGISTERS: &[Register] = &[
     (TAVOR_EVENT_CAUSE, 8, "TAVOR_EVENT_CAUSE"),

@@ -14,7 +14,7 @@ use core::time::Duration;
 
 use super::{CqCore, Notify};
 use crate::backend::CompletionRing;
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Completes, FLUSHING, Poller, likely};
 use crate::sync::{
     AcqRel, Acquire, AtomicBool, AtomicU32, Handoff, Relaxed, Release, SeqCst, fence,
@@ -109,7 +109,7 @@ impl Access {
 pub(super) struct Turn<'a>(&'a Access);
 
 impl Turn<'_> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn with<R>(&mut self, access: impl FnOnce(&mut Reader) -> R) -> R {
         // SAFETY: the owner has one turn at a time, and the lock's holder waits for it to end.
         unsafe { self.0.reader.with(access) }
@@ -117,7 +117,7 @@ impl Turn<'_> {
 }
 
 impl Drop for Turn<'_> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn drop(&mut self) {
         self.0.has_turn.store(false, Release);
     }
@@ -159,7 +159,7 @@ impl CqCore {
     /// # Safety
     ///
     /// The caller has the `Cq` to itself, and no other turn.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) unsafe fn quick_turn(&self) -> Option<Turn<'_>> {
         self.access.has_turn.store(true, Relaxed);
         cfg_select! {

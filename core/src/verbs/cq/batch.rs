@@ -7,7 +7,7 @@ use heapless::VecView;
 
 use super::poll::take_any;
 use super::{Cq, Reader};
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Completes, Entry, Poller, likely};
 use crate::{Level, Result, Safe};
 
@@ -76,12 +76,12 @@ impl<L: Level> Cq<L> {
     /// assert!(batch.drain().map(|completion| completion.id()).eq(0..3));
     /// # Ok::<(), Error>(())
     /// ```
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn poll_into<const N: usize>(&mut self, batch: &mut Completions<N, L>) -> Result<usize> {
         // SAFETY: the queue is borrowed exclusively.
         if let Some(mut turn) = unsafe { self.handle.core.quick_turn() } {
             return turn.with(
-                #[cfg_attr(optimised, inline(always))]
+                #[inline]
                 |reader| {
                     // Each family has its own way out, so that no flag is made and tested.
                     dispatch!(CompletionRing, &reader.ring, ring => if ring.peek().is_none() {
@@ -115,7 +115,7 @@ impl<L: Level> Cq<L> {
 fn fill<L: Level>(reader: &mut Reader, batch: &mut VecView<L::Completion>) -> Result<usize> {
     let before = batch.len();
     let is_done = dispatch!(CompletionRing, &mut reader.ring, ring => {
-        extend(batch, #[cfg_attr(optimised, inline(always))] |room| take_run::<L, _>(&reader.poller, ring, room));
+        extend(batch, #[inline] |room| take_run::<L, _>(&reader.poller, ring, room));
         batch.is_full() || ring.peek().is_none()
     });
     if is_done { Ok(batch.len() - before) } else { fill_with_any::<L>(reader, batch, before) }
@@ -156,7 +156,7 @@ impl<T> Room<T> {
     /// # Safety
     ///
     /// A place is left.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn put(&mut self, value: T) {
         // SAFETY: the caller's duty covers it.
         unsafe {
@@ -168,7 +168,7 @@ impl<T> Room<T> {
 }
 
 /// Lets `fill` add to a batch, with its place in registers. It hands back what room is left.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 fn extend<T>(batch: &mut VecView<T>, fill: impl FnOnce(Room<T>) -> Room<T>) {
     let (len, capacity) = (batch.len(), batch.capacity());
     // SAFETY: a batch holds no more than its capacity, and all but what is left has been filled.
@@ -179,7 +179,7 @@ fn extend<T>(batch: &mut VecView<T>, fill: impl FnOnce(Room<T>) -> Room<T>) {
 }
 
 /// Takes the run of sends that the oldest entry may begin.
-#[cfg_attr(optimised, inline(always))]
+#[inline]
 fn take_run<L: Level, R: Completes>(
     poller: &Poller,
     ring: &mut R,

@@ -72,7 +72,7 @@ pub(super) struct CqCore {
 
 impl CqCore {
     /// Takes note of a send that may wait for ever for its completion, so that a wait can say so.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn note_unsignaled(&self) {
         if !self.has_unsignaled.load(Relaxed) {
             self.has_unsignaled.store(true, Relaxed);

@@ -4,7 +4,7 @@
 //! its own for what is common, which makes no call and so keeps all in registers.
 
 use super::{Cq, Reader};
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Completes, Entry, Poller};
 use crate::{Level, Result};
 
@@ -13,14 +13,11 @@ impl<L: Level> Cq<L> {
     ///
     /// A request that failed is a completion too: see its status. An error here means that the
     /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn poll(&mut self) -> Result<Option<L::Completion>> {
-        if !cfg!(smallest)
-            // SAFETY: the queue is borrowed exclusively.
-            && let Some(mut turn) = unsafe { self.handle.core.quick_turn() }
-        {
+        if let Some(mut turn) = unsafe { self.handle.core.quick_turn() } {
             return turn.with(
-                #[cfg_attr(optimised, inline(always))]
+                #[inline]
                 |Reader { ring, poller }| {
                     dispatch!(CompletionRing, ring, ring => match ring.peek() {
                         Some(entry) => take::<L, _>(poller, ring, entry),
@@ -58,7 +55,7 @@ pub(super) fn take_any<L: Level>(
     Reader { ring, poller }: &mut Reader,
 ) -> Result<Option<L::Completion>> {
     dispatch!(CompletionRing, ring, ring => match ring.peek() {
-        _ if cfg!(smallest) || poller.is_flushing() => take_rare::<L>(poller, ring),
+        _ if poller.is_flushing() => take_rare::<L>(poller, ring),
         Some(entry) => take::<L, _>(poller, ring, entry),
         None => Ok(None),
     })

@@ -10,8 +10,7 @@ use super::access::Reader;
 use super::room::Room;
 use super::{Cq, CqCore};
 use crate::backend::Deadline;
-use crate::driver::lean::in_full;
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Completes, Entry, RESIZE_POLL, Role};
 use crate::{Error, Features, Level, Quantity, Result};
 
@@ -51,13 +50,13 @@ impl CqCore {
         if capacity <= room.capacity && capacity > room.capacity / 2 {
             return Ok(());
         }
-        let new = in_full!(CqObject, &*self.object, it => it.resize(capacity))?;
+        let new = self.object.resize(capacity)?;
         (room.is_stuck, room.capacity) = (true, room.capacity.min(new.capacity));
         let deadline = Deadline::after(self.device.clock(), TIMEOUT);
         dispatch!(CompletionRing, (&mut reader.ring, new.ring), (old, new) => old.move_to(new, deadline),
             else Err(Error::Invalid("the new ring is of another family")))?;
         (room.is_stuck, room.capacity) = (false, new.capacity);
-        in_full!(CqObject, &*self.object, it => it.resized());
+        self.object.resized();
         Ok(())
     }
 

@@ -12,7 +12,7 @@ use super::access::{DROPPED, FAILED, Reader};
 use super::{CqCore, Reservation};
 use crate::QpState;
 use crate::backend::Counted;
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Done, Side, Track};
 use crate::sync::{Acquire, AtomicPtr, Handoff, Relaxed, Release};
 use crate::verbs::qp::QpCore;

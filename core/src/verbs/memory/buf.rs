@@ -68,7 +68,7 @@ impl Header {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn sge(&self, extent: Extent) -> Sge {
         let (lead, len) = match extent {
             Extent::Contents => (0, self.len),
@@ -109,7 +109,7 @@ impl Buf {
     /// # Safety
     ///
     /// The header is `pool`'s, and its owner gives it up.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) unsafe fn lend(
         header: NonNull<Header>,
         pool: Counted<PoolCore>,
@@ -123,7 +123,7 @@ impl Buf {
         buf
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn into_raw(self) -> NonNull<Header> {
         ManuallyDrop::new(self).0
     }
@@ -131,24 +131,24 @@ impl Buf {
     /// # Safety
     ///
     /// The header came from `into_raw`, is taken back once, and the card is done with its bytes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) unsafe fn from_raw(header: NonNull<Header>) -> Self {
         Self(header)
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn header(&self) -> &Header {
         // SAFETY: the buffer owns its header.
         unsafe { self.0.as_ref() }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn header_mut(&mut self) -> &mut Header {
         // SAFETY: the buffer owns its header, and is borrowed exclusively.
         unsafe { self.0.as_mut() }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn link(&mut self, next: Option<NonNull<Header>>) {
         let header = self.header_mut();
         (header.next, header.alone_in) = (next, if next.is_none() { header.pd } else { 0 });
@@ -224,7 +224,7 @@ impl Buf {
     }
 
     /// The buffer's one entry, if it is no chain and is of the domain with that identity.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn single(&self, pd: usize, extent: Extent) -> Option<Sge> {
         crate::queue::likely(self.header().alone_in == pd).then(|| self.header().sge(extent))
     }
@@ -251,13 +251,13 @@ impl Buf {
     }
 
     /// Takes note that a receive is about to offer `lead` bytes of the headroom.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn offer(&mut self, lead: u32) {
         self.header_mut().lead = lead;
     }
 
     /// Sets the lengths after the card wrote `bytes`, and returns how many of them are payload.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(crate) fn received(&mut self, bytes: u32) -> u32 {
         let payload = bytes.saturating_sub(self.header().lead);
         let (mut next, mut left) = (Some(self.0), payload);

@@ -4,7 +4,6 @@ use core::mem;
 use core::ptr::NonNull;
 
 use crate::backend::{Counted, DmaBuffer, Keys, MrObject, MrSpec, Owned};
-use crate::driver::lean::in_full;
 use crate::sync::{Acquire, AtomicU32};
 use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
 
@@ -211,8 +210,7 @@ impl Mr {
             },
         };
         // SAFETY: the caller keeps the memory valid.
-        core.keys =
-            unsafe { in_full!(MrObject, &*core.object, it => it.reregister(&core.spec, &new)) }?;
+        core.keys = unsafe { core.object.reregister(&core.spec, &new) }?;
         (core.spec, core.pd) = (new, pd.clone());
         Ok(())
     }

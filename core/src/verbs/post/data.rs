@@ -25,19 +25,19 @@ pub struct Gather<'a, L: Level = Safe> {
 pub struct Scatter<'a, L: Level = Safe>(pub(super) Gather<'a, L>);
 
 impl<'a, L: Level> Gather<'a, L> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn of(payload: Payload<'a>) -> Self {
         Self { payload, buf: None, level: PhantomData }
     }
 
     /// See [`Request::rebuilt`](super::Request::rebuilt).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn rebuilt(self) -> Self {
         Self { payload: self.payload, buf: self.buf, level: PhantomData }
     }
 
     /// The payload, unless it is a chain, an entry that is empty or too long, or a buffer of another domain than `pd`.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn plain(&self, pd: usize, extent: Extent) -> Option<Payload<'a>> {
         let payload = match &self.buf {
             Some(buf) => Payload::One(buf.single(pd, extent)?),
@@ -65,13 +65,13 @@ impl<'a, L: Level> Gather<'a, L> {
     }
 
     /// No bytes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn none() -> Self {
         Self::of(Payload::NONE)
     }
 
     /// Several runs of bytes, to be copied into the descriptor one after the other.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn inline(parts: &'a [&'a [u8]]) -> Self {
         Self::of(Payload::InlineList(parts))
     }
@@ -79,27 +79,27 @@ impl<'a, L: Level> Gather<'a, L> {
 
 impl<L: Level> Scatter<'_, L> {
     /// See [`Request::rebuilt`](super::Request::rebuilt).
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(in crate::verbs) fn rebuilt(self) -> Self {
         Self(self.0.rebuilt())
     }
 
     /// No room: enough for an empty message, or for a write with an immediate.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn none() -> Self {
         Self(Gather::of(Payload::List(&[])))
     }
 }
 
 impl<'a, L: Level> From<&'a [u8]> for Gather<'a, L> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn from(bytes: &'a [u8]) -> Self {
         Self::of(Payload::Inline(bytes))
     }
 }
 
 impl<'a, L: Level, const N: usize> From<&'a [u8; N]> for Gather<'a, L> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn from(bytes: &'a [u8; N]) -> Self {
         Self::of(Payload::Inline(bytes))
     }
@@ -109,14 +109,14 @@ impl<'a, L: Level, const N: usize> From<&'a [u8; N]> for Gather<'a, L> {
 macro_rules! registered {
     ($([$($generics:tt)*] $name:ident: $source:ty => $level:ty, $gather:expr;)*) => {$(
         impl<$($generics)*> From<$source> for Gather<'a, $level> {
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             fn from($name: $source) -> Self {
                 $gather
             }
         }
 
         impl<$($generics)*> From<$source> for Scatter<'a, $level> {
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             fn from(memory: $source) -> Self {
                 Self(memory.into())
             }

@@ -14,7 +14,7 @@ use crate::{Buf, GRH_BYTES, Level, Opcode, Pd, Quantity, Result, Transport};
 /// A ring of receives, with the poster's place in it.
 pub(in crate::verbs) trait Offers {
     /// Whether posting is worth inlining into the caller.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn is_inlined(&self) -> bool {
         true
     }
@@ -39,12 +39,12 @@ pub(in crate::verbs) trait Offers {
 }
 
 impl<R: Receives> Offers for (&mut Window, &mut R) {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn is_inlined(&self) -> bool {
         self.1.is_inlined()
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn is_open(&self) -> bool {
         self.0.is_open()
     }
@@ -53,7 +53,7 @@ impl<R: Receives> Offers for (&mut Window, &mut R) {
         self.0.reserve(self.1)
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn push(&mut self, note: Note, owning: bool, sges: &[Sge], alone: bool) {
         // SAFETY: the caller's duty is the same.
         unsafe {
@@ -63,7 +63,7 @@ impl<R: Receives> Offers for (&mut Window, &mut R) {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn ring(&mut self) {
         // SAFETY: the caller's duty is the same.
         unsafe { self.1.ring(self.0.head()) }
@@ -77,7 +77,7 @@ struct Batch<O: Offers> {
 }
 
 impl<O: Offers> Drop for Batch<O> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn drop(&mut self) {
         if self.written != 0 {
             // SAFETY: a receive has been written since the last ring.
@@ -104,7 +104,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
         Self { pd: pd.identity(), sges, types: PhantomData }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn check(&self, payload: Payload<'_>) -> Result<u32> {
         if let Payload::List(sges) = payload {
             Quantity::RecvSges.at_most(sges.len() as u64, self.sges)?;
@@ -114,7 +114,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
     }
 
     /// The memory and the size of a receive that can be written at once and is nothing rare.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn plain<'a>(
         &self,
         queue: &impl Offers,
@@ -127,7 +127,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
     /// # Safety
     ///
     /// As for [`Offers::push`], and `payload` is the buffer's if there is one.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn write(
         queue: &mut impl Offers,
         id: u64,
@@ -156,7 +156,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
     ///
     /// The ring takes lists of this size, and the memory of a raw receive is the card's until it
     /// completes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn submit(
         &self,
         mut queue: impl Offers,
@@ -201,7 +201,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
     }
 
     /// Posts receives with one doorbell. It is as unsafe as `submit`.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn submit_all<'a>(
         &self,
         queue: impl Offers,
@@ -212,7 +212,7 @@ impl<T: Transport, L: Level> Intake<T, L> {
             let memory = memory.into();
             // SAFETY: the caller's duty covers what is not checked here.
             unsafe {
-                match self.plain(queue, &memory).filter(|_| !cfg!(smallest)) {
+                match self.plain(queue, &memory) {
                     Some(checked) => Self::write(queue, id, memory.0.buf, checked, false),
                     None => self.write_any(queue, id, memory.0.rebuilt(), *written)?,
                 }

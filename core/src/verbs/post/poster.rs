@@ -46,7 +46,7 @@ struct Batch<'a, T, L, R: Sends> {
 }
 
 impl<T, L, R: Sends> Drop for Batch<'_, T, L, R> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn drop(&mut self) {
         let head = self.poster.window.head();
         if head != self.first {
@@ -64,7 +64,7 @@ struct Last<'a, 'b, 'c, T: Transport, L: Level, R: Sends> {
 }
 
 impl<T: Transport, L: Level, R: Sends> Drop for Last<'_, '_, '_, T, L, R> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn drop(&mut self) {
         // SAFETY: the request is taken once. It has been admitted, and owns its memory.
         unsafe {
@@ -93,14 +93,14 @@ impl<T: Transport, L: Level> Poster<T, L> {
         }
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn qp(&self) -> &QpCore {
         // SAFETY: `new`'s caller keeps it alive.
         unsafe { self.qp.as_ref() }
     }
 
     /// Refuses what the queue cannot carry, and returns the size in bytes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn check(&self, work: &Work<'_>, payload: Payload<'_>) -> Result<u32> {
         if let Payload::List(sges) = payload {
             Quantity::SendSges.at_most(sges.len() as u64, self.sges)?;
@@ -148,7 +148,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     }
 
     /// The payload and the size of a request that passes every check and is nothing rare.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn plain<'a>(&self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
         if matches!(request.work.action, Action::Bind(_)) {
             return None;
@@ -185,7 +185,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     ///
     /// The ring is this poster's, the window is open, and `payload` is the request's own and has
     /// been checked. The memory of a raw request is the card's until it completes.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn write(
         &mut self,
         ring: &mut impl Sends,
@@ -265,7 +265,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
     }
 
     /// Posts a batch. It is as unsafe as `submit_any`.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn submit_all<'a>(
         &mut self,
         ring: &mut impl Sends,
@@ -310,7 +310,7 @@ impl<T: Transport, L: Level> Poster<T, L> {
 
 impl<T: Transport, L: Level, R: Sends> Batch<'_, T, L, R> {
     /// As [`Poster::plain`], for a request that there is room for too.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn admit<'a>(&mut self, request: &Request<'a, T, L>) -> Option<(Payload<'a>, u32)> {
         if likely(self.poster.window.try_reserve(self.ring)) {
             self.poster.plain(request)
@@ -320,7 +320,7 @@ impl<T: Transport, L: Level, R: Sends> Batch<'_, T, L, R> {
     }
 
     /// It is as unsafe as [`Poster::submit_any`].
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn add_any(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
         core::hint::cold_path();
         // SAFETY: the caller's duty is the same.

@@ -2,7 +2,7 @@
 
 use super::{Intake, Offers, Rejected, Scatter};
 use crate::backend::RecvRing;
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Ring, Side, Window};
 use crate::raw::Raw;
 use crate::verbs::qp::Lease;
@@ -52,14 +52,14 @@ macro_rules! submits_receives {
     ($queue:ident: $kind:ident, |$this:ident, $ring:ident| $offers:expr) => {
         impl<T: Transport, L: Level> $queue<T, L> {
             /// All that is rare or wrong leaves by one call, which nothing follows.
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             pub(in crate::verbs) unsafe fn submit(&mut self, id: u64, into: Scatter<'_, L>) -> Result<(), Rejected> {
                 let $this = self;
                 // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
                 unsafe {
                     dispatch!($kind, &mut $this.ring, $ring => {
                         let queue = $offers;
-                        if !cfg!(smallest) && queue.is_inlined() && let Some(checked) = $this.intake.plain(&queue, &into) {
+                        if queue.is_inlined() && let Some(checked) = $this.intake.plain(&queue, &into) {
                             $this.intake.submit(queue, id, into, checked);
                             return Ok(());
                         }
@@ -75,7 +75,7 @@ macro_rules! submits_receives {
                 unsafe { self.submit_all(core::iter::once((id, into))) }
             }
 
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             pub(in crate::verbs) unsafe fn submit_all<'a>(
                 &mut self,
                 receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
@@ -96,14 +96,14 @@ macro_rules! posts_receives {
     ($queue:ident<T: $transport:ident>: $post:ident, $post_all:ident $(via $half:ident)?) => {
         impl<T: $transport> $queue<T, Safe> {
             /// Posts a receive, whose completion carries `id`.
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             pub fn $post<'a>(&mut self, id: u64, into: impl Into<Scatter<'a>>) -> Result<(), Rejected> {
                 // SAFETY: a safe receive owns its memory.
                 unsafe { self$(.$half)?.submit(id, into.into()) }
             }
 
             /// Posts receives in order, with one doorbell. It stops at the first that is refused.
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             pub fn $post_all<'a>(
                 &mut self,
                 receives: impl IntoIterator<Item = (u64, impl Into<Scatter<'a>>)>,
@@ -121,7 +121,7 @@ macro_rules! posts_receives {
             ///
             /// The card may write the memory until the receive completes, or its queue is reset or
             /// closed. Nothing that conflicts with that may happen meanwhile.
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             pub unsafe fn $post<'a>(&mut self, id: u64, into: impl Into<Scatter<'a, Raw>>) -> Result<(), Rejected> {
                 // SAFETY: the caller's duty is the same.
                 unsafe { self$(.$half)?.submit(id, into.into()) }
@@ -132,7 +132,7 @@ macro_rules! posts_receives {
             /// # Safety
             ///
             /// As for posting each alone.
-            #[cfg_attr(optimised, inline(always))]
+            #[inline]
             pub unsafe fn $post_all<'a>(
                 &mut self,
                 receives: impl IntoIterator<Item = (u64, impl Into<Scatter<'a, Raw>>)>,

@@ -37,7 +37,7 @@ pub struct Request<'a, T: Transport = Reliable, L: Level = Safe> {
 }
 
 impl<'a, T: Transport, L: Level> Request<'a, T, L> {
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     fn new(action: Action<'a>, target: Target<'a>, data: Gather<'a, L>) -> Self {
         let work = Work { id: 0, action, target, signaled: true, solicited: false, fenced: false };
         Self { work, data, transport: PhantomData }
@@ -45,13 +45,13 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
 
     /// The same request, put together anew. Passing this to a call keeps the original in registers
     /// on every other path.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub(super) fn rebuilt(self) -> Self {
         Self { work: self.work, data: self.data.rebuilt(), transport: PhantomData }
     }
 
     /// Sets the number that its completion carries.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn id(mut self, id: u64) -> Self {
         self.work.id = id;
         self
@@ -62,14 +62,14 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     /// At the raw level, an unsignalled request holds its place in the queue until a later one
     /// completes. At the safe level it yields its completion at that time, and the queue signals
     /// by itself every half ring, at the end of a batch, for a bind, and for a pool's last buffer.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn signaled(mut self, signaled: bool) -> Self {
         self.work.signaled = signaled;
         self
     }
 
     /// Wakes a peer that waits for [solicited](crate::Notify::Solicited) messages.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn solicited(mut self, solicited: bool) -> Self {
         self.work.solicited = solicited;
         self
@@ -78,25 +78,25 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
 
 impl<'a, T: Connected, L: Level> Request<'a, T, L> {
     /// Sends a message into the peer's next receive.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn send(data: impl Into<Gather<'a, L>>) -> Self {
         Self::new(Action::Send, Target::Peer, data.into())
     }
 
     /// Sends a message, and a number that comes in the peer's completion.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn send_with_immediate(data: impl Into<Gather<'a, L>>, immediate: u32) -> Self {
         Self::new(Action::SendImmediate(immediate), Target::Peer, data.into())
     }
 
     /// Writes the peer's memory, without its notice.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn write(data: impl Into<Gather<'a, L>>, to: Remote) -> Self {
         Self::new(Action::Write(to), Target::Peer, data.into())
     }
 
     /// Writes the peer's memory, and then completes its next receive with a number.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn write_with_immediate(
         data: impl Into<Gather<'a, L>>,
         to: Remote,
@@ -106,7 +106,7 @@ impl<'a, T: Connected, L: Level> Request<'a, T, L> {
     }
 
     /// Puts a window over `span`. Once it is posted, [`Window::remote`] has the new key.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn bind(window: &'a Window, span: Span<'a>, access: Access) -> Self {
         let Span { region, offset, len } = span;
         Self::new(
@@ -117,7 +117,7 @@ impl<'a, T: Connected, L: Level> Request<'a, T, L> {
     }
 
     /// Takes back the key of a local window of type 2.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn invalidate(rkey: Rkey) -> Self {
         Self::new(Action::Invalidate(rkey), Target::Peer, Gather::none())
     }
@@ -125,20 +125,20 @@ impl<'a, T: Connected, L: Level> Request<'a, T, L> {
 
 impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
     /// Sends a message that also takes back the key of the peer's window of type 2.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn send_with_invalidate(data: impl Into<Gather<'a, L>>, rkey: Rkey) -> Self {
         Self::new(Action::SendInvalidate(rkey), Target::Peer, data.into())
     }
 
     /// Reads the peer's memory.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn read(into: impl Into<Scatter<'a, L>>, from: Remote) -> Self {
         Self::new(Action::Read(from), Target::Peer, into.into().0)
     }
 
     /// Stores `swap` in the peer's eight aligned bytes if they hold `compare`. The eight bytes of
     /// `old` get what they held, in the CPU's byte order.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn compare_swap(
         old: impl Into<Scatter<'a, L>>,
         at: Remote,
@@ -150,13 +150,13 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
 
     /// Adds to the peer's eight aligned bytes. The eight bytes of `old` get what they held, in the
     /// CPU's byte order.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn fetch_add(old: impl Into<Scatter<'a, L>>, at: Remote, add: u64) -> Self {
         Self::new(Action::FetchAdd { at, add }, Target::Peer, old.into().0)
     }
 
     /// Holds it back until the reads and atomics before it have finished.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn fenced(mut self, fenced: bool) -> Self {
         self.work.fenced = fenced;
         self
@@ -165,13 +165,13 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
 
 impl<'a, L: Level> Request<'a, Datagram, L> {
     /// Sends a datagram, of at most the port's MTU.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn datagram(data: impl Into<Gather<'a, L>>, to: Destination<'a>) -> Self {
         Self::new(Action::Send, Target::Datagram(to), data.into())
     }
 
     /// Sends a datagram, and a number that comes in the peer's completion.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn datagram_with_immediate(
         data: impl Into<Gather<'a, L>>,
         to: Destination<'a>,
@@ -184,7 +184,7 @@ impl<'a, L: Level> Request<'a, Datagram, L> {
 impl<L: Level> Request<'_, Xrc, L> {
     /// Names the peer's shared receive queue, which gives the receive and the protection domain.
     /// Every request that leaves the card needs one.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn via(mut self, srqn: Srqn) -> Self {
         self.work.target = Target::Xrc(srqn);
         self

@@ -3,7 +3,7 @@
 use super::poster::Poster;
 use super::{Rejected, Request};
 use crate::backend::SendRing;
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Ring, Side, Window};
 use crate::raw::Raw;
 use crate::verbs::qp::Lease;
@@ -48,13 +48,12 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
 
     /// All that is rare or wrong leaves by one call, which nothing follows, so that no register has
     /// to be saved for it.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn submit(&mut self, request: Request<'_, T, L>) -> Result<(), Rejected> {
         // SAFETY: the ring is the poster's, and the caller vouches for the memory.
         unsafe {
             dispatch!(SendRing, &mut self.ring, ring => {
-                if !cfg!(smallest)
-                    && ring.is_inlined()
+                if ring.is_inlined()
                     && let Some(checked) = self.poster.plain(&request)
                     && self.poster.window.is_open()
                 {
@@ -73,7 +72,7 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
         dispatch!(SendRing, &mut self.ring, ring => unsafe { self.poster.submit_any(ring, request, true) })
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     unsafe fn submit_all<'a>(
         &mut self,
         requests: impl Iterator<Item = Request<'a, T, L>>,
@@ -85,14 +84,14 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
 
 impl<T: Transport> SendQueue<T, Safe> {
     /// Posts a request and rings the doorbell.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn post(&mut self, request: Request<'_, T>) -> Result<(), Rejected> {
         // SAFETY: a safe request owns its memory.
         unsafe { self.submit(request) }
     }
 
     /// Posts requests in order, with one doorbell. It stops at the first that is refused.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn post_all<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T>>,
@@ -110,7 +109,7 @@ impl<T: Transport> SendQueue<T, Raw> {
     /// The card may read the memory that the request names, and write it for a read or an atomic,
     /// until this request or a later one completes, or the queue pair is reset or closed. Nothing
     /// that conflicts with that may happen meanwhile.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn post(&mut self, request: Request<'_, T, Raw>) -> Result<(), Rejected> {
         // SAFETY: the caller's duty is the same.
         unsafe { self.submit(request) }
@@ -121,7 +120,7 @@ impl<T: Transport> SendQueue<T, Raw> {
     /// # Safety
     ///
     /// As for [`post`](Self::post), for each.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn post_all<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T, Raw>>,

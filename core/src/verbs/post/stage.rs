@@ -5,7 +5,7 @@ use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
 use super::{Request, SendQueue};
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{DESCRIPTOR_UNIT, Descriptors, Note, Outline, SIGNALED, Sends};
 use crate::raw::Raw;
 use crate::verbs::completion::Summary;

@@ -40,7 +40,7 @@ impl QpCore {
         &self.tracks[side as usize]
     }
 
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn cq(&self, side: Side) -> &Counted<CqCore> {
         &self.cqs[side as usize].cq
     }

@@ -3,7 +3,6 @@
 use super::config::Home;
 use super::transitions;
 use crate::backend::{List, Lock, Owned, QpObject, Service, Transition, stopped};
-use crate::driver::lean::in_full;
 use crate::queue::Track;
 use crate::{Device, Error, Features, Gid, Lid, Psn, QpAttributes, QpState, Qpn, Result};
 
@@ -83,7 +82,7 @@ impl Machine {
 
     /// Asks the card. Not every driver can tell the path MTU back.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
-        let (state, mut found) = in_full!(QpObject, &*self.object, it => it.query())?;
+        let (state, mut found) = self.object.query()?;
         let known = self.known.lock(self.device.clock());
         found.mtu = found.mtu.or(known.attributes.mtu);
         found.reads_in = found.reads_in.or(known.attributes.reads_in);
@@ -185,7 +184,7 @@ impl Machine {
         }
         known.groups.push(self.device.services().private, (group, lid))?;
         known.leave = Some(Self::detach_each);
-        in_full!(QpObject, &*self.object, it => it.attach(group, lid)).inspect_err(|_| {
+        self.object.attach(group, lid).inspect_err(|_| {
             known.groups.remove(|joined| joined.0 == group);
         })
     }
@@ -195,7 +194,7 @@ impl Machine {
         if !known.groups.iter().any(|&joined| joined == (group, lid)) {
             return Err(Error::Invalid("the queue pair is not in that multicast group"));
         }
-        stopped(in_full!(QpObject, &*self.object, it => it.detach(group, lid)))?;
+        stopped(self.object.detach(group, lid))?;
         known.groups.remove(|joined| joined.0 == group);
         Ok(())
     }

@@ -25,7 +25,7 @@ use super::cq::Reservation;
 use super::post::posts_receives;
 use super::srq::SrqCore;
 use crate::backend::{Counted, Lock, NewQp, QpSpec, Service};
-use crate::family::dispatch;
+use crate::families::dispatch;
 use crate::queue::{Ring, Sends, Side, Track};
 use crate::raw::{Descriptor, Raw, Staged};
 use crate::sync::{AtomicBool, AtomicU32};
@@ -229,13 +229,13 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
 
 impl<T: Transport> QueuePair<T, Safe> {
     /// Posts a request and rings the doorbell.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn post_send(&mut self, request: Request<'_, T>) -> Result<(), Rejected> {
         self.send.post(request)
     }
 
     /// Posts requests in order, with one doorbell. It stops at the first that is refused.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub fn post_sends<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T>>,
@@ -250,7 +250,7 @@ impl<T: Transport> QueuePair<T, Raw> {
     /// # Safety
     ///
     /// As for a raw [`SendQueue`]'s `post`.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn post_send(&mut self, request: Request<'_, T, Raw>) -> Result<(), Rejected> {
         // SAFETY: the caller's duty is the same.
         unsafe { self.send.post(request) }
@@ -261,7 +261,7 @@ impl<T: Transport> QueuePair<T, Raw> {
     /// # Safety
     ///
     /// As for posting each alone.
-    #[cfg_attr(optimised, inline(always))]
+    #[inline]
     pub unsafe fn post_sends<'a>(
         &mut self,
         requests: impl IntoIterator<Item = Request<'a, T, Raw>>,

@@ -12,7 +12,6 @@ use core::mem::{self, ManuallyDrop};
 use core::ptr::NonNull;
 
 use crate::backend::{Counted, List, Lock, Object, Owned};
-use crate::driver::lean::in_full;
 use crate::memory::Inner;
 use crate::queue::{Bind, Hold, Side};
 use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU8, AtomicU32, Relaxed, Release};
@@ -136,8 +135,7 @@ impl WindowCore {
     fn create(&self, state: &mut State) -> Result<()> {
         if state.object.is_none() {
             let (pd, kind) = (self.pd.id(), self.kind);
-            let new =
-                in_full!(Control, self.pd.device().control(), it => it.create_window(pd, kind))?;
+            let new = self.pd.device().control().create_window(pd, kind)?;
             self.rkey.store(new.rkey.0, Relaxed);
             state.object = Some(new.object);
         }

@@ -1,0 +1,149 @@
+//! The control path when we own the card: every verb is a firmware command.
+
+mod bring_up;
+mod card;
+mod commands;
+mod ethernet;
+mod events;
+mod function;
+mod interrupt;
+mod keys;
+mod neighbours;
+mod pages;
+mod qp;
+mod quarantine;
+mod queues;
+pub mod raw;
+mod requests;
+mod ring;
+mod store;
+mod survey;
+
+use core::time::Duration;
+
+pub(crate) use bring_up::measure;
+use card::{ADDRESSES, Card};
+use function::Function;
+
+use super::layout::{IdRequest, LinkState, PhyState, RequestKind, VENDOR_ID};
+use crate::backend::{
+    Control, CqSpec, Id, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object, Owned,
+    Private, QpSpec, SrqSpec,
+};
+use crate::driver::events::Tallies;
+use crate::open::{Driver, Match};
+use crate::{Event, GidEntry, LinkLayer, Mtu, Path, PortInfo, PortState, Result, WindowKind};
+
+pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open };
+
+/// A station's Ethernet address.
+type Mac = [u8; 6];
+
+/// The one partition that RoCE has.
+const DEFAULT_PKEY: u16 = 0xffff;
+const MAX_MESSAGE_BYTES: u32 = 1 << 30;
+
+fn identify(vendor: u16, device: u16) -> Option<Match> {
+    match Some(device).filter(|_| vendor == VENDOR_ID)? {
+        0x1750..=0x1752 | 0x1800..=0x1805 => Some(Match::Drives),
+        0x1606 | 0x16c1 | 0x16e5 | 0x1806..=0x1809 | 0x1819 | 0x181b | 0xd800 => {
+            Some(Match::Refuses("a NetXtreme virtual function"))
+        }
+        0x1605 | 0x1614 | 0x16c0 | 0x16ce..=0x16f1 | 0x1760..=0x1763 | 0xd802 | 0xd804 => {
+            Some(Match::Refuses(survey::OTHER_GENERATION))
+        }
+        _ => None,
+    }
+}
+
+/// An open card. The card goes first, because it refers to the others.
+pub struct Firmware {
+    card: Private<Card>,
+    _tallies: Private<Tallies>,
+    _function: Private<Function>,
+}
+
+impl Firmware {
+    fn card(&self) -> &'static Card {
+        // SAFETY: the box never moves its value, and every object is dropped before the device.
+        unsafe { Private::as_ptr(&self.card).as_ref() }
+    }
+}
+
+// SAFETY: each object owns its rings, and `destroy` succeeds only once the firmware has given the
+// object back or the card has been stopped.
+unsafe impl Control for Firmware {
+    fn port(&self, _port: u8) -> Result<PortInfo> {
+        let request = IdRequest::ZERO.with(IdRequest::ID, self.card.port.into());
+        let link: PhyState = self.card.state().requests.ask(RequestKind::PORT_PHY_QCFG, request)?;
+        let mut info = PortInfo::blank(LinkLayer::Ethernet);
+        if link.get(PhyState::LINK) == LinkState::UP {
+            // The firmware gives the whole link's speed.
+            (info.state, info.lanes, info.lane_mbps) =
+                (PortState::Active, 1, 100 * u32::from(link.get(PhyState::SPEED)));
+        }
+        (info.max_mtu, info.active_mtu, info.mac) =
+            (Mtu::B4096, self.card.mtu, Some(self.card.mac));
+        (info.gids, info.pkeys, info.max_message_bytes) =
+            (2 * ADDRESSES as u16, 1, MAX_MESSAGE_BYTES);
+        Ok(info)
+    }
+
+    fn max_message_bytes(&self) -> u32 {
+        MAX_MESSAGE_BYTES
+    }
+
+    fn gid(&self, _port: u8, index: u16) -> Result<Option<GidEntry>> {
+        Ok(self.card.gid(index).map(|(entry, _)| entry))
+    }
+
+    fn pkey(&self, _port: u8, _index: u16) -> Result<u16> {
+        Ok(DEFAULT_PKEY)
+    }
+
+    fn create_pd(&self) -> Result<Owned<dyn Object>> {
+        Ok(self.card.own(keys::Number::take(self.card(), |state| &mut state.pds)?)?.into())
+    }
+
+    unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { keys::register(self.card(), spec) }
+    }
+
+    fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
+        queues::create_cq(self.card(), spec.capacity)
+    }
+
+    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
+        qp::create(self.card(), spec)
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
+        queues::create_srq(self.card(), spec)
+    }
+
+    fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
+        keys::create_address(self.card(), pd, path)
+    }
+
+    fn create_window(&self, pd: Id, kind: WindowKind) -> Result<NewWindow> {
+        keys::create_window(self.card(), pd, kind)
+    }
+
+    fn service(&self) -> Result<()> {
+        self.card.service()
+    }
+
+    fn next_event(&self) -> Result<Option<Event>> {
+        self.card.try_drained(|backlog| backlog.pop(self.card.function.check())).unwrap_or(Ok(None))
+    }
+
+    fn wait_for_event(&self, timeout: Duration) -> Result<()> {
+        self.card.wait(timeout, &|backlog| !backlog.is_empty());
+        Ok(())
+    }
+
+    fn shut_down(&self) -> Result<()> {
+        bring_up::close(&self.card)
+    }
+}

@@ -1,0 +1,145 @@
+//! The control path when we own the card: every verb is a firmware command.
+//!
+//! The order of the steps, what each object owns and how a failure is undone are here, for both
+//! families. Each adds its layouts through [`Family`].
+
+pub mod attributes;
+pub mod bring_up;
+pub mod card;
+pub mod cq;
+pub mod events;
+mod family;
+pub mod keys;
+pub mod management;
+pub mod plan;
+pub mod qp;
+pub mod raw;
+mod srq;
+
+use core::time::Duration;
+
+use card::{Card, Mapped};
+pub use family::Family;
+
+use super::function::Function;
+use super::management::Agent;
+use crate::backend::{
+    Control, CqSpec, Id, Lock, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
+    Owned, Private, QpObject, QpSpec, Service, SrqSpec,
+};
+use crate::sync::Relaxed;
+use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, WindowKind};
+
+/// An open card. Each field refers to those after it.
+pub struct Firmware<F: Family> {
+    event_ring: Lock<Option<Mapped<F>>>,
+    card: Private<Card<F>>,
+    _function: Private<Function>,
+}
+
+impl<F: Family> Firmware<F> {
+    fn card(&self) -> &'static Card<F> {
+        // SAFETY: the box never moves its value, and every object is dropped before the device.
+        unsafe { Private::as_ptr(&self.card).as_ref() }
+    }
+
+    fn ask<T>(&self, port: u8, question: impl FnOnce(&mut Agent<'_>) -> Result<T>) -> Result<T> {
+        question(&mut Agent { commands: &mut self.card.state().commands, port })
+    }
+}
+
+impl<F: Family> Drop for Firmware<F> {
+    /// The driver's own objects go after the card has stopped, and before what they borrow from.
+    fn drop(&mut self) {
+        // If the card will not stop, `Function` leaks all that it was given.
+        _ = self.card.function.release(false);
+        *self.card.management.lock(self.card.function.clock()) = None;
+    }
+}
+
+// SAFETY: each object owns its rings, and `destroy` succeeds only once the firmware has given the
+// object back or the card has been stopped.
+unsafe impl<F: Family> Control for Firmware<F> {
+    fn port(&self, port: u8) -> Result<PortInfo> {
+        let mut info = self.ask(port, |agent| agent.port_info())?;
+        let tables = self.card.plan.port(port)?;
+        (info.gids, info.pkeys) = (tables.gids, tables.pkeys);
+        info.max_message_bytes = self.max_message_bytes();
+        let refused = self.card.refused_mads.get(usize::from(port).wrapping_sub(1));
+        info.refused_mads = refused.map_or(0, |count| count.load(Relaxed));
+        Ok(info)
+    }
+
+    fn max_message_bytes(&self) -> u32 {
+        1 << self.card.plan.log_max_message
+    }
+
+    fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>> {
+        self.ask(port, |agent| agent.gid(index))
+    }
+
+    fn pkey(&self, port: u8, index: u16) -> Result<u16> {
+        self.ask(port, |agent| agent.pkey(index))
+    }
+
+    fn create_pd(&self) -> Result<Owned<dyn Object>> {
+        F::create_pd(self.card())
+    }
+
+    unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { keys::register(self.card(), spec) }
+    }
+
+    fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
+        let (cq, ring) = cq::Cq::new(self.card().number(plan::Kind::Cq)?, spec.capacity)?;
+        Ok(NewCq { object: self.card.own(cq)?.into(), ring })
+    }
+
+    fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
+        let mut number = self.card().number(plan::Kind::Qp)?;
+        if spec.service == Service::Datagram {
+            // A client of the exchange looks for its server among the low numbers.
+            number.tagged = number.index;
+        }
+        let (qp, rings) = qp::Qp::new(number, qp::Role::User(spec.service), spec, 0)?;
+        Ok(NewQp { key: qp.id().number, object: self.card.own(qp)?.into(), rings })
+    }
+
+    fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
+        srq::create(self.card(), spec)
+    }
+
+    fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
+        F::create_address(self.card(), pd, path)
+    }
+
+    fn create_window(&self, pd: Id, kind: WindowKind) -> Result<NewWindow> {
+        F::create_window(self.card(), pd, kind)
+    }
+
+    fn open_xrc_domain(&self, shared: Option<i32>) -> Result<Owned<dyn Object>> {
+        F::open_xrc_domain(self.card(), shared)
+    }
+
+    fn open_xrc_receiver(&self, domain: Id, existing: Option<Qpn>) -> Result<Owned<dyn QpObject>> {
+        F::open_xrc_receiver(self.card(), domain, existing)
+    }
+
+    fn service(&self) -> Result<()> {
+        self.card.service()
+    }
+
+    fn next_event(&self) -> Result<Option<Event>> {
+        self.card.next_event()
+    }
+
+    fn wait_for_event(&self, timeout: Duration) -> Result<()> {
+        self.card.wait(timeout, &|backlog| !backlog.is_empty());
+        Ok(())
+    }
+
+    fn shut_down(&self) -> Result<()> {
+        self.card.function.release(self.close().is_ok())
+    }
+}

@@ -1,0 +1,194 @@
+//! Queue pairs. The card knows of one only between its first step and its reset.
+
+use core::sync::atomic::AtomicU8;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::Family;
+use super::card::{Mapped, Number};
+use crate::backend::{
+    Id, Object, QpObject, QpRings, QpSpec, Service, Transition, await_last_receive,
+};
+use crate::driver::events::Queue;
+use crate::families::hcr::commands::Commands;
+use crate::families::hcr::layout::{NOTIFY_DRAINED, Opcode, ServiceType};
+use crate::families::hcr::states;
+use crate::{Gid, Lid, QpAttributes, QpState, Qpn, Result};
+
+/// The port of a queue pair that is reset.
+const NO_PORT: u8 = 0;
+
+/// What a queue pair is for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    User(Service),
+    /// QP0.
+    Subnet,
+    /// QP1.
+    General,
+}
+
+impl Role {
+    pub fn service(self) -> ServiceType {
+        match self {
+            Self::User(Service::Reliable) => ServiceType::RC,
+            Self::User(Service::Unreliable) => ServiceType::UC,
+            Self::User(Service::XrcSend | Service::XrcReceive) => ServiceType::XRC,
+            Self::User(Service::Datagram) => ServiceType::UD,
+            Self::Subnet | Self::General => ServiceType::MLX,
+        }
+    }
+
+    pub fn is_connected(self) -> bool {
+        matches!(self, Self::User(service) if service != Service::Datagram)
+    }
+}
+
+/// What a queue pair keeps for life.
+pub struct Fixed<F: Family> {
+    pub role: Role,
+    pub qpn: Qpn,
+    pub pd: u32,
+    pub send_cq: u32,
+    pub recv_cq: u32,
+    pub srq: Option<u32>,
+    pub domain: u16,
+    pub mapped: Mapped<F>,
+    pub memory: F::QpMemory,
+}
+
+impl<F: Family> Fixed<F> {
+    fn shares_receives(&self) -> bool {
+        self.srq.is_some() || self.role == Role::User(Service::XrcReceive)
+    }
+}
+
+pub struct Qp<F: Family> {
+    pub fixed: Fixed<F>,
+    /// Not every step names the port. It changes under the command lock.
+    port: AtomicU8,
+    number: Number<F>,
+}
+
+impl<F: Family> Qp<F> {
+    /// Its QPN is the tagged number. `domain` is for an XRC receiver.
+    pub fn new(
+        number: Number<F>,
+        role: Role,
+        spec: &QpSpec,
+        domain: u16,
+    ) -> Result<(Self, QpRings)> {
+        let qpn = Qpn(number.tagged);
+        // SAFETY: the object owns the memory.
+        let (mapped, memory, rings) = unsafe { F::qp_memory(number.card, qpn, spec) }?;
+        let fixed = Fixed {
+            role,
+            qpn,
+            pd: spec.pd.number,
+            send_cq: spec.send_cq.number,
+            recv_cq: spec.recv_cq.number,
+            srq: spec.srq.map(|srq| srq.number),
+            domain,
+            mapped,
+            memory,
+        };
+        Ok((Self { fixed, port: AtomicU8::new(NO_PORT), number }, rings))
+    }
+
+    /// Takes a step to any state but reset. The card reads only the fields that the step needs and
+    /// those that its mask names.
+    pub fn step(&self, commands: &mut Commands, step: &Transition<'_>) -> Result<()> {
+        let opcode = states::opcode(step.from, step.to)?;
+        let port = step.changes.port.unwrap_or(self.port.load(Relaxed));
+        F::stage_step(self.number.card, commands, &self.fixed, port, step)?;
+        let notify = if step.changes.notify_drained == Some(true) { NOTIFY_DRAINED } else { 0 };
+        commands.order(commands.staged(opcode.on(self.fixed.qpn.0 | notify)))?;
+        self.port.store(port, Relaxed);
+        Ok(())
+    }
+
+    /// Brings the context to the output mailbox, if the card has one, and returns the state.
+    fn fetch(&self, commands: &mut Commands) -> Result<QpState> {
+        if !self.is_started() {
+            return commands.function.running().map(|()| QpState::Reset);
+        }
+        commands.fetch(Opcode::QUERY_QP.on(self.fixed.qpn.0))?;
+        states::decode(F::qp_state(commands))
+    }
+
+    /// Whether it has left the reset state.
+    pub fn is_started(&self) -> bool {
+        self.port.load(Relaxed) != NO_PORT
+    }
+
+    pub fn reset(&self, commands: &mut Commands) -> Result<()> {
+        if self.is_started() {
+            commands.take_back(Opcode::TO_RST_QP.on(self.fixed.qpn.0).variant(F::RESET_QP))?;
+            self.port.store(NO_PORT, Relaxed);
+        }
+        Ok(())
+    }
+}
+
+impl<F: Family> Drop for Qp<F> {
+    fn drop(&mut self) {
+        self.number.card.forget_events(Queue::Qp(self.fixed.qpn));
+    }
+}
+
+impl<F: Family> Object for Qp<F> {
+    fn id(&self) -> Id {
+        Id { number: self.fixed.qpn.0, handle: self.fixed.domain.into() }
+    }
+
+    fn destroy(&self) -> Result<()> {
+        self.reset(&mut self.number.card.state().commands)
+    }
+}
+
+impl<F: Family> QpObject for Qp<F> {
+    fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        let (card, index) = (self.number.card, self.number.index);
+        if step.to == QpState::Reset {
+            if step.from == QpState::Error && self.is_started() && self.fixed.shares_receives() {
+                // A card that has lost that event, or is that slow, is stopped as for a hung command.
+                let flushed = await_last_receive(card.function.clock(), || {
+                    card.try_drained(|_| ());
+                    card.function.running().map(|()| card.last_receives.any(index))
+                });
+                flushed.map_err(|_| card.function.halt())?;
+            }
+            return self.destroy();
+        }
+        // A step may cause an event, and thousands of steps must not overrun their queue.
+        card.try_drained(|_| ());
+        if step.from == QpState::Reset {
+            card.last_receives.clear(index);
+        }
+        let taken = self.step(&mut card.state().commands, step);
+        if step.to == QpState::Error { card.function.let_go(taken) } else { taken }
+    }
+
+    fn state(&self) -> Result<QpState> {
+        self.fetch(&mut self.number.card.state().commands)
+    }
+
+    fn query(&self) -> Result<(QpState, QpAttributes)> {
+        let commands = &mut self.number.card.state().commands;
+        self.fetch(commands)?;
+        match self.port.load(Relaxed) {
+            NO_PORT => Ok((QpState::Reset, QpAttributes::new())),
+            port => F::read_qp(self.number.card, commands, &self.fixed, port),
+        }
+    }
+
+    fn attach(&self, group: Gid, _: Lid) -> Result<()> {
+        let state = &mut **self.number.card.state();
+        state.groups.attach(&mut state.commands, group, self.fixed.qpn)
+    }
+
+    fn detach(&self, group: Gid, _: Lid) -> Result<()> {
+        let state = &mut **self.number.card.state();
+        let outcome = state.groups.detach(&mut state.commands, group, self.fixed.qpn);
+        state.commands.function.let_go(outcome)
+    }
+}

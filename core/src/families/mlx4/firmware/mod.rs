@@ -1,0 +1,332 @@
+//! mlx4's part of the control path when we own the card. The rest is `mellanox::firmware`.
+
+mod plan;
+mod qp_context;
+mod queues;
+mod start;
+mod windows;
+mod xrc;
+
+use super::layout::{
+    Cqe, CqeOpcode, EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext, EqDoorbell, EqState,
+    KEY_ROTATION, MlxSegment, Mpt, MptStatus, OWNERSHIP_REGISTER, Opcode, PCI_VENDOR, QpContext,
+    QpMailbox, RESET_WITHOUT_MAILBOX, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
+};
+use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
+use crate::backend::{
+    CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned, Private,
+    QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
+};
+use crate::families::hcr::commands::Commands;
+use crate::families::hcr::firmware::card::{self, Started};
+use crate::families::hcr::firmware::events::{Register, Wiring};
+use crate::families::hcr::firmware::management::{self, BUFFERS, Packet, Report};
+use crate::families::hcr::firmware::plan::{Kind, Plan};
+use crate::families::hcr::firmware::qp::Fixed;
+use crate::families::hcr::firmware::{Family, bring_up};
+use crate::families::hcr::function::Locks;
+use crate::families::hcr::pages::PageList;
+use crate::families::hcr::relay::{HEADER_BYTES, PERMISSIVE};
+use crate::hal::{Mmio, Platform, Region};
+use crate::open::{Driver, Match};
+use crate::queue::Completes;
+use crate::{
+    Access, LinkLayer, MemoryNeeds, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result,
+    WindowKind,
+};
+
+pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mlx4> };
+
+const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
+
+type Card = card::Card<Mlx4>;
+type Mapped = card::Mapped<Mlx4>;
+
+fn identify(vendor: u16, device: u16) -> Option<Match> {
+    match Some(device).filter(|_| vendor == PCI_VENDOR)? {
+        0x1002 | 0x1004 => Some(Match::Refuses("a ConnectX virtual function")),
+        0x6368 | 0x6750 | 0x6372 | 0x675a | 0x6764 | 0x676e | 0x6778 => {
+            Some(Match::Refuses(ETHERNET_ONLY))
+        }
+        0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c | 0x6746 | 0x1000..=0x1010 => {
+            Some(Match::Drives)
+        }
+        _ => None,
+    }
+}
+
+pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
+    bring_up::measure::<Mlx4>(platform, profile)
+}
+
+/// What only mlx4 keeps for an open card.
+pub(crate) struct Mlx4 {
+    receivers: Lock<xrc::Receivers>,
+    context: Context,
+    uars: &'static dyn Mmio,
+    /// Log2 of the number of doorbell pages.
+    log_uars: u8,
+    cqe_bytes: u32,
+    static_rates: u16,
+}
+
+#[allow(irrefutable_let_patterns, reason = "they are refutable with a second family")]
+impl Family for Mlx4 {
+    const NAME: crate::Family = crate::Family::Mlx4;
+    const LOCKS: Locks =
+        Locks { ownership: Some(OWNERSHIP_REGISTER), semaphore: Some(SEMAPHORE_REGISTER) };
+    const TOGGLES: bool = true;
+    const QUIET_TAKE_BACK: bool = true;
+    const EVENT_PARITY: bool = true;
+    const ASKS_FOR_FATAL: bool = false;
+    const RING_KEYS: bool = false;
+    const RESET_QP: u8 = RESET_WITHOUT_MAILBOX;
+    /// Room for the headers makes a send entry large enough for the two segments after them too.
+    const SPECIAL_SIZES: QpSizes = QpSizes {
+        send_depth: BUFFERS,
+        recv_depth: BUFFERS,
+        send_sges: 1,
+        recv_sges: 1,
+        inline_bytes: HEADER_BYTES as u32,
+    };
+
+    type Mpt = Mpt;
+    type CqBuffer = CqBuffer;
+    type CqRecords = Record;
+    type QpMemory = QpMemory;
+    type SrqMemory = SrqMemory;
+
+    fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>, Self)> {
+        start::start(started, profile)
+    }
+
+    fn stop(&self, commands: &mut Commands) -> Result<()> {
+        commands.order(Opcode::UNMAP_FA.plain())
+    }
+
+    fn own_bytes(&self, plan: &Plan, page: usize) -> (usize, usize) {
+        /// The context's list of doorbell records and its BlueFlame leases.
+        const CONTEXT: usize = 3 * Region::footprint(12 * size_of::<usize>());
+        let pages = |bytes: usize| bytes.next_multiple_of(page);
+        let rings = QpGeometry::new(Service::Reliable, Self::SPECIAL_SIZES);
+        let rings = rings.map_or(0, |geometry| geometry.bytes());
+        let cq = management::completions(plan).next_power_of_two() * self.cqe_bytes;
+        // The doorbell records lie between two rings, and so take a page.
+        (management::count(plan) * pages(rings) + pages(cq as usize) + page, CONTEXT)
+    }
+
+    fn open(&self, commands: &mut Commands, plan: &Plan) -> Result<()> {
+        commands.send(Opcode::INIT_HCA.plain(), &self.init_hca(plan).0)
+    }
+
+    fn start_special(&self, commands: &mut Commands, plan: &Plan) -> Result<()> {
+        commands.order(Opcode::CONF_SPECIAL_QP.on(plan.special_qps()))?;
+        (1..)
+            .zip(&plan.ports)
+            .try_for_each(|(number, port)| start::set_port(commands, number, port))
+    }
+
+    fn stop_special(&self, commands: &mut Commands, _: &Plan) -> Result<()> {
+        commands.order(Opcode::CONF_SPECIAL_QP.on(0))
+    }
+
+    fn enable_port(&self, commands: &mut Commands, _: &Plan, port: u8) -> Result<()> {
+        commands.order(Opcode::INIT_PORT.on(port.into()))
+    }
+
+    fn start_events(card: &Card, ring: &Mapped, _: Wiring) -> Result<()> {
+        let (plan, list) = (&*card.plan, &ring.pages.list);
+        let context = EqContext::ZERO
+            .with(EqContext::STATE, EqState::ARMED)
+            .with(EqContext::LOG_SIZE, plan.eq_entries.trailing_zeros() as u8)
+            .with(EqContext::CONSUMER, plan.first_index)
+            .with(EqContext::PRODUCER, plan.first_index)
+            .with(EqContext::LOG_PAGE_SIZE, list.log_page_size())
+            .with(EqContext::MTT_OFFSET, list.offset());
+        card.send(Opcode::SW2HW_EQ.on(plan.eqn), &context.0)
+    }
+
+    fn consume_events(&self, plan: &Plan, consumer: u32, arm: bool) {
+        let (page, place) = ((plan.eqn / EQS_PER_UAR) as usize, (plan.eqn % EQS_PER_UAR) as usize);
+        let offset = page * start::UAR_BYTES + EQ_DOORBELL + place * EQ_DOORBELL_STRIDE;
+        let doorbell = EqDoorbell::ZERO.with(EqDoorbell::CONSUMER, consumer);
+        Register(self.uars, offset).write(doorbell.with(EqDoorbell::ARM, arm).0);
+    }
+
+    fn key(&self, tagged: u32) -> u32 {
+        tagged.rotate_left(KEY_ROTATION)
+    }
+
+    /// Linux's `mlx4_mr_enable` also sets [`Mpt::INVALIDATE`], which only its fast registrations
+    /// need. With that, any peer that knows a region's key can end it for all the others.
+    fn region(
+        _: &Card,
+        tagged: u32,
+        pd: u32,
+        (start, len): (u64, u64),
+        access: Access,
+        list: &PageList,
+    ) -> Mpt {
+        Mpt::ZERO
+            .with(Mpt::STATUS, MptStatus::SOFTWARE)
+            .with(Mpt::MEMORY_IO, true)
+            .with(Mpt::REGION, true)
+            .with(Mpt::LOCAL_READ, true)
+            .with(Mpt::LOCAL_WRITE, access.contains(Access::LOCAL_WRITE))
+            .with(Mpt::REMOTE_READ, access.contains(Access::REMOTE_READ))
+            .with(Mpt::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE))
+            .with(Mpt::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC))
+            .with(Mpt::BIND, access.contains(Access::BIND))
+            .with(Mpt::KEY, tagged)
+            .with(Mpt::PD, pd)
+            .with(Mpt::START, start)
+            .with(Mpt::LENGTH, len)
+            .with(Mpt::MTT_OFFSET, list.offset())
+            .with(Mpt::PAGE_SHIFT, list.shift)
+    }
+
+    fn create_pd(card: &'static Card) -> Result<Owned<dyn Object>> {
+        Ok(card.own(card.number(Kind::Pd)?)?.into())
+    }
+
+    fn create_address(card: &'static Card, pd: Id, path: &Path) -> Result<NewAddress> {
+        let path = Path { rate: card.family.rate(path.rate), ..*path };
+        let vector = address_vector(pd.number, &path, LinkLayer::InfiniBand)?;
+        Ok(NewAddress { object: None, vector })
+    }
+
+    fn cq_buffer(&self, capacity: u32) -> Result<CqBuffer> {
+        self.context.cq_buffer(capacity)
+    }
+
+    fn cq_memory(buffer: &CqBuffer) -> &DmaBuffer {
+        &buffer.buffer
+    }
+
+    unsafe fn start_cq(
+        card: &'static Card,
+        cqn: u32,
+        ring: (&CqBuffer, &Mapped),
+    ) -> Result<(Record, NewRing)> {
+        let (context, first) = (&card.family.context, card.plan.first_index);
+        let record = queues::start_cq(card, cqn, ring)?;
+        // SAFETY: the card owns the context, and the caller vouches for the rest.
+        let new = unsafe { context.cq_ring(cqn, ring.0, &record, first) };
+        Ok((record, new))
+    }
+
+    unsafe fn move_cq(
+        card: &Card,
+        cqn: u32,
+        ring: (&CqBuffer, &Mapped),
+        record: &Record,
+    ) -> Result<NewRing> {
+        queues::move_cq(card, cqn, ring)?;
+        // SAFETY: as in `start_cq`.
+        Ok(unsafe { card.family.context.cq_ring(cqn, ring.0, record, 0) })
+    }
+
+    unsafe fn qp_memory(
+        card: &'static Card,
+        qpn: Qpn,
+        spec: &QpSpec,
+    ) -> Result<(Mapped, QpMemory, QpRings)> {
+        let mut least = *spec;
+        // The card looks for a receive whenever a message comes, so there has to be a queue.
+        if spec.srq.is_none() && !matches!(spec.service, Service::XrcSend | Service::XrcReceive) {
+            least.sizes.recv_depth = spec.sizes.recv_depth.max(1);
+        }
+        let memory = card.family.context.qp_memory(&least)?;
+        let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
+        // SAFETY: the card owns the context, and the caller vouches for the memory.
+        let mut rings = unsafe { card.family.context.qp_rings(qpn, &memory) };
+        rings.sizes.recv_depth = spec.sizes.recv_depth;
+        Ok((mapped, memory, rings))
+    }
+
+    fn stage_step(
+        card: &Card,
+        commands: &mut Commands,
+        qp: &Fixed<Self>,
+        port: u8,
+        step: &Transition<'_>,
+    ) -> Result<()> {
+        qp_context::stage(card, commands, qp, port, step);
+        Ok(())
+    }
+
+    fn qp_state(commands: &Commands) -> crate::families::hcr::layout::QpState {
+        commands.answer::<QpContext>(QpMailbox::CONTEXT.offset()).get(QpContext::STATE)
+    }
+
+    fn read_qp(
+        _: &Card,
+        commands: &mut Commands,
+        qp: &Fixed<Self>,
+        port: u8,
+    ) -> Result<(QpState, QpAttributes)> {
+        qp_context::read(commands, qp.role, port)
+    }
+
+    unsafe fn start_srq(
+        card: &'static Card,
+        srqn: u32,
+        spec: &SrqSpec,
+    ) -> Result<(Mapped, SrqMemory, SharedRing, u32)> {
+        let memory = card.family.context.srq_memory(spec.depth, spec.sges)?;
+        let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
+        // SAFETY: the caller vouches for the memory.
+        let (ring, sges) = (unsafe { memory.ring() }, memory.sges());
+        queues::start_srq(card, srqn, spec, (&memory, &mapped))?;
+        Ok((mapped, memory, ring, sges))
+    }
+
+    fn srq_limit(&self, commands: &Commands) -> u16 {
+        commands.answer::<SrqContext>(0).get(SrqContext::LIMIT)
+    }
+
+    fn next_report(ring: &mut CompletionRing) -> Option<Report> {
+        let CompletionRing::Mlx4(ring) = ring else { return None };
+        let entry = ring.peek()?.copy();
+        ring.consume();
+        Some(Report {
+            qpn: entry.get(Cqe::QPN),
+            is_send: entry.get(Cqe::IS_SEND),
+            failed: entry.get(Cqe::OPCODE) == CqeOpcode::ERROR,
+            len: entry.get(Cqe::BYTE_COUNT),
+            from: (entry.get(Cqe::SLID), entry.get(Cqe::SOURCE_QPN)),
+            service_level: entry.get(Cqe::SL),
+            path_bits: entry.get(Cqe::PATH_BITS),
+            pkey_index: entry.get(Cqe::PKEY_INDEX).into(),
+            has_grh: entry.get(Cqe::HAS_GRH),
+        })
+    }
+
+    unsafe fn post_packet(ring: &mut SendRing, sequence: u32, packet: &Packet<'_>) {
+        let (SendRing::Mlx4(ring), peer) = (ring, packet.peer) else { return };
+        let segment = MlxSegment::ZERO
+            .with(MlxSegment::COMPLETION, SIGNALED)
+            .with(MlxSegment::VL15, peer.on_qp0())
+            .with(MlxSegment::KEEP_SOURCE_LID, peer.lid == PERMISSIVE)
+            .with(MlxSegment::SL, peer.service_level())
+            .with(MlxSegment::DLID, peer.lid);
+        // SAFETY: the caller's duty is the same.
+        unsafe { ring.post_packet(sequence, segment, packet.headers, packet.payload) }
+    }
+
+    fn create_window(card: &'static Card, pd: Id, kind: WindowKind) -> Result<NewWindow> {
+        windows::create(card, pd, kind)
+    }
+
+    fn open_xrc_domain(card: &'static Card, shared: Option<i32>) -> Result<Owned<dyn Object>> {
+        xrc::open_domain(card, shared)
+    }
+
+    fn open_xrc_receiver(
+        card: &'static Card,
+        domain: Id,
+        existing: Option<Qpn>,
+    ) -> Result<Owned<dyn QpObject>> {
+        xrc::open_receiver(card, domain, existing)
+    }
+}

@@ -1,0 +1,116 @@
+//! Between a queue pair's attributes and its context in the card.
+
+use super::{Card, Mlx4};
+use crate::backend::Transition;
+use crate::families::hcr::commands::Commands;
+use crate::families::hcr::firmware::attributes::{Fields, RouteFields, fields_of};
+use crate::families::hcr::firmware::qp::{Fixed, Role};
+use crate::families::mlx4::layout::{
+    FIRST_QUEUE_UAR, NO_COUNTER, OptionalMask as Mask, Path as Route, QpContext as Context,
+    QpMailbox, SCHEDULE_DEFAULT, SCHEDULE_QP0, SEGMENT_SIZE, STATIC_RATE_OFFSET, ServiceType,
+};
+use crate::{Mtu, Path, QpAttributes, QpState, Result, Srqn};
+
+/// Log2 of the packets after which an acknowledgement is asked for.
+const ACK_FREQUENCY: u8 = 8;
+/// Log2 of the longest datagram that the card takes, with its headers, and the same on QP0 and QP1.
+const LOG_DATAGRAM: u8 = 13;
+const LOG_MANAGEMENT: u8 = 11;
+
+const FIELDS: Fields<Context, Route> = fields_of!(Context, Route);
+
+pub fn stage(
+    card: &Card,
+    commands: &mut Commands,
+    qp: &Fixed<Mlx4>,
+    port: u8,
+    step: &Transition<'_>,
+) {
+    let (mut context, mut mask) = (Context::ZERO, Mask::ZERO);
+    describe(&mut context, qp, step.from == QpState::Reset);
+    if step.changes.mtu.is_some() {
+        context.set(Context::LOG_MAX_MESSAGE, card.plan.log_max_message);
+    }
+    if let Some(retries) = step.changes.rnr_retries {
+        context.set(Context::RNR_RETRY, retries);
+        mask.set(Mask::RNR_RETRY, true);
+    }
+    let routes = routes(&card.family, &mut mask, qp.role, port, step);
+    FIELDS.write(&mut context, &mut mask, routes, step);
+    commands.stage(&mask.0);
+    commands.put(QpMailbox::CONTEXT.offset(), &context.0);
+}
+
+pub fn read(commands: &Commands, role: Role, port: u8) -> Result<(QpState, QpAttributes)> {
+    let context: Context = commands.answer(QpMailbox::CONTEXT.offset());
+    let paths = [Context::PRIMARY_PATH, Context::ALTERNATE_PATH].map(|field| {
+        let route = context.get(field);
+        let rate = route.get(Route::STATIC_RATE).saturating_sub(STATIC_RATE_OFFSET);
+        Path { rate, ..FIELDS.route.read(&route, route.get(Route::PORT_INDEX) + 1) }
+    });
+    FIELDS.read(&context, (role, port), paths, context.get(Context::RNR_RETRY))
+}
+
+fn describe(context: &mut Context, qp: &Fixed<Mlx4>, first_step: bool) {
+    let (memory, list, service) = (&qp.memory, &qp.mapped.pages.list, qp.role.service());
+    context.set(Context::SERVICE, service);
+    if !qp.role.is_connected() {
+        let log = if service == ServiceType::UD { LOG_DATAGRAM } else { LOG_MANAGEMENT };
+        context.set(Context::MTU, Mtu::B4096.code());
+        context.set(Context::LOG_MAX_MESSAGE, log);
+    }
+    context.set(Context::QPN, qp.qpn);
+    context.set(Context::PD, qp.pd);
+    context.set(Context::UAR, FIRST_QUEUE_UAR);
+    context.set(Context::SEND_CQN, qp.send_cq);
+    context.set(Context::RECEIVE_CQN, qp.recv_cq);
+    context.set(Context::ACK_FREQUENCY, ACK_FREQUENCY);
+    let log_segment = SEGMENT_SIZE.ilog2() as u8;
+    context.set(Context::LOG_SQ_SIZE, memory.geometry.send.log_entries);
+    context.set(Context::LOG_SQ_STRIDE, memory.geometry.send.log_stride - log_segment);
+    if let Some(recv) = memory.geometry.recv {
+        context.set(Context::LOG_RQ_SIZE, recv.log_entries);
+        context.set(Context::LOG_RQ_STRIDE, recv.log_stride - log_segment);
+    }
+    if let Some(srq) = qp.srq {
+        context.set(Context::HAS_SRQ, true);
+        context.set(Context::SRQN, Srqn(srq));
+        context.set(Context::NO_CREDITS, true);
+    }
+    if first_step {
+        context.set(Context::XRCD, qp.domain);
+        context.set(Context::RECORD, memory.record.as_ref().map_or(0, |record| record.bus().0));
+        context.set(Context::LOG_PAGE_SIZE, list.log_page_size());
+        context.set(Context::MTT_OFFSET, list.offset());
+    }
+}
+
+/// The primary and the alternate route, with their scheduling queues, ports and rates.
+fn routes(mlx4: &Mlx4, mask: &mut Mask, role: Role, port: u8, step: &Transition<'_>) -> [Route; 2] {
+    let schedule = |queue, port: u8| {
+        Route::ZERO.with(Route::SCHEDULE, queue).with(Route::PORT_INDEX, port.wrapping_sub(1))
+    };
+    let paced = |path: &Path, port| {
+        let rate = mlx4.rate(path.rate);
+        let code = if rate == 0 { 0 } else { rate + STATIC_RATE_OFFSET };
+        schedule(SCHEDULE_DEFAULT, port).with(Route::STATIC_RATE, code)
+    };
+    let mut primary = Route::ZERO;
+    if let Some(path) = &step.changes.path {
+        primary = paced(path, port);
+        mask.set(Mask::SCHEDULE_QUEUE, true);
+    } else if step.changes.port.is_some() && step.to == QpState::SendDrained {
+        // The port shares its byte with the service level, which has to stay.
+        let level = step.all.path.map_or(0, |path| path.service_level);
+        primary = schedule(SCHEDULE_DEFAULT, port).with(Route::SL, level);
+        mask.set(Mask::SCHEDULE_QUEUE, true);
+    } else if step.to == QpState::ReadyToReceive {
+        primary =
+            schedule(if role == Role::Subnet { SCHEDULE_QP0 } else { SCHEDULE_DEFAULT }, port);
+    }
+    if step.to == QpState::ReadyToReceive {
+        primary.set(Route::COUNTER, NO_COUNTER);
+    }
+    let alternate = step.changes.alternate_path.as_ref().map(|it| paced(&it.path, it.path.port));
+    [primary, alternate.unwrap_or(Route::ZERO)]
+}

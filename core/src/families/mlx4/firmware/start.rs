@@ -1,0 +1,127 @@
+//! Starting the firmware, and asking it what the card can do.
+
+use super::{ETHERNET_ONLY, Mlx4, plan};
+use crate::backend::{Lock, Private};
+use crate::families::hcr::commands::Commands;
+use crate::families::hcr::firmware::card::Started;
+use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan, Port, check_ports};
+use crate::families::hcr::function::Function;
+use crate::families::hcr::management::{Agent, PortAttribute};
+use crate::families::mlx4::layout::{
+    FIRST_QUEUE_UAR, ICM_PAGE_SHIFT, INTERFACE_REVISION, Opcode, QueryDevice, QueryFirmware,
+    QueryPort, SetPort, StaticConfig, Status,
+};
+use crate::families::mlx4::queues::{BlueFlamePage, Context, Page};
+use crate::{Error, Profile, Result};
+
+/// Doorbell pages have the card's smallest size, whatever the CPU's is.
+pub const UAR_BYTES: usize = 1 << ICM_PAGE_SHIFT;
+
+/// What the firmware says of itself, as far as it is needed later.
+pub struct Identity {
+    pub version: [u16; 3],
+    /// The BAR and offset of the register that lowers the interrupt pin.
+    pub clear_interrupt: (u8, u64),
+}
+
+#[inline(never)]
+pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>, Mlx4)> {
+    let identity = run_firmware(started)?;
+    let commands = &mut started.commands;
+    let caps: QueryDevice = commands.query(Opcode::QUERY_DEV_CAP.plain())?;
+    if u32::from(caps.get(QueryDevice::LOG_MIN_PAGE)) > ICM_PAGE_SHIFT {
+        return Err(Error::UndrivableCard { what: "a ConnectX whose smallest page is over 4 KiB" });
+    }
+    let ports = ports(commands, caps.get(QueryDevice::PORTS))?;
+    let private = commands.function.private();
+    let plan =
+        profile.fit(|profile| private.boxed(plan::make(&caps, &identity, &ports, profile)?))?;
+    Ok((plan, find_doorbells(commands.function, &caps)?))
+}
+
+#[inline(never)]
+fn run_firmware(Started { commands, areas }: &mut Started) -> Result<Identity> {
+    let firmware: QueryFirmware = commands.query(Opcode::QUERY_FW.plain())?;
+    if firmware.get(QueryFirmware::INTERFACE) != INTERFACE_REVISION {
+        return Err(Error::UndrivableCard {
+            what: "a ConnectX whose firmware has another command interface than 3",
+        });
+    }
+    let bar = |half| 2 * firmware.get::<u8>(half);
+    let errors = firmware.get(QueryFirmware::ERROR_BUFFER);
+    commands.function.watch(bar(QueryFirmware::ERROR_BUFFER_BAR), errors)?;
+    areas.lend(commands, Opcode::MAP_FA, firmware.get(QueryFirmware::AREA_PAGES))?;
+    commands.order(Opcode::RUN_FW.plain())?;
+
+    let smallest_pages = StaticConfig::ZERO.with(StaticConfig::SET_PAGE_SIZE, true);
+    match commands.send(Opcode::MOD_STAT_CFG.plain(), &smallest_pages.0) {
+        // Old firmware refuses. What matters is the page size that it then reports.
+        Err(Error::Command { .. }) => {}
+        outcome => outcome?,
+    }
+    Ok(Identity {
+        version: [QueryFirmware::MAJOR, QueryFirmware::MINOR, QueryFirmware::SUBMINOR]
+            .map(|part| firmware.get(part)),
+        clear_interrupt: (
+            bar(QueryFirmware::CLEAR_INTERRUPT_BAR),
+            firmware.get(QueryFirmware::CLEAR_INTERRUPT),
+        ),
+    })
+}
+
+fn ports(commands: &mut Commands, count: u8) -> Result<heapless::Vec<Port, MAX_PORTS>> {
+    check_ports(count)?;
+    // Ports keep their numbers, so one that is Ethernet hides those after it too.
+    let mut ports = heapless::Vec::new();
+    for number in 1..=count {
+        let port: QueryPort = commands.query(Opcode::QUERY_PORT.on(number.into()))?;
+        if !port.get(QueryPort::INFINIBAND) {
+            break;
+        }
+        let (gids, pkeys) = (port.get(QueryPort::LOG_GIDS), port.get(QueryPort::LOG_PKEYS));
+        _ = ports.push(Port::new(gids, pkeys, port.get(QueryPort::MTU)));
+    }
+    if ports.is_empty() { Err(Error::UndrivableCard { what: ETHERNET_ONLY }) } else { Ok(ports) }
+}
+
+fn find_doorbells(function: &'static Function, caps: &QueryDevice) -> Result<Mlx4> {
+    let log_uars = caps.get(QueryDevice::LOG_UAR_AREA) + (20 - ICM_PAGE_SHIFT as u8);
+    let (window, area) = function.doorbells(log_uars)?;
+    let offset = FIRST_QUEUE_UAR as usize * UAR_BYTES;
+    // The BlueFlame pages follow the doorbell pages, in the same order.
+    let combined = || window.size() - area >= area && window.combine_writes(area..2 * area);
+    let blueflame = (caps.get(QueryDevice::BLUEFLAME) && combined()).then(|| {
+        let register_bytes = 1u32 << caps.get(QueryDevice::LOG_BLUEFLAME_SIZE);
+        let claimed = 1u32.checked_shl(caps.get(QueryDevice::LOG_BLUEFLAME_PER_PAGE).into());
+        let registers = claimed.unwrap_or(u32::MAX).min(UAR_BYTES as u32 / register_bytes);
+        BlueFlamePage { page: Page { window, offset: area + offset }, register_bytes, registers }
+    });
+    let cqe_bytes = if caps.get(QueryDevice::CQE_64) { 64 } else { 32 };
+    Ok(Mlx4 {
+        receivers: Lock::default(),
+        context: Context::new(function.services(), Page { window, offset }, blueflame, cqe_bytes)?,
+        uars: window,
+        log_uars,
+        cqe_bytes,
+        static_rates: caps.get(QueryDevice::STATIC_RATES),
+    })
+}
+
+/// Offers the subnet the port's largest MTU, with as many lanes as its buffers then allow.
+pub fn set_port(commands: &mut Commands, number: u8, port: &Port) -> Result<()> {
+    let capabilities = Agent { commands, port: number }.port()?.get(PortAttribute::CAPABILITIES);
+    let mut request = SetPort::ZERO;
+    request.set(SetPort::SET_MTU, true);
+    request.set(SetPort::MTU, port.mtu);
+    request.set(SetPort::SET_VLS, true);
+    request.set(SetPort::CAPABILITIES, capabilities);
+    let too_many = |error| Status::BAD_SIZE.caused(error) || Status::EXCEEDS_LIMIT.caused(error);
+    let mut lanes = 8;
+    loop {
+        request.set(SetPort::VLS, lanes);
+        match commands.send(Opcode::SET_PORT.on(number.into()), &request.0) {
+            Err(error) if lanes > 1 && too_many(error) => lanes /= 2,
+            outcome => return outcome,
+        }
+    }
+}

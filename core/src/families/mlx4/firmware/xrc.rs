@@ -1,0 +1,144 @@
+//! XRC domains, and the receiving queue pairs that several users may share.
+
+use core::sync::atomic::AtomicU32;
+use core::sync::atomic::Ordering::Relaxed;
+
+use super::{Card, Mlx4};
+use crate::backend::{Counted, Id, List, Object, Owned, QpObject, QpSpec, Service, Transition};
+use crate::families::hcr::firmware::card::Number;
+use crate::families::hcr::firmware::cq::Cq;
+use crate::families::hcr::firmware::plan::Kind;
+use crate::families::hcr::firmware::qp::{Qp, Role};
+use crate::families::mlx4::layout::XRC_QPN_BIT;
+use crate::{Error, QpAttributes, QpSizes, QpState, Qpn, Result};
+
+/// A domain. Its receivers' contexts must name a completion queue, though nothing completes there.
+struct Domain {
+    cq: Cq<Mlx4>,
+    number: Number<Mlx4>,
+}
+
+pub fn open_domain(card: &'static Card, shared: Option<i32>) -> Result<Owned<dyn Object>> {
+    if shared.is_some() {
+        return Err(Error::Invalid(
+            "only a kernel's driver can share an XRC domain through a file",
+        ));
+    }
+    let number = card.number(Kind::XrcDomain)?;
+    Ok(card.own(Domain { cq: Cq::new(card.number(Kind::Cq)?, 1)?.0, number })?.into())
+}
+
+impl Object for Domain {
+    fn id(&self) -> Id {
+        Id { number: self.number.index, handle: self.cq.id().number }
+    }
+
+    fn destroy(&self) -> Result<()> {
+        self.cq.destroy()
+    }
+}
+
+pub struct Receiver {
+    qp: Qp<Mlx4>,
+    /// The shares that have not been destroyed. It changes under the list's lock.
+    shares: AtomicU32,
+}
+
+/// The receivers that have shares.
+pub type Receivers = List<Counted<Receiver>>;
+
+struct Share {
+    card: &'static Card,
+    receiver: Counted<Receiver>,
+}
+
+pub fn open_receiver(
+    card: &'static Card,
+    domain: Id,
+    existing: Option<Qpn>,
+) -> Result<Owned<dyn QpObject>> {
+    let mut receivers = card.family.receivers.lock(card.function.clock());
+    let receiver = match existing {
+        Some(qpn) => {
+            let wanted = Id { number: qpn.0, handle: domain.number };
+            let found = receivers.iter().find(|receiver| receiver.qp.id() == wanted);
+            found.ok_or(Error::Invalid("the XRC domain has no receiver with that number"))?
+        }
+        None => {
+            let (pd, cq) = (
+                Id { number: card.plan.own(Kind::Pd), handle: 0 },
+                Id { number: domain.handle, handle: 0 },
+            );
+            let sizes = QpSizes {
+                send_depth: 0,
+                recv_depth: 0,
+                send_sges: 0,
+                recv_sges: 0,
+                inline_bytes: 0,
+            };
+            let service = Service::XrcReceive;
+            let spec = QpSpec {
+                service,
+                pd,
+                send_cq: cq,
+                recv_cq: cq,
+                srq: None,
+                sizes,
+                low_latency: false,
+            };
+            let mut number = card.number(Kind::Qp)?;
+            number.tagged |= XRC_QPN_BIT;
+            let (qp, _) = Qp::new(number, Role::User(service), &spec, domain.number as u16)?;
+            let receiver = Receiver { qp, shares: AtomicU32::new(0) };
+            let private = card.function.private();
+            receivers.push(private, private.counted(receiver)?)?
+        }
+    }
+    .clone();
+    receiver.shares.fetch_add(1, Relaxed);
+    drop(receivers);
+    Ok(card.own(Share { card, receiver })?.into())
+}
+
+impl Share {
+    /// Takes the receiver to the reset state. A reset alone would lose a shared receive that a
+    /// message was arriving in, so the error state flushes that first.
+    fn stop(&self) -> Result<()> {
+        let (qp, none) = (&self.receiver.qp, &QpAttributes::new());
+        let step = |from, to| qp.modify(&Transition { from, to, changes: none, all: none });
+        if qp.is_started() {
+            step(QpState::Init, QpState::Error)?;
+        }
+        step(QpState::Error, QpState::Reset)
+    }
+}
+
+impl Object for Share {
+    fn id(&self) -> Id {
+        self.receiver.qp.id()
+    }
+
+    fn destroy(&self) -> Result<()> {
+        let mut receivers = self.card.family.receivers.lock(self.card.function.clock());
+        if self.receiver.shares.load(Relaxed) == 1 {
+            match self.stop() {
+                Ok(()) | Err(Error::DeviceGone) => {
+                    receivers.remove(|receiver| receiver.qp.id() == self.id())
+                }
+                failure => return failure,
+            };
+        }
+        self.receiver.shares.fetch_sub(1, Relaxed);
+        Ok(())
+    }
+}
+
+impl QpObject for Share {
+    fn modify(&self, step: &Transition<'_>) -> Result<()> {
+        if step.to == QpState::Reset { self.stop() } else { self.receiver.qp.modify(step) }
+    }
+
+    fn query(&self) -> Result<(QpState, QpAttributes)> {
+        self.receiver.qp.query()
+    }
+}

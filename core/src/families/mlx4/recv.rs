@@ -1,0 +1,76 @@
+//! The receive queue. It has no doorbell: the card reads the record when a packet arrives.
+
+use core::ptr::NonNull;
+
+use super::queues::RingGeometry;
+use crate::families::hcr::segments::{publish_count, scatter};
+use crate::queue;
+use crate::raw::Sge;
+
+#[derive(Debug)]
+pub struct RecvRing {
+    /// The entry to write next.
+    next: NonNull<u8>,
+    stride: usize,
+    record: NonNull<u8>,
+    start: NonNull<u8>,
+    entries: u32,
+}
+
+// SAFETY: the ring is the only CPU-side user of the memory that it points to.
+unsafe impl Send for RecvRing {}
+// SAFETY: a shared ring gives no access to that memory.
+unsafe impl Sync for RecvRing {}
+
+impl RecvRing {
+    /// The ring of a queue pair that has none.
+    pub(super) const NONE: Self = {
+        let nowhere = NonNull::dangling();
+        Self { next: nowhere, stride: 0, record: nowhere, start: nowhere, entries: 0 }
+    };
+
+    /// # Safety
+    ///
+    /// `start` is the ring that `geometry` describes. It and the zeroed record outlive the value.
+    pub(super) unsafe fn new(
+        start: NonNull<u8>,
+        geometry: RingGeometry,
+        record: NonNull<u8>,
+    ) -> Self {
+        Self { next: start, stride: geometry.stride(), record, start, entries: geometry.entries() }
+    }
+}
+
+impl queue::Ring for RecvRing {
+    fn open(&mut self, head: u32, room: u32) -> u32 {
+        let index = head & (self.entries - 1);
+        // SAFETY: the index is inside the ring.
+        self.next = unsafe { self.start.add(index as usize * self.stride) };
+        room.min(self.entries - index)
+    }
+
+    fn reset(&mut self) {
+        if self.entries != 0 {
+            // SAFETY: the record is this ring's, and a count of zero offers nothing.
+            unsafe { publish_count(self.record, 0) }
+        }
+    }
+}
+
+impl queue::Receives for RecvRing {
+    #[inline]
+    unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
+        // SAFETY: the caller has opened the entry, and checked that the list fits it.
+        unsafe {
+            let entry = self.next;
+            self.next = entry.add(self.stride);
+            scatter(entry, 0, self.stride, sges);
+        }
+    }
+
+    #[inline]
+    unsafe fn ring(&mut self, head: u32) {
+        // SAFETY: the record is this ring's, and the caller vouches for the receives.
+        unsafe { publish_count(self.record, head) }
+    }
+}

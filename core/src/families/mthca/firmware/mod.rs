@@ -1,0 +1,327 @@
+//! mthca's part of the control path when we own the card. The rest is `mellanox::firmware`.
+
+mod addresses;
+mod events;
+mod plan;
+mod qp_context;
+mod queues;
+mod start;
+
+use super::layout::{
+    Chip, Cqe, CqeOpcode, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, QpContext, QpMailbox,
+    RESET_WITHOUT_MAILBOX, SPECIAL_QP0, SPECIAL_QP1, Variant,
+};
+use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
+use crate::backend::{
+    CompletionRing, DmaBuffer, Id, NewAddress, NewRing, Object, Owned, Private, QpRings, QpSpec,
+    Records, SendRing, SharedRing, SrqSpec, Transition,
+};
+use crate::families::hcr::commands::Commands;
+use crate::families::hcr::firmware::card::{self, Started};
+use crate::families::hcr::firmware::events::Wiring;
+use crate::families::hcr::firmware::management::{BUFFERS, Packet, Report};
+use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan};
+use crate::families::hcr::firmware::qp::Fixed;
+use crate::families::hcr::firmware::{Family, bring_up};
+use crate::families::hcr::function::Locks;
+use crate::families::hcr::pages::PageList;
+use crate::families::hcr::relay::PERMISSIVE;
+use crate::hal::Platform;
+use crate::open::{Driver, Match};
+use crate::queue::Completes;
+use crate::{Access, MemoryNeeds, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result};
+
+pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mthca> };
+
+type Card = card::Card<Mthca>;
+type Mapped = card::Mapped<Mthca>;
+
+fn identify(vendor: u16, device: u16) -> Option<Match> {
+    Variant::of(vendor, device).map(|_| match Chip(device) {
+        // A platform reaches one function, and so could not set the bridge up again.
+        Chip::TAVOR => Match::Refuses("a PCI-X InfiniHost, whose reset also clears its bridge"),
+        _ => Match::Drives,
+    })
+}
+
+pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
+    bring_up::measure::<Mthca>(platform, profile)
+}
+
+/// What only mthca keeps for an open card.
+pub(crate) struct Mthca {
+    context: Context,
+    /// Where Tavor's address vectors lie.
+    vectors: Records,
+    events: events::Registers,
+    figures: plan::Figures,
+    /// Whether an Arbel has memory of its own, which has been switched on.
+    attached_memory: bool,
+}
+
+impl Mthca {
+    fn variant(&self) -> Variant {
+        self.figures.variant
+    }
+
+    /// The [`Mpt::KEY`] for a tagged number.
+    fn entry_key(&self, tagged: u32) -> u32 {
+        /// Sinai is quicker if the second of these bits repeats the first, and is the key's highest
+        /// (Linux, `adjust_key`).
+        const ECHO: (u32, u32) = (3, 23);
+        let echoed = tagged & ((1 << ECHO.1) - 1) | (tagged >> ECHO.0 & 1) << ECHO.1;
+        if self.figures.sinai { echoed } else { tagged }
+    }
+
+    /// An entry that the card may read through, with no addresses yet.
+    fn entry(&self, tagged: u32, pd: u32) -> Mpt {
+        Mpt::ZERO
+            .with(Mpt::STATUS, MPT_SOFTWARE)
+            .with(Mpt::MEMORY_IO, true)
+            .with(Mpt::REGION, true)
+            .with(Mpt::LOCAL_READ, true)
+            .with(Mpt::KEY, self.entry_key(tagged))
+            .with(Mpt::PD, pd)
+    }
+}
+
+impl Family for Mthca {
+    const NAME: crate::Family = crate::Family::Mthca;
+    const LOCKS: Locks = Locks { ownership: None, semaphore: None };
+    const TOGGLES: bool = false;
+    const QUIET_TAKE_BACK: bool = false;
+    const EVENT_PARITY: bool = false;
+    const ASKS_FOR_FATAL: bool = true;
+    const RING_KEYS: bool = true;
+    const RESET_QP: u8 = RESET_WITHOUT_MAILBOX;
+    /// A send has its headers, its datagram and the place of its CRC.
+    const SPECIAL_SIZES: QpSizes = QpSizes {
+        send_depth: BUFFERS,
+        recv_depth: BUFFERS,
+        send_sges: 3,
+        recv_sges: 1,
+        inline_bytes: 0,
+    };
+
+    type Mpt = Mpt;
+    type CqBuffer = CqBuffer;
+    type CqRecords = CqRecords;
+    type QpMemory = QpMemory;
+    type SrqMemory = SrqMemory;
+
+    fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>, Self)> {
+        start::start(started, profile)
+    }
+
+    fn stop(&self, commands: &mut Commands) -> Result<()> {
+        if self.variant() == Variant::Tavor {
+            return commands.order(Opcode::SYS_DIS.plain());
+        }
+        commands.order(Opcode::UNMAP_FA.plain())?;
+        if self.attached_memory { commands.order(Opcode::DISABLE_LAM.plain()) } else { Ok(()) }
+    }
+
+    fn own_bytes(&self, plan: &Plan, page: usize) -> (usize, usize) {
+        queues::own_bytes(self, plan, page)
+    }
+
+    fn open(&self, commands: &mut Commands, plan: &Plan) -> Result<()> {
+        commands.send(Opcode::INIT_HCA.plain(), &self.figures.init_hca(plan).0)
+    }
+
+    fn start_special(&self, commands: &mut Commands, plan: &Plan) -> Result<()> {
+        let first = plan.special_qps();
+        commands.order(Opcode::CONF_SPECIAL_QP.on(first).variant(SPECIAL_QP0))?;
+        commands.order(Opcode::CONF_SPECIAL_QP.on(first + MAX_PORTS as u32).variant(SPECIAL_QP1))
+    }
+
+    fn stop_special(&self, commands: &mut Commands, plan: &Plan) -> Result<()> {
+        commands.order(Opcode::CONF_SPECIAL_QP.on(0).variant(SPECIAL_QP0))?;
+        commands.order(Opcode::CONF_SPECIAL_QP.on(0).variant(SPECIAL_QP1))?;
+        self.context.lent_pages(|index| {
+            commands.order(Opcode::UNMAP_ICM.on(1).input(self.figures.record_page(plan, index)))
+        })
+    }
+
+    fn enable_port(&self, commands: &mut Commands, plan: &Plan, port: u8) -> Result<()> {
+        let request = self.figures.init_port(plan.port(port)?);
+        commands.send(Opcode::INIT_PORT.on(port.into()), &request.0)
+    }
+
+    fn start_events(card: &Card, ring: &Mapped, wiring: Wiring) -> Result<()> {
+        events::start(card, ring, wiring)
+    }
+
+    fn pin_lowered(&self) {
+        self.events.clear_cause();
+    }
+
+    fn acknowledge(&self, cqn: u32) {
+        self.events.acknowledge(cqn);
+    }
+
+    fn consume_events(&self, plan: &Plan, consumer: u32, arm: bool) {
+        self.events.consume(plan, consumer);
+        if arm {
+            self.events.arm(plan.eqn);
+        }
+    }
+
+    fn key(&self, tagged: u32) -> u32 {
+        self.entry_key(tagged).rotate_left(self.variant().key_rotation())
+    }
+
+    fn region(
+        card: &Card,
+        tagged: u32,
+        pd: u32,
+        (start, len): (u64, u64),
+        access: Access,
+        list: &PageList,
+    ) -> Mpt {
+        let entry = card.family.entry(tagged, pd);
+        entry
+            .with(Mpt::LOCAL_WRITE, access.contains(Access::LOCAL_WRITE))
+            .with(Mpt::REMOTE_READ, access.contains(Access::REMOTE_READ))
+            .with(Mpt::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE))
+            .with(Mpt::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC))
+            .with(Mpt::LOG_PAGE_SIZE, list.log_page_size())
+            .with(Mpt::START, start)
+            .with(Mpt::LENGTH, len)
+            .with(Mpt::MTT_ADDRESS, card.plan.pages_base() + list.offset())
+    }
+
+    fn create_pd(card: &'static Card) -> Result<Owned<dyn Object>> {
+        addresses::create_pd(card)
+    }
+
+    fn create_address(card: &'static Card, pd: Id, path: &Path) -> Result<NewAddress> {
+        addresses::create(card, pd, path)
+    }
+
+    fn cq_buffer(&self, capacity: u32) -> Result<CqBuffer> {
+        self.context.cq_buffer(capacity)
+    }
+
+    fn cq_memory(buffer: &CqBuffer) -> &DmaBuffer {
+        &buffer.buffer
+    }
+
+    unsafe fn start_cq(
+        card: &'static Card,
+        cqn: u32,
+        ring: (&CqBuffer, &Mapped),
+    ) -> Result<(CqRecords, NewRing)> {
+        let context = &card.family.context;
+        let records = context.cq_records(card.plan.first_index, &queues::lender(card))?;
+        // SAFETY: the card owns the context, and the caller vouches for the rest.
+        let new = unsafe { context.cq_ring(cqn, ring.0, &records) };
+        queues::start_cq(card, cqn, ring, &records).map(|()| (records, new))
+    }
+
+    unsafe fn move_cq(
+        card: &Card,
+        cqn: u32,
+        ring: (&CqBuffer, &Mapped),
+        records: &CqRecords,
+    ) -> Result<NewRing> {
+        queues::move_cq(card, cqn, ring)?;
+        // SAFETY: as in `start_cq`.
+        Ok(unsafe { card.family.context.resized_cq_ring(cqn, ring.0, records) })
+    }
+
+    unsafe fn qp_memory(
+        card: &'static Card,
+        qpn: Qpn,
+        spec: &QpSpec,
+    ) -> Result<(Mapped, QpMemory, QpRings)> {
+        let memory = queues::qp_memory(card, spec)?;
+        let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
+        // SAFETY: the card owns the context, and the caller vouches for the memory.
+        let rings = unsafe { card.family.context.qp_rings(qpn, &memory) };
+        Ok((mapped, memory, rings))
+    }
+
+    fn stage_step(
+        card: &Card,
+        commands: &mut Commands,
+        qp: &Fixed<Self>,
+        port: u8,
+        step: &Transition<'_>,
+    ) -> Result<()> {
+        qp_context::stage(card, commands, qp, port, step)
+    }
+
+    fn qp_state(commands: &Commands) -> crate::families::hcr::layout::QpState {
+        commands.answer::<QpContext>(QpMailbox::CONTEXT.offset()).get(QpContext::STATE)
+    }
+
+    fn read_qp(
+        card: &Card,
+        commands: &mut Commands,
+        qp: &Fixed<Self>,
+        port: u8,
+    ) -> Result<(QpState, QpAttributes)> {
+        qp_context::read(card, commands, qp.role, port)
+    }
+
+    unsafe fn start_srq(
+        card: &'static Card,
+        srqn: u32,
+        spec: &SrqSpec,
+    ) -> Result<(Mapped, SrqMemory, SharedRing, u32)> {
+        let context = &card.family.context;
+        let memory = context.srq_memory(spec.depth, spec.sges, &queues::lender(card))?;
+        let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
+        // SAFETY: the card owns the context, and the caller vouches for the memory.
+        let ring = unsafe { context.srq_ring(srqn, &memory) };
+        queues::start_srq(card, srqn, spec.pd.number, (&memory, &mapped))?;
+        let sges = memory.geometry.receive_sges().min(card.plan.limits.srq_sges);
+        Ok((mapped, memory, ring, sges))
+    }
+
+    fn srq_limit(&self, commands: &Commands) -> u16 {
+        queues::srq_limit(self.variant(), commands)
+    }
+
+    fn next_report(ring: &mut CompletionRing) -> Option<Report> {
+        let entry = match ring {
+            CompletionRing::Tavor(ring) => (ring.peek()?.copy(), ring.consume()).0,
+            CompletionRing::Arbel(ring) => (ring.peek()?.copy(), ring.consume()).0,
+            #[allow(unreachable_patterns, reason = "it is reachable with a second family")]
+            _ => return None,
+        };
+        let opcode = entry.get(Cqe::OPCODE);
+        let failed = opcode >= CqeOpcode::RECEIVE_ERROR;
+        Some(Report {
+            qpn: entry.get(Cqe::QPN),
+            is_send: if failed { opcode == CqeOpcode::SEND_ERROR } else { entry.get(Cqe::IS_SEND) },
+            failed,
+            len: entry.get(Cqe::BYTE_COUNT),
+            from: (entry.get(Cqe::SLID), entry.get(Cqe::SOURCE_QPN)),
+            service_level: entry.get(Cqe::SL),
+            path_bits: entry.get(Cqe::PATH_BITS),
+            pkey_index: entry.get(Cqe::PKEY_INDEX),
+            has_grh: entry.get(Cqe::HAS_GRH),
+        })
+    }
+
+    unsafe fn post_packet(ring: &mut SendRing, sequence: u32, packet: &Packet<'_>) {
+        let (peer, sges) = (packet.peer, [packet.registered_headers, packet.payload]);
+        let segment = MlxSegment::ZERO
+            .with(MlxSegment::SIGNALED, true)
+            .with(MlxSegment::VL15, peer.on_qp0())
+            .with(MlxSegment::KEEP_SOURCE_LID, peer.lid == PERMISSIVE)
+            .with(MlxSegment::SL, peer.service_level())
+            .with(MlxSegment::DLID, peer.lid);
+        // SAFETY: the caller's duty is the same.
+        unsafe {
+            match ring {
+                SendRing::Tavor(ring) => ring.post_packet(sequence, segment, sges),
+                SendRing::Arbel(ring) => ring.post_packet(sequence, segment, sges),
+                #[allow(unreachable_patterns, reason = "it is reachable with a second family")]
+                _ => {}
+            }
+        }
+    }
+}

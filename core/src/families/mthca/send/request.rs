@@ -1,0 +1,103 @@
+//! A work request, as the segments of a send queue entry.
+
+use core::ptr::NonNull;
+
+use crate::families::hcr::segments::put_remote;
+use crate::families::mthca::layout::{
+    ArbelDatagramSegment, DataSegment, InlineSegment, NextSegment, SEGMENT_SIZE, SendOpcode,
+};
+use crate::memory::store;
+use crate::queue::{Action, Payload, SHORT_COPY, Segments, Target, Work, copy_short};
+
+/// The opcode, and the request's own half of its first segment. The verbs have refused whatever
+/// the family lacks.
+#[inline]
+pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
+    let (opcode, immediate) = match work.action {
+        Action::Send => (SendOpcode::SEND, 0),
+        Action::SendImmediate(value) => (SendOpcode::SEND_IMMEDIATE, value),
+        Action::Write(_) => (SendOpcode::WRITE, 0),
+        Action::WriteImmediate(_, value) => (SendOpcode::WRITE_IMMEDIATE, value),
+        Action::Read(_) => (SendOpcode::READ, 0),
+        Action::CompareSwap { .. } => (SendOpcode::COMPARE_SWAP, 0),
+        Action::FetchAdd { .. } => (SendOpcode::FETCH_ADD, 0),
+        Action::SendInvalidate(_) | Action::Bind(_) | Action::Invalidate(_) => (SendOpcode::NOP, 0),
+    };
+    let segment = NextSegment::ZERO
+        .with(NextSegment::ALWAYS_SET, true)
+        .with(NextSegment::SIGNALED, work.signaled)
+        .with(NextSegment::SOLICITED, work.solicited)
+        .with(NextSegment::IMMEDIATE, immediate);
+    (opcode, segment)
+}
+
+/// Writes all between the first segment and the payload, and returns where the payload goes.
+///
+/// # Safety
+///
+/// `entry` is a send queue entry that the card does not own, and the request fits it.
+#[inline]
+pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
+    // SAFETY: the caller vouches for the room.
+    let mut segments = unsafe { Segments::new(entry, NextSegment::SIZE) };
+    if let Target::Datagram(to) = work.target {
+        // The variants differ only in the part that the address handle has made.
+        let segment = ArbelDatagramSegment(to.address.vector.0);
+        segments.put(
+            segment
+                .with(ArbelDatagramSegment::QPN, to.qpn)
+                .with(ArbelDatagramSegment::QKEY, to.qkey),
+        );
+    }
+    put_remote(&mut segments, &work.action);
+    segments.offset()
+}
+
+/// Whether [`write_payload`] copies it with no call.
+#[inline]
+pub(super) fn is_short(payload: Payload<'_>) -> bool {
+    !matches!(payload, Payload::Inline(bytes) if bytes.len() > SHORT_COPY)
+}
+
+/// Writes `payload` at `offset`, and returns where the request ends.
+///
+/// # Safety
+///
+/// As for [`write_headers`].
+#[inline]
+pub(super) unsafe fn write_payload(
+    entry: NonNull<u8>,
+    offset: usize,
+    payload: Payload<'_>,
+) -> usize {
+    // SAFETY: the caller vouches for the room.
+    unsafe {
+        let len = match payload {
+            Payload::Inline(bytes) if bytes.len() <= SHORT_COPY => {
+                copy_short(bytes, entry.add(offset + InlineSegment::SIZE));
+                bytes.len()
+            }
+            Payload::Inline(bytes) => copy_parts(&[bytes], entry.add(offset + InlineSegment::SIZE)),
+            Payload::InlineList(parts) => {
+                copy_parts(parts, entry.add(offset + InlineSegment::SIZE))
+            }
+            Payload::One(_) | Payload::List(_) => {
+                return DataSegment::put_all(entry, offset, payload.sges());
+            }
+        };
+        if len == 0 {
+            return offset;
+        }
+        store(entry.add(offset), InlineSegment::of(len), InlineSegment::LENGTH);
+        (offset + InlineSegment::SIZE + len + SEGMENT_SIZE - 1) & !(SEGMENT_SIZE - 1)
+    }
+}
+
+#[inline]
+unsafe fn copy_parts(parts: &[&[u8]], to: NonNull<u8>) -> usize {
+    parts.iter().fold(0, |len, part| {
+        // SAFETY: the caller vouches for the room.
+        unsafe { to.add(len).as_ptr().copy_from_nonoverlapping(part.as_ptr(), part.len()) };
+        len + part.len()
+    })
+}
