@@ -36,6 +36,7 @@ mod queue;
 pub mod raw;
 mod sync;
 pub mod trace;
+mod types;
 mod verbs;
 
 pub use error::{CloseError, Error, Quantity, Result};
@@ -47,4 +48,5 @@ pub use families::mlx4;
 pub use families::mthca;
 pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
 pub use profile::{MemoryNeeds, Profile};
+pub use types::public::*;
 pub use verbs::public::*;

@@ -29,9 +29,10 @@
 //! ```
 
 use crate::Reliable;
+pub use crate::types::Sge;
 pub use crate::verbs::completion::Completion;
 pub use crate::verbs::level::Raw;
-pub use crate::verbs::memory::region::{Mr, Sge};
+pub use crate::verbs::memory::region::Mr;
 pub use crate::verbs::post::{Descriptor, Staged};
 
 /// A completion queue at the raw level.

@@ -14,11 +14,12 @@ pub(crate) use object::stopped;
 pub use object::{CqObject, Id, MrObject, Object, Owned, QpObject, SrqObject, await_last_receive};
 pub use spec::*;
 
-pub use crate::families::{AddressVector, CompletionRing, RecvRing, SendRing, SharedRing};
+pub use crate::families::{CompletionRing, RecvRing, SendRing, SharedRing};
 pub use crate::memory::{
     Allocator, Counted, Dma, DmaBuffer, Doorbell, List, Private, Record, Records,
 };
 pub use crate::sync::{Deadline, Lock};
+pub use crate::types::{AddressVector, Service};
 
 /// The queues of the mlx4 family, for a backend to put in a card's or a kernel's hands.
 #[cfg(feature = "mlx4")]

@@ -7,22 +7,8 @@ use super::{
     SendRing, SharedRing, SrqObject,
 };
 use crate::hal::BusAddr;
+use crate::types::Service;
 use crate::{Access, Lkey, QpAttributes, QpSizes, QpState, Rkey};
-
-/// A transport service.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Service {
-    /// RC.
-    Reliable,
-    /// UC.
-    Unreliable,
-    /// UD.
-    Datagram,
-    /// The sending end of XRC.
-    XrcSend,
-    /// The receiving end of XRC.
-    XrcReceive,
-}
 
 /// Memory to register.
 #[derive(Clone, Copy, Debug)]

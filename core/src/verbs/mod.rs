@@ -5,9 +5,7 @@ mod address_handle;
 pub(crate) mod completion;
 mod cq;
 mod device;
-mod event;
 mod example;
-mod info;
 pub(crate) mod level;
 pub(crate) mod memory;
 mod pd;
@@ -23,28 +21,18 @@ pub(crate) use memory::region::MrCore;
 
 /// What the crate's root offers.
 pub(crate) mod public {
-    pub use super::address::{GRH_BYTES, Path, Route};
     pub use super::address_handle::{AddressHandle, Destination};
     pub use super::completion::{Opcode, Source, Status};
     pub use super::cq::{Completions, Cq, CqConfig, CqHandle, Notify};
     pub use super::device::Device;
-    pub use super::event::{Event, PortEvent, QpEvent};
-    pub use super::info::{
-        DeviceInfo, Family, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,
-        RoceVersions,
-    };
     pub use super::level::{Completion, Level, Safe};
-    pub use super::memory::access::{Access, Remote};
     pub use super::memory::buf::Buf;
     pub use super::memory::exposed::Exposed;
     pub use super::memory::pool::Pool;
-    pub use super::memory::window::{Span, Window, WindowKind};
+    pub use super::memory::window::{Span, Window};
     pub use super::pd::Pd;
     pub use super::post::{Gather, RecvQueue, Rejected, Request, Scatter, SendQueue};
-    pub use super::qp::{
-        AlternatePath, Attribute, Cqs, Drained, Endpoint, Migration, QpAttributes, QpConfig,
-        QpControl, QpSizes, QpState, QueuePair,
-    };
+    pub use super::qp::{Cqs, Drained, Endpoint, QpConfig, QpControl, QueuePair};
     pub use super::srq::{Srq, SrqConfig, SrqHandle};
     pub use super::transport::{
         Acknowledged, Connected, Datagram, Receiving, Reliable, Transport, Unreliable, Xrc,

@@ -2,7 +2,7 @@
 
 use core::ops::Deref;
 
-use super::qp::{Holder, Machine};
+use super::qp::{Holder, Machine as QpStateMachine};
 use crate::backend::{Counted, Id, Object, Owned, Service};
 use crate::{CloseError, Device, Error, Features, QpConfig, QpControl, Qpn, Result, Xrc};
 
@@ -71,7 +71,7 @@ impl XrcDomain {
         if existing.is_some() {
             home.port = object.query()?.1.port.filter(|&port| port != 0).unwrap_or(home.port);
         }
-        let machine = device.services().private.boxed(Machine::new(
+        let machine = device.services().private.boxed(QpStateMachine::new(
             device,
             object,
             Service::XrcReceive,

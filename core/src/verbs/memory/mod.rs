@@ -1,6 +1,5 @@
 //! Registered memory: raw regions, and the safe types that are built on them.
 
-pub(crate) mod access;
 mod addresses;
 pub(crate) mod buf;
 pub(crate) mod exposed;

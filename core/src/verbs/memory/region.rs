@@ -5,21 +5,11 @@ use core::ptr::NonNull;
 
 use crate::backend::{Counted, DmaBuffer, Keys, MrObject, MrSpec, Owned};
 use crate::sync::{Acquire, AtomicU32};
+use crate::types::Sge;
 use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
 
 /// The most bytes in a message, and so in one entry of a gather or scatter list.
 pub(crate) const MAX_MESSAGE: u32 = i32::MAX as u32;
-
-/// An entry of a gather or scatter list: some bytes of a local region.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sge {
-    /// The address of the first byte.
-    pub address: u64,
-    /// How many bytes, up to 2³¹ − 1.
-    pub len: u32,
-    /// The region's key.
-    pub lkey: Lkey,
-}
 
 #[derive(Debug)]
 pub(crate) struct MrCore {

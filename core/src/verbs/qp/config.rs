@@ -2,28 +2,13 @@
 
 use core::marker::PhantomData;
 
-use crate::backend::Service;
+pub use crate::types::QpSizes;
+use crate::types::Service;
 use crate::verbs::memory::buf::MAX_SGES;
 use crate::{
     Access, Connected, Datagram, DeviceInfo, Features, QpAttributes, Quantity, Reliable, Result,
     Transport, Unreliable, Xrc,
 };
-
-/// The sizes of a queue pair's two queues.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[non_exhaustive]
-pub struct QpSizes {
-    /// How many sends may be outstanding.
-    pub send_depth: u32,
-    /// How many receives may be outstanding. Zero when there is no receive queue.
-    pub recv_depth: u32,
-    /// How many gather entries a send may have.
-    pub send_sges: u32,
-    /// How many scatter entries a receive may have.
-    pub recv_sges: u32,
-    /// How many bytes an inline send may have.
-    pub inline_bytes: u32,
-}
 
 /// What a queue pair is created with.
 ///

@@ -2,7 +2,7 @@
 
 use core::marker::PhantomData;
 
-use super::{Lease, Machine};
+use super::{Lease, Machine as QpStateMachine};
 use crate::backend::Private;
 use crate::queue::Track;
 use crate::{
@@ -13,7 +13,7 @@ use crate::{
 pub(in crate::verbs) enum Holder {
     Queues(Lease),
     /// The receiving end of XRC has no queues.
-    Bare(Private<Machine>),
+    Bare(Private<QpStateMachine>),
 }
 
 /// Connects, modifies and queries a queue pair, while other threads may be posting to its halves.
@@ -36,7 +36,7 @@ impl<T: Transport> QpControl<T> {
         }
     }
 
-    pub(in crate::verbs) fn machine(&self) -> &Machine {
+    pub(in crate::verbs) fn machine(&self) -> &QpStateMachine {
         match &self.holder {
             Holder::Queues(lease) => &lease.machine,
             Holder::Bare(machine) => machine,

@@ -6,8 +6,9 @@ use crate::backend::{List, Lock, Owned, QpObject, Service, Transition, stopped};
 use crate::queue::Track;
 use crate::{Device, Error, Features, Gid, Lid, Psn, QpAttributes, QpState, Qpn, Result};
 
+/// What we remember of a QP, so that most steps need not query the card.
 #[derive(Debug)]
-struct Known {
+struct CachedAttrs {
     /// The state that it was last put or found in.
     state: QpState,
     /// Every attribute set since the last reset.
@@ -18,23 +19,25 @@ struct Known {
     gid: Option<Gid>,
     groups: List<(Gid, Lid)>,
     /// Set by the first join, so that only programs that join link the code that leaves.
-    leave: Option<fn(&Machine) -> Result<()>>,
+    leave: Option<fn(&QpStateMachine) -> Result<()>>,
 }
 
 /// The `tracks` that its methods take are the queue pair's own, which posting reads the state from.
 #[derive(Debug)]
-pub(in crate::verbs) struct Machine {
+pub(in crate::verbs) struct QpStateMachine {
     pub object: Owned<dyn QpObject>,
-    known: Lock<Known>,
+    cached: Lock<CachedAttrs>,
     pub service: Service,
     pub home: Home,
     pub device: Device,
 }
 
-impl Machine {
+pub(in crate::verbs) type Machine = QpStateMachine;
+
+impl QpStateMachine {
     pub fn new(device: &Device, object: Owned<dyn QpObject>, service: Service, home: Home) -> Self {
         let psn = Self::fresh_psn(device, Psn(object.id().number));
-        let known = Known {
+        let cached = CachedAttrs {
             state: QpState::Reset,
             attributes: QpAttributes::new(),
             psn,
@@ -42,7 +45,7 @@ impl Machine {
             groups: List::default(),
             leave: None,
         };
-        Self { object, known: Lock::new(known), service, home, device: device.clone() }
+        Self { object, cached: Lock::new(cached), service, home, device: device.clone() }
     }
 
     /// A sequence number that stale packets of an earlier connection are unlikely to have.
@@ -58,34 +61,34 @@ impl Machine {
     }
 
     pub fn psn(&self) -> Psn {
-        self.known.lock(self.device.clock()).psn
+        self.cached.lock(self.device.clock()).psn
     }
 
     /// The default GID that has been chosen for it since the last reset.
     pub fn default_gid(&self) -> Option<Gid> {
-        self.known.lock(self.device.clock()).gid
+        self.cached.lock(self.device.clock()).gid
     }
 
     pub fn set_default_gid(&self, gid: Gid) {
-        self.known.lock(self.device.clock()).gid = Some(gid);
+        self.cached.lock(self.device.clock()).gid = Some(gid);
     }
 
     /// The state that it was last put or found in.
     pub fn last_state(&self) -> QpState {
-        self.known.lock(self.device.clock()).state
+        self.cached.lock(self.device.clock()).state
     }
 
     /// The local GID of its connection, if it has one.
     pub fn gid_index(&self) -> Option<u16> {
-        Some(self.known.lock(self.device.clock()).attributes.path?.route?.gid_index)
+        Some(self.cached.lock(self.device.clock()).attributes.path?.route?.gid_index)
     }
 
     /// Asks the card. Not every driver can tell the path MTU back.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
         let (state, mut found) = self.object.query()?;
-        let known = self.known.lock(self.device.clock());
-        found.mtu = found.mtu.or(known.attributes.mtu);
-        found.reads_in = found.reads_in.or(known.attributes.reads_in);
+        let cached = self.cached.lock(self.device.clock());
+        found.mtu = found.mtu.or(cached.attributes.mtu);
+        found.reads_in = found.reads_in.or(cached.attributes.reads_in);
         Ok((state, found))
     }
 
@@ -99,29 +102,29 @@ impl Machine {
     }
 
     pub fn modify(&self, tracks: &[Track], to: QpState, changes: &QpAttributes) -> Result<()> {
-        let mut known = self.known.lock(self.device.clock());
+        let mut cached = self.cached.lock(self.device.clock());
         // The card leaves these states by itself, and another user may have moved a shared queue pair.
-        let is_sending = matches!(known.state, QpState::ReadyToSend | QpState::SendDrained);
+        let is_sending = matches!(cached.state, QpState::ReadyToSend | QpState::SendDrained);
         if self.service == Service::XrcReceive {
-            (known.state, known.attributes) = self.object.query()?;
+            (cached.state, cached.attributes) = self.object.query()?;
         } else if is_sending && !matches!(to, QpState::Reset | QpState::Error) {
-            known.state = self.object.state()?;
+            cached.state = self.object.state()?;
         }
-        let from = known.state;
+        let from = cached.state;
         transitions::check(self.device.info(), self.service, (from, to), changes)?;
-        let mut all = if to == QpState::Reset { QpAttributes::new() } else { known.attributes };
+        let mut all = if to == QpState::Reset { QpAttributes::new() } else { cached.attributes };
         all.update(changes);
         self.check_places(changes, &all)?;
 
         self.object.modify(&Transition { from, to, changes, all: &all })?;
-        (known.state, known.attributes) = (to, all);
-        known.gid = known.gid.filter(|_| to != QpState::Reset);
-        known.psn = match to {
-            QpState::Reset => Self::fresh_psn(&self.device, known.psn),
-            _ => changes.send_psn.unwrap_or(known.psn),
+        (cached.state, cached.attributes) = (to, all);
+        cached.gid = cached.gid.filter(|_| to != QpState::Reset);
+        cached.psn = match to {
+            QpState::Reset => Self::fresh_psn(&self.device, cached.psn),
+            _ => changes.send_psn.unwrap_or(cached.psn),
         };
         for track in tracks {
-            track.set_connection(known.psn, all.mtu);
+            track.set_connection(cached.psn, all.mtu);
             track.set_state(to);
         }
         Ok(())
@@ -164,7 +167,7 @@ impl Machine {
     /// Destroys a queue pair that could not be stopped. It then counts as reset.
     pub fn abort(&self, tracks: &[Track]) -> Result<()> {
         self.object.close()?;
-        self.known.lock(self.device.clock()).state = QpState::Reset;
+        self.cached.lock(self.device.clock()).state = QpState::Reset;
         tracks.iter().for_each(|track| track.set_state(QpState::Reset));
         Ok(())
     }
@@ -174,39 +177,39 @@ impl Machine {
         if !group.is_multicast() {
             return Err(Error::Invalid("that GID is not a multicast address"));
         }
-        let mut known = self.known.lock(self.device.clock());
-        match known.groups.iter().find(|joined| joined.0 == group) {
+        let mut cached = self.cached.lock(self.device.clock());
+        match cached.groups.iter().find(|joined| joined.0 == group) {
             Some(joined) if joined.1 == lid => return Ok(()),
             Some(_) => {
                 return Err(Error::Invalid("the queue pair is in that group under another LID"));
             }
             None => {}
         }
-        known.groups.push(self.device.services().private, (group, lid))?;
-        known.leave = Some(Self::detach_each);
+        cached.groups.push(self.device.services().private, (group, lid))?;
+        cached.leave = Some(Self::detach_each);
         self.object.attach(group, lid).inspect_err(|_| {
-            known.groups.remove(|joined| joined.0 == group);
+            cached.groups.remove(|joined| joined.0 == group);
         })
     }
 
     pub fn detach(&self, group: Gid, lid: Lid) -> Result<()> {
-        let mut known = self.known.lock(self.device.clock());
-        if !known.groups.iter().any(|&joined| joined == (group, lid)) {
+        let mut cached = self.cached.lock(self.device.clock());
+        if !cached.groups.iter().any(|&joined| joined == (group, lid)) {
             return Err(Error::Invalid("the queue pair is not in that multicast group"));
         }
         stopped(self.object.detach(group, lid))?;
-        known.groups.remove(|joined| joined.0 == group);
+        cached.groups.remove(|joined| joined.0 == group);
         Ok(())
     }
 
     pub fn detach_all(&self) -> Result<()> {
-        let leave = self.known.lock(self.device.clock()).leave;
+        let leave = self.cached.lock(self.device.clock()).leave;
         leave.map_or(Ok(()), |leave| leave(self))
     }
 
     fn detach_each(&self) -> Result<()> {
         loop {
-            let first = self.known.lock(self.device.clock()).groups.iter().next().copied();
+            let first = self.cached.lock(self.device.clock()).groups.iter().next().copied();
             let Some((group, lid)) = first else { return Ok(()) };
             self.detach(group, lid)?;
         }

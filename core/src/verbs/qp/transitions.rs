@@ -1,7 +1,7 @@
 //! The state machine of InfiniBand's verbs: which steps exist, and what each may set.
 
-use super::attributes::Attribute::{self, *};
-use crate::backend::Service;
+use crate::types::Attribute::{self, *};
+use crate::types::Service;
 use crate::{DeviceInfo, Error, Features, QpAttributes, QpState, Quantity, Result};
 
 const fn set<const N: usize>(attributes: [Attribute; N]) -> u32 {

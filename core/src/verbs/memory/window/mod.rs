@@ -11,28 +11,7 @@ use super::region::MrCore;
 use crate::backend::Counted;
 use crate::queue::Bind;
 use crate::sync::Relaxed;
-use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Rkey};
-
-/// How a window is bound and freed.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub enum WindowKind {
-    /// Any queue pair of its domain can use it. A bind replaces the last, and one of no bytes frees it.
-    Type1,
-    /// Only the queue pair that bound it can use it. It must be invalidated before the next bind.
-    /// When that queue pair is dropped or closed, the window is free again, and has a new key. If
-    /// another queue pair has a bind of it outstanding then, it takes no more until that has ended.
-    Type2,
-}
-
-impl WindowKind {
-    pub(crate) fn feature(self) -> Features {
-        match self {
-            Self::Type1 => Features::WINDOWS_TYPE_1,
-            Self::Type2 => Features::WINDOWS_TYPE_2,
-        }
-    }
-}
+use crate::{Access, CloseError, Error, Pd, Remote, Result, Rkey, WindowKind};
 
 /// Part of a region, from [`Exposed::span`](crate::Exposed::span) or [`Mr::span`](crate::raw::Mr::span).
 #[derive(Clone, Copy, Debug)]

@@ -1,6 +1,6 @@
-//! Who may touch memory, and how a peer names it.
+//! Access rights, and how work requests and peers name memory.
 
-use crate::Rkey;
+use crate::{Features, Lkey, Rkey};
 
 /// What memory may be used for. The local card may always read it.
 ///
@@ -29,6 +29,38 @@ bitflags::bitflags! {
 impl Access {
     /// Peers may read, write and run atomics.
     pub const REMOTE: Self = Self::REMOTE_READ.union(Self::REMOTE_WRITE).union(Self::REMOTE_ATOMIC);
+}
+
+/// An entry of a gather or scatter list: some bytes of a local region.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sge {
+    /// The address of the first byte.
+    pub address: u64,
+    /// How many bytes, up to 2³¹ − 1.
+    pub len: u32,
+    /// The region's key.
+    pub lkey: Lkey,
+}
+
+/// How a window is bound and freed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum WindowKind {
+    /// Any queue pair of its domain can use it. A bind replaces the last, and one of no bytes frees it.
+    Type1,
+    /// Only the queue pair that bound it can use it. It must be invalidated before the next bind.
+    /// When that queue pair is dropped or closed, the window is free again, and has a new key. If
+    /// another queue pair has a bind of it outstanding then, it takes no more until that has ended.
+    Type2,
+}
+
+impl WindowKind {
+    pub(crate) fn feature(self) -> Features {
+        match self {
+            Self::Type1 => Features::WINDOWS_TYPE_1,
+            Self::Type2 => Features::WINDOWS_TYPE_2,
+        }
+    }
 }
 
 /// A place in a peer's memory.

@@ -1,0 +1,24 @@
+//! Plain values that the verbs, the queues and the drivers all use.
+
+mod event;
+mod info;
+mod memory;
+mod path;
+mod qp;
+
+pub use memory::Sge;
+pub use path::AddressVector;
+pub use public::*;
+pub use qp::Service;
+
+/// What the crate's root offers.
+pub(crate) mod public {
+    pub use super::event::{Event, PortEvent, QpEvent};
+    pub use super::info::{
+        DeviceInfo, Family, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,
+        RoceVersions,
+    };
+    pub use super::memory::{Access, Remote, WindowKind};
+    pub use super::path::{GRH_BYTES, Path, Route};
+    pub use super::qp::{AlternatePath, Attribute, Migration, QpAttributes, QpSizes, QpState};
+}
