@@ -10,8 +10,8 @@
 //!
 //! The crate needs no operating system and no heap: [`hal`] says what it needs instead.
 #![no_std]
-// The neutral code serves every family, and only mlx4 has a use for all the verbs in it.
-#![cfg_attr(not(feature = "mlx4"), allow(dead_code, unused_imports, unused_macros, unused_labels))]
+// A build that leaves a family out has no use for some of the neutral code.
+#![cfg_attr(not(feature = "default"), allow(dead_code, unused_imports, unused_macros))]
 
 #[cfg(feature = "alloc")]
 extern crate alloc;
@@ -40,12 +40,7 @@ mod types;
 mod verbs;
 
 pub use error::{CloseError, Error, Quantity, Result};
-#[cfg(feature = "bnxt_re")]
-pub use families::bnxt_re;
-#[cfg(feature = "mlx4")]
-pub use families::mlx4;
-#[cfg(feature = "mthca")]
-pub use families::mthca;
+pub use families::public::*;
 pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
 pub use profile::{MemoryNeeds, Profile};
 pub use types::public::*;

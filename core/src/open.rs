@@ -1,67 +1,25 @@
 //! Opening a card that nothing else drives: which family it is, and that family's bring-up.
 
-use crate::backend::Host;
-use crate::hal::Platform;
+use crate::backend::{AnyControl, Host, Setup};
+use crate::families::{Driver, Match, with_driver};
+use crate::hal::{Platform, Region};
 use crate::pci::Config;
-use crate::{Device, Error, MemoryNeeds, Profile, Result};
+use crate::{Device, Error, Family, MemoryNeeds, Profile, Result};
 
-/// What a family's driver makes of a PCI function.
-pub(crate) enum Match {
-    /// It brings it up.
-    Drives,
-    /// It knows it as this kind of card, which it cannot bring up.
-    Refuses(&'static str),
-}
-
-/// One family's own bring-up.
-pub(crate) struct Driver {
-    /// Takes a PCI vendor and device number.
-    pub identify: fn(u16, u16) -> Option<Match>,
-    pub open: fn(Host, &Profile) -> Result<Device>,
-}
-
-/// Finds what a profile needs. It is apart from [`Driver`] so that only its users link it.
-type Measure = fn(&'static dyn Platform, &Profile) -> Result<MemoryNeeds>;
-
-macro_rules! drivers {
-    ($($feature:literal $module:ident;)*) => {
-        const DRIVERS: &[Driver] = &[$(#[cfg(feature = $feature)] crate::families::$module::firmware::DRIVER,)*];
-        const MEASURES: &[Measure] = &[$(#[cfg(feature = $feature)] crate::families::$module::firmware::measure,)*];
-    };
-}
-
-drivers! {
-    "mlx4" mlx4;
-    "mthca" mthca;
-    "bnxt_re" bnxt_re;
-}
-
-/// Whether a PCI function with these numbers is a card of a selected family, for a port's scan of
-/// its bus. [`Device::open`] brings such a card up, or says why its kind needs a kernel's driver.
-///
-/// ```
-/// assert!(bareverbs::hal::recognizes(0x15b3, 0x1003)); // ConnectX-3
-/// assert!(!bareverbs::hal::recognizes(0x1af4, 0x1041)); // virtio-net
-/// ```
-pub fn recognizes(vendor: u16, device: u16) -> bool {
-    DRIVERS.iter().any(|driver| (driver.identify)(vendor, device).is_some())
-}
-
-/// Stops the platform's card if a family drives it, and returns that family's row of `table`.
+/// Stops the platform's card if a family drives it, and returns that family.
 ///
 /// After a warm restart the card still runs on the last driver's memory. So it is stopped before
 /// anything is allocated, and before any step that can fail.
-fn stop_card<T>(table: &'static [T], platform: &dyn Platform) -> Result<&'static T> {
+fn stop_card(platform: &dyn Platform) -> Result<Family> {
     let config = Config(platform.config());
     let (vendor, device) = config.identity().ok_or(Error::DeviceGone)?;
-    let mut rows = DRIVERS.iter().zip(table);
-    match rows.find_map(|(driver, row)| Some(((driver.identify)(vendor, device)?, row))) {
-        Some((Match::Drives, row)) => {
+    match Family::identify(vendor, device) {
+        Some((family, Match::Drives)) => {
             // If that fails, the reset that follows still stops it.
             config.stop();
-            Ok(row)
+            Ok(family)
         }
-        Some((Match::Refuses(what), _)) => Err(Error::UndrivableCard { what }),
+        Some((_, Match::Refuses(what))) => Err(Error::UndrivableCard { what }),
         None => Err(Error::UnknownCard { vendor, device }),
     }
 }
@@ -90,8 +48,11 @@ impl Device {
 
     /// As [`open`](Self::open), for as many objects as `profile` says.
     pub fn open_with(platform: impl Platform, profile: &Profile) -> Result<Self> {
-        let driver = stop_card(DRIVERS, &platform)?;
-        (driver.open)(Host::new(platform)?, profile)
+        let family = stop_card(&platform)?;
+        let host = Host::new(platform)?;
+        // SAFETY: the device takes `host`, and drops it after the control path.
+        let (control, setup) = AnyControl::open(family, unsafe { host.platform() }, profile)?;
+        Self::new(control, Setup { host: Some(host), ..setup })
     }
 }
 
@@ -112,10 +73,14 @@ impl Profile {
     /// # Ok::<(), Box<dyn std::error::Error>>(())
     /// ```
     pub fn memory<P: Platform>(&self, platform: &mut P) -> Result<MemoryNeeds> {
-        let measure = stop_card(MEASURES, platform)?;
+        let family = stop_card(platform)?;
         // SAFETY: a `P` holds no borrow, and `measure` keeps nothing that refers to it.
-        let mut needs = measure(unsafe { &*core::ptr::from_ref::<P>(platform) }, self)?;
-        needs.private_bytes += crate::hal::Region::footprint(size_of::<(P, u8)>());
+        let platform = unsafe { &*core::ptr::from_ref::<P>(platform) };
+        let measured = with_driver!(family, D => D::measure(platform, self));
+        let (mut needs, key_bits) =
+            measured.ok_or(Error::Invalid("this build lacks the card's family"))??;
+        let own = Device::private_bytes(key_bits) + Region::footprint(size_of::<(P, u8)>());
+        needs.private_bytes = needs.private_bytes.saturating_add(own);
         Ok(needs)
     }
 }

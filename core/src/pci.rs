@@ -1,5 +1,4 @@
 //! The parts of PCI configuration space that the families need.
-#![cfg_attr(not(feature = "bnxt_re"), allow(dead_code))]
 
 use core::array;
 use core::time::Duration;

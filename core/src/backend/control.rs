@@ -61,7 +61,7 @@ pub struct Setup {
 /// Rings stay valid until their object is dropped, and are the ones that the card uses for it. The
 /// card touches no memory on behalf of an object that has been destroyed, or of a queue pair that
 /// has been reset.
-pub unsafe trait Control: Any + Send + Sync {
+pub unsafe trait Control: Send + Sync + 'static {
     /// Reads a port's present state. Ports count from 1.
     fn port(&self, port: u8) -> Result<PortInfo>;
 
@@ -156,6 +156,11 @@ pub unsafe trait Control: Any + Send + Sync {
 
     /// As [`Platform::cpu_fence`](crate::hal::Platform::cpu_fence), for a backend with no platform.
     fn cpu_fence(&self) -> Option<CpuFence> {
+        None
+    }
+
+    /// What a family's raw firmware commands go through. Only that family knows its type.
+    fn firmware(&self) -> Option<&dyn Any> {
         None
     }
 

@@ -3,11 +3,13 @@
 //! Only this project's own adapters use it. It is not part of the public API, and may change in
 //! any release.
 
+mod any;
 mod control;
 mod host;
 mod object;
 mod spec;
 
+pub(crate) use any::AnyControl;
 pub use control::{Control, Services, Setup};
 pub use host::Host;
 pub(crate) use object::stopped;
@@ -21,26 +23,14 @@ pub use crate::memory::{
 pub use crate::sync::{Deadline, Lock};
 pub use crate::types::{AddressVector, Service};
 
-/// The queues of the mlx4 family, for a backend to put in a card's or a kernel's hands.
-#[cfg(feature = "mlx4")]
-pub mod mlx4 {
-    pub use crate::families::mlx4::queues::*;
+macro_rules! queues {
+    (() $($(#[$doc:meta])* $vis:vis $family:ident $feature:literal $module:ident $rings:tt;)*) => {$(
+        #[doc = concat!("The queues of ", $feature, ", for a backend to hand to a card or a kernel.")]
+        #[cfg(feature = $feature)]
+        pub mod $module {
+            pub use crate::families::$module::queues::*;
+        }
+    )*};
 }
 
-/// The queues of the mthca family.
-#[cfg(feature = "mthca")]
-pub mod mthca {
-    pub use crate::families::mthca::queues::*;
-}
-
-/// The queues of the bnxt_re family, likewise.
-#[cfg(feature = "bnxt_re")]
-pub mod bnxt_re {
-    pub use crate::families::bnxt_re::queues::*;
-}
-
-/// Soft-RoCE's rings, over memory that the kernel shares.
-#[cfg(feature = "rxe")]
-pub mod rxe {
-    pub use crate::families::rxe::queues::*;
-}
+crate::families::families!(queues, ());

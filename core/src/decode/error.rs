@@ -13,7 +13,7 @@ use crate::Family;
 #[allow(missing_docs, reason = "each variant's message says what its fields are")]
 pub enum Error {
     /// No family has that name.
-    #[error("no such family; the families are mlx4, mthca, bnxt_re and rxe")]
+    #[error("no such family; the families are {}", fmt::from_fn(families))]
     UnknownFamily,
     /// The family's cargo feature is off.
     #[error("this build lacks the cargo feature `{0}`")]
@@ -38,6 +38,14 @@ pub enum Error {
     TooLong { bytes: usize, limit: usize },
 }
 
+fn families(f: &mut fmt::Formatter<'_>) -> fmt::Result {
+    Family::ALL.iter().enumerate().try_for_each(|(index, family)| match index {
+        0 => write!(f, "{family}"),
+        _ if index + 1 < Family::ALL.len() => write!(f, ", {family}"),
+        _ => write!(f, " and {family}"),
+    })
+}
+
 struct Names(Family);
 
 impl fmt::Display for Names {
@@ -53,14 +61,10 @@ impl FromStr for Family {
 
     /// Takes the name that `Display` gives. Letter case, hyphens and underscores do not count.
     fn from_str(text: &str) -> Result<Self, Error> {
-        [
-            ("mlx4", Self::Mlx4),
-            ("mthca", Self::Mthca),
-            ("bnxt_re", Self::BnxtRe),
-            ("rxe", Self::Rxe),
-        ]
-        .into_iter()
-        .find_map(|(name, family)| same_name(name, text).then_some(family))
-        .ok_or(Error::UnknownFamily)
+        Self::ALL
+            .iter()
+            .copied()
+            .find(|family| same_name(family.name(), text))
+            .ok_or(Error::UnknownFamily)
     }
 }

@@ -22,23 +22,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[cfg(feature = "bnxt_re")]
-pub(crate) mod bnxt_re;
 #[cfg(feature = "alloc")]
 mod dump;
 mod error;
-#[cfg(any(feature = "mlx4", feature = "mthca"))]
-mod mellanox;
-#[cfg(feature = "mlx4")]
-pub(crate) mod mlx4;
-#[cfg(feature = "mthca")]
-mod mthca;
 mod part;
-#[cfg(feature = "rxe")]
-mod rxe;
 mod show;
 #[cfg(test)]
-mod tests;
+pub(crate) mod tests;
 pub(crate) mod walk;
 
 use core::fmt;
@@ -51,21 +41,15 @@ pub(crate) use show::Hex;
 use walk::{Catalog, Extent, Recipe, Walk};
 
 use crate::Family;
+use crate::families::{Driver, with_driver};
 use crate::layout::{ByteOrder, Schema};
 
 /// The most bytes that are decoded at once: 1 MiB.
 pub const MAX_BYTES: usize = 1 << 20;
 
-const CATALOGS: &[&Catalog] = &[
-    #[cfg(feature = "mlx4")]
-    &mlx4::CATALOG,
-    #[cfg(feature = "mthca")]
-    &mthca::CATALOG,
-    #[cfg(feature = "bnxt_re")]
-    &bnxt_re::CATALOG,
-    #[cfg(feature = "rxe")]
-    &rxe::CATALOG,
-];
+fn catalog(family: Family) -> Option<&'static Catalog> {
+    with_driver!(family, D => D::CATALOG)
+}
 
 /// Whether two names differ in no more than letter case, hyphens and underscores.
 pub(crate) fn same_name(a: &str, b: &str) -> bool {
@@ -78,7 +62,8 @@ pub(crate) fn same_name(a: &str, b: &str) -> bool {
 /// Reads one kind of thing of one family.
 #[derive(Clone, Copy)]
 pub struct Decoder {
-    catalog: &'static Catalog,
+    family: Family,
+    order: ByteOrder,
     way: Way,
 }
 
@@ -92,29 +77,30 @@ impl Decoder {
     /// The decoder with a name from [`all`](Self::all), such as `wqe`, `cqe`, `eqe` or `qp`, or with
     /// that of any of the family's layouts. Letter case, hyphens and underscores do not count.
     pub fn new(family: Family, name: &str) -> Result<Self, Error> {
-        let catalog = CATALOGS.iter().find(|catalog| catalog.family == family);
-        let catalog = catalog.ok_or(Error::NotBuilt(family))?;
+        let catalog = catalog(family).ok_or(Error::NotBuilt(family))?;
         if let Some((_, why)) = catalog.ambiguous.iter().find(|(it, _)| same_name(it, name)) {
             return Err(Error::Ambiguous(why));
         }
-        Self::of(catalog).find(|it| same_name(it.name(), name)).ok_or(Error::UnknownName(family))
+        Self::of(family, catalog)
+            .find(|it| same_name(it.name(), name))
+            .ok_or(Error::UnknownName(family))
     }
 
     /// Every decoder of the families that cargo features have selected.
     pub fn all() -> impl Iterator<Item = Self> {
-        CATALOGS.iter().flat_map(|catalog| Self::of(catalog))
+        Family::ALL.iter().filter_map(|&family| Some(Self::of(family, catalog(family)?))).flatten()
     }
 
-    fn of(catalog: &'static Catalog) -> impl Iterator<Item = Self> {
+    fn of(family: Family, catalog: &'static Catalog) -> impl Iterator<Item = Self> {
         let is_free = |name| !catalog.recipes.iter().any(|it| same_name(it.name, name));
         let layouts = catalog.layouts.iter().copied().flatten().filter(move |it| is_free(it.name));
         let ways = catalog.recipes.iter().map(Way::Recipe).chain(layouts.map(|it| Way::Layout(it)));
-        ways.map(move |way| Self { catalog, way })
+        ways.map(move |way| Self { family, order: catalog.order, way })
     }
 
     /// The family that it belongs to.
     pub fn family(self) -> Family {
-        self.catalog.family
+        self.family
     }
 
     /// Its name.
@@ -135,7 +121,7 @@ impl Decoder {
 
     /// The order of the bytes in the family's numbers.
     pub fn order(self) -> ByteOrder {
-        self.catalog.order
+        self.order
     }
 
     /// Cuts `bytes` into parts. Completions and events may be many, as in a ring. After anything

@@ -2,14 +2,12 @@
 
 use super::part::Hidden;
 use super::{Error, Part};
-use crate::Family;
 use crate::layout::{ByteOrder, Layout, Schema};
 
 pub(crate) type Walked = Result<(), Error>;
 
 /// All that can be decoded for one family.
 pub(crate) struct Catalog {
-    pub family: Family,
     pub order: ByteOrder,
     pub recipes: &'static [Recipe],
     /// Names that other families have and that say too little here, each with the reason.

@@ -126,14 +126,14 @@ impl Backlog {
 }
 
 /// For each queue of one kind, the events that have not been taken yet.
-pub struct Tallies {
+pub struct EventCounts {
     first: u32,
     counts: Private<[AtomicU32]>,
     /// How many of them are [due](Self::DUE).
     due: AtomicU32,
 }
 
-impl Tallies {
+impl EventCounts {
     /// The bit of a count that says that the queue has failed.
     const FAILED: u32 = 1 << 31;
     /// The program has armed the queue itself, so an interrupt handler may own it.

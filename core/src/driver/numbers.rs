@@ -43,7 +43,6 @@ impl Numbers {
 
     /// Takes the next free number after the last one, so that a number waits for every other.
     /// The [`turn`](Self::turn) then counts the wraps.
-    #[cfg(any(feature = "mlx4", feature = "mthca"))]
     pub fn take_in_rotation(&mut self) -> Result<u32> {
         let exhausted = Error::Exhausted { what: self.what, limit: self.count };
         let place = self.free_from(self.cursor).or_else(|| self.free_from(0)).ok_or(exhausted)?;
@@ -57,7 +56,6 @@ impl Numbers {
     }
 
     /// The first free place from `start` on.
-    #[cfg(any(feature = "mlx4", feature = "mthca"))]
     fn free_from(&self, start: u32) -> Option<u32> {
         let mut passed = (1 << (start % u32::BITS)) - 1;
         let mut words = self.used.iter().enumerate().skip((start / u32::BITS) as usize);
@@ -110,7 +108,6 @@ mod tests {
     }
 
     #[test]
-    #[cfg(any(feature = "mlx4", feature = "mthca"))]
     fn in_rotation_a_number_waits_for_every_other_and_comes_with_another_turn() {
         let mut numbers = Numbers::new(Allocator(&System), "things", 100, 33).unwrap();
         assert_eq!(numbers.take_in_rotation(), Ok(100));

@@ -19,7 +19,17 @@ pub use fence::CpuFence;
 pub use mmio::{MappedRegisters, Mmio};
 pub use region::Region;
 
-pub use crate::open::recognizes;
+/// Whether a PCI function with these numbers is a card of a selected family, for a port's scan of
+/// its bus. [`Device::open`](crate::Device::open) brings such a card up, or says why its kind needs
+/// a kernel's driver.
+///
+/// ```
+/// assert!(bareverbs::hal::recognizes(0x15b3, 0x1003)); // ConnectX-3
+/// assert!(!bareverbs::hal::recognizes(0x1af4, 0x1041)); // virtio-net
+/// ```
+pub fn recognizes(vendor: u16, device: u16) -> bool {
+    crate::Family::of_pci(vendor, device).is_some()
+}
 
 /// One PCI function, and the services that driving it takes.
 ///

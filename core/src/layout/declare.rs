@@ -197,11 +197,18 @@ macro_rules! codes {
             /// The value's name, if it has one.
             #[inline]
             pub const fn name(self) -> Option<&'static str> {
-                match self {
-                    $(Self::$value => Some(stringify!($value)),)*
-                    #[allow(unreachable_patterns)]
-                    _ => None,
+                // One string of all the names takes far less room than a `match` with one for each.
+                const CODES: &[($number, u8)] = &[$(($name::$value.0, stringify!($value).len() as u8)),*];
+                let (mut codes, mut names) = (CODES, concat!($(stringify!($value)),*));
+                while let [(code, len), rest @ ..] = codes
+                    && let Some((name, later)) = names.split_at_checked(*len as usize)
+                {
+                    if *code == self.0 {
+                        return Some(name);
+                    }
+                    (codes, names) = (rest, later);
                 }
+                None
             }
         }
 

@@ -23,17 +23,13 @@
 //! # Ok::<(), Box<dyn std::error::Error>>(())
 //! ```
 
-#[cfg(feature = "bnxt_re")]
-mod bnxt_re;
-#[cfg(any(feature = "mlx4", feature = "mthca"))]
-mod mellanox;
 mod platform;
 #[cfg(feature = "json")]
 mod reader;
 mod record;
-mod recorder;
+pub(crate) mod recorder;
 #[cfg(feature = "json")]
-mod timeline;
+pub(crate) mod timeline;
 
 pub use platform::Traced;
 pub use record::{Channel, Event, Record, Space};

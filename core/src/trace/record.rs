@@ -3,9 +3,11 @@
 use core::fmt::{self, Display, Formatter};
 use core::time::Duration;
 
+use super::recorder::Watcher;
 use super::{FORMAT, VERSION};
 use crate::Family;
 use crate::decode::Hex;
+use crate::families::{Driver, with_driver};
 use crate::hal::BusAddr;
 
 /// One thing that happened to a card.
@@ -123,15 +125,9 @@ impl Channel {
 
     /// The name of one of its commands, if it has one.
     pub fn command_name(self, opcode: u16) -> Option<&'static str> {
-        match (self, opcode) {
-            #[cfg(any(feature = "mlx4", feature = "mthca"))]
-            (Self::Register, _) => crate::families::hcr::layout::Opcode(opcode).name(),
-            #[cfg(feature = "bnxt_re")]
-            (Self::Window, _) => crate::families::bnxt_re::layout::RequestKind(opcode).name(),
-            #[cfg(feature = "bnxt_re")]
-            (Self::Queue, ..=0xff) => crate::families::bnxt_re::layout::Opcode(opcode as u8).name(),
-            _ => None,
-        }
+        Family::ALL.iter().find_map(|&family| {
+            with_driver!(family, D => <D as Driver>::Watcher::command_name(self, opcode))?
+        })
     }
 }
 

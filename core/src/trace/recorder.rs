@@ -4,25 +4,23 @@
 
 use core::time::Duration;
 
-use super::{Event, Record, Space};
+use super::{Channel, Event, Record, Space};
 use crate::Family;
+use crate::families::{Driver, families};
 
 /// The BAR that holds the registers, in every family.
 const REGISTER_BAR: u8 = 0;
-/// The BAR that holds the doorbells, in every family.
-const DOORBELL_BAR: u8 = 2;
 /// The most bytes of one mailbox or message.
-#[cfg(any(feature = "bnxt_re", feature = "json"))]
-pub(super) const MAX_MESSAGE: usize = 4096;
+pub const MAX_MESSAGE: usize = 4096;
 
 /// Memory as the card sees it.
-pub(super) trait Memory {
+pub trait Memory {
     /// Copies the bytes at a bus address, and tells whether it could.
     fn read(&self, address: u64, into: &mut [u8]) -> bool;
 }
 
 /// What a family's watcher can reach.
-pub(super) struct Scene<'a> {
+pub struct Scene<'a> {
     pub memory: &'a dyn Memory,
     pub emit: &'a mut dyn FnMut(Event<'_>),
 }
@@ -38,7 +36,7 @@ impl Scene<'_> {
 
 /// Copies what a write at `offset` puts in the register at `start`, and tells whether that has its
 /// last byte.
-pub(super) fn shadow(register: &mut [u8], start: usize, offset: u64, data: &[u8]) -> bool {
+pub fn shadow(register: &mut [u8], start: usize, offset: u64, data: &[u8]) -> bool {
     let mut has_last = false;
     for (at, &byte) in data.iter().enumerate() {
         let index = offset.saturating_add(at as u64).checked_sub(start as u64);
@@ -50,31 +48,78 @@ pub(super) fn shadow(register: &mut [u8], start: usize, offset: u64, data: &[u8]
     has_last
 }
 
-#[derive(Debug)]
-#[allow(clippy::large_enum_variant, reason = "there may be no heap")]
-enum Watcher {
-    Unidentified,
-    None,
-    #[cfg(any(feature = "mlx4", feature = "mthca"))]
-    Mellanox(super::mellanox::Watcher),
-    #[cfg(feature = "bnxt_re")]
-    BnxtRe(super::bnxt_re::Watcher),
+/// Finds a family's firmware commands and their replies among the accesses to a card.
+pub trait Watcher {
+    /// The name of a command, if the family has that channel and opcode.
+    fn command_name(_channel: Channel, _opcode: u16) -> Option<&'static str>
+    where
+        Self: Sized,
+    {
+        None
+    }
+
+    /// A register has been read.
+    fn read(&mut self, _scene: &mut Scene<'_>, _offset: u64, _data: &[u8]) {}
+
+    /// A register is about to be written.
+    fn write(&mut self, _scene: &mut Scene<'_>, _offset: u64, _data: &[u8]) {}
+
+    /// A doorbell is about to be rung.
+    fn doorbell(&mut self, _scene: &mut Scene<'_>, _data: &[u8]) {}
+
+    /// Looks for a reply that has appeared in memory. It runs before every record.
+    fn look(&mut self, _scene: &mut Scene<'_>) {}
 }
 
+/// For a family that has no firmware.
+impl Watcher for () {}
+
+macro_rules! watchers {
+    (() $($(#[$doc:meta])* $vis:vis $family:ident $feature:literal $module:ident $rings:tt;)*) => {
+        #[allow(clippy::large_enum_variant, reason = "there may be no heap")]
+        enum AnyWatcher {
+            /// The driver has not read the card's PCI IDs yet.
+            Unidentified,
+            Unknown,
+            $(#[cfg(feature = $feature)] $family(<crate::families::$module::$family as Driver>::Watcher),)*
+        }
+
+        impl AnyWatcher {
+            fn new(family: Option<Family>) -> Self {
+                match family {
+                    $(#[cfg(feature = $feature)] Some(Family::$family) => Self::$family(Default::default()),)*
+                    _ => Self::Unknown,
+                }
+            }
+
+            /// The family's watcher, and its doorbell BAR.
+            fn get(&mut self) -> Option<(&mut dyn Watcher, u8)> {
+                match self {
+                    $(#[cfg(feature = $feature)] Self::$family(watcher) => {
+                        Some((watcher, crate::families::$module::$family::DOORBELL_BAR))
+                    })*
+                    Self::Unidentified | Self::Unknown => None,
+                }
+            }
+        }
+    };
+}
+
+families!(watchers, ());
+
 /// The records of one card.
-#[derive(Debug)]
 pub(super) struct Recorder<F> {
     sink: F,
     /// The card's number in its records.
     pub card: u32,
     is_started: bool,
-    watcher: Watcher,
+    watcher: AnyWatcher,
 }
 
 impl<F: FnMut(&Record<'_>)> Recorder<F> {
     /// For card 1.
     pub const fn new(sink: F) -> Self {
-        Self { sink, card: 1, is_started: false, watcher: Watcher::Unidentified }
+        Self { sink, card: 1, is_started: false, watcher: AnyWatcher::Unidentified }
     }
 
     /// Records anything but an access, before it happens.
@@ -97,14 +142,14 @@ impl<F: FnMut(&Record<'_>)> Recorder<F> {
 
     /// Records a reply that has appeared in memory.
     pub fn look(&mut self, time: Duration, memory: &dyn Memory) {
-        self.watch(time, memory, Watcher::look);
+        self.watch(time, memory, AnyWatcher::look);
     }
 
     fn watch(
         &mut self,
         time: Duration,
         memory: &dyn Memory,
-        action: impl FnOnce(&mut Watcher, &mut Scene<'_>),
+        action: impl FnOnce(&mut AnyWatcher, &mut Scene<'_>),
     ) {
         let Self { sink, card, is_started, watcher } = self;
         let emit = &mut |event: Event<'_>| or_abort(|| sink(&Record { time, card: *card, event }));
@@ -120,70 +165,42 @@ extern "C" fn or_abort(action: impl FnOnce()) {
     action();
 }
 
-impl Watcher {
+impl AnyWatcher {
     fn look(&mut self, scene: &mut Scene<'_>) {
-        match (self, scene) {
-            #[cfg(feature = "bnxt_re")]
-            (Self::BnxtRe(watcher), scene) => watcher.look(scene),
-            _ => {}
+        if let Some((watcher, _)) = self.get() {
+            watcher.look(scene);
         }
     }
 
     fn read(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
         self.look(scene);
         (scene.emit)(Event::Read { space, offset, data });
-        match (&mut *self, space, offset, data) {
-            (Self::Unidentified, Space::Config, 0, &[a, b, c, d, ..]) if [a, b] != [0xff; 2] => {
-                let (vendor, device) = (u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d]));
-                let (family, watcher) = Self::of(vendor, device);
-                (scene.emit)(Event::Identity { family, vendor, device });
-                *self = watcher;
-            }
-            #[cfg(any(feature = "mlx4", feature = "mthca"))]
-            (Self::Mellanox(watcher), Space::Bar(REGISTER_BAR), ..) => {
-                watcher.read(scene, offset, data);
-            }
-            _ => {}
+        if let (Self::Unidentified, Space::Config, 0, &[a, b, c, d, ..]) =
+            (&*self, space, offset, data)
+            && [a, b] != [0xff; 2]
+        {
+            let (vendor, device) = (u16::from_le_bytes([a, b]), u16::from_le_bytes([c, d]));
+            let family = Family::of_pci(vendor, device);
+            (scene.emit)(Event::Identity { family, vendor, device });
+            *self = Self::new(family);
+        } else if let (Some((watcher, _)), Space::Bar(REGISTER_BAR)) = (self.get(), space) {
+            watcher.read(scene, offset, data);
         }
     }
 
     fn write(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
         self.look(scene);
-        if space == Space::Bar(DOORBELL_BAR) && !matches!(self, Self::Unidentified | Self::None) {
-            #[cfg(feature = "bnxt_re")]
-            if let Self::BnxtRe(watcher) = self {
+        match self.get() {
+            Some((watcher, bar)) if space == Space::Bar(bar) => {
                 watcher.doorbell(scene, data);
+                (scene.emit)(Event::Doorbell { bar, offset, data });
             }
-            return (scene.emit)(Event::Doorbell { bar: DOORBELL_BAR, offset, data });
-        }
-        (scene.emit)(Event::Write { space, offset, data });
-        match (self, space) {
-            #[cfg(any(feature = "mlx4", feature = "mthca"))]
-            (Self::Mellanox(watcher), Space::Bar(REGISTER_BAR)) => {
-                watcher.write(scene, offset, data)
+            found => {
+                (scene.emit)(Event::Write { space, offset, data });
+                if let (Some((watcher, _)), Space::Bar(REGISTER_BAR)) = (found, space) {
+                    watcher.write(scene, offset, data);
+                }
             }
-            #[cfg(feature = "bnxt_re")]
-            (Self::BnxtRe(watcher), Space::Bar(REGISTER_BAR)) => watcher.write(scene, offset, data),
-            _ => {}
-        }
-    }
-
-    fn of(vendor: u16, device: u16) -> (Option<Family>, Self) {
-        match (vendor, device) {
-            _ if !crate::hal::recognizes(vendor, device) => (None, Self::None),
-            #[cfg(feature = "bnxt_re")]
-            (crate::families::bnxt_re::layout::VENDOR_ID, _) => {
-                (Some(Family::BnxtRe), Self::BnxtRe(Default::default()))
-            }
-            #[cfg(feature = "mthca")]
-            _ if crate::families::mthca::layout::Variant::of(vendor, device).is_some() => {
-                (Some(Family::Mthca), Self::Mellanox(super::mellanox::Watcher::new(false)))
-            }
-            #[cfg(feature = "mlx4")]
-            (crate::families::mlx4::layout::PCI_VENDOR, _) => {
-                (Some(Family::Mlx4), Self::Mellanox(super::mellanox::Watcher::new(true)))
-            }
-            _ => (None, Self::None),
         }
     }
 }

@@ -2,56 +2,7 @@
 
 use core::fmt;
 
-use crate::{Error, Gid, Guid, Lid, Mtu, Result};
-
-/// A kind of card that one driver handles.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-pub enum Family {
-    /// Mellanox ConnectX, ConnectX-2 and ConnectX-3.
-    Mlx4,
-    /// Mellanox InfiniHost: Tavor, Arbel and Sinai.
-    Mthca,
-    /// Soft-RoCE, the software device of Linux.
-    Rxe,
-    /// Broadcom NetXtreme.
-    BnxtRe,
-}
-
-impl Family {
-    /// Whether its cards write no completion for the requests of a queue pair in the error state.
-    pub(crate) fn flushes_in_software(self) -> bool {
-        self == Self::BnxtRe
-    }
-
-    /// Whether a QP that stops in mid-message keeps the receive that it took from its SRQ.
-    pub(crate) fn strands_receives(self) -> bool {
-        cfg!(feature = "rxe") && self == Self::Rxe
-    }
-
-    /// How many queue pairs a completion queue of that capacity can serve. A NetXtreme ends
-    /// each with an entry that no request pays for, in half the slack of its ring.
-    pub(crate) fn qps_per_cq(self, capacity: u32) -> u32 {
-        if self == Self::BnxtRe { (capacity / 2).max(32) } else { u32::MAX }
-    }
-
-    /// The least capacity that serves that many queue pairs.
-    pub(crate) fn cq_capacity_for(self, qps: u32) -> u32 {
-        if qps <= self.qps_per_cq(0) { 0 } else { qps.saturating_mul(2) }
-    }
-}
-
-impl fmt::Display for Family {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Mlx4 => "mlx4",
-            Self::Mthca => "mthca",
-            Self::Rxe => "rxe",
-            Self::BnxtRe => "bnxt_re",
-        })
-    }
-}
+use crate::{Error, Family, Gid, Guid, Lid, Mtu, Result};
 
 /// What a device can do beyond reliable connections, which all have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]

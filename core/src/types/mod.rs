@@ -15,7 +15,7 @@ pub use qp::Service;
 pub(crate) mod public {
     pub use super::event::{Event, PortEvent, QpEvent};
     pub use super::info::{
-        DeviceInfo, Family, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,
+        DeviceInfo, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,
         RoceVersions,
     };
     pub use super::memory::{Access, Remote, WindowKind};

@@ -4,7 +4,9 @@ use core::fmt;
 use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::time::Duration;
 
-use crate::backend::{Control, Counted, Deadline, Host, Lock, Private, Services, Setup, stopped};
+use crate::backend::{
+    AnyControl, Control, Counted, Deadline, Host, Lock, Services, Setup, stopped,
+};
 use crate::hal::{Clock, CpuFence, Platform, Region};
 use crate::queue::{Table, Tables};
 use crate::{
@@ -16,7 +18,7 @@ const PORT_POLL: Duration = Duration::from_millis(1);
 
 /// Stops the card on drop, and frees what it was using only if that worked.
 struct Backend {
-    control: ManuallyDrop<Private<dyn Control>>,
+    control: ManuallyDrop<AnyControl>,
     is_down: bool,
     host: Option<Host>,
 }
@@ -78,14 +80,7 @@ impl Device {
     /// Takes charge of a card that a backend has opened. On failure the card is shut down.
     #[doc(hidden)]
     pub fn from_backend<C: Control>(control: C, setup: Setup) -> Result<Self> {
-        let Setup { mut info, services, qp_key_bits, srq_key_bits, host } = setup;
-        // A device reports only what the verbs take too. Soft-RoCE offers an SRQ of a million.
-        let limits = &mut info.limits;
-        limits.srq_depth = limits.srq_depth.min(super::srq::MAX_DEPTH);
-        for sges in [&mut limits.send_sges, &mut limits.recv_sges, &mut limits.srq_sges] {
-            *sges = (*sges).min(super::memory::buf::MAX_SGES as u32);
-        }
-        let control = match services.private.boxed(MaybeUninit::<C>::uninit()) {
+        let control = match setup.services.private.boxed(MaybeUninit::<C>::uninit()) {
             Ok(mut room) => {
                 room.write(control);
                 // SAFETY: the cast keeps the address and the layout, and the value is now there.
@@ -94,11 +89,22 @@ impl Device {
             Err(error) => {
                 match stopped(control.shut_down()) {
                     Ok(()) => drop(control),
-                    Err(_) => mem::forget((control, host)),
+                    Err(_) => mem::forget((control, setup)),
                 }
                 return Err(error);
             }
         };
+        Self::new(AnyControl::Foreign(control), setup)
+    }
+
+    pub(crate) fn new(control: AnyControl, setup: Setup) -> Result<Self> {
+        let Setup { mut info, services, qp_key_bits, srq_key_bits, host } = setup;
+        // A device reports only what the verbs take too. Soft-RoCE offers an SRQ of a million.
+        let limits = &mut info.limits;
+        limits.srq_depth = limits.srq_depth.min(super::srq::MAX_DEPTH);
+        for sges in [&mut limits.send_sges, &mut limits.recv_sges, &mut limits.srq_sges] {
+            *sges = (*sges).min(super::memory::buf::MAX_SGES as u32);
+        }
         // SAFETY: the reference is kept beside the host, and dropped before it.
         let platform = host.as_ref().map(|host| unsafe { host.platform() });
         let idler = platform.filter(|it| it.wants_idle());
@@ -113,10 +119,10 @@ impl Device {
         services.private.counted(core).map(Self)
     }
 
-    /// The private memory that [`from_backend`](Self::from_backend) takes, in a region.
-    pub(crate) fn private_bytes<C>(qp_key_bits: u32, srq_key_bits: u32) -> usize {
+    /// The private memory that [`new`](Self::new) takes, in a region.
+    pub(crate) fn private_bytes([qp_key_bits, srq_key_bits]: [u32; 2]) -> usize {
         let (qps, srqs) = (Table::empty_bytes(qp_key_bits), Table::empty_bytes(srq_key_bits));
-        [size_of::<C>(), Counted::<Core>::BYTES, qps, srqs].map(Region::footprint).iter().sum()
+        [Counted::<Core>::BYTES, qps, srqs].map(Region::footprint).iter().sum()
     }
 
     /// What the device is and can do.
@@ -245,8 +251,8 @@ impl Device {
         }
     }
 
-    pub(crate) fn control(&self) -> &dyn Control {
-        &**self.0.backend.control
+    pub(crate) fn control(&self) -> &AnyControl {
+        &self.0.backend.control
     }
 
     pub(crate) fn services(&self) -> &Services {

@@ -1,8 +1,10 @@
-//! What the two Mellanox families, mlx4 and mthca, have in common.
+//! What mlx4 and mthca share: the host command register (HCR), context memory (ICM), and most
+//! firmware commands. It names neither family; each plugs in through a trait.
 
 pub mod layout;
 
 pub(crate) mod commands;
+pub(crate) mod decode;
 pub(crate) mod descriptor;
 pub(crate) mod events;
 pub(crate) mod firmware;
@@ -15,3 +17,6 @@ pub(crate) mod ranges;
 pub(crate) mod relay;
 pub(crate) mod segments;
 pub(crate) mod states;
+#[cfg(feature = "json")]
+pub(crate) mod timeline;
+pub(crate) mod trace;

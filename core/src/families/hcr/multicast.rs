@@ -18,10 +18,8 @@ struct Found {
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Members {
     /// Its head counts them.
-    #[cfg_attr(not(feature = "mlx4"), allow(dead_code))]
     Counted,
     /// Each is marked as valid.
-    #[cfg_attr(not(feature = "mthca"), allow(dead_code))]
     Marked,
 }
 
@@ -41,7 +39,6 @@ const fn member_offset(index: u32) -> usize {
 
 impl Groups {
     /// Log2 of the size of an entry with room for `members`. The card takes none under 128 bytes.
-    #[cfg(feature = "mlx4")]
     pub fn log_entry(members: u32) -> u8 {
         member_offset(members).next_power_of_two().max(128).trailing_zeros() as u8
     }

@@ -1,15 +1,66 @@
 //! Mellanox ConnectX, ConnectX-2 and ConnectX-3.
 
 mod completion;
-pub(crate) mod firmware;
+mod decode;
+mod firmware;
 pub mod layout;
 pub(crate) mod queues;
 mod recv;
 mod send;
 mod shared;
+#[cfg(feature = "json")]
+mod timeline;
 
+use crate::decode::walk::Catalog;
+use crate::families::hcr;
 pub use crate::families::hcr::firmware::raw::Command;
+use crate::families::hcr::firmware::{Firmware, bring_up};
+use crate::families::{Driver, Match, Measured, Opened, Quirks};
+use crate::hal::Platform;
+use crate::{Profile, Result};
 pub(crate) use completion::CompletionRing;
+use layout::{PCI_VENDOR, UAR_BAR};
 pub(crate) use recv::RecvRing;
 pub(crate) use send::SendRing;
 pub(crate) use shared::SharedRing;
+
+/// The family's row of the table.
+pub(crate) struct Mlx4;
+
+impl Driver for Mlx4 {
+    const QUIRKS: Quirks = Quirks::NONE;
+    const DOORBELL_BAR: u8 = UAR_BAR;
+    const CATALOG: &'static Catalog = &decode::CATALOG;
+
+    type Control = Firmware<firmware::Mlx4>;
+    type Watcher = hcr::trace::CommandWatcher<firmware::Mlx4>;
+
+    fn identify(vendor: u16, device: u16) -> Option<Match> {
+        match Some(device).filter(|_| vendor == PCI_VENDOR)? {
+            0x1002 | 0x1004 => Some(Match::Refuses("a ConnectX virtual function")),
+            0x6368 | 0x6750 | 0x6372 | 0x675a | 0x6764 | 0x676e | 0x6778 => {
+                Some(Match::Refuses(firmware::ETHERNET_ONLY))
+            }
+            0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c | 0x6746 | 0x1000..=0x1010 => {
+                Some(Match::Drives)
+            }
+            _ => None,
+        }
+    }
+
+    fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened<Self::Control>> {
+        bring_up::open(platform, profile)
+    }
+
+    fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Measured> {
+        bring_up::measure::<firmware::Mlx4>(platform, profile)
+    }
+
+    #[cfg(feature = "json")]
+    fn explainer(
+        _: u16,
+        _: u16,
+    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+        Some(hcr::timeline::explainer(timeline::ConnectX::default()))
+    }
+}

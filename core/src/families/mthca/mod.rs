@@ -4,14 +4,24 @@
 //! the moment that it is created.
 
 mod completion;
-pub(crate) mod firmware;
+mod decode;
+mod firmware;
 pub mod layout;
 pub(crate) mod queues;
 mod recv;
 mod send;
 mod shared;
+#[cfg(feature = "json")]
+mod timeline;
 
+use crate::decode::walk::Catalog;
+use crate::families::hcr;
 pub use crate::families::hcr::firmware::raw::Command;
+use crate::families::hcr::firmware::{Firmware, bring_up};
+use crate::families::{Driver, Match, Measured, Opened, Quirks};
+use crate::hal::Platform;
+use crate::{Profile, Result};
+use layout::{Chip, UAR_BAR, Variant};
 
 macro_rules! variants {
     ($($module:ident = $arbel:literal),*) => {$(
@@ -24,3 +34,39 @@ macro_rules! variants {
     )*};
 }
 variants!(tavor = false, arbel = true);
+
+/// The family's row of the table.
+pub(crate) struct Mthca;
+
+impl Driver for Mthca {
+    const QUIRKS: Quirks = Quirks::NONE;
+    const DOORBELL_BAR: u8 = UAR_BAR;
+    const CATALOG: &'static Catalog = &decode::CATALOG;
+
+    type Control = Firmware<firmware::Mthca>;
+    type Watcher = hcr::trace::CommandWatcher<firmware::Mthca>;
+
+    fn identify(vendor: u16, device: u16) -> Option<Match> {
+        Variant::of(vendor, device).map(|_| match Chip(device) {
+            // A platform reaches one function, and so could not set the bridge up again.
+            Chip::TAVOR => Match::Refuses("a PCI-X InfiniHost, whose reset also clears its bridge"),
+            _ => Match::Drives,
+        })
+    }
+
+    fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened<Self::Control>> {
+        bring_up::open(platform, profile)
+    }
+
+    fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Measured> {
+        bring_up::measure::<firmware::Mthca>(platform, profile)
+    }
+
+    #[cfg(feature = "json")]
+    fn explainer(
+        vendor: u16,
+        device: u16,
+    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+        Variant::of(vendor, device).map(hcr::timeline::explainer)
+    }
+}

@@ -4,6 +4,7 @@
 //! request's 64-bit tag, in which we say which request of which queue it was.
 
 mod completion;
+mod decode;
 pub(crate) mod layout;
 pub(crate) mod queues;
 mod recv;
@@ -12,3 +13,44 @@ mod send;
 pub(crate) use completion::CompletionRing;
 pub(crate) use recv::{RecvRing, SharedRing};
 pub(crate) use send::SendRing;
+
+use crate::backend::Control;
+use crate::decode::walk::Catalog;
+use crate::families::{Driver, Match, Measured, Opened, Quirks};
+use crate::hal::Platform;
+use crate::{Error, Profile, Result};
+
+const NO_CARD: Error = Error::Invalid("Soft-RoCE is no PCI card: only Linux can open it");
+
+/// The family's row of the table. It has no PCI IDs, so nothing is ever brought up or traced.
+pub(crate) struct Rxe;
+
+impl Driver for Rxe {
+    /// See Linux's `get_srq_wqe`.
+    const QUIRKS: Quirks = Quirks { strands_receives: true, ..Quirks::NONE };
+    const DOORBELL_BAR: u8 = 0;
+    const CATALOG: &'static Catalog = &decode::CATALOG;
+
+    type Control = dyn Control;
+    type Watcher = ();
+
+    fn identify(_: u16, _: u16) -> Option<Match> {
+        None
+    }
+
+    fn open(_: &'static dyn Platform, _: &Profile) -> Result<Opened<Self::Control>> {
+        Err(NO_CARD)
+    }
+
+    fn measure(_: &'static dyn Platform, _: &Profile) -> Result<Measured> {
+        Err(NO_CARD)
+    }
+
+    #[cfg(feature = "json")]
+    fn explainer(
+        _: u16,
+        _: u16,
+    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+        None
+    }
+}

@@ -20,8 +20,8 @@ use super::ring::Ring;
 use super::store::Store;
 use super::survey::Survey;
 use super::{Firmware, Mac};
-use crate::backend::{Host, List, Lock, Private, Services, Setup};
-use crate::driver::events::{Backlog, Listener, Tallies};
+use crate::backend::{List, Lock, Private, Services, Setup};
+use crate::driver::events::{Backlog, EventCounts, Listener};
 use crate::driver::numbers::Numbers;
 use crate::families::bnxt_re::layout::{
     AllocateRing, AllocateStatistics, AutoMode, CommandHeader, ConfigureFunction, ConfigurePhy,
@@ -30,8 +30,9 @@ use crate::families::bnxt_re::layout::{
     Statistics,
 };
 use crate::families::bnxt_re::queues::Context;
+use crate::families::{Measured, Opened};
 use crate::hal::{Interrupt, Platform, Region};
-use crate::{Device, Gid, MemoryNeeds, Profile, Result};
+use crate::{Gid, MemoryNeeds, Profile, Result};
 
 /// The platform routes the first vector. The second is for the replies to commands, which are polled.
 const NOTIFICATION_VECTOR: u16 = 0;
@@ -64,20 +65,18 @@ unsafe fn pinned<T>(platform: &'static dyn Platform, value: T) -> Result<(Privat
     Ok((boxed, reference))
 }
 
-pub fn open(host: Host, profile: &Profile) -> Result<Device> {
-    // SAFETY: `host` and each box outlive every later local, and then go to the device, which drops
-    // them after the card.
-    let platform = unsafe { host.platform() };
-    // SAFETY: as above.
+pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened<Firmware>> {
+    // SAFETY: each box outlives every later local, and then goes to `Firmware`, which drops it
+    // after the card.
     let (_function, function) = unsafe { pinned(platform, Function::new(platform)?) }?;
     let mut requests = Requests::open(function)?;
     let survey = Survey::take(&mut requests, profile)?;
     let profile = &survey.profile;
     // SAFETY: as above.
-    let (_tallies, tallies) =
-        unsafe { pinned(platform, Tallies::new(function.private(), 0, profile.cqs)?) }?;
+    let (_cq_events, cq_events) =
+        unsafe { pinned(platform, EventCounts::new(function.private(), 0, profile.cqs)?) }?;
     let parts =
-        (allocate_commands(function, tallies, profile)?, allocate_ethernet(function, profile)?);
+        (allocate_commands(function, cq_events, profile)?, allocate_ethernet(function, profile)?);
     let mut state = allocate(requests, parts, &survey, profile)?;
 
     let statistics = start_function(&mut state, &survey)?;
@@ -96,19 +95,17 @@ pub fn open(host: Host, profile: &Profile) -> Result<Device> {
     let context = Context::new(services, function.doorbells, P5_DOORBELL_BASE, dialect)?;
     let (state, listener) = (Lock::new(state), Listener::default());
     let Survey { mac, port, mtu, .. } = survey;
-    let card = Card { state, tallies, listener, context, function, addresses, mac, port, mtu };
-    let firmware = Firmware { card: services.private.boxed(card)?, _tallies, _function };
+    let card = Card { state, cq_events, listener, context, function, addresses, mac, port, mtu };
+    let firmware = Firmware { card: services.private.boxed(card)?, _cq_events, _function };
     let qp_key_bits = Context::key_bits(profile.qps);
-    Device::from_backend(
-        firmware,
-        Setup { info, services, qp_key_bits, srq_key_bits: 0, host: Some(host) },
-    )
+    let setup = Setup { info, services, qp_key_bits, srq_key_bits: 0, host: None };
+    Ok((services.private.boxed(firmware)?, setup))
 }
 
 #[inline(never)]
 fn allocate_commands(
     function: &'static Function,
-    tallies: &'static Tallies,
+    cq_events: &'static EventCounts,
     profile: &Profile,
 ) -> Result<Private<Commands>> {
     let (private, dma) = (function.private(), function.dma());
@@ -116,7 +113,7 @@ fn allocate_commands(
     let events = Events {
         function,
         backlog: private.boxed(Backlog::default())?,
-        tallies,
+        cq_events,
         cqs: Registry::new(private, "completion queues", profile.cqs)?,
         srqs: Registry::new(private, "shared receive queues", profile.srqs)?,
         sharers: List::default(),
@@ -278,7 +275,7 @@ pub fn close(card: &Card) -> Result<()> {
     requests.release(closed)
 }
 
-pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
+pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Measured> {
     // SAFETY: the box outlives the channel.
     let (_function, function) = unsafe { pinned(platform, Function::new(platform)?) }?;
     let mut requests = Requests::open(function)?;
@@ -297,28 +294,29 @@ pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Mem
     ];
     let rings = ring_entries(profile).into_iter().flat_map(Ring::blocks);
     let boxes = [
+        size_of::<Firmware>(),
         size_of::<Function>(),
-        size_of::<Tallies>(),
+        size_of::<EventCounts>(),
         size_of::<State>(),
         size_of::<Card>(),
         size_of::<Commands>(),
         size_of::<Backlog>(),
         size_of::<Ethernet>(),
     ];
-    let private = (boxes.into_iter().chain([Tallies::bytes(profile.cqs)]))
+    let private = (boxes.into_iter().chain([EventCounts::bytes(profile.cqs)]))
         .chain([profile.pds, profile.regions, profile.regions].map(Numbers::bytes))
         .chain([profile.cqs, profile.srqs].into_iter().flat_map(Registry::allocations))
         .chain([Quarantine::bytes(survey.store.keys)])
         .chain(survey.store.allocations())
         .chain(Context::allocations(profile.qps));
-    Ok(MemoryNeeds {
+    let needs = MemoryNeeds {
         firmware_bytes: survey.store.blocks().map(in_pages).fold(0, usize::saturating_add),
         dma_bytes: rings
             .chain(own)
             .chain(Ethernet::blocks(profile.ethernet_mtu))
             .map(in_pages)
             .sum(),
-        private_bytes: private.map(Region::footprint).sum::<usize>()
-            + Device::private_bytes::<Firmware>(Context::key_bits(profile.qps), 0),
-    })
+        private_bytes: private.map(Region::footprint).sum(),
+    };
+    Ok((needs, [Context::key_bits(profile.qps), 0]))
 }

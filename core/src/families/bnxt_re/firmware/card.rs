@@ -13,7 +13,7 @@ use super::quarantine::Quarantine;
 use super::requests::Requests;
 use super::store::Store;
 use crate::backend::{Deadline, DmaBuffer, Lock, Object, Owned, Private};
-use crate::driver::events::{Backlog, Listener, Tallies};
+use crate::driver::events::{Backlog, EventCounts, Listener};
 use crate::driver::numbers::Numbers;
 use crate::families::bnxt_re::layout::Network;
 use crate::families::bnxt_re::queues::Context;
@@ -50,7 +50,7 @@ pub struct State {
 pub struct Card {
     /// First, because dropping it stops the card.
     pub state: Lock<Private<State>>,
-    pub tallies: &'static Tallies,
+    pub cq_events: &'static EventCounts,
     pub listener: Listener,
     pub context: Context,
     pub function: &'static Function,

@@ -6,7 +6,7 @@ use super::function::Function;
 use super::interrupt::SoftInterrupt;
 use super::ring::Ring;
 use crate::backend::{Allocator, List, Private};
-use crate::driver::events::{Backlog, Tallies};
+use crate::driver::events::{Backlog, EventCounts};
 use crate::driver::numbers::Numbers;
 use crate::families::bnxt_re::layout::{
     AsyncEvent, AsyncEventKind, CqErrorEvent, Doorbell, DoorbellKind, EntryKind, Notification,
@@ -76,7 +76,7 @@ pub struct Events {
     pub function: &'static Function,
     pub backlog: Private<Backlog>,
     /// By each completion queue's place.
-    pub tallies: &'static Tallies,
+    pub cq_events: &'static EventCounts,
     pub cqs: Registry,
     pub srqs: Registry,
     pub sharers: List<Sharer>,
@@ -105,7 +105,7 @@ impl Events {
     /// Asks for the next interrupt, after a look at the ring that `has_read` entries or not.
     pub fn rearm(&mut self, has_read: bool) {
         if has_read || self.is_behind {
-            self.is_behind = self.tallies.need_interrupt(self.interrupt, has_read);
+            self.is_behind = self.cq_events.need_interrupt(self.interrupt, has_read);
             self.publish();
         }
     }
@@ -132,7 +132,7 @@ impl Events {
             EntryKind::CQ => {
                 if let Some(cqn) = self.cqs.number(&notification) {
                     self.function.ring(bell(DoorbellKind::CQ_ARM_ENABLE, cqn));
-                    self.tallies.count(notification.get(Notification::HANDLE_LOW));
+                    self.cq_events.count(notification.get(Notification::HANDLE_LOW));
                 }
             }
             EntryKind::SRQ => {
@@ -158,7 +158,7 @@ impl Events {
                 Opcode::CQ_ERROR => {
                     let cqn = CqErrorEvent(entry.0).get(CqErrorEvent::CQ);
                     if let Some(place) = self.cqs.place(cqn) {
-                        self.tallies.fail(place);
+                        self.cq_events.fail(place);
                         self.backlog.push(Event::CqError(Cqn(cqn)));
                     }
                 }

@@ -19,22 +19,21 @@ mod ring;
 mod store;
 mod survey;
 
+use core::any::Any;
 use core::time::Duration;
 
-pub(crate) use bring_up::measure;
+pub(super) use bring_up::{measure, open};
 use card::{ADDRESSES, Card};
 use function::Function;
+pub(super) use survey::OTHER_GENERATION;
 
-use super::layout::{IdRequest, LinkState, PhyState, RequestKind, VENDOR_ID};
+use super::layout::{IdRequest, LinkState, PhyState, RequestKind};
 use crate::backend::{
     Control, CqSpec, Id, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object, Owned,
     Private, QpSpec, SrqSpec,
 };
-use crate::driver::events::Tallies;
-use crate::open::{Driver, Match};
+use crate::driver::events::EventCounts;
 use crate::{Event, GidEntry, LinkLayer, Mtu, Path, PortInfo, PortState, Result, WindowKind};
-
-pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open };
 
 /// A station's Ethernet address.
 type Mac = [u8; 6];
@@ -43,23 +42,10 @@ type Mac = [u8; 6];
 const DEFAULT_PKEY: u16 = 0xffff;
 const MAX_MESSAGE_BYTES: u32 = 1 << 30;
 
-fn identify(vendor: u16, device: u16) -> Option<Match> {
-    match Some(device).filter(|_| vendor == VENDOR_ID)? {
-        0x1750..=0x1752 | 0x1800..=0x1805 => Some(Match::Drives),
-        0x1606 | 0x16c1 | 0x16e5 | 0x1806..=0x1809 | 0x1819 | 0x181b | 0xd800 => {
-            Some(Match::Refuses("a NetXtreme virtual function"))
-        }
-        0x1605 | 0x1614 | 0x16c0 | 0x16ce..=0x16f1 | 0x1760..=0x1763 | 0xd802 | 0xd804 => {
-            Some(Match::Refuses(survey::OTHER_GENERATION))
-        }
-        _ => None,
-    }
-}
-
 /// An open card. The card goes first, because it refers to the others.
 pub struct Firmware {
     card: Private<Card>,
-    _tallies: Private<Tallies>,
+    _cq_events: Private<EventCounts>,
     _function: Private<Function>,
 }
 
@@ -141,6 +127,10 @@ unsafe impl Control for Firmware {
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {
         self.card.wait(timeout, &|backlog| !backlog.is_empty());
         Ok(())
+    }
+
+    fn firmware(&self) -> Option<&dyn Any> {
+        Some(&*self.card)
     }
 
     fn shut_down(&self) -> Result<()> {

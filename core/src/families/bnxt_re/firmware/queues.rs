@@ -31,7 +31,7 @@ const CQ: Kind = Kind {
     enable: DoorbellKind::CQ_ARM_ENABLE,
     destroy: Opcode::DESTROY_CQ,
     forget: |commands, place, number| {
-        commands.events.tallies.clear(place);
+        commands.events.cq_events.clear(place);
         commands.forget_events(Queue::Cq(Cqn(number)));
     },
 };
@@ -139,7 +139,7 @@ impl Object for Cq {
 impl CqObject for Cq {
     fn take_events(&self) -> Result<u32> {
         let card = self.queue.card;
-        let take = || card.tallies.take(self.queue.handle as u32);
+        let take = || card.cq_events.take(self.queue.handle as u32);
         match card.try_drained(|_| take()).unwrap_or_else(take)? {
             0 => card.function.running().map(|()| 0),
             events => Ok(events),
@@ -147,18 +147,18 @@ impl CqObject for Cq {
     }
 
     fn watch(&self, is_watched: bool) {
-        self.queue.card.tallies.watch(self.queue.handle as u32, is_watched);
+        self.queue.card.cq_events.watch(self.queue.handle as u32, is_watched);
     }
 
     fn raise(&self) {
-        let Card { tallies, function, .. } = self.queue.card;
-        tallies.count(self.queue.handle as u32);
+        let Card { cq_events, function, .. } = self.queue.card;
+        cq_events.count(self.queue.handle as u32);
         function.soft_interrupt.raise(function);
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {
         let card = self.queue.card;
-        card.wait(timeout, &|_| card.tallies.any(self.queue.handle as u32));
+        card.wait(timeout, &|_| card.cq_events.any(self.queue.handle as u32));
         Ok(())
     }
 

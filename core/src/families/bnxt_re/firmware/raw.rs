@@ -1,8 +1,5 @@
 //! Firmware requests and commands that the caller makes up.
 
-use core::any::Any;
-
-use super::Firmware;
 use super::card::Card;
 use crate::families::bnxt_re::layout::{
     CommandEvent, CommandHeader, Opcode, RequestHeader, RequestKind, SLOT_SIZE,
@@ -15,9 +12,8 @@ const MAX_REQUEST: usize = 4096;
 const MAX_COMMAND: usize = u8::MAX as usize * SLOT_SIZE;
 
 fn card(device: &Device) -> Result<&Card> {
-    let firmware = (device.control() as &dyn Any).downcast_ref::<Firmware>();
     let missing = Error::Invalid("that command needs a bnxt_re card that no kernel drives");
-    firmware.map(|firmware| &*firmware.card).ok_or(missing)
+    device.control().firmware().and_then(|it| it.downcast_ref()).ok_or(missing)
 }
 
 fn within(bytes: &[u8], least: usize, most: usize) -> Result<()> {

@@ -8,19 +8,21 @@ use super::events::EventQueue;
 use super::management::Management;
 use super::plan::{Kind, Plan};
 use super::{Family, Firmware};
-use crate::backend::{Host, Lock, Private, Setup};
-use crate::driver::events::{Listener, Tallies};
+use crate::backend::{Lock, Private, Setup};
+use crate::driver::events::{EventCounts, Listener};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::function::Function;
 use crate::families::hcr::icm::Areas;
 use crate::families::hcr::layout::{ICM_PAGE_SHIFT, Opcode};
 use crate::families::hcr::management::NodeAttribute;
+use crate::families::{Measured, Opened};
 use crate::hal::{Platform, Region};
-use crate::{Device, DeviceInfo, Error, MemoryNeeds, Profile, Result};
+use crate::{DeviceInfo, Error, MemoryNeeds, Profile, Result};
 
-pub fn open<F: Family>(host: Host, profile: &Profile) -> Result<Device> {
-    // SAFETY: `host` outlives every local here, and then goes to the device that owns the rest.
-    let platform = unsafe { host.platform() };
+pub fn open<F: Family>(
+    platform: &'static dyn Platform,
+    profile: &Profile,
+) -> Result<Opened<Firmware<F>>> {
     let (boxed, function) = find::<F>(platform)?;
     let mut started = Started::new(function, F::TOGGLES)?;
     let (plan, family) = F::start(&mut started, profile)?;
@@ -33,19 +35,14 @@ pub fn open<F: Family>(host: Host, profile: &Profile) -> Result<Device> {
     // The deepest step has no other's frame above it.
     let management = Management::new(firmware.card())?;
     firmware.open_ports(management)?;
-    let (info, (qp_key_bits, srq_key_bits)) = (firmware.describe()?, key_bits(&firmware.card.plan));
+    let (info, [qp_key_bits, srq_key_bits]) = (firmware.describe()?, key_bits(&firmware.card.plan));
     let services = function.services();
-    Device::from_backend(
-        firmware,
-        Setup { info, services, qp_key_bits, srq_key_bits, host: Some(host) },
-    )
+    let setup = Setup { info, services, qp_key_bits, srq_key_bits, host: None };
+    Ok((services.private.boxed(firmware)?, setup))
 }
 
 /// Starts the firmware just far enough to size everything.
-pub fn measure<F: Family>(
-    platform: &'static dyn Platform,
-    profile: &Profile,
-) -> Result<MemoryNeeds> {
+pub fn measure<F: Family>(platform: &'static dyn Platform, profile: &Profile) -> Result<Measured> {
     let (_boxed, function) = find::<F>(platform)?;
     let mut started = Started::new(function, F::TOGGLES)?;
     let (plan, family) = F::start(&mut started, profile)?;
@@ -65,31 +62,31 @@ pub fn measure<F: Family>(
         2 * page,
     ];
     let own_private = [
+        size_of::<Firmware<F>>(),
         size_of::<Function>(),
         size_of::<Plan>(),
         size_of::<Card<F>>(),
         size_of::<EventQueue>(),
-        Tallies::bytes(plan.limits.cqs + 1),
-        Tallies::bytes(plan.limits.qps),
+        EventCounts::bytes(plan.limits.cqs + 1),
+        EventCounts::bytes(plan.limits.qps),
     ];
     let private = State::allocations(&plan).chain(own_private).map(Region::footprint);
-    let (qp_key_bits, srq_key_bits) = key_bits(&plan);
     let others = [
         Areas::private_bytes(area),
         Areas::private_bytes(auxiliary),
         Management::<F>::private_bytes(&plan),
         family_private,
-        Device::private_bytes::<Firmware<F>>(qp_key_bits, srq_key_bits),
     ];
-    Ok(MemoryNeeds {
+    let needs = MemoryNeeds {
         firmware_bytes: area + auxiliary,
         dma_bytes: tables.chain(own).fold(0, usize::saturating_add),
         private_bytes: private.chain(others).fold(0, usize::saturating_add),
-    })
+    };
+    Ok((needs, key_bits(&plan)))
 }
 
-fn key_bits(plan: &Plan) -> (u32, u32) {
-    (plan.index_bits(Kind::Qp).into(), plan.index_bits(Kind::Srq).into())
+fn key_bits(plan: &Plan) -> [u32; 2] {
+    [plan.index_bits(Kind::Qp).into(), plan.index_bits(Kind::Srq).into()]
 }
 
 /// The function, and a reference that must not be used once the box is dropped.
@@ -123,8 +120,8 @@ fn assemble<F: Family>(
     let (private, state) = (function.private(), State::new(started, &plan)?);
     private.boxed(Card {
         events: Lock::new(private.boxed(EventQueue::new(function, &plan)?)?),
-        tallies: Tallies::new(private, plan.own(Kind::Cq), plan.limits.cqs + 1)?,
-        last_receives: Tallies::new(private, plan.numbers(Kind::Qp).start, plan.limits.qps)?,
+        cq_events: EventCounts::new(private, plan.own(Kind::Cq), plan.limits.cqs + 1)?,
+        last_receives: EventCounts::new(private, plan.numbers(Kind::Qp).start, plan.limits.qps)?,
         state: Lock::new(state),
         management: Lock::new(None),
         refused_mads: Default::default(),

@@ -8,7 +8,7 @@ use super::keys::OwnKey;
 use super::management::Management;
 use super::plan::{Kind, MAX_PORTS, NUMBER_BITS, Plan, TABLES};
 use crate::backend::{DmaBuffer, Id, Lock, Object, Owned, Private};
-use crate::driver::events::{Listener, Tallies};
+use crate::driver::events::{EventCounts, Listener};
 use crate::driver::numbers::Numbers;
 use crate::driver::pages::Pages;
 use crate::families::hcr::commands::{Command, Commands};
@@ -28,9 +28,9 @@ pub struct Card<F: Family> {
     pub events: Lock<Private<EventQueue>>,
     pub management: Lock<Option<Private<Management<F>>>>,
     /// Completion events, by each completion queue's number.
-    pub tallies: Tallies,
+    pub cq_events: EventCounts,
     /// Last-receive events since each queue pair's reset, by its index.
-    pub last_receives: Tallies,
+    pub last_receives: EventCounts,
     /// For each port, the management datagrams that the firmware has refused.
     pub refused_mads: [AtomicU32; MAX_PORTS],
     pub listener: Listener,
@@ -263,7 +263,6 @@ impl<F: Family> Drop for Listed<F> {
 /// The card's way to a block of the driver's memory. It is dropped before that memory.
 pub struct Mapped<F: Family> {
     key: Option<OwnKey<F>>,
-    #[cfg_attr(not(feature = "mlx4"), allow(dead_code))]
     pub pages: Listed<F>,
 }
 

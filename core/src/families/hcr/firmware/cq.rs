@@ -45,7 +45,7 @@ impl<F: Family> Drop for Cq<F> {
     fn drop(&mut self) {
         let Number { card, index, .. } = self.number;
         card.forget_events(Queue::Cq(Cqn(index)));
-        card.tallies.clear(index);
+        card.cq_events.clear(index);
     }
 }
 
@@ -62,7 +62,7 @@ impl<F: Family> Object for Cq<F> {
 impl<F: Family> CqObject for Cq<F> {
     fn take_events(&self) -> Result<u32> {
         let card = self.number.card;
-        let take = || card.tallies.take(self.number.index);
+        let take = || card.cq_events.take(self.number.index);
         match card.try_drained(|_| take()).unwrap_or_else(take)? {
             0 => card.function.running().map(|()| 0),
             events => Ok(events),
@@ -70,12 +70,12 @@ impl<F: Family> CqObject for Cq<F> {
     }
 
     fn watch(&self, is_watched: bool) {
-        self.number.card.tallies.watch(self.number.index, is_watched);
+        self.number.card.cq_events.watch(self.number.index, is_watched);
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {
         let card = self.number.card;
-        card.wait(timeout, &|_| card.tallies.any(self.number.index));
+        card.wait(timeout, &|_| card.cq_events.any(self.number.index));
         Ok(())
     }
 

@@ -27,7 +27,6 @@ impl Register {
 
 /// How the event queue interrupts.
 #[derive(Clone, Copy)]
-#[cfg_attr(not(feature = "mthca"), allow(dead_code))]
 pub enum Wiring {
     /// By the pin with that number.
     Pin(u8),
@@ -100,7 +99,7 @@ impl EventQueue {
 
     fn rearm<F: Family>(&mut self, card: &Card<F>, has_read: bool) {
         if (has_read || self.is_behind) && card.function.running().is_ok() {
-            self.is_behind = card.tallies.need_interrupt(self.interrupt, has_read);
+            self.is_behind = card.cq_events.need_interrupt(self.interrupt, has_read);
             let consumer = self.consumer.wrapping_sub(self.is_behind.into());
             barrier::before_release();
             barrier::before_handover();
@@ -125,9 +124,9 @@ impl EventQueue {
                 EventType::COMPLETION => {
                     // First, so that whoever hears of the event can arm the queue again.
                     family.acknowledge(queue);
-                    card.tallies.count(queue);
+                    card.cq_events.count(queue);
                 }
-                EventType::CQ_ERROR => card.tallies.fail(queue),
+                EventType::CQ_ERROR => card.cq_events.fail(queue),
                 EventType::LAST_WQE => {
                     card.last_receives.count(queue & ((1 << plan.index_bits(Kind::Qp)) - 1))
                 }

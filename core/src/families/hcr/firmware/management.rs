@@ -52,10 +52,8 @@ pub struct Report {
 /// An answer on its way out.
 pub struct Packet<'a> {
     pub peer: &'a Peer,
-    #[cfg_attr(not(feature = "mlx4"), allow(dead_code))]
     pub headers: &'a [u8],
     /// Where the card finds the same bytes.
-    #[cfg_attr(not(feature = "mthca"), allow(dead_code))]
     pub registered_headers: Sge,
     pub payload: Sge,
 }
@@ -355,7 +353,7 @@ impl<F: Family> Card<F> {
         if let Some(mut state) = self.state.try_lock() {
             management.serve(&mut state.commands)?;
         }
-        let events = self.tallies.take(self.plan.own(Kind::Cq))?;
+        let events = self.cq_events.take(self.plan.own(Kind::Cq))?;
         management.armed &= events == 0;
         dispatch!(CompletionRing, &mut management.ring, ring => {
             ring.count_events(events);

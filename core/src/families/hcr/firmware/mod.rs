@@ -16,6 +16,7 @@ pub mod qp;
 pub mod raw;
 mod srq;
 
+use core::any::Any;
 use core::time::Duration;
 
 use card::{Card, Mapped};
@@ -137,6 +138,10 @@ unsafe impl<F: Family> Control for Firmware<F> {
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {
         self.card.wait(timeout, &|backlog| !backlog.is_empty());
         Ok(())
+    }
+
+    fn firmware(&self) -> Option<&dyn Any> {
+        Some(&self.card.state)
     }
 
     fn shut_down(&self) -> Result<()> {

@@ -40,7 +40,6 @@ pub enum Kind {
     Group,
     Page,
     /// A table that has a place, but that is mapped by someone else or never.
-    #[cfg_attr(not(feature = "mthca"), allow(dead_code))]
     Unmapped,
 }
 
@@ -194,7 +193,6 @@ fn page_lists(limits: &Limits) -> u32 {
 }
 
 /// The most rings at one time, the driver's own included.
-#[cfg(feature = "mthca")]
 pub fn rings(profile: &Profile) -> u32 {
     let counts = [profile.qps, profile.srqs, profile.cqs, profile.cqs];
     counts.into_iter().fold(OWN_PAGE_LISTS, u32::saturating_add)

@@ -1,8 +1,7 @@
 //! Firmware commands that the caller makes up.
 
-use core::any::Any;
-
-use super::{Family, Firmware};
+use super::card::State;
+use crate::backend::{Lock, Private};
 use crate::families::hcr::layout::{CommandRegister, MAILBOX_SIZE, Opcode};
 use crate::{Device, Error, Quantity, Result};
 
@@ -80,19 +79,10 @@ impl<'a> Command<'a> {
     /// The DMA that it starts or allows is sound. It takes nothing from the card, and changes
     /// nothing there, that the driver or a live object relies on.
     pub unsafe fn run(self, device: &Device) -> Result<u64> {
-        let control: &dyn Any = device.control();
-        #[cfg(feature = "mlx4")]
-        if let Some(firmware) = control.downcast_ref() {
-            return self.run_on::<crate::families::mlx4::firmware::Mlx4>(firmware);
-        }
-        #[cfg(feature = "mthca")]
-        if let Some(firmware) = control.downcast_ref() {
-            return self.run_on::<crate::families::mthca::firmware::Mthca>(firmware);
-        }
-        Err(Error::Invalid("that command needs an mlx4 or mthca card that no kernel drives"))
-    }
-
-    fn run_on<F: Family>(self, firmware: &Firmware<F>) -> Result<u64> {
+        let state = device.control().firmware().and_then(|it| it.downcast_ref());
+        let state: &Lock<Private<State>> = state.ok_or(Error::Invalid(
+            "that command needs an mlx4 or mthca card that no kernel drives",
+        ))?;
         let fits =
             |bytes: &[u8]| Quantity::BufferBytes.at_most(bytes.len() as u64, MAILBOX_SIZE as u64);
         if u64::from(self.opcode.0) > CommandRegister::OPCODE.max() {
@@ -100,7 +90,7 @@ impl<'a> Command<'a> {
         }
         fits(self.output.as_deref().unwrap_or_default())?;
         let command = self.opcode.on(self.input_modifier).variant(self.op_modifier);
-        let commands = &mut firmware.card.state().commands;
+        let commands = &mut state.lock(device.clock()).commands;
         let command = match self.input {
             Input::Immediate(value) => command.input(value),
             Input::Mailbox(bytes) => {

@@ -1,4 +1,4 @@
-//! mlx4's part of the control path when we own the card. The rest is `mellanox::firmware`.
+//! mlx4's part of the control path when we own the card. The rest is `hcr::firmware`.
 
 mod plan;
 mod qp_context;
@@ -9,8 +9,8 @@ mod xrc;
 
 use super::layout::{
     Cqe, CqeOpcode, EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext, EqDoorbell, EqState,
-    KEY_ROTATION, MlxSegment, Mpt, MptStatus, OWNERSHIP_REGISTER, Opcode, PCI_VENDOR, QpContext,
-    QpMailbox, RESET_WITHOUT_MAILBOX, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
+    KEY_ROTATION, MlxSegment, Mpt, MptStatus, OWNERSHIP_REGISTER, Opcode, QpContext, QpMailbox,
+    RESET_WITHOUT_MAILBOX, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
 };
 use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
 use crate::backend::{
@@ -18,46 +18,25 @@ use crate::backend::{
     QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
+use crate::families::hcr::firmware::Family;
 use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::{Register, Wiring};
 use crate::families::hcr::firmware::management::{self, BUFFERS, Packet, Report};
 use crate::families::hcr::firmware::plan::{Kind, Plan};
 use crate::families::hcr::firmware::qp::Fixed;
-use crate::families::hcr::firmware::{Family, bring_up};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::families::hcr::relay::{HEADER_BYTES, PERMISSIVE};
-use crate::hal::{Mmio, Platform, Region};
-use crate::open::{Driver, Match};
+use crate::hal::{Mmio, Region};
 use crate::queue::Completes;
 use crate::{
-    Access, LinkLayer, MemoryNeeds, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result,
-    WindowKind,
+    Access, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
 };
 
-pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mlx4> };
-
-const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
+pub(super) const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
 
 type Card = card::Card<Mlx4>;
 type Mapped = card::Mapped<Mlx4>;
-
-fn identify(vendor: u16, device: u16) -> Option<Match> {
-    match Some(device).filter(|_| vendor == PCI_VENDOR)? {
-        0x1002 | 0x1004 => Some(Match::Refuses("a ConnectX virtual function")),
-        0x6368 | 0x6750 | 0x6372 | 0x675a | 0x6764 | 0x676e | 0x6778 => {
-            Some(Match::Refuses(ETHERNET_ONLY))
-        }
-        0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c | 0x6746 | 0x1000..=0x1010 => {
-            Some(Match::Drives)
-        }
-        _ => None,
-    }
-}
-
-pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
-    bring_up::measure::<Mlx4>(platform, profile)
-}
 
 /// What only mlx4 keeps for an open card.
 pub(crate) struct Mlx4 {

@@ -1,4 +1,4 @@
-//! mthca's part of the control path when we own the card. The rest is `mellanox::firmware`.
+//! mthca's part of the control path when we own the card. The rest is `hcr::firmware`.
 
 mod addresses;
 mod events;
@@ -8,7 +8,7 @@ mod queues;
 mod start;
 
 use super::layout::{
-    Chip, Cqe, CqeOpcode, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, QpContext, QpMailbox,
+    Cqe, CqeOpcode, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, QpContext, QpMailbox,
     RESET_WITHOUT_MAILBOX, SPECIAL_QP0, SPECIAL_QP1, Variant,
 };
 use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
@@ -17,36 +17,20 @@ use crate::backend::{
     Records, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
+use crate::families::hcr::firmware::Family;
 use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::Wiring;
 use crate::families::hcr::firmware::management::{BUFFERS, Packet, Report};
 use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan};
 use crate::families::hcr::firmware::qp::Fixed;
-use crate::families::hcr::firmware::{Family, bring_up};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::families::hcr::relay::PERMISSIVE;
-use crate::hal::Platform;
-use crate::open::{Driver, Match};
 use crate::queue::Completes;
-use crate::{Access, MemoryNeeds, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result};
-
-pub(crate) const DRIVER: Driver = Driver { identify, open: bring_up::open::<Mthca> };
+use crate::{Access, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result};
 
 type Card = card::Card<Mthca>;
 type Mapped = card::Mapped<Mthca>;
-
-fn identify(vendor: u16, device: u16) -> Option<Match> {
-    Variant::of(vendor, device).map(|_| match Chip(device) {
-        // A platform reaches one function, and so could not set the bridge up again.
-        Chip::TAVOR => Match::Refuses("a PCI-X InfiniHost, whose reset also clears its bridge"),
-        _ => Match::Drives,
-    })
-}
-
-pub(crate) fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<MemoryNeeds> {
-    bring_up::measure::<Mthca>(platform, profile)
-}
 
 /// What only mthca keeps for an open card.
 pub(crate) struct Mthca {

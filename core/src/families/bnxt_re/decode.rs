@@ -1,12 +1,10 @@
 //! The requests, entries and firmware messages of bnxt_re.
 
-use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
-use crate::Family;
-use crate::families::bnxt_re::layout::*;
+use super::layout::*;
+use crate::decode::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
 use crate::layout::{ByteOrder, Layout, Schema};
 
 pub(super) const CATALOG: Catalog = Catalog {
-    family: Family::BnxtRe,
     order: ByteOrder::Little,
     recipes: &[
         Recipe::one("wqe", "a request of any work queue but a raw send queue", |walk| {
@@ -180,7 +178,7 @@ fn completion(walk: &mut Walk<'_, '_>) -> Walked {
     }
 }
 
-pub(crate) fn event(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn event(walk: &mut Walk<'_, '_>) -> Walked {
     use CommandEvent as C;
     let entry: C = walk.peek()?;
     match (entry.get(C::KIND), entry.get(C::OPCODE)) {
@@ -201,7 +199,7 @@ pub(crate) fn event(walk: &mut Walk<'_, '_>) -> Walked {
     }
 }
 
-pub(crate) fn command(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn command(walk: &mut Walk<'_, '_>) -> Walked {
     use Opcode as O;
     if walk.peek::<CommandWrapper>()?.get(CommandWrapper::SIGNATURE) == WRAPPER_SIGNATURE {
         walk.take::<CommandWrapper>()?;
@@ -227,7 +225,7 @@ pub(crate) fn command(walk: &mut Walk<'_, '_>) -> Walked {
     walk.part(layout, &[])
 }
 
-pub(crate) fn answer(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn answer(walk: &mut Walk<'_, '_>) -> Walked {
     match walk.peek::<AnswerHeader>()?.get(AnswerHeader::OPCODE) {
         Opcode::QUERY_QP => walk.take::<QpAnswer>(),
         Opcode::QUERY_SRQ => walk.take::<SrqAnswer>(),
@@ -274,7 +272,7 @@ fn exchange(kind: RequestKind) -> [&'static Schema; 2] {
     }
 }
 
-pub(crate) fn request(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn request(walk: &mut Walk<'_, '_>) -> Walked {
     if walk.peek::<ShortRequest>()?.get(ShortRequest::SIGNATURE) == SHORT_SIGNATURE {
         return walk.take::<ShortRequest>();
     }
@@ -282,11 +280,31 @@ pub(crate) fn request(walk: &mut Walk<'_, '_>) -> Walked {
 }
 
 /// A refusal has only its header, and so for us has a reply that older firmware ends early.
-pub(crate) fn reply(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn reply(walk: &mut Walk<'_, '_>) -> Walked {
     let header: ReplyHeader = walk.peek()?;
     let (length, [_, layout]) =
         (header.get(ReplyHeader::LENGTH).into(), exchange(header.get(ReplyHeader::KIND)));
     walk.expect("a reply with that LENGTH", length)?;
     let is_whole = header.get(ReplyHeader::STATUS) == RequestStatus::OK && length >= layout.size;
     walk.part(if is_whole { layout } else { ReplyHeader::SCHEMA }, &[])
+}
+
+#[cfg(all(test, feature = "alloc"))]
+mod tests {
+    use crate::Family;
+    use crate::decode::tests::lines;
+
+    #[test]
+    fn a_bnxt_re_request_has_the_header_of_its_opcode() {
+        let read = "06010300 00000000 10000000 00000000 00100000 00000000 07020000 00000000 \
+                    00200000 00000000 05010000 10000000";
+        assert_eq!(
+            lines(Family::BnxtRe, "wqe", read).unwrap(),
+            [
+                "RdmaWqe CONTROL={ OPCODE=READ SIGNALED SIZE_SLOTS=3 } LENGTH=0x10 \
+                 REMOTE_ADDRESS=0x1000 RKEY=0x207",
+                "Sge ADDRESS=0x2000 LKEY=0x105 LENGTH=0x10",
+            ]
+        );
+    }
 }

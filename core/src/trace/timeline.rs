@@ -1,29 +1,22 @@
 //! A trace as people read it.
 
-#[cfg(feature = "bnxt_re")]
-mod bnxt_re;
-#[cfg(any(feature = "mlx4", feature = "mthca"))]
-mod mellanox;
-#[cfg(feature = "mlx4")]
-mod mlx4;
-#[cfg(feature = "mthca")]
-mod mthca;
-
+use alloc::boxed::Box;
 use alloc::collections::BTreeMap;
 use alloc::format;
 use alloc::string::String;
 use alloc::vec::Vec;
 use core::fmt;
+use core::panic::{RefUnwindSafe, UnwindSafe};
 use core::time::Duration;
 
 use super::recorder::MAX_MESSAGE;
 use super::{Channel, Event, Record, Space};
-use crate::Family;
 use crate::decode::walk::{Walk, Walked};
 use crate::decode::{Hex, Part};
+use crate::families::{Driver, with_driver};
 
 /// A register's offset, size and name.
-type Register = (usize, usize, &'static str);
+pub type Register = (usize, usize, &'static str);
 
 /// Names the registers, doorbells and commands in records, and decodes what they carry.
 ///
@@ -32,26 +25,24 @@ type Register = (usize, usize, &'static str);
 #[derive(Debug, Default)]
 pub struct Timeline {
     start: Option<Duration>,
-    cards: BTreeMap<u32, Card>,
+    cards: BTreeMap<u32, Box<dyn Explainer>>,
     /// The last mailbox, with its zeros back.
     mailbox: Vec<u8>,
 }
 
-/// What earlier records have said about a card.
-#[derive(Debug, Default)]
-struct Card {
-    family: Option<Family>,
-    #[cfg(any(feature = "mlx4", feature = "mthca"))]
-    mellanox: mellanox::Card,
+/// Explains the records of one card of a family, and remembers what later ones depend on.
+pub trait Explainer: fmt::Debug + Send + Sync + UnwindSafe + RefUnwindSafe {
+    /// Adds names and parts to `step`. `mailbox` is its record's, with the trailing zeros back.
+    fn explain<'a>(&'a mut self, step: &mut Step<'a>, mailbox: &'a [u8]);
 }
 
 /// A record and what it means. `Display` shows a line, and under a command one for each part.
 #[derive(Clone, Debug)]
 pub struct Step<'a> {
-    record: Record<'a>,
+    pub(crate) record: Record<'a>,
     elapsed: Duration,
     name: Option<String>,
-    status: Option<&'static str>,
+    pub(crate) status: Option<&'static str>,
     parts: Vec<Part<'a>>,
 }
 
@@ -66,11 +57,15 @@ impl Timeline {
         let elapsed = record.time.saturating_sub(*self.start.get_or_insert(record.time));
         let mut step =
             Step { record: *record, elapsed, name: None, status: None, parts: Vec::new() };
-        let card = self.cards.entry(record.card).or_default();
         self.mailbox.clear();
         match record.event {
-            Event::Start => *card = Card::default(),
-            Event::Identity { family, .. } => card.family = family,
+            Event::Start => _ = self.cards.remove(&record.card),
+            Event::Identity { family, vendor, device } => {
+                match family.and_then(|it| with_driver!(it, D => D::explainer(vendor, device))?) {
+                    Some(explainer) => self.cards.insert(record.card, explainer),
+                    None => self.cards.remove(&record.card),
+                };
+            }
             Event::Read { space: Space::Config, offset, .. }
             | Event::Write { space: Space::Config, offset, .. } => step.call(config_name(offset)),
             Event::Command { channel, opcode, mailbox, .. }
@@ -81,12 +76,8 @@ impl Timeline {
             }
             _ => {}
         }
-        match card.family {
-            #[cfg(any(feature = "mlx4", feature = "mthca"))]
-            Some(Family::Mlx4 | Family::Mthca) => card.mellanox.explain(&mut step, &self.mailbox),
-            #[cfg(feature = "bnxt_re")]
-            Some(Family::BnxtRe) => bnxt_re::explain(&mut step, &self.mailbox),
-            _ => {}
+        if let Some(card) = self.cards.get_mut(&record.card) {
+            card.explain(&mut step, &self.mailbox);
         }
         step
     }
@@ -131,12 +122,12 @@ impl<'a> Step<'a> {
         &self.parts
     }
 
-    fn call(&mut self, name: Option<&str>) {
+    pub(crate) fn call(&mut self, name: Option<&str>) {
         self.name = name.map(String::from);
     }
 
     /// Names an access by the one of `registers` that it lies in.
-    fn locate(&mut self, offset: u64, registers: &[Register]) {
+    pub(crate) fn locate(&mut self, offset: u64, registers: &[Register]) {
         self.name = registers.iter().find_map(|&(start, size, name)| {
             let within = offset.checked_sub(start as u64).filter(|&within| within < size as u64)?;
             Some(if within == 0 { name.into() } else { format!("{name}+{within:#x}") })
@@ -144,7 +135,11 @@ impl<'a> Step<'a> {
     }
 
     /// Adds the parts of `bytes`. What no layout describes is one more, less its trailing zeros.
-    fn add(&mut self, bytes: &'a [u8], recipe: impl FnOnce(&mut Walk<'_, '_>) -> Walked) {
+    pub(crate) fn add(
+        &mut self,
+        bytes: &'a [u8],
+        recipe: impl FnOnce(&mut Walk<'_, '_>) -> Walked,
+    ) {
         let mut visit = |part| self.parts.push(part);
         let mut walk = Walk::new(bytes, 0, &mut visit);
         let end = bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1);
@@ -153,7 +148,7 @@ impl<'a> Step<'a> {
     }
 
     /// Names a doorbell by its layout, and adds that.
-    fn doorbell(&mut self, data: &'a [u8], layout: &'static crate::layout::Schema) {
+    pub(crate) fn doorbell(&mut self, data: &'a [u8], layout: &'static crate::layout::Schema) {
         self.call(Some(layout.name));
         if data.len() == layout.size {
             self.add(data, |walk| walk.part(layout, &[]));

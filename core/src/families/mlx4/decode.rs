@@ -1,13 +1,11 @@
 //! The requests, entries and contexts of mlx4.
 
-use super::mellanox::{self, event, gather, operands, scatter};
-use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
-use crate::Family;
-use crate::families::mlx4::layout::*;
+use super::layout::*;
+use crate::decode::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
+use crate::families::hcr::decode::{LAYOUTS, event, gather, operands, scatter};
 use crate::layout::ByteOrder;
 
 pub(super) const CATALOG: Catalog = Catalog {
-    family: Family::Mlx4,
     order: ByteOrder::Big,
     recipes: &[
         Recipe::one("wqe", "a send queue's request, on RC, UC or XRC", connected),
@@ -30,7 +28,7 @@ pub(super) const CATALOG: Catalog = Catalog {
     ],
     ambiguous: &[("context", "say which context: qp, cq, eq, srq or mpt")],
     layouts: &[
-        mellanox::LAYOUTS,
+        LAYOUTS,
         schemas![
             AddressVector,
             AtomicMaskSegment,
@@ -66,7 +64,7 @@ pub(super) const CATALOG: Catalog = Catalog {
 };
 
 /// Ends the walk where the request's first segment says, and returns its opcode.
-fn sized(walk: &mut Walk<'_, '_>) -> Result<SendOpcode, super::Error> {
+fn sized(walk: &mut Walk<'_, '_>) -> Result<SendOpcode, crate::decode::Error> {
     let control: ControlSegment = walk.peek()?;
     let size = usize::from(control.get(ControlSegment::SIZE_UNITS)) * SEGMENT_SIZE;
     walk.expect("a request with that SIZE_UNITS", size)?;
@@ -86,7 +84,7 @@ fn segments(
     }
 }
 
-pub(crate) fn connected(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn connected(walk: &mut Walk<'_, '_>) -> Walked {
     use SendOpcode as O;
     let opcode = sized(walk)?;
     walk.take::<ControlSegment>()?;
@@ -113,7 +111,7 @@ pub(crate) fn connected(walk: &mut Walk<'_, '_>) -> Walked {
     gather(walk)
 }
 
-pub(crate) fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
     let opcode = sized(walk)?;
     walk.take_without::<ControlSegment>(names!(ControlSegment: XRC_SRQN))?;
     segments(walk, DatagramSegment::SIZE, |walk| walk.take::<DatagramSegment>())?;
@@ -123,7 +121,7 @@ pub(crate) fn datagram(walk: &mut Walk<'_, '_>) -> Walked {
     }
 }
 
-pub(crate) fn special(walk: &mut Walk<'_, '_>) -> Walked {
+pub(super) fn special(walk: &mut Walk<'_, '_>) -> Walked {
     sized(walk)?;
     walk.take::<MlxSegment>()?;
     gather(walk)
@@ -146,4 +144,37 @@ fn completion(walk: &mut Walk<'_, '_>) -> Walked {
 /// An entry of 64 bytes, whose second half is one of 32.
 fn long(walk: &mut Walk<'_, '_>, half: fn(&mut Walk<'_, '_>) -> Walked) -> Walked {
     walk.raw("the first half", 32).and_then(|()| half(walk))
+}
+
+#[cfg(all(test, feature = "alloc"))]
+mod tests {
+    use crate::Family;
+    use crate::decode::tests::lines;
+    use std::string::ToString;
+
+    #[test]
+    fn an_mlx4_request_is_walked_as_far_as_its_size() {
+        let write = "80000008 00000004 0000000c 00000000  00000000 00001000 00000207 00000001 \
+                     80000002 68690000 00000000 00000000  00000040 00000105 00000000 00002000 ffffffff";
+        assert_eq!(
+            lines(Family::Mlx4, "WQE", write).unwrap(),
+            [
+                "ControlSegment OWNER OPCODE=WRITE SIZE_UNITS=4 COMPLETION=3",
+                "RemoteSegment ADDRESS=0x1000 RKEY=0x207 byte[0x1f]=0x01",
+                "InlineSegment INLINE LENGTH=2",
+                "inline data 6869",
+                "padding 00000000000000000000",
+                "DataSegment BYTE_COUNT=0x40 LKEY=0x105 ADDRESS=0x2000",
+                "the rest ffffffff",
+            ]
+        );
+        assert_eq!(
+            lines(Family::Mlx4, "wqe", &write[..71 + 1]).unwrap_err().to_string(),
+            "the input has 32 bytes, but a request with that SIZE_UNITS needs 64"
+        );
+        assert_eq!(
+            lines(Family::Mlx4, "wqe", "0000001f 00000001 00000000 00000000").unwrap(),
+            ["ControlSegment OPCODE=0x1f SIZE_UNITS=1"]
+        );
+    }
 }

@@ -1,10 +1,10 @@
 //! Finds the requests and commands of bnxt_re. Only their triggers are registers, so it follows
 //! the addresses that the driver has given the card.
 
-use super::recorder::{MAX_MESSAGE, Scene, shadow};
-use super::{Channel, Event};
-use crate::families::bnxt_re::layout::*;
+use super::layout::*;
 use crate::layout::Layout;
+use crate::trace::recorder::{MAX_MESSAGE, Scene, Watcher, shadow};
+use crate::trace::{Channel, Event};
 
 const PAGE: u64 = 4096;
 const RINGS: usize = 4;
@@ -51,7 +51,7 @@ fn read<L: Layout>(scene: &Scene<'_>, address: u64) -> Option<L> {
 }
 
 #[derive(Debug, Default)]
-pub(super) struct Watcher {
+pub struct CommandWatcher {
     window: Window,
     /// The request whose reply has not been seen.
     request: Option<RequestHeader>,
@@ -66,8 +66,16 @@ pub(super) struct Watcher {
     command: CommandHeader,
 }
 
-impl Watcher {
-    pub fn write(&mut self, scene: &mut Scene<'_>, offset: u64, data: &[u8]) {
+impl Watcher for CommandWatcher {
+    fn command_name(channel: Channel, opcode: u16) -> Option<&'static str> {
+        match channel {
+            Channel::Window => RequestKind(opcode).name(),
+            Channel::Queue => Opcode(opcode.try_into().ok()?).name(),
+            _ => None,
+        }
+    }
+
+    fn write(&mut self, scene: &mut Scene<'_>, offset: u64, data: &[u8]) {
         use CommandQueueSetup as S;
         shadow(&mut self.window.0, REQUEST_WINDOW, offset, data);
         shadow(&mut self.setup.0, COMMAND_QUEUE_SETUP, offset, data);
@@ -89,6 +97,48 @@ impl Watcher {
         }
     }
 
+    /// Records the reply to the last request, if it is whole.
+    fn look(&mut self, scene: &mut Scene<'_>) {
+        let Some(request) = self.request else { return };
+        let address = request.get(RequestHeader::REPLY_ADDRESS);
+        let Some(header) = read::<ReplyHeader>(scene, address) else { return };
+        let (length, mut last) = (usize::from(header.get(ReplyHeader::LENGTH)), [0]);
+        if header.get(ReplyHeader::SEQUENCE) == request.get(RequestHeader::SEQUENCE)
+            && (ReplyHeader::SIZE + 1..=MAX_MESSAGE).contains(&length)
+            && scene.memory.read(address.wrapping_add(length as u64 - 1), &mut last)
+            && last != [0]
+        {
+            self.request = None;
+            if let Some((made, ring)) = read::<IdReply>(scene, address).zip(self.asked.take()) {
+                self.rings.rotate_right(1);
+                self.rings[0] = Some((made.get(IdReply::SHORT_ID), ring));
+            }
+            reply(scene, request, length);
+        }
+    }
+
+    /// Records the ends of commands, when the driver says that it has taken their events.
+    fn doorbell(&mut self, scene: &mut Scene<'_>, data: &[u8]) {
+        let Some((bell, ring)) = Doorbell::read_from(data).zip(self.events.as_mut()) else {
+            return;
+        };
+        if !matches!(bell.get(Doorbell::KIND), DoorbellKind::NQ | DoorbellKind::NQ_ARM)
+            || bell.get(Doorbell::ID) != u32::from(self.setup.get(CommandQueueSetup::EVENT_RING))
+        {
+            return;
+        }
+        for _ in 0..ring.before(bell.get(Doorbell::INDEX)) {
+            let Some(event) = ring.next(scene).map(CommandEvent) else { return };
+            if event.get(CommandEvent::KIND) == EntryKind::COMMAND
+                && event.get(CommandEvent::OPCODE) < Opcode::QP_ERROR
+            {
+                end(scene, self.command, event);
+            }
+        }
+    }
+}
+
+impl CommandWatcher {
     #[inline(never)]
     fn request(&mut self, scene: &mut Scene<'_>) {
         let (short, mut room) = (ShortRequest::read_padded(&self.window.0), [0; MAX_MESSAGE]);
@@ -109,26 +159,6 @@ impl Watcher {
             });
         let (channel, opcode) = (Channel::Window, header.get(RequestHeader::KIND).0);
         (scene.emit)(Event::Command { channel, opcode, message, mailbox: &[] });
-    }
-
-    /// Records the reply to the last request, if it is whole.
-    pub fn look(&mut self, scene: &mut Scene<'_>) {
-        let Some(request) = self.request else { return };
-        let address = request.get(RequestHeader::REPLY_ADDRESS);
-        let Some(header) = read::<ReplyHeader>(scene, address) else { return };
-        let (length, mut last) = (usize::from(header.get(ReplyHeader::LENGTH)), [0]);
-        if header.get(ReplyHeader::SEQUENCE) == request.get(RequestHeader::SEQUENCE)
-            && (ReplyHeader::SIZE + 1..=MAX_MESSAGE).contains(&length)
-            && scene.memory.read(address.wrapping_add(length as u64 - 1), &mut last)
-            && last != [0]
-        {
-            self.request = None;
-            if let Some((made, ring)) = read::<IdReply>(scene, address).zip(self.asked.take()) {
-                self.rings.rotate_right(1);
-                self.rings[0] = Some((made.get(IdReply::SHORT_ID), ring));
-            }
-            reply(scene, request, length);
-        }
     }
 
     /// Records the commands up to the producer.
@@ -155,26 +185,6 @@ impl Watcher {
                 CommandHeader::read_padded(&message[usize::from(is_wrapped) * SLOT_SIZE..]);
             let opcode = self.command.get(CommandHeader::OPCODE).0.into();
             (scene.emit)(Event::Command { channel: Channel::Queue, opcode, message, mailbox: &[] });
-        }
-    }
-
-    /// Records the ends of commands, when the driver says that it has taken their events.
-    pub fn doorbell(&mut self, scene: &mut Scene<'_>, data: &[u8]) {
-        let Some((bell, ring)) = Doorbell::read_from(data).zip(self.events.as_mut()) else {
-            return;
-        };
-        if !matches!(bell.get(Doorbell::KIND), DoorbellKind::NQ | DoorbellKind::NQ_ARM)
-            || bell.get(Doorbell::ID) != u32::from(self.setup.get(CommandQueueSetup::EVENT_RING))
-        {
-            return;
-        }
-        for _ in 0..ring.before(bell.get(Doorbell::INDEX)) {
-            let Some(event) = ring.next(scene).map(CommandEvent) else { return };
-            if event.get(CommandEvent::KIND) == EntryKind::COMMAND
-                && event.get(CommandEvent::OPCODE) < Opcode::QP_ERROR
-            {
-                end(scene, self.command, event);
-            }
         }
     }
 }

@@ -2,9 +2,9 @@
 //!
 //! The data path writes these as C structures. A test holds the two declarations together.
 
-use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
+use crate::decode::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
 use crate::layout::ByteOrder;
-use crate::{Family, codes, layouts};
+use crate::{codes, layouts};
 
 /// More than any request has. It bounds the work that a wrong count makes.
 const MAX_SEGMENTS: u32 = 255;
@@ -126,7 +126,6 @@ layouts! {
 }
 
 pub(super) const CATALOG: Catalog = Catalog {
-    family: Family::Rxe,
     order: ByteOrder::NATIVE,
     recipes: &[
         Recipe::one("wqe", "a send queue's request", request),

@@ -3,18 +3,15 @@
 use alloc::collections::BTreeMap;
 use alloc::vec::Vec;
 
-use super::mellanox::{PAGE, contexts};
-use super::{Register, Step};
+use super::decode::{connected, datagram, special};
+use super::layout::*;
 use crate::Qpn;
-use crate::decode::mlx4::{connected, datagram, special};
-use crate::families::mlx4::layout::*;
+use crate::families::hcr::timeline::{self, PAGE, contexts};
 use crate::layout::{Layout, Schema};
-
-pub(super) const REGISTERS: &[Register] =
-    &[(OWNERSHIP_REGISTER, 4, "OWNERSHIP_REGISTER"), (SEMAPHORE_REGISTER, 4, "SEMAPHORE_REGISTER")];
+use crate::trace::timeline::{Register, Step};
 
 #[derive(Debug, Default)]
-pub(super) struct Chip {
+pub(super) struct ConnectX {
     /// Where the BlueFlame pages start, and the size of half a register.
     blueflame: Option<(u64, u64)>,
     /// What has been pushed so far, and the offset that comes next.
@@ -24,22 +21,35 @@ pub(super) struct Chip {
     services: BTreeMap<Qpn, ServiceType>,
 }
 
-impl Chip {
-    pub fn learn_limits(&mut self, answer: &[u8]) {
+impl timeline::Chip for ConnectX {
+    fn registers(&self) -> &'static [Register] {
+        &[
+            (OWNERSHIP_REGISTER, 4, "OWNERSHIP_REGISTER"),
+            (SEMAPHORE_REGISTER, 4, "SEMAPHORE_REGISTER"),
+        ]
+    }
+
+    fn answered(&mut self, opcode: Opcode, answer: &[u8]) {
         use QueryDevice as Q;
+        if opcode != Opcode::QUERY_DEV_CAP {
+            return;
+        }
         let limits = Q::read_padded(answer);
         let start = (1u64 << 20).checked_shl(limits.get(Q::LOG_UAR_AREA).into());
         let half = 1 << limits.get(Q::LOG_BLUEFLAME_SIZE).saturating_sub(1);
         self.blueflame = start.zip(Some(half)).filter(|_| limits.get(Q::BLUEFLAME));
     }
 
-    pub fn learn_qp(&mut self, qpn: u32, mailbox: &[u8]) {
+    fn commanded(&mut self, opcode: Opcode, qpn: u32, mailbox: &[u8]) {
+        if opcode != Opcode::RST2INIT_QP {
+            return;
+        }
         let context = QpMailbox::read_padded(mailbox).get(QpMailbox::CONTEXT);
         self.services
             .insert(Qpn(qpn & QpContext::QPN.max() as u32), context.get(QpContext::SERVICE));
     }
 
-    pub fn doorbell<'a>(&'a mut self, step: &mut Step<'a>, offset: u64, data: &'a [u8]) {
+    fn doorbell<'a>(&'a mut self, step: &mut Step<'a>, offset: u64, data: &'a [u8]) {
         const LAST_EQ: usize = EQ_DOORBELL + (EQS_PER_UAR as usize - 1) * EQ_DOORBELL_STRIDE;
         if let Some((_, half)) = self.blueflame.filter(|&(start, _)| offset >= start) {
             step.call(Some("BlueFlame"));
@@ -53,7 +63,37 @@ impl Chip {
         }
     }
 
-    /// Collects a burst's stores. One that another thread's interrupts is named, and not decoded.
+    fn named(&self, answer: &[u8]) -> Vec<Register> {
+        use QueryFirmware as Q;
+        let answer = Q::read_padded(answer);
+        let error_bytes = (answer.get(Q::ERROR_BUFFER_WORDS) as usize).saturating_mul(4);
+        [
+            (
+                Q::CLEAR_INTERRUPT_BAR,
+                (answer.get(Q::CLEAR_INTERRUPT) as usize, 8, "CLEAR_INTERRUPT"),
+            ),
+            (
+                Q::ERROR_BUFFER_BAR,
+                (answer.get(Q::ERROR_BUFFER) as usize, error_bytes, "ERROR_BUFFER"),
+            ),
+        ]
+        .into_iter()
+        .filter_map(|(bar, register)| (answer.get(bar) == REGISTER_BAR).then_some(register))
+        .collect()
+    }
+
+    fn mailbox(&self, opcode: Opcode) -> Option<&'static Schema> {
+        match opcode {
+            Opcode::QUERY_PORT => Some(QueryPort::SCHEMA),
+            Opcode::MODIFY_CQ => Some(CqContext::SCHEMA),
+            _ => contexts!(opcode, SrqContext::SCHEMA),
+        }
+    }
+}
+
+impl ConnectX {
+    /// Collects the stores of a BlueFlame burst. If another thread's stores come in between, the
+    /// burst is named but not decoded.
     fn push<'a>(&'a mut self, step: &mut Step<'a>, is_first: bool, offset: u64, data: &[u8]) {
         if is_first {
             self.burst.clear();
@@ -73,27 +113,5 @@ impl Chip {
             };
             step.add(&self.burst[..size], recipe);
         }
-    }
-}
-
-/// The registers that `QUERY_FW` names.
-pub(super) fn named(answer: &[u8]) -> Vec<Register> {
-    use QueryFirmware as Q;
-    let answer = Q::read_padded(answer);
-    let error_bytes = (answer.get(Q::ERROR_BUFFER_WORDS) as usize).saturating_mul(4);
-    [
-        (Q::CLEAR_INTERRUPT_BAR, (answer.get(Q::CLEAR_INTERRUPT) as usize, 8, "CLEAR_INTERRUPT")),
-        (Q::ERROR_BUFFER_BAR, (answer.get(Q::ERROR_BUFFER) as usize, error_bytes, "ERROR_BUFFER")),
-    ]
-    .into_iter()
-    .filter_map(|(bar, register)| (answer.get(bar) == REGISTER_BAR).then_some(register))
-    .collect()
-}
-
-pub(super) fn mailbox(opcode: Opcode) -> Option<&'static Schema> {
-    match opcode {
-        Opcode::QUERY_PORT => Some(QueryPort::SCHEMA),
-        Opcode::MODIFY_CQ => Some(CqContext::SCHEMA),
-        _ => contexts!(opcode, SrqContext::SCHEMA),
     }
 }

@@ -3,14 +3,12 @@
 //! A request holds neither its opcode nor its size, so the user names the first, and the second
 //! is that of the input.
 
-use super::mellanox::{self, event, gather, operands, scatter};
-use super::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
-use crate::Family;
-use crate::families::mthca::layout::*;
+use super::layout::*;
+use crate::decode::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
+use crate::families::hcr::decode::{LAYOUTS, event, gather, operands, scatter};
 use crate::layout::{ByteOrder, Layout};
 
 pub(super) const CATALOG: Catalog = Catalog {
-    family: Family::Mthca,
     order: ByteOrder::Big,
     recipes: &[
         Recipe::one("send-wqe", "a send, on RC or UC", |walk| connected(walk, SendOpcode::SEND)),
@@ -47,7 +45,7 @@ pub(super) const CATALOG: Catalog = Catalog {
         ("context", "say which context: qp, cq, eq, tavor-srq, arbel-srq or mpt"),
     ],
     layouts: &[
-        mellanox::LAYOUTS,
+        LAYOUTS,
         schemas![
             AddressVector,
             ArbelCqDoorbell,
@@ -119,4 +117,31 @@ fn completion(walk: &mut Walk<'_, '_>) -> Walked {
         _ => names!(Cqe: PKEY_INDEX, SYNDROME, VENDOR_SYNDROME, DOORBELLS, OPCODE, SEND_OPCODE),
     };
     walk.take_without::<Cqe>(hidden)
+}
+
+#[cfg(all(test, feature = "alloc"))]
+mod tests {
+    use crate::Family;
+    use crate::decode::Error;
+    use crate::decode::tests::lines;
+
+    #[test]
+    fn an_mthca_entry_shows_the_fields_of_its_kind() {
+        let entries = "00000404 00000000 00000000 00000000 02b20001 00000000 00000a43 ff000000 \
+                       00000404 00000000 00000405 00000002 cafef00d 00000010 00000040 05000000";
+        assert_eq!(
+            lines(Family::Mthca, "cqe", entries).unwrap(),
+            [
+                "Cqe QPN=0x404 SYNDROME=LOCAL_QP_OPERATION VENDOR_SYNDROME=0xb2 DOORBELLS=1 \
+                 WQE_OFFSET=0xa43 OPCODE=SEND_ERROR",
+                "Cqe QPN=0x404 SOURCE_QPN=0x405 SLID=2 IMMEDIATE=0xcafef00d BYTE_COUNT=0x10 \
+                 WQE_OFFSET=0x40 LAST_PACKET=SEND_ONLY_IMMEDIATE",
+            ]
+        );
+        assert_eq!(
+            lines(Family::Mthca, "cqe", &entries[..80]),
+            Err(Error::PartialEntry { bytes: 36, size: 32 })
+        );
+        assert!(matches!(lines(Family::Mthca, "wqe", entries), Err(Error::Ambiguous(_))));
+    }
 }

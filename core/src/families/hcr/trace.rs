@@ -1,23 +1,31 @@
 //! Finds the commands of mlx4 and mthca in the accesses to their command register.
 
-use super::recorder::{Scene, shadow};
-use super::{Channel, Event};
-use crate::families::hcr::layout::{COMMAND_REGISTER, CommandRegister as R, MAILBOX_SIZE, Opcode};
+use core::marker::PhantomData;
 
-#[derive(Debug)]
-pub(super) struct Watcher {
+use super::firmware::Family;
+use super::layout::{COMMAND_REGISTER, CommandRegister as R, MAILBOX_SIZE, Opcode};
+use crate::trace::recorder::{Scene, Watcher, shadow};
+use crate::trace::{Channel, Event};
+
+pub struct CommandWatcher<F> {
     /// What has been written.
     register: R,
     running: Option<R>,
-    toggles: bool,
+    family: PhantomData<fn(F)>,
 }
 
-impl Watcher {
-    pub const fn new(toggles: bool) -> Self {
-        Self { register: R::ZERO, running: None, toggles }
+impl<F> Default for CommandWatcher<F> {
+    fn default() -> Self {
+        Self { register: R::ZERO, running: None, family: PhantomData }
+    }
+}
+
+impl<F: Family> Watcher for CommandWatcher<F> {
+    fn command_name(channel: Channel, opcode: u16) -> Option<&'static str> {
+        Opcode(opcode).name().filter(|_| channel == Channel::Register)
     }
 
-    pub fn write(&mut self, scene: &mut Scene<'_>, offset: u64, data: &[u8]) {
+    fn write(&mut self, scene: &mut Scene<'_>, offset: u64, data: &[u8]) {
         if shadow(&mut self.register.0, COMMAND_REGISTER, offset, data) && self.register.get(R::GO)
         {
             self.running = Some(self.register);
@@ -25,19 +33,21 @@ impl Watcher {
         }
     }
 
-    /// A command that asked for an event does not report here, and a card that has gone reads as
-    /// all ones, which is a command that still runs.
-    pub fn read(&mut self, scene: &mut Scene<'_>, offset: u64, data: &[u8]) {
+    /// A command has ended once `GO` reads as clear. One that asked for an event reports its end
+    /// there instead. A card that has gone reads as all ones, so its command never ends.
+    fn read(&mut self, scene: &mut Scene<'_>, offset: u64, data: &[u8]) {
         let mut seen = R::ZERO;
         if shadow(&mut seen.0, COMMAND_REGISTER, offset, data)
             && let Some(command) = self.running.filter(|command| !command.get(R::EVENT))
             && !seen.get(R::GO)
-            && (!self.toggles || seen.get(R::TOGGLE) == command.get(R::TOGGLE))
+            && (!F::TOGGLES || seen.get(R::TOGGLE) == command.get(R::TOGGLE))
         {
             self.end(scene, seen.get(R::STATUS).0);
         }
     }
+}
 
+impl<F> CommandWatcher<F> {
     #[inline(never)]
     fn end(&mut self, scene: &mut Scene<'_>, status: u8) {
         let Some(command) = self.running.take() else { return };
@@ -49,7 +59,7 @@ impl Watcher {
     }
 }
 
-/// It is a call, so that only a command takes a mailbox's room on the stack.
+/// Not inlined, so that other accesses do not pay for a mailbox on the stack.
 #[inline(never)]
 fn start(scene: &mut Scene<'_>, command: &R) {
     use Opcode as O;

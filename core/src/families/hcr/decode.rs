@@ -1,10 +1,10 @@
 //! What mlx4 and mthca have in common: most segments, and events.
 
-use super::walk::{Walk, Walked, names, schemas};
-use crate::families::hcr::layout::*;
+use super::layout::*;
+use crate::decode::walk::{Walk, Walked, names, schemas};
 use crate::layout::Schema;
 
-pub(super) const LAYOUTS: &[&Schema] = schemas![
+pub const LAYOUTS: &[&Schema] = schemas![
     AtomicSegment,
     CommandRegister,
     DataSegment,
@@ -23,10 +23,10 @@ pub(super) const LAYOUTS: &[&Schema] = schemas![
 ];
 
 /// The largest stride of a work queue.
-pub(super) const MAX_STRIDE: usize = 1024;
+pub const MAX_STRIDE: usize = 1024;
 
 /// The segments that a read, a write or an atomic has before its gather list.
-pub(super) fn operands(walk: &mut Walk<'_, '_>, opcode: SendOpcode) -> Walked {
+pub fn operands(walk: &mut Walk<'_, '_>, opcode: SendOpcode) -> Walked {
     use SendOpcode as O;
     match opcode {
         O::WRITE | O::WRITE_IMMEDIATE | O::READ => walk.take::<RemoteSegment>(),
@@ -39,7 +39,7 @@ pub(super) fn operands(walk: &mut Walk<'_, '_>, opcode: SendOpcode) -> Walked {
 }
 
 /// Pointers and inline pieces, up to the request's end.
-pub(super) fn gather(walk: &mut Walk<'_, '_>) -> Walked {
+pub fn gather(walk: &mut Walk<'_, '_>) -> Walked {
     while walk.left() != 0 {
         let head: InlineSegment = walk.peek()?;
         if !head.get(InlineSegment::INLINE) {
@@ -59,7 +59,7 @@ pub(super) fn gather(walk: &mut Walk<'_, '_>) -> Walked {
 }
 
 /// Pointers, up to the one that ends the list.
-pub(super) fn scatter(walk: &mut Walk<'_, '_>) -> Walked {
+pub fn scatter(walk: &mut Walk<'_, '_>) -> Walked {
     walk.at_most(MAX_STRIDE);
     loop {
         let is_last = walk.peek::<DataSegment>()?.get(DataSegment::LKEY) == END_OF_LIST;
@@ -70,7 +70,7 @@ pub(super) fn scatter(walk: &mut Walk<'_, '_>) -> Walked {
     }
 }
 
-pub(super) fn event(walk: &mut Walk<'_, '_>) -> Walked {
+pub fn event(walk: &mut Walk<'_, '_>) -> Walked {
     let hidden = match walk.peek::<Eqe>()?.get(Eqe::TYPE) {
         EventType::COMMAND => names!(Eqe: PORT_CHANGE, QUEUE, PORT, CQ_SYNDROME),
         EventType::PORT_CHANGE => names!(Eqe: QUEUE, TOKEN, STATUS, CQ_SYNDROME, OUTPUT),

@@ -1,0 +1,89 @@
+//! The control path of any device, as an enum.
+//!
+//! A linker keeps every method that is in a vtable. A `match` makes static calls instead, so a
+//! program that creates no SRQ, say, does not link the code for one.
+
+use core::any::Any;
+use core::time::Duration;
+
+use super::*;
+use crate::families::{Driver, families};
+use crate::hal::{CpuFence, Platform};
+use crate::{Error, Event, Family, GidEntry, Path, PortInfo, Profile, Qpn, Result, WindowKind};
+
+macro_rules! any_control {
+    (() $($(#[$doc:meta])* $vis:vis $family:ident $feature:literal $module:ident $rings:tt;)*) => {
+        /// A [`Control`]: one of our own drivers, or an adapter's.
+        pub(crate) enum AnyControl {
+            $(#[cfg(feature = $feature)] $family(Private<<crate::families::$module::$family as Driver>::Control>),)*
+            Foreign(Private<dyn Control>),
+        }
+
+        impl AnyControl {
+            /// Runs that family's [`Driver::open`].
+            pub fn open(family: Family, platform: &'static dyn Platform, profile: &Profile) -> Result<(Self, Setup)> {
+                match family {
+                    $(#[cfg(feature = $feature)] Family::$family => crate::families::$module::$family::open(platform, profile)
+                        .map(|(control, setup)| (Self::$family(control), setup)),)*
+                    #[allow(unreachable_patterns)]
+                    _ => Err(Error::Invalid("this build lacks the card's family")),
+                }
+            }
+        }
+
+        macro_rules! each {
+            ($any:expr, $control:ident => $body:expr) => {
+                match $any {
+                    $(#[cfg(feature = $feature)] AnyControl::$family($control) => $body,)*
+                    AnyControl::Foreign($control) => $body,
+                }
+            };
+        }
+    };
+}
+
+families!(any_control, ());
+
+macro_rules! forward {
+    ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
+        #[inline]
+        pub fn $name(&self $(, $argument: $type)*) -> $result {
+            each!(self, control => control.$name($($argument),*))
+        }
+    )*};
+}
+
+impl AnyControl {
+    forward! {
+        fn port(port: u8) -> Result<PortInfo>;
+        fn max_message_bytes() -> u32;
+        fn gid(port: u8, index: u16) -> Result<Option<GidEntry>>;
+        fn each_gid(port: u8, len: u16, visit: &mut dyn FnMut(GidEntry, bool)) -> Result<()>;
+        fn pkey(port: u8, index: u16) -> Result<u16>;
+        fn create_pd() -> Result<Owned<dyn Object>>;
+        fn placement(spec: &MrSpec) -> Placement;
+        fn create_cq(spec: &CqSpec) -> Result<NewCq>;
+        fn create_qp(spec: &QpSpec) -> Result<NewQp>;
+        fn create_srq(spec: &SrqSpec) -> Result<NewSrq>;
+        fn create_address(pd: Id, path: &Path) -> Result<NewAddress>;
+        fn create_window(pd: Id, kind: WindowKind) -> Result<NewWindow>;
+        fn open_xrc_domain(shared: Option<i32>) -> Result<Owned<dyn Object>>;
+        fn open_xrc_receiver(domain: Id, existing: Option<Qpn>) -> Result<Owned<dyn QpObject>>;
+        fn service() -> Result<()>;
+        fn next_event() -> Result<Option<Event>>;
+        fn wait_for_event(timeout: Duration) -> Result<()>;
+        fn descriptor() -> Option<i32>;
+        fn cpu_fence() -> Option<CpuFence>;
+        fn firmware() -> Option<&dyn Any>;
+        fn shut_down() -> Result<()>;
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Control::register`].
+    #[inline]
+    pub unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { each!(self, control => control.register(spec)) }
+    }
+}
