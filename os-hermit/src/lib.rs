@@ -17,6 +17,21 @@
 //!
 //! The crate builds for any target that has `std`. Except on Hermit for x86-64, every call returns
 //! [`Error::Unsupported`].
+//!
+//! # How it works
+//!
+//! Hermit has no calls for PCI or for physical addresses, but an application runs in ring 0.
+//!
+//! | Need | How |
+//! |---|---|
+//! | Configuration space | Ports `0xcf8` and `0xcfc`. The scan tries every bus and function of PCI segment 0. |
+//! | Registers | Uncached pages in the upper half of the address space, which Hermit does not use. They stay mapped for the next open. |
+//! | DMA memory | The kernel's heap, whatever the global allocator is. Each block is looked up in the page tables, page by page. One that spans a break, is misaligned on the bus or lies too high is set aside and another tried, 16 at most. |
+//! | Your own memory, for `Pd::register` | Any mapped memory, contiguous or not. Hermit never moves a page. |
+//! | Clock | `Instant`. A pause over 50 µs blocks the thread, where Hermit's `sleep` would spin for up to 10 ms. |
+//!
+//! So it relies on two things that Hermit does not promise: RAM is mapped at its physical address,
+//! and the upper half is free.
 
 mod card;
 mod clock;

@@ -2,8 +2,8 @@
 //!
 //! A server [accepts](Exchange::accept), and a client [connects](Exchange::connect) to its
 //! [`Address`]. Each gives a queue pair and a few bytes for the other, such as a
-//! [`Remote`](crate::Remote). Lost, repeated and late datagrams do no harm. `docs/exchange.md` has
-//! the messages, for a peer in another language.
+//! [`Remote`](crate::Remote). Lost, repeated and late datagrams do no harm. A peer in another
+//! language can follow [the messages](#the-messages).
 //!
 #![doc = crate::verbs::example!(domains)]
 //! use bareverbs::exchange::{Address, Config, Exchange};
@@ -32,6 +32,50 @@
 //! assert_eq!(cq.wait(timeout)?.success()?.data(), b"hello");
 //! # Ok::<(), Error>(())
 //! ```
+//!
+//! # The messages
+//!
+//! Each is one UD send, whose Q_Key is [`Config::key`]. Numbers are big-endian.
+//!
+//! | Bytes | Field |
+//! |---|---|
+//! | 0–3 | `BVEX` |
+//! | 4 | The version, 1 |
+//! | 5 | The kind |
+//! | 6–7 | The length of the data, up to 192 |
+//! | 8–15 | A token that the client chooses anew for each handshake, and that the server repeats |
+//! | 16 | The endpoint's version, 1 |
+//! | 17 | The sender's MTU: 1 for 256 bytes, up to 5 for 4096 |
+//! | 18–19 | Its LID |
+//! | 20–23 | The number of the queue pair to be connected |
+//! | 24–27 | The first sequence number that it sends |
+//! | 28–43 | Its GID |
+//! | 44 | How many reads and atomics it answers at a time |
+//! | 45 | The RoCE versions that it can use with that GID: 1 for v1, 2 for v2, 3 for both. Zero on InfiniBand, or to say nothing. |
+//! | 46–51 | Its Ethernet address, or zeros where a peer can find that out |
+//! | 52 on | The data, in a request or a reply. Bytes after it are ignored. |
+//!
+//! Bytes 16 to 51 are `Endpoint::to_bytes`. Both ends connect with the smaller MTU, and the latest
+//! RoCE version that both have. The datagrams themselves use the client's latest version, so give
+//! the client a v1 `Config::gid_index` for a server with only v1.
+//!
+//! | Kind | From | Sent |
+//! |---|---|---|
+//! | 1, request | Client | Every 50 ms, until a reply or a refusal comes |
+//! | 2, reply | Server | Once its queue pair is ready to send, and again for each copy of the request |
+//! | 3, ready | Client | Once its own is, to the reply's source: every 50 ms until done comes, and at most 20 times |
+//! | 4, done | Server | For each ready |
+//! | 5, refuse | Server | For a request of another version, or with an endpoint that it cannot connect to |
+//!
+//! - The server answers to the datagram's source, and never repeats by itself.
+//! - The server has finished at ready. It fails if its client is silent for 10 s before that.
+//! - The client has finished at done, or after its last ready, because a server whose done was lost
+//!   may no longer listen. If all 20 were lost, the server fails and the client learns of it from
+//!   its first send.
+//! - A server ignores requests with the tokens of its last 16 clients for 10 s, and those that came
+//!   before `accept`.
+//! - Bytes 0 to 5 and 8 to 15 mean the same in every version. All that is malformed, or of an
+//!   unknown kind or token, is ignored.
 
 mod address;
 mod handshake;

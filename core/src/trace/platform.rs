@@ -21,7 +21,9 @@ const BLOCKS: usize = 24;
 /// It makes no access and no allocation of its own, so a software card runs as it would without
 /// it. On a real card each doorbell becomes a call. Each access is made and reported under one
 /// lock, so records have the order that the card saw, from any number of threads. Reporting a
-/// firmware command takes 4 KiB of stack.
+/// firmware command takes 4 KiB of stack, and its mailboxes are read only if they lie in the first
+/// 24 live DMA blocks. A write is reported before it is made. If the sink panics, the program
+/// aborts.
 ///
 /// The [module's example](super) uses it.
 pub struct Traced<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> {

@@ -1,5 +1,19 @@
 //! A Broadcom NetXtreme P5 physical function, as Linux's `bnxt_en`, `bnxt_re` and libibverbs know
 //! it.
+//!
+//! Linux shows what a real card accepts, not what it insists on. These rules are inferred from what
+//! the drivers take care to do:
+//!
+//! - A reset comes first, then a backing store, the driver's registration and its reservations. The
+//!   card stamps each object's entry in the store and checks it later, so a store that is too
+//!   small, unmarked or reused is a `backing-store` violation.
+//! - The link is down until the driver configures it, and RoCE packets need a MAC filter that leads
+//!   to a VNIC.
+//! - The page list of a RoCE ring marks its last two pages, and each RC request has a PSN search
+//!   entry.
+//! - It serves atomics only while PCI Express allows the function to request them.
+//! - A failed queue pair gives one error entry and then a terminal one. The driver flushes the
+//!   rest.
 
 mod backing_store;
 mod doorbells;

@@ -49,9 +49,11 @@ pub enum Fault {
     /// The card reports a fatal error on taking a send request or a receive, and stops.
     Fatal,
     /// A send request fails with this status instead of running. A family that has no code for
-    /// the status reports its nearest.
+    /// the status reports its nearest: on bnxt_re, `LocalAccess` becomes `LocalProtection`, and
+    /// `RemoteAborted` becomes `RemoteOperation`.
     SendStatus(Status),
     /// A receive fails with this status when a message takes it, or with the family's nearest.
+    /// A reliable sender fails too. On bnxt_re a sender's status becomes `LocalOperation`.
     ReceiveStatus(Status),
     /// A completion entry has the right owner bit and is otherwise random.
     MalformedCqe,

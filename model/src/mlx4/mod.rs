@@ -1,4 +1,16 @@
 //! A Mellanox ConnectX-3 on InfiniBand, as Linux's `mlx4_core`, `mlx4_ib` and libmlx4 know it.
+//!
+//! Linux shows what a real card accepts, not what it insists on. These rules are inferred from what
+//! the drivers take care to do:
+//!
+//! - The card reads 2 KiB ahead, and uses what it read unless the block was stamped. With a stride
+//!   of 1,024 bytes a block of zeros counts as stamped, because the stock drivers leave those so.
+//! - It marks the owner bits of a new completion or event ring itself.
+//! - It needs every table's reserved entries mapped, and each queue's entry in every table of its
+//!   kind.
+//! - In process, it must be left alone for a second after a reset, and an arm doorbell must match
+//!   its record. Through a `Slot` accesses arrive late, so the wait is 50 ms and the record is not
+//!   compared.
 
 mod completions;
 mod doorbells;

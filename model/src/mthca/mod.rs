@@ -1,5 +1,28 @@
 //! A Mellanox InfiniHost III Ex, as Linux's `ib_mthca` and libmthca know it: acting as a Tavor, or
 //! mem-free.
+//!
+//! | | `model:mthca-tavor` | `model:mthca-arbel` |
+//! |---|---|---|
+//! | PCI device | 15b3:6278 | 15b3:6282 |
+//! | Contexts and page lists | In 128 MiB on the card, which no BAR shows | In memory that the driver lends |
+//! | One doorbell announces | Any number of sends, or 256 receives | 255 sends. Receives have only a record. |
+//! | A failure gives | One error entry for all that has been rung | An entry for each request |
+//! | An address vector lies | In registered memory | In the request |
+//!
+//! Linux shows what a real card accepts, not what it insists on. These rules are inferred from what
+//! the drivers take care to do:
+//!
+//! - An idle queue starts at the request that a doorbell describes, and a busy one reaches it by
+//!   its link. So both must be written, and agree. In process the link is checked even when the
+//!   queue is idle.
+//! - A completion or event ring keeps one entry free, and the driver flags each entry before it
+//!   frees it.
+//! - An armed Tavor queue reports entries that came since its last event, and gives no other event
+//!   until that one is acknowledged through the event queue's doorbell.
+//! - Every transition of a queue pair repeats its domain, doorbell page, keys and completion
+//!   queues.
+//! - Arbel's doorbell records carry their queue's number and kind, and are written before the
+//!   doorbell.
 
 mod chain;
 mod completions;

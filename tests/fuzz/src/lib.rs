@@ -1,7 +1,11 @@
-//! What the fuzz targets do with an input. `docs/fuzzing.md` says how to run them.
+//! What the fuzz targets do with an input. `docs/dev/testing.md` says how to run them.
 //!
 //! Our driver runs a program of verbs on a software card, and the input also changes what passes
 //! between the two. Changed one way, that is a card that lies; the other way, a hostile driver.
+//!
+//! The input picks a card, and up to 64 steps: traffic on every transport and on SRQs at both
+//! levels, windows, multicast, resizing, state changes and teardown. Its changes strike single
+//! accesses in between, so both sides are deep in their work when they meet one.
 
 mod decoders;
 mod machine;

@@ -1,4 +1,4 @@
-/* The client's side of the endpoint exchange, written from docs/exchange.md. */
+/* The client's side of the endpoint exchange, written from the rustdoc of bareverbs::exchange. */
 #include <stddef.h>
 #include <string.h>
 #include <sys/random.h>

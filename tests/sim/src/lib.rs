@@ -3,7 +3,40 @@
 //! An *episode* opens software cards, runs a few thousand random steps on them, and closes them.
 //! Its seed decides everything: the hosts, the level, the faults and each step. A traffic episode
 //! is a `world`, whose reference is `ledger`. `lifetimes` has the other kind. Neither reference
-//! knows of rings or families. `docs/hardening.md` lists what they check.
+//! knows of rings or families.
+//!
+//! Two episodes in three test traffic. An operation is a posted request or a verb that changes an
+//! object.
+//!
+//! # Traffic
+//!
+//! An episode takes up to 3,000 steps on two cards, or on one in loopback. Its seed decides all of
+//! this:
+//!
+//! | | |
+//! |---|---|
+//! | The machine | The level, the page size, the entry size, BlueFlame, counters just short of a wrap, and whether polls take a real card's path |
+//! | Objects | Up to six links of RC, UC, UD or XRC, on three completion queues and two shared receive queues a side. Queues hold 1 to 299 requests, and completion queues often have no entry to spare. |
+//! | Requests | Sends, writes, reads and atomics of up to three parts or inline, and binds; signalled or not, solicited, fenced; alone or in batches; some too large, too many, misaligned, or with a bad key |
+//! | Under traffic | Resizing, arming and holding packets; failing, draining, reconnecting, closing and dropping queue pairs; replacing shared and completion queues, address handles, windows and regions |
+//! | Faults to make good | Lost, repeated, overtaken and damaged packets; lost and spurious interrupts; a refused command or allocation at any step of a verb |
+//! | Faults that end connections | Failed sends and receives; link flaps |
+//! | Faults that end the episode | A DMA fault, an overrun, a malformed entry, a fatal error, removal, a hung command |
+//!
+//! The reference, `ledger`, is a few lists and a copy of each peer's memory. It demands:
+//!
+//! - Every request ends exactly once, in order, on its own queue, and never after its queue pair
+//!   has gone.
+//! - A failure has a cause, and all that follows it is flushed. Nothing waits for ever.
+//! - Messages, reads, atomics and the peer's memory are exact. An acknowledged message has arrived.
+//! - A queue is full exactly when it should be, and an armed one raises its event.
+//! - A shared queue still holds its whole depth after its queue pairs have come and gone.
+//! - At the end every buffer is back, the driver holds no memory, and the cards have seen no
+//!   violation.
+//!
+//! After a malformed entry only identifiers and buffers are checked, because the entry that it
+//! replaced is lost. An object whose drop meets a DMA fault may leak, because the card may still be
+//! using it.
 
 mod faults;
 mod handles;

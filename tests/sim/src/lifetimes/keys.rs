@@ -17,7 +17,7 @@ use crate::say;
 /// The size of every region, in words of eight bytes.
 pub const WORDS: usize = 4;
 /// A window's key does not work again until this many more keys have been issued. It is the least
-/// of the distances in `docs/keys.md`.
+/// of the distances in `docs/cards.md`.
 const KEY_DISTANCE: u64 = 256;
 const MOST_REGIONS: usize = 12;
 /// How many of those still have their handles.

@@ -4,6 +4,30 @@
 //! No packet is lost, and the cards come to rest after each step. So the reference knows which
 //! requests have run, even if nobody polls. A request stays queued while the fabric is held, or
 //! behind a send that its client has no receive for.
+//!
+//! The server's profile has eight QPs, so numbers return at once and a leak soon shows. The only
+//! faults are refused commands and allocations.
+//!
+//! | | |
+//! |---|---|
+//! | Handles | CQs, SRQs, XRC receivers, QPs and their halves, regions, windows and address handles are closed or dropped at any step. At the end all that are left go in a random order, with the pool and the PD. |
+//! | Requests | Writes, sends, datagrams, binds of both types and invalidations, signalled or not. They run at once, wait in a held fabric or behind a send, or are flushed. |
+//! | Clients | They read, write, add and invalidate with their own keys, each other's, and revoked ones. |
+//! | What is left out | Each episode leaves out some kinds of step, so some never poll and some never take an event. |
+//!
+//! The reference demands:
+//!
+//! - What a request names lives until the request ends. Each datagram reaches its own client, and a
+//!   window or region does not close under a queued bind.
+//! - With no poll, a QP that has gone gives back its buffers, its shared receives and its number. A
+//!   census takes every free buffer and number to check that.
+//! - A live key allows exactly its span and its rights. One client cannot invalidate another's key,
+//!   or a region's.
+//! - The `Remote` of an `Exposed` that has gone never works again, even once its key is back in
+//!   use. A window's revoked key stays dead until 256 more keys have been issued; `docs/cards.md`
+//!   has the longer distances. A type 2 window serves nobody once its QP has gone.
+//! - An event or a completion names only the object that caused it.
+//! - At the safe level, a wait for unsignalled requests yields them or says why it cannot.
 
 mod access;
 mod census;
