@@ -1,6 +1,12 @@
 //! What can go wrong, and the limit that was met.
 
+mod kind;
+
 use core::fmt;
+use core::time::Duration;
+
+pub use kind::ErrorKind;
+pub(crate) use kind::errno;
 
 use crate::hal::DmaError;
 use crate::{Access, Attribute, Features, QpState, Qpn, Status};
@@ -9,6 +15,10 @@ use crate::{Access, Attribute, Features, QpState, Qpn, Status};
 pub type Result<T, E = Error> = core::result::Result<T, E>;
 
 /// Why a verb failed.
+///
+/// To decide what to do next, ask for its [`kind`](Self::kind). To read the figures, match the
+/// variant, with `..` after named fields: a later version may add more. A variant without names for
+/// its fields keeps its shape, and you may build it. The messages are for people, and may change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]
@@ -18,15 +28,19 @@ pub type Result<T, E = Error> = core::result::Result<T, E>;
 pub enum Error {
     /// Every entry of the work queue is in use. Polling its completion queue frees them.
     #[error("the work queue is full: all {depth} requests are outstanding")]
+    #[non_exhaustive]
     QueueFull { depth: u32 },
     /// A number is past a limit of the card, of the queue or of the protocol.
     #[error("{what} is {asked}, but the most allowed is {limit}")]
+    #[non_exhaustive]
     TooLarge { what: Quantity, asked: u64, limit: u64 },
     /// A number is under its least useful value.
     #[error("{what} is {asked}, but the least allowed is {limit}")]
+    #[non_exhaustive]
     TooSmall { what: Quantity, asked: u64, limit: u64 },
     /// The card, or the profile that it was opened with, has no more of something.
     #[error("no more {what}: all {limit} are in use")]
+    #[non_exhaustive]
     Exhausted { what: &'static str, limit: u32 },
     /// The card, or the way it was opened, lacks a feature.
     #[error("this device does not support {0}")]
@@ -40,35 +54,43 @@ pub enum Error {
 
     /// A safe completion queue keeps room for every request that may complete on it.
     #[error("the completion queue has room for {free} more requests, but {needed} are needed")]
+    #[non_exhaustive]
     NoRoom { needed: u32, free: u32 },
     /// The queue pair's state does not allow that call.
     #[error("that is not possible while the queue pair is in state {0}")]
     WrongState(QpState),
     /// The state machine has no such step.
     #[error("a queue pair cannot go from {from} to {to}")]
+    #[non_exhaustive]
     IllegalTransition { from: QpState, to: QpState },
     /// The step needs an attribute that was not given.
     #[error("going from {from} to {to} needs the attribute `{attribute}`")]
+    #[non_exhaustive]
     MissingAttribute { attribute: Attribute, from: QpState, to: QpState },
     /// The step cannot change an attribute that was given.
     #[error("going from {from} to {to} cannot set the attribute `{attribute}`")]
+    #[non_exhaustive]
     UnexpectedAttribute { attribute: Attribute, from: QpState, to: QpState },
     /// An attribute's value is out of range.
     #[error("the attribute `{attribute}` is {asked}, but the most allowed is {limit}")]
+    #[non_exhaustive]
     AttributeTooLarge { attribute: Attribute, asked: u32, limit: u32 },
     /// An attribute's value is more than the peer's [`Endpoint`](crate::Endpoint) offers.
     #[error(
         "the attribute `{attribute}` is {asked}, but the peer's endpoint allows at most {limit}"
     )]
+    #[non_exhaustive]
     BeyondPeer { attribute: Attribute, asked: u32, limit: u32 },
     /// The kernel's driver gives a queue pair's peers more rights than were asked for.
     #[error(
         "this kernel's driver cannot limit a queue pair's access, and peers would keep {}; limit \
          each region's instead", rights(*kept)
     )]
+    #[non_exhaustive]
     AccessNotLimited { kept: Access },
     /// A work request completed with an error.
     #[error("a request on queue pair {qpn} failed: {status}")]
+    #[non_exhaustive]
     Failed { qpn: Qpn, status: Status },
     /// The server of an [exchange](crate::exchange) does not take the request.
     #[error("the server refused {0}")]
@@ -76,24 +98,30 @@ pub enum Error {
 
     /// The port has no link.
     #[error("port {port} is down; check its cable and its peer")]
+    #[non_exhaustive]
     PortDown { port: u8 },
     /// The port has a link, but has not been given an address.
     #[error("port {port} has a link but is not active; start a subnet manager such as opensm")]
+    #[non_exhaustive]
     NoSubnetManager { port: u8 },
     /// The GID table has a hole there.
     #[error(
         "port {port} has no GID at index {index}; on Ethernet, give its interface an IP address"
     )]
+    #[non_exhaustive]
     NoGid { port: u8, index: u16 },
 
     /// No selected family has a driver for the PCI function.
     #[error("there is no driver here for the PCI device {vendor:04x}:{device:04x}")]
+    #[non_exhaustive]
     UnknownCard { vendor: u16, device: u16 },
     /// The card is of a known family, but our own bring-up does not cover its kind.
     #[error("the card is {what}, which only a kernel's driver can bring up")]
+    #[non_exhaustive]
     UndrivableCard { what: &'static str },
     /// The platform has not mapped a BAR that the card needs.
     #[error("the card's BAR {index} is not mapped, or has less than {bytes} bytes")]
+    #[non_exhaustive]
     MissingBar { index: u8, bytes: usize },
     /// The card has several PCI functions, and its ownership word is taken.
     #[error(
@@ -102,31 +130,51 @@ pub enum Error {
     OwnedElsewhere,
     /// A figure of a [`Profile`](crate::Profile) is past the card's limit.
     #[error("the profile's `{what}` is {asked}, but the most that this card allows is {limit}")]
+    #[non_exhaustive]
     ProfileTooLarge { what: &'static str, asked: u32, limit: u32 },
     /// The card's translation table has no run of entries that long left.
     #[error("no room for {needed} more pages among the profile's {limit}")]
+    #[non_exhaustive]
     NoPages { needed: u64, limit: u32 },
     /// The firmware refused a command. The status is the family's own code.
     #[error("the firmware refused {name} with status {status:#04x}")]
-    Command { name: &'static str, status: u8 },
+    #[non_exhaustive]
+    Command {
+        name: &'static str,
+        status: u8,
+        /// What the family's Linux driver makes of the status. [`Error::errno`] gives it.
+        #[doc(hidden)]
+        errno: u8,
+    },
     /// The card failed, and its DMA could not be switched off. The memory that it had is leaked.
     #[error("the card has failed and cannot be stopped")]
     Unstoppable,
 
     /// The platform could not supply DMA memory.
     #[error("cannot get {bytes} bytes of DMA memory: {cause}")]
+    #[non_exhaustive]
     Dma { bytes: usize, cause: DmaError },
     /// The platform could not supply private memory.
     #[error("cannot get {bytes} bytes of private memory")]
+    #[non_exhaustive]
     OutOfMemory { bytes: usize },
     /// The kernel that drives the card refused a command, with that `errno`.
-    #[error("the kernel refused {what}: {} (errno {errno})", meaning(*errno))]
-    Kernel { what: &'static str, errno: i32 },
+    #[error("the kernel refused {what}: {advice} (errno {errno})")]
+    #[non_exhaustive]
+    Kernel {
+        what: &'static str,
+        errno: i32,
+        /// What that kernel means by the number. The second reference keeps `Error` small.
+        #[doc(hidden)]
+        advice: &'static &'static str,
+    },
     /// A deadline passed.
     #[error("gave up waiting for {what} after {millis} ms")]
+    #[non_exhaustive]
     Timeout { what: &'static str, millis: u32 },
     /// The card wrote something that cannot be true.
     #[error("the card reported {what}: {value:#x}")]
+    #[non_exhaustive]
     BadCard { what: &'static str, value: u32 },
     /// The card wrote more completions than the queue holds, and has stopped using it.
     #[error("the completion queue overran")]
@@ -136,30 +184,42 @@ pub enum Error {
     DeviceGone,
 }
 
+// Every fallible call returns one, on the data path too.
+const _: () = assert!(size_of::<Error>() <= if size_of::<usize>() == 8 { 32 } else { 24 });
+
 impl Error {
-    pub(crate) fn timeout(what: &'static str, waited: core::time::Duration) -> Self {
+    /// An [`Error::Timeout`] for a wait of your own. `what` ends the words "gave up waiting for".
+    pub fn timeout(what: &'static str, waited: Duration) -> Self {
         Self::Timeout { what, millis: waited.as_millis().try_into().unwrap_or(u32::MAX) }
+    }
+}
+
+/// For back ends in our other crates, which cannot build a `#[non_exhaustive]` variant.
+#[doc(hidden)]
+impl Error {
+    pub const fn access_not_limited(kept: Access) -> Self {
+        Self::AccessNotLimited { kept }
+    }
+
+    pub const fn bad_card(what: &'static str, value: u32) -> Self {
+        Self::BadCard { what, value }
+    }
+
+    pub const fn dma(bytes: usize, cause: DmaError) -> Self {
+        Self::Dma { bytes, cause }
+    }
+
+    pub const fn kernel(what: &'static str, errno: i32, advice: &'static &'static str) -> Self {
+        Self::Kernel { what, errno, advice }
+    }
+
+    pub const fn no_gid(port: u8, index: u16) -> Self {
+        Self::NoGid { port, index }
     }
 }
 
 fn rights(access: Access) -> impl fmt::Display {
     fmt::from_fn(move |f| bitflags::parser::to_writer(&access, f))
-}
-
-/// What Linux means by an `errno` from a verb.
-fn meaning(errno: i32) -> &'static str {
-    match errno {
-        1 | 13 => "it needs a privilege or a right that is missing",
-        5 => "the card failed the command; see `dmesg`",
-        11 | 12 | 28 => "memory, or the card's or the cgroup's share of such objects, has run out",
-        14 => "the memory is not mapped, is not writable, or is of a kind that cannot be pinned",
-        16 => "the object is still in use",
-        22 => "the driver does not accept those arguments",
-        23 | 24 => "too many files are open; raise `ulimit -n`, or create queues without events",
-        95 => "the driver does not support it",
-        101 | 110 | 113 => "the peer's address cannot be reached on the network",
-        _ => "see `dmesg`",
-    }
 }
 
 /// A number that has a limit.

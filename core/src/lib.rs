@@ -39,7 +39,7 @@ pub mod trace;
 mod types;
 mod verbs;
 
-pub use error::{CloseError, Error, Quantity, Result};
+pub use error::{CloseError, Error, ErrorKind, Quantity, Result};
 pub use families::public::*;
 pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
 pub use profile::{MemoryNeeds, Profile};

@@ -1,5 +1,7 @@
 //! Why a fabric or card could not be set up as asked.
 
+use bareverbs::ErrorKind;
+
 /// Why a fabric or card could not be set up as asked.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[non_exhaustive]
@@ -9,6 +11,7 @@ pub enum Error {
     SwitchFull,
     /// The card has no such port, or cannot have that many.
     #[error("port {port} is out of range; the valid ports are 1 to {last}")]
+    #[non_exhaustive]
     Port {
         /// What was asked for.
         port: u8,
@@ -24,4 +27,16 @@ pub enum Error {
     /// The driver could not bring the card up.
     #[error(transparent)]
     Open(#[from] bareverbs::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::SwitchFull => ErrorKind::Exhausted,
+            Self::Port { .. } | Self::PageSize(_) => ErrorKind::InvalidInput,
+            Self::InUse => ErrorKind::InUse,
+            Self::Open(error) => error.kind(),
+        }
+    }
 }

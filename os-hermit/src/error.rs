@@ -1,5 +1,9 @@
 //! Why a card cannot be found or opened, and what to do about it.
 
+use std::io;
+
+use bareverbs::ErrorKind;
+
 use crate::Card;
 
 /// Why a card cannot be found or opened. Once it is open, its verbs return [`bareverbs::Error`].
@@ -36,4 +40,38 @@ pub enum Error {
     /// A verb or the card's bring-up failed, such as for want of contiguous memory.
     #[error(transparent)]
     Verbs(#[from] bareverbs::Error),
+}
+
+impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Unsupported { .. } => ErrorKind::Unsupported,
+            Self::Unprivileged => ErrorKind::PermissionDenied,
+            Self::NoCard => ErrorKind::NoDevice,
+            Self::Busy { .. } => ErrorKind::InUse,
+            Self::Bar { .. } => ErrorKind::DeviceFault,
+            Self::Verbs(error) => error.kind(),
+        }
+    }
+}
+
+/// Keeps the error inside, under the nearest of `std`'s kinds.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::InvalidInput => io::ErrorKind::InvalidInput,
+            ErrorKind::QueueFull => io::ErrorKind::WouldBlock,
+            ErrorKind::Exhausted => io::ErrorKind::OutOfMemory,
+            ErrorKind::Unsupported => io::ErrorKind::Unsupported,
+            ErrorKind::InUse => io::ErrorKind::ResourceBusy,
+            ErrorKind::PermissionDenied => io::ErrorKind::PermissionDenied,
+            ErrorKind::TimedOut => io::ErrorKind::TimedOut,
+            ErrorKind::Unreachable => io::ErrorKind::NetworkDown,
+            ErrorKind::Refused => io::ErrorKind::ConnectionRefused,
+            ErrorKind::NoDevice => io::ErrorKind::NotFound,
+            _ => io::ErrorKind::Other,
+        };
+        Self::new(kind, error)
+    }
 }

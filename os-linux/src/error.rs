@@ -4,7 +4,28 @@ use std::io;
 use std::ops::RangeInclusive;
 use std::path::{Path, PathBuf};
 
+use bareverbs::ErrorKind;
+
 use crate::PciAddress;
+
+// Linux's numbers. This file is built without `libc` too, where no card can be opened.
+const EPERM: i32 = 1;
+const ENOENT: i32 = 2;
+const EIO: i32 = 5;
+const EAGAIN: i32 = 11;
+const ENOMEM: i32 = 12;
+const EACCES: i32 = 13;
+const EFAULT: i32 = 14;
+const EBUSY: i32 = 16;
+const ENODEV: i32 = 19;
+const EINVAL: i32 = 22;
+const ENFILE: i32 = 23;
+const EMFILE: i32 = 24;
+const ENOSPC: i32 = 28;
+const EOPNOTSUPP: i32 = 95;
+const ENETUNREACH: i32 = 101;
+const ETIMEDOUT: i32 = 110;
+const EHOSTUNREACH: i32 = 113;
 
 /// Why a card cannot be found or opened. Once it is open, its verbs return [`bareverbs::Error`].
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
@@ -106,6 +127,34 @@ fn no_device(wanted: Option<&str>, present: &[String]) -> String {
 }
 
 impl Error {
+    /// What sort of failure this is.
+    pub fn kind(&self) -> ErrorKind {
+        match self {
+            Self::Verbs(error) => error.kind(),
+            Self::NoNode { .. } => ErrorKind::NoDevice,
+            _ => ErrorKind::of_errno(self.errno()),
+        }
+    }
+
+    /// The positive `errno` of the system call that failed, or the nearest to the failure.
+    pub fn errno(&self) -> i32 {
+        match self {
+            Self::NoDevice { .. }
+            | Self::ModuleNotLoaded { .. }
+            | Self::NotBoundToVfio { .. }
+            | Self::NoIommu { .. } => ENODEV,
+            Self::BadName { .. } => EINVAL,
+            Self::NoPermission { .. } => EACCES,
+            Self::NoNode { .. } => ENOENT,
+            Self::UnsupportedAbi { .. }
+            | Self::UnsupportedCard { .. }
+            | Self::KernelDriven { .. } => EOPNOTSUPP,
+            Self::Busy { .. } => EBUSY,
+            Self::System { errno, .. } => *errno,
+            Self::Verbs(error) => error.errno(),
+        }
+    }
+
     pub(crate) fn system(action: impl Into<String>, cause: &io::Error) -> Self {
         Self::System { action: action.into(), errno: errno(cause) }
     }
@@ -119,13 +168,98 @@ impl Error {
     }
 }
 
+/// Keeps the error inside, under the nearest of `std`'s kinds.
+impl From<Error> for io::Error {
+    fn from(error: Error) -> Self {
+        let kind = match error.kind() {
+            ErrorKind::NoDevice => io::ErrorKind::NotFound,
+            ErrorKind::QueueFull => io::ErrorKind::WouldBlock,
+            _ => Self::from_raw_os_error(error.errno()).kind(),
+        };
+        Self::new(kind, error)
+    }
+}
+
 /// The number of an error. One that `std` made up, such as a short write, counts as `EIO`.
 pub(crate) fn errno(error: &io::Error) -> i32 {
-    const EIO: i32 = 5;
     error.raw_os_error().unwrap_or(EIO)
 }
 
 /// The kernel's refusal of a verb.
 pub(crate) fn refused(what: &'static str, error: &io::Error) -> bareverbs::Error {
-    bareverbs::Error::Kernel { what, errno: errno(error) }
+    bareverbs::Error::kernel(what, errno(error), advice(errno(error)))
+}
+
+/// What Linux means by an `errno` from a verb.
+fn advice(errno: i32) -> &'static &'static str {
+    match errno {
+        EPERM | EACCES => &"it needs a privilege or a right that is missing",
+        EIO => &"the card failed the command; see `dmesg`",
+        EAGAIN | ENOMEM | ENOSPC => {
+            &"memory, or the card's or the cgroup's share of such objects, has run out"
+        }
+        EFAULT => {
+            &"the memory is not mapped, is not writable, or is of a kind that cannot be pinned"
+        }
+        EBUSY => &"the object is still in use",
+        EINVAL => &"the driver does not accept those arguments",
+        ENFILE | EMFILE => {
+            &"too many files are open; raise `ulimit -n`, or create queues without events"
+        }
+        EOPNOTSUPP => &"the driver does not support it",
+        ENETUNREACH | ETIMEDOUT | EHOSTUNREACH => {
+            &"the peer's address cannot be reached on the network"
+        }
+        _ => &"see `dmesg`",
+    }
+}
+
+#[cfg(all(test, feature = "libc"))]
+mod tests {
+    use super::*;
+
+    fn from_kernel(errno: i32) -> bareverbs::Error {
+        refused("CREATE_CQ", &io::Error::from_raw_os_error(errno))
+    }
+
+    #[test]
+    fn a_kernels_refusal_keeps_its_number_and_has_a_kind_and_advice() {
+        for (errno, kind, advice) in [
+            (libc::EPERM, ErrorKind::PermissionDenied, "privilege"),
+            (libc::EIO, ErrorKind::DeviceFault, "failed the command"),
+            (libc::EAGAIN, ErrorKind::Exhausted, "cgroup"),
+            (libc::ENOSPC, ErrorKind::Exhausted, "has run out"),
+            (libc::EMFILE, ErrorKind::Exhausted, "ulimit -n"),
+            (libc::EFAULT, ErrorKind::InvalidInput, "not mapped"),
+            (libc::EINVAL, ErrorKind::InvalidInput, "arguments"),
+            (libc::EBUSY, ErrorKind::InUse, "in use"),
+            (libc::EOPNOTSUPP, ErrorKind::Unsupported, "not support"),
+            (libc::ETIMEDOUT, ErrorKind::TimedOut, "cannot be reached"),
+            (libc::EHOSTUNREACH, ErrorKind::Unreachable, "cannot be reached"),
+            (libc::ENODEV, ErrorKind::NoDevice, "dmesg"),
+            // One of the kernel's own, which some drivers let out.
+            (524, ErrorKind::DeviceFault, "dmesg"),
+        ] {
+            let error = from_kernel(errno);
+            assert_eq!((error.errno(), error.kind()), (errno, kind));
+            assert!(error.to_string().contains(advice), "{error}");
+        }
+    }
+
+    #[test]
+    fn an_io_error_has_the_nearest_kind_and_gives_ours_back() {
+        let timeout = bareverbs::Error::timeout("a completion", std::time::Duration::ZERO);
+        for (error, kind) in [
+            (Error::NoDevice { wanted: None, present: vec![] }, io::ErrorKind::NotFound),
+            (Error::BadName { name: "".into() }, io::ErrorKind::InvalidInput),
+            (Error::NoPermission { node: "uverbs0".into() }, io::ErrorKind::PermissionDenied),
+            (Error::KernelDriven { card: "a card".into() }, io::ErrorKind::Unsupported),
+            (timeout.into(), io::ErrorKind::TimedOut),
+            (from_kernel(libc::EBUSY).into(), io::ErrorKind::ResourceBusy),
+        ] {
+            let converted = io::Error::from(error.clone());
+            assert_eq!(converted.kind(), kind, "{error}");
+            assert_eq!(converted.downcast::<Error>().unwrap(), error);
+        }
+    }
 }

@@ -141,7 +141,7 @@ impl ModifyQp {
 impl QpQueryReply {
     pub fn decode(&self) -> Result<(QpState, QpAttributes)> {
         const PSN: u32 = 0xff_ffff;
-        let unknown = Error::BadCard { what: "a queue pair state", value: self.qp_state.into() };
+        let unknown = Error::bad_card("a queue pair state", self.qp_state.into());
         let state = *QpState::ALL.get(usize::from(self.qp_state)).ok_or(unknown)?;
         let mut found = QpAttributes::new()
             .port(self.port_num)
@@ -198,7 +198,7 @@ mod tests {
     #[test]
     fn a_gid_index_that_the_command_cannot_hold_is_refused_not_cut() {
         let path = Path::new(1, Lid(0)).route(Route::new(Gid([3; 16]), 256));
-        let refusal = Error::TooLarge { what: Quantity::GidIndex, asked: 256, limit: 255 };
+        let refusal = Quantity::GidIndex.at_most(256u16, u8::MAX).unwrap_err();
         assert_eq!(encode(QpState::ReadyToReceive, &QpAttributes::new().path(path)), Err(refusal));
     }
 }

@@ -34,6 +34,6 @@ impl Qp {
 
     fn require_no_wider(&self, asked: Access) -> Result<()> {
         let kept = (self.query()?.1.access.unwrap_or_default() & Access::REMOTE) - asked;
-        if kept.is_empty() { Ok(()) } else { Err(Error::AccessNotLimited { kept }) }
+        if kept.is_empty() { Ok(()) } else { Err(Error::access_not_limited(kept)) }
     }
 }

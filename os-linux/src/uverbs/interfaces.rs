@@ -75,7 +75,7 @@ fn list(request: &[u8]) -> Result<Vec<u8>> {
             return Ok(answer);
         }
     }
-    Err(Error::Kernel { what: "a list of the network's interfaces", errno: libc::EAGAIN })
+    Err(Error::kernel("a list of the network's interfaces", libc::EAGAIN, &"they kept changing"))
 }
 
 pub fn ip(gid: Gid) -> IpAddr {

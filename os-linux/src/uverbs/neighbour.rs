@@ -26,8 +26,7 @@ impl Session {
         let (port, index) = (path.port, route.gid_index);
         let table = self.gid_table(port)?;
         let local = table.iter().find(|it| it.entry.index == index);
-        let (mac, vlan) =
-            next_hop(local.ok_or(Error::NoGid { port, index })?, route.gid, path.mac)?;
+        let (mac, vlan) = next_hop(local.ok_or(Error::no_gid(port, index))?, route.gid, path.mac)?;
         let mut path = *path;
         (path.mac, path.vlan) = (Some(mac), path.vlan.or(vlan));
         Ok(path)

@@ -44,7 +44,7 @@ pub struct Mr {
 pub fn fork_guard(session: &Session, spec: &MrSpec) -> Result<Option<Guard>> {
     let guard =
         (session.node.guard_forks && spec.bus.is_none()).then(|| Guard::new(spec.start, spec.len));
-    guard.transpose().map_err(|_| Error::Dma { bytes: spec.len, cause: DmaError::Unmappable })
+    guard.transpose().map_err(|_| Error::dma(spec.len, DmaError::Unmappable))
 }
 
 impl MrObject for Mr {

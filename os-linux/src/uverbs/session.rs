@@ -183,7 +183,7 @@ impl Session {
         self.call_driver(command, driver).map_err(|error| match error {
             // A limit of zero is a lack of permission.
             Error::Kernel { errno: libc::ENOMEM | libc::EPERM, .. } => {
-                sys::lock_limit("VmPin", bytes).map_or(error, |cause| Error::Dma { bytes, cause })
+                sys::lock_limit("VmPin", bytes).map_or(error, |cause| Error::dma(bytes, cause))
             }
             _ => error,
         })

@@ -52,7 +52,7 @@ impl Session {
 
     pub fn pkey(&self, port: u8, index: u16) -> Result<u16> {
         let text = self.port_attribute(port, &format!("pkeys/{index}"))?;
-        let unreadable = Error::BadCard { what: "no P_Key at index", value: index.into() };
+        let unreadable = Error::bad_card("no P_Key at index", index.into());
         u16::from_str_radix(text.trim_start_matches("0x"), 16).map_err(|_| unreadable)
     }
 }

@@ -114,7 +114,7 @@ fn pages_are_withheld_exactly_while_the_card_uses_them() {
     link.check(&second, 0, 2, 1);
 
     assert_eq!(unsafe { libc::munmap(part(memory, 6 * PAGE, PAGE).as_ptr().cast(), PAGE) }, 0);
-    let refusal = Error::Dma { bytes: memory.len(), cause: DmaError::Unmappable };
+    let refusal = Error::dma(memory.len(), DmaError::Unmappable);
     assert_eq!(link.register(memory).unwrap_err(), refusal);
     assert_eq!(marks(memory, PAGE), "...xx...");
 

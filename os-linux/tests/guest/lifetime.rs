@@ -114,7 +114,7 @@ fn the_locked_memory_limit_is_given_with_the_size_that_was_asked_for() {
     set_limit(libc::RLIMIT_MEMLOCK, LIMIT);
     as_nobody(|| {
         let refusal = link.register(memory).unwrap_err();
-        assert_eq!(refusal, Error::Dma { bytes: memory.len(), cause: DmaError::LockLimit(LIMIT) });
+        assert_eq!(refusal, Error::dma(memory.len(), DmaError::LockLimit(LIMIT)));
         println!("{refusal}");
         let region = link.register(crate::part(memory, 0, PAGE)).unwrap();
         link.check(&region, 0, PAGE, 1);

@@ -83,7 +83,7 @@ fn a_region_may_be_a_file_and_a_read_only_one_can_only_be_read() {
     file.write_all_at(&payload(2, PAGE), 9).unwrap();
     let region = shared.unwrap_or_else(|refusal| {
         // Linux 6.1's `ib_umem_get` pins every page for writing, which takes a private mapping.
-        assert_eq!(refusal, Error::Kernel { what: "REG_MR", errno: libc::EFAULT });
+        assert_eq!(refusal.errno(), libc::EFAULT, "{refusal}");
         println!("this kernel cannot pin a shared mapping that is read-only");
         let copy = map_at(ptr::null_mut(), 3 * PAGE, libc::MAP_PRIVATE, file.as_raw_fd());
         assert_eq!(unsafe { libc::mprotect(copy.as_ptr().cast(), copy.len(), libc::PROT_READ) }, 0);

@@ -15,8 +15,34 @@ const JUNK: [u8; 3 * PART] = [0xee; _];
 /// Parts that random steps leave free, so that settling has some.
 const RESERVE: usize = 300;
 
-/// How the safe level refuses an atomic at an odd address.
-const MISALIGNED: Error = Error::Invalid("an atomic's remote address must be aligned to 8 bytes");
+/// Why a request of a batch must be refused.
+#[derive(Clone, Copy, Debug, PartialEq)]
+enum Refusal {
+    Full {
+        depth: u32,
+    },
+    /// One byte more than can be sent inline.
+    Inline {
+        limit: u64,
+    },
+    /// An atomic at an odd address, at the safe level.
+    Misaligned,
+}
+
+impl Refusal {
+    fn of(error: Error) -> Self {
+        match error {
+            Error::QueueFull { depth, .. } => Self::Full { depth },
+            Error::TooLarge { what: Quantity::InlineBytes, asked, limit, .. }
+                if asked == limit + 1 =>
+            {
+                Self::Inline { limit }
+            }
+            Error::Invalid(_) => Self::Misaligned,
+            _ => panic!("a request was refused: {error}"),
+        }
+    }
+}
 
 /// Cuts `bytes` into up to `most` parts at random places.
 fn cut<'a>(mut bytes: &'a [u8], most: usize, random: &mut Rng) -> Vec<&'a [u8]> {
@@ -29,8 +55,8 @@ fn cut<'a>(mut bytes: &'a [u8], most: usize, random: &mut Rng) -> Vec<&'a [u8]> 
 }
 
 /// How many requests of a batch were posted. Only `expected` may have stopped it.
-fn accepted(outcome: Posted, count: usize, expected: Option<(usize, Error)>) -> usize {
-    let refusal = outcome.err().map(|rejected| (rejected.index, rejected.error));
+fn accepted(outcome: Posted, count: usize, expected: Option<(usize, Refusal)>) -> usize {
+    let refusal = outcome.err().map(|rejected| (rejected.index, Refusal::of(rejected.error)));
     assert_eq!(refusal, expected, "of a batch of {count}");
     refusal.map_or(count, |(index, _)| index)
 }
@@ -167,15 +193,15 @@ impl<L: Memory> World<'_, L> {
         }
         let sizes = self.links[link].ends[side].qp.as_ref().and_then(|qp| qp.sizes()).unwrap();
         let mut expected =
-            (count > room).then_some((room, Error::QueueFull { depth: sizes.send_depth }));
+            (count > room).then_some((room, Refusal::Full { depth: sizes.send_depth }));
         if let Some(index) = orders.iter().rposition(|order| order.is_inline)
             && index <= room
             && !are_probes
             && self.one_in(30)
         {
-            let (what, limit) = (Quantity::InlineBytes, u64::from(sizes.inline_bytes));
+            let limit = u64::from(sizes.inline_bytes);
             orders[index].bytes.resize(limit as usize + 1, 0);
-            expected = Some((index, Error::TooLarge { what, asked: limit + 1, limit }));
+            expected = Some((index, Refusal::Inline { limit }));
         } else if let Some(index) =
             orders.iter().position(|order| matches!(order.verb, Verb::Add(_) | Verb::Swap(..)))
             && index <= room
@@ -183,7 +209,7 @@ impl<L: Memory> World<'_, L> {
             && self.one_in(30)
         {
             orders[index].offset += self.random.usize(1..8);
-            expected = Some((index, MISALIGNED));
+            expected = Some((index, Refusal::Misaligned));
         }
         for order in &orders {
             let Order {
@@ -265,7 +291,7 @@ impl<L: Memory> World<'_, L> {
             }
         };
         let posted =
-            accepted(outcome, count, (count > room).then_some((room, Error::QueueFull { depth })));
+            accepted(outcome, count, (count > room).then_some((room, Refusal::Full { depth })));
         inboxes.drain(posted..).for_each(|(_, loan)| node.stock.release(loan));
         list.extend(inboxes);
         say!(self, "link {link} end {side}: receives {ids:?}, {posted} posted");

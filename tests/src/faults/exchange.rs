@@ -72,16 +72,16 @@ fn each_end_gives_up_on_a_peer_that_is_silent(lab: &Lab) -> Outcome {
     let (a, b) = Plan::reliable().ends::<Safe>(lab)?;
     let (mut client, mut server) = (open(lab, &a)?, open(lab, &b)?);
     let mut connecting = client.connect(&a.qp, server.address(), b"")?;
-    let missing = Error::Timeout { what: "the server's reply", millis: 120 };
+    let missing = Error::timeout("the server's reply", Duration::from_millis(120));
     assert_eq!(connecting.wait(Duration::from_millis(120)), Err(missing));
 
     // Those requests are stale by the time that a server looks.
     let mut accepting = server.accept(&b.qp, b"")?;
-    assert_eq!(accepting.wait(MOMENT), Err(Error::Timeout { what: "a client", millis: 20 }));
+    assert_eq!(accepting.wait(MOMENT), Err(Error::timeout("a client", MOMENT)));
 
     assert!(connecting.wait(Duration::from_millis(60)).is_err());
     assert_eq!((accepting.poll()?, b.qp.state()?), (None, QpState::ReadyToSend));
     let silence = until(&lab.a, || Ok(accepting.poll()?.is_some()));
-    assert_eq!(silence, Err(Error::Timeout { what: "the client's confirmation", millis: 10_000 }));
+    assert_eq!(silence, Err(Error::timeout("the client's confirmation", Duration::from_secs(10))));
     Ok(())
 }

@@ -136,7 +136,7 @@ fn a_cq_that_cannot_grow_refuses_the_qp_by_that_cause_and_grows_later(lab: &Lab)
     let mut idle = idle_qps(&b, 31)?;
     match b.another(no_queues()) {
         Ok(_) => assert_eq!(lab.cards[1].faults_fired(), 0),
-        Err(error) => assert_eq!(error, Error::Command { name: "RESIZE_CQ", status: 3 }),
+        Err(error) => assert_matches!(error, Error::Command { name: "RESIZE_CQ", status: 3, .. }),
     }
     lab.cards[1].clear_faults();
     idle.extend(idle_qps(&b, 100)?);

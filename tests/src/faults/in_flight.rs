@@ -197,7 +197,7 @@ fn a_window_lives_until_its_bind_has_ended<L: Kit>(lab: &Lab) -> Outcome {
     b.post(Request::bind(&window, memory.span(0, 8)?, Access::REMOTE_WRITE))?;
     let remote = window.remote();
     let (window, memory) = (window.close().unwrap_err(), memory.close().unwrap_err());
-    assert_eq!((window.error, memory.error), (Error::InUse("window"), Error::InUse("region")));
+    assert_eq!([window.error.kind(), memory.error.kind()], [ErrorKind::InUse; 2]);
     drop(window);
     let _next = b.pd.create_window(WindowKind::Type1)?;
     lab.fabric.hold(false);

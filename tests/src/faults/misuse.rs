@@ -46,6 +46,6 @@ fn a_forgotten_queue_pair_keeps_all_that_the_card_may_touch(lab: &Lab) -> Outcom
     cq.wait(PATIENCE)?.check()?;
     assert_eq!(card.take_violations(), []);
     drop((kept, pool, cq));
-    assert_eq!(device.close().unwrap_err().error, Error::InUse("device"));
+    assert_eq!(device.close().unwrap_err().error.kind(), ErrorKind::InUse);
     Ok(())
 }

@@ -107,8 +107,9 @@ fn a_cut_cable_ends_the_retries_and_a_new_connection_works_once_it_is_back<L: Ki
         a.ends(0, Status::RetryExceeded)?;
         a.all_end(1..3, Status::Flushed)?;
         lab.event(&lab.b, Event::Port(lab.port, PortEvent::Down))?;
-        let down = Error::PortDown { port: lab.port };
-        assert_eq!(b.qp.endpoint(), Err(down));
+        let down = b.qp.endpoint().unwrap_err();
+        assert_matches!(down, Error::PortDown { port, .. } if port == lab.port);
+        assert_eq!(down.kind(), ErrorKind::Unreachable);
         assert_eq!(b.qp.connect_with(&a.qp.endpoint()?, &none().mtu(Mtu::B1024)), Err(down));
 
         lab.cards[1].set_cable(lab.port, true)?;

@@ -80,15 +80,14 @@ fn the_default_profile_shrinks_to_a_card_with_fewer_shared_queues(lab: &Lab) -> 
     expected.srqs = 960;
     assert_eq!(device.info().limits, expected);
     let pd = device.create_pd()?;
-    let all: Vec<Srq> = (0..960).map(|_| pd.create_srq(1)).collect::<Result<_>>()?;
-    let exhausted = Error::Exhausted { what: "shared receive queues", limit: all.len() as u32 };
-    assert_eq!(pd.create_srq::<Reliable>(1).err(), Some(exhausted));
+    let _all: Vec<Srq> = (0..960).map(|_| pd.create_srq(1)).collect::<Result<_>>()?;
+    assert_matches!(pd.create_srq::<Reliable>(1), Err(Error::Exhausted { limit: 960, .. }));
     Ok(())
 }
 
 #[apply(case)]
 fn a_figure_that_the_user_set_is_refused_by_name(lab: &Lab) -> Outcome {
-    let refusal = Error::ProfileTooLarge { what: "srqs", asked: 1024, limit: 960 };
-    assert_eq!(with_few_srqs(lab, Profile::new().srqs(1024))?.err(), Some(refusal));
+    let refusal = with_few_srqs(lab, Profile::new().srqs(1024))?.unwrap_err();
+    assert_matches!(refusal, Error::ProfileTooLarge { what: "srqs", asked: 1024, limit: 960, .. });
     Ok(())
 }

@@ -24,7 +24,7 @@ fn a_window_of_type_2_serves_no_new_queue_pair_while_another_has_its_bind(lab: &
     b.qp = b.pd.create_qp(&b.cq, &b.cq, config)?;
     a.qp.reset(&mut a.cq)?;
     join(&a.qp, &b.qp)?;
-    assert_eq!(b.qp.post_send(bind()?).unwrap_err().error, Error::InUse("window"));
+    assert_eq!(b.qp.post_send(bind()?).unwrap_err().error.kind(), ErrorKind::InUse);
     a.post(Request::write(a.data(&[1; 8]), old))?;
     a.ends(0, Status::RemoteAccess)?;
     assert_eq!(contents(&memory), [0; 8]);

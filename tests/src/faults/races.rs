@@ -121,8 +121,7 @@ fn a_resize_whose_last_entry_never_comes_times_out_and_keeps_both_rings(lab: &La
         return Ok(cq.resize(1000)?);
     }
     let (outcome, new) = watch.blocks(|| watch.meddle(hide, || cq.resize(1000)));
-    let what = "the end of a completion queue's resize";
-    assert_eq!(outcome, Err(Error::Timeout { what, millis: 5000 }));
+    assert_matches!(outcome, Err(Error::Timeout { millis: 5000, .. }));
     assert!(cq.poll()?.is_none() && matches!(cq.resize(2000), Err(Error::Invalid(_))));
     let live = || old.iter().chain(&new).filter(|it| watch.seen().blocks.contains(it)).count();
     assert!(!new.is_empty() && live() == old.len() + new.len());

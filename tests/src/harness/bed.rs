@@ -3,7 +3,8 @@
 use std::cell::RefCell;
 use std::time::Duration;
 
-use bareverbs::{Device, Error, Event, Exposed, QpAttributes, Quantity, Result};
+use assert_matches::assert_matches;
+use bareverbs::{Attribute, Device, Error, Event, Exposed, QpAttributes, Quantity, Result};
 
 /// How long a test waits for what must happen. It allows for an emulated CPU on a busy machine.
 pub const PATIENCE: Duration = Duration::from_secs(60);
@@ -80,7 +81,7 @@ pub fn poll_for<T>(
 /// Waits until `condition` holds.
 pub fn until(device: &Device, mut condition: impl FnMut() -> Result<bool>) -> Result<()> {
     let held = poll_for(device, PATIENCE, || Ok(condition()?.then_some(())))?;
-    held.ok_or(Error::Timeout { what: "a condition", millis: PATIENCE.as_millis() as u32 })
+    held.ok_or(Error::timeout("a condition", PATIENCE))
 }
 
 /// Bytes that differ from seed to seed, and that show a shift by a page or a packet.
@@ -102,5 +103,15 @@ pub fn none() -> QpAttributes {
 /// The error for a value that is one past its limit.
 pub fn too_large(what: Quantity, limit: impl Into<u64>) -> Error {
     let limit = limit.into();
-    Error::TooLarge { what, asked: limit + 1, limit }
+    let error = what.at_most(limit + 1, limit).unwrap_err();
+    assert_matches!(error, Error::TooLarge { what: named, asked, limit: most, .. }
+        if (named, asked, most) == (what, limit + 1, limit));
+    error
+}
+
+/// Checks that `attribute` was refused for being one past `limit`.
+#[track_caller]
+pub fn assert_past(outcome: Result<()>, attribute: Attribute, limit: u32) {
+    assert_matches!(outcome, Err(Error::AttributeTooLarge { attribute: named, asked, limit: most, .. })
+        if (named, asked, most) == (attribute, limit + 1, limit));
 }

@@ -200,8 +200,7 @@ impl<L: Kit, T: Transport> End<L, T> {
     /// Polls for the next completion. It never arms the queue.
     pub fn next(&mut self) -> Result<Done> {
         let completion = poll_for(self.pd.device(), self.patience, || self.cq.poll())?;
-        let millis = self.patience.as_millis() as u32;
-        Ok(self.finish(completion.ok_or(Error::Timeout { what: "a completion", millis })?))
+        Ok(self.finish(completion.ok_or(Error::timeout("a completion", self.patience))?))
     }
 
     /// The next completion is for `id`, and has that status.

@@ -21,12 +21,13 @@ pub use runner::{on_models, run};
 pub(crate) mod prelude {
     pub(crate) use std::time::Duration;
 
+    pub(crate) use assert_matches::assert_matches;
     pub(crate) use bareverbs::raw::Raw;
     pub(crate) use bareverbs::*;
     pub(crate) use macro_rules_attribute::apply;
 
     pub(crate) use super::bed::{
-        Bed, MOMENT, PATIENCE, contents, none, pattern, poll_for, too_large, until,
+        Bed, MOMENT, PATIENCE, assert_past, contents, none, pattern, poll_for, too_large, until,
     };
     pub(crate) use super::case::{Case, Outcome, case};
     pub(crate) use super::end::{End, Plan, QKEY, join};

@@ -13,8 +13,7 @@ fn sends_and_receives_may_complete_on_different_queues<L: Kit>(bed: &Bed) -> Out
     b.ok(7)?;
     a.talks_to(&mut b, 0..2)?;
     assert_eq!(receives.wait(PATIENCE)?.as_ref().id(), 7);
-    let refusal = Error::Invalid("that needs the queue pair's own completion queues");
-    assert_eq!(a.qp.reset(&mut a.cq), Err(refusal));
+    assert_eq!(a.qp.reset(&mut a.cq).unwrap_err().kind(), ErrorKind::InvalidInput);
     Ok(a.qp.reset((&mut a.cq, &mut receives))?)
 }
 
@@ -25,7 +24,10 @@ fn a_safe_queue_refuses_queue_pairs_that_could_overrun_it(bed: &Bed) -> Outcome 
     assert!(capacity >= 20);
     let of = |sends, receives| QpConfig::reliable().send_depth(sends).recv_depth(receives);
     let first = pd.create_qp(&cq, &cq, of(capacity - 8, 4))?;
-    assert_eq!(pd.create_qp(&cq, &cq, of(3, 2)).err(), Some(Error::NoRoom { needed: 5, free: 4 }));
+    assert_matches!(
+        pd.create_qp(&cq, &cq, of(3, 2)),
+        Err(Error::NoRoom { needed: 5, free: 4, .. })
+    );
     let second = pd.create_qp(&cq, &cq, of(2, 2))?;
     first.close(&mut cq)?;
     drop(second);
@@ -53,7 +55,10 @@ fn a_queue_holds_as_many_completions_as_it_says<L: Kit>(bed: &Bed) -> Outcome {
 fn a_capacity_out_of_range_is_refused_with_the_limit(bed: &Bed) -> Outcome {
     let (what, most) = (Quantity::CqCapacity, bed.a.info().limits.cq_capacity);
     assert_eq!(bed.a.create_cq(most + 1).err(), Some(too_large(what, most)));
-    assert_eq!(bed.a.create_cq(0).err(), Some(Error::TooSmall { what, asked: 0, limit: 1 }));
+    assert_matches!(
+        bed.a.create_cq(0),
+        Err(Error::TooSmall { what: Quantity::CqCapacity, asked: 0, limit: 1, .. })
+    );
     let mut cq = bed.a.create_cq(1)?;
     cq.resize(2)?;
     assert_eq!(cq.resize(most + 1), Err(too_large(what, most)));
@@ -104,10 +109,10 @@ fn a_resize_below_what_is_waiting_is_refused<L: Kit>(bed: &Bed) -> Outcome {
     a.all_ok(0..9)?;
     b.gets(0..1)?;
     // A safe queue also keeps the room that its queue pair has reserved.
-    let limit = if L::IS_SAFE { 32 } else { 8 };
-    assert_eq!(
+    let least = if L::IS_SAFE { 32 } else { 8 };
+    assert_matches!(
         b.cq.resize(4),
-        Err(Error::TooSmall { what: Quantity::CqCapacity, asked: 4, limit })
+        Err(Error::TooSmall { what: Quantity::CqCapacity, asked: 4, limit, .. }) if limit == least
     );
     b.gets(1..9)
 }

@@ -88,7 +88,7 @@ fn what_is_only_assumed_of_a_peer_limits_no_choice(bed: &Bed) -> Outcome {
 
     let mut told = peer;
     told.mtu = Mtu::B256;
-    assert!(a.qp.connect_with(&told, &chosen).unwrap_err().to_string().contains("at most 256"));
+    assert_matches!(a.qp.connect_with(&told, &chosen), Err(Error::BeyondPeer { limit: 256, .. }));
 
     a.qp.connect_with(&peer, &chosen)?;
     let found = a.qp.query()?.1;
@@ -112,10 +112,8 @@ fn a_connection_that_is_refused_changes_nothing(bed: &Bed) -> Outcome {
     let good = b.qp.endpoint()?;
     let (mut far, mut nowhere) = (good, good);
     (far.qpn, nowhere.lid, nowhere.gid) = (Qpn(1 << 24), Lid(0), Gid::default());
-    let past =
-        |attribute, limit| Err(Error::AttributeTooLarge { attribute, asked: limit + 1, limit });
-    assert_eq!(a.qp.connect(&far), past(Attribute::RemoteQpn, 0xff_ffff));
-    assert_eq!(a.qp.connect_with(&good, &none().retries(8)), past(Attribute::Retries, 7));
+    assert_past(a.qp.connect(&far), Attribute::RemoteQpn, 0xff_ffff);
+    assert_past(a.qp.connect_with(&good, &none().retries(8)), Attribute::Retries, 7);
     assert!(a.qp.connect(&nowhere).unwrap_err().to_string().contains("must give its"));
     assert_eq!(a.qp.state()?, QpState::Init);
     join(&a.qp, &b.qp)?;

@@ -102,7 +102,7 @@ fn an_address_of_another_domain_or_a_path_out_of_range_is_refused(bed: &Bed) -> 
     let (mut a, other) = (ready::<Safe>(bed, &bed.a)?, ready::<Safe>(bed, &bed.a)?);
     let (foreign, own) = (address(&other, &other.qp)?, address(&a, &other.qp)?);
     let refused = a.post(Request::datagram(b"x", foreign.to(other.qp.qpn(), QKEY))).unwrap_err();
-    assert_eq!(refused.to_string(), "the address handle belongs to another protection domain");
+    assert_eq!(refused.error.kind(), ErrorKind::InvalidInput);
     let refused = a.post(Request::datagram(b"x", own.to(Qpn(1 << 24), QKEY))).unwrap_err();
     assert_eq!(refused.error, too_large(Quantity::QueueNumber, 0xff_ffffu32));
 

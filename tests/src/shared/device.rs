@@ -19,7 +19,10 @@ fn an_active_port_describes_itself(bed: &Bed) -> Outcome {
 #[apply(case)]
 fn a_port_or_an_index_that_does_not_exist_is_refused_with_the_limit(bed: &Bed) -> Outcome {
     let (ports, port) = (bed.a.info().ports, bed.a.port(bed.port)?);
-    assert_eq!(bed.a.port(0), Err(Error::TooSmall { what: Quantity::Port, asked: 0, limit: 1 }));
+    assert_matches!(
+        bed.a.port(0),
+        Err(Error::TooSmall { what: Quantity::Port, asked: 0, limit: 1, .. })
+    );
     assert_eq!(bed.a.port(ports + 1), Err(too_large(Quantity::Port, ports)));
     assert_eq!(bed.a.gid(bed.port, port.gids), Err(too_large(Quantity::GidIndex, port.gids - 1)));
     assert_eq!(
@@ -54,7 +57,7 @@ fn each_kind_of_object_is_either_offered_or_refused_by_name(bed: &Bed) -> Outcom
 fn a_wait_for_an_event_that_does_not_come_ends(bed: &Bed) -> Outcome {
     let start = bed.a.clock().now();
     let refusal = std::iter::repeat_with(|| bed.a.wait_for_event(MOMENT)).find_map(Result::err);
-    assert_eq!(refusal, Some(Error::Timeout { what: "an event", millis: 20 }));
+    assert_matches!(refusal, Some(Error::Timeout { millis: 20, .. }));
     assert!(bed.a.clock().now() - start >= MOMENT);
     Ok(())
 }

@@ -21,10 +21,9 @@ fn a_bad_key_amid_unsignalled_writes_fails_one_and_flushes_the_rest<L: Kit>(bed:
     }
     let failed = a.ends(2, Status::RemoteAccess)?;
     assert_eq!((failed.opcode(), failed.bytes()), (Opcode::Write, 0));
-    assert_eq!(
-        failed.check(),
-        Err(Error::Failed { qpn: a.qp.qpn(), status: Status::RemoteAccess })
-    );
+    let error = failed.check().unwrap_err();
+    assert_matches!(error, Error::Failed { qpn, status: Status::RemoteAccess, .. } if qpn == a.qp.qpn());
+    assert_eq!(error.kind(), ErrorKind::RequestFailed);
     a.all_end(3..5, Status::Flushed)?;
     assert_eq!(contents(&target), [1, 1, 0, 0, 0]);
     assert_eq!((a.qp.state()?, a.qp.send_room()), (QpState::Error, 16));
@@ -223,5 +222,23 @@ fn a_buffer_with_no_room_takes_only_an_empty_message(bed: &Bed) -> Outcome {
     b.ok(0)?;
     b.ends(1, Status::LocalLength)?;
     assert_eq!(pool.take()?.route_header(), &[0; GRH_BYTES]);
+    Ok(())
+}
+
+#[apply(case)]
+fn a_refusal_has_a_kind_and_the_errno_of_libibverbs(bed: &Bed) -> Outcome {
+    let (mut a, b) = Plan::of(QpConfig::reliable().recv_depth(1)).connect::<Safe>(bed)?;
+    let mut pool = a.pd.create_pool(1, 8)?;
+    let _only = pool.take()?;
+    for (error, kind, errno) in [
+        (a.recv(0..2).unwrap_err().error, ErrorKind::QueueFull, 12),
+        (pool.take().unwrap_err(), ErrorKind::Exhausted, 12),
+        (bed.a.create_cq(0).unwrap_err(), ErrorKind::InvalidInput, 22),
+        (a.qp.modify(QpState::Init, &none()).unwrap_err(), ErrorKind::InvalidInput, 22),
+        (b.pd.clone().close().unwrap_err().error, ErrorKind::InUse, 16),
+        (a.cq.wait(MOMENT).unwrap_err(), ErrorKind::TimedOut, 110),
+    ] {
+        assert_eq!((error.kind(), error.errno()), (kind, errno), "{error}");
+    }
     Ok(())
 }

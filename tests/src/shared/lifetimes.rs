@@ -52,15 +52,15 @@ fn what_a_dropped_domain_created_goes_on_working<L: Kit>(bed: &Bed) -> Outcome {
 fn a_close_that_is_refused_hands_back_a_handle_that_works(bed: &Bed) -> Outcome {
     let (mut a, mut b) = bed.pair::<Safe>()?;
     let refused = a.cq.close().unwrap_err();
-    assert_eq!(refused.error, Error::InUse("completion queue"));
+    assert_eq!(refused.error.kind(), ErrorKind::InUse);
     a.cq = refused.handle;
     let refused = a.pd.close().unwrap_err();
-    assert_eq!(refused.error, Error::InUse("protection domain"));
+    assert_eq!(refused.error.kind(), ErrorKind::InUse);
     a.pd = refused.handle;
     let refused = a.qp.close(&mut bed.a.create_cq(1)?).unwrap_err();
     assert!(matches!(refused.error, Error::Invalid(_)), "{refused}");
     a.qp = refused.handle;
-    assert_eq!(bed.a.clone().close().unwrap_err().error, Error::InUse("device"));
+    assert_eq!(bed.a.clone().close().unwrap_err().error.kind(), ErrorKind::InUse);
     a.talks_to(&mut b, 0..1)
 }
 

@@ -7,7 +7,7 @@ use crate::harness::prelude::*;
 #[track_caller]
 fn no_event<L: Level>(cq: &mut Cq<L>) {
     let outcome = cq.wait_for_event(MOMENT);
-    assert_eq!(outcome, Err(Error::Timeout { what: "a completion event", millis: 20 }));
+    assert_matches!(outcome, Err(Error::Timeout { millis: 20, .. }));
 }
 
 /// More cycles than a card's two bits of arming sequence can count.
@@ -80,7 +80,7 @@ fn one_event_stands_for_more_completions_than_one_poll_takes<L: Kit>(bed: &Bed) 
         assert_eq!(b.cq.wait(PATIENCE)?.as_ref().id(), id);
     }
     let outcome = b.cq.wait(MOMENT).map(drop);
-    assert_eq!(outcome, Err(Error::Timeout { what: "a completion", millis: 20 }));
+    assert_matches!(outcome, Err(Error::Timeout { millis: 20, .. }));
     Ok(())
 }
 
@@ -129,8 +129,7 @@ fn a_queue_with_an_event_that_was_never_taken_closes(bed: &Bed) -> Outcome {
 fn a_queue_without_events_refuses_arming_but_can_be_waited_on(bed: &Bed) -> Outcome {
     let (mut a, b) = Plan::reliable().ends::<Safe>(bed)?;
     let mut cq = bed.b.create_cq(CqConfig::new(32).without_events())?;
-    let refusal = Error::Invalid("this completion queue was created without events");
-    assert_eq!(cq.arm(Notify::Any), Err(refusal));
+    assert_eq!(cq.arm(Notify::Any).unwrap_err().kind(), ErrorKind::InvalidInput);
     let mut qp = b.pd.create_qp(&cq, &cq, QpConfig::reliable().port(bed.port))?;
     join(&a.qp, &qp)?;
     qp.post_recvs(b.inboxes(7..8))?;

@@ -72,7 +72,8 @@ fn a_full_send_queue_names_the_first_request_that_does_not_fit<L: Kit>(bed: &Bed
         let count = u64::from(depth);
         b.recv(0..count + 1)?;
         let refused = a.send(0..count + 2).unwrap_err();
-        assert_eq!((refused.index, refused.error), (depth as usize, Error::QueueFull { depth }));
+        assert_eq!(refused.index, depth as usize);
+        assert_matches!(refused.error, Error::QueueFull { depth: named, .. } if named == depth);
         assert_eq!((refused.buf.is_some(), a.qp.send_room()), (L::IS_SAFE, 0));
         a.ok(0)?;
         a.send(count..count + 1)?;
@@ -88,7 +89,8 @@ fn a_full_receive_queue_names_the_first_request_that_does_not_fit<L: Kit>(bed: &
         let (mut a, mut b) = Plan::of(QpConfig::reliable().recv_depth(depth)).connect::<L>(bed)?;
         let count = u64::from(depth);
         let refused = b.recv(0..count + 2).unwrap_err();
-        assert_eq!((refused.index, refused.error), (depth as usize, Error::QueueFull { depth }));
+        assert_eq!(refused.index, depth as usize);
+        assert_matches!(refused.error, Error::QueueFull { depth: named, .. } if named == depth);
         assert_eq!((refused.buf.is_some(), b.qp.recv_room()), (L::IS_SAFE, 0));
         a.send(0..count)?;
         a.all_ok(0..count)?;
@@ -151,7 +153,7 @@ fn an_atomic_needs_exactly_eight_bytes<L: Kit>(bed: &Bed) -> Outcome {
     let mut add = |len| a.post(Request::fetch_add(a.room(0, &[len]), word.remote(), 1));
     add(8)?;
     assert_eq!(add(9).unwrap_err().error, too_large(what, 8u8));
-    assert_eq!(add(7).unwrap_err().error, Error::TooSmall { what, asked: 7, limit: 8 });
+    assert_matches!(add(7).unwrap_err().error, Error::TooSmall { asked: 7, limit: 8, .. });
     a.ok(0)?;
     assert_eq!(word.load_u64(0)?, 1);
     Ok(())
@@ -171,11 +173,11 @@ fn a_send_before_the_connection_is_refused_but_a_receive_is_kept<L: Kit>(bed: &B
 fn a_buffer_of_another_domain_comes_back_beside_the_error(bed: &Bed) -> Outcome {
     let (mut a, _b) = bed.pair::<Safe>()?;
     let foreign = bed.a.create_pd()?.create_pool(1, 8)?.take_with(b"foreign")?;
-    let refusal = Error::Invalid("the buffer belongs to another protection domain");
     let refused = a.qp.post_send(Request::send(foreign)).unwrap_err();
-    assert_eq!(refused.error, refusal);
+    assert_eq!(refused.error.kind(), ErrorKind::InvalidInput);
     let refused = a.qp.post_recv(0, refused.buf.unwrap()).unwrap_err();
-    assert_eq!((refused.error, &refused.buf.unwrap()[..]), (refusal, &b"foreign"[..]));
+    assert_eq!(refused.error.kind(), ErrorKind::InvalidInput);
+    assert_eq!(&refused.buf.unwrap()[..], b"foreign");
     Ok(())
 }
 
@@ -185,8 +187,7 @@ fn a_queue_pair_may_lack_either_queue<L: Kit>(bed: &Bed) -> Outcome {
     let mut b = Plan::of(QpConfig::reliable().send_depth(0)).end::<L>(bed, &bed.b)?;
     join(&a.qp, &b.qp)?;
     let (no_recv, no_send) = (a.recv(0..1).unwrap_err().error, b.send(0..1).unwrap_err().error);
-    assert_eq!(no_recv, Error::Invalid("this queue pair has no receive queue of its own"));
-    assert_eq!(no_send, Error::Invalid("this queue pair has no send queue"));
+    assert_eq!([no_recv.kind(), no_send.kind()], [ErrorKind::InvalidInput; 2]);
     a.talks_to(&mut b, 0..3)
 }
 

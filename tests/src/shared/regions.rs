@@ -51,8 +51,8 @@ fn the_key_of_a_closed_region_opens_no_later_one(bed: &Bed) -> Outcome {
 #[apply(case)]
 fn sizes_and_ranges_that_cannot_be_are_refused(bed: &Bed) -> Outcome {
     let pd = bed.a.create_pd()?;
-    let empty = Error::TooSmall { what: Quantity::RegionBytes, asked: 0, limit: 1 };
-    assert_eq!(pd.expose(0, Access::REMOTE_READ).err(), Some(empty));
+    let empty = pd.expose(0, Access::REMOTE_READ).unwrap_err();
+    assert_matches!(empty, Error::TooSmall { what: Quantity::RegionBytes, asked: 0, limit: 1, .. });
     let huge = pd.expose(usize::MAX, Access::REMOTE_READ);
     assert!(matches!(huge, Err(Error::TooLarge { what: Quantity::RegionBytes, .. })), "{huge:?}");
     assert!(matches!(pd.expose(1, Access::ZERO_BASED), Err(Error::Invalid(_))));
@@ -100,10 +100,7 @@ fn a_pool_lends_each_buffer_once_and_takes_chains_back_whole(bed: &Bed) -> Outco
     for _ in 0..2 {
         let mut chain =
             pool.take_with(b"a")?.chain(pool.take_with(b"bb")?).chain(pool.take_with(b"")?);
-        assert_eq!(
-            pool.take().err(),
-            Some(Error::Exhausted { what: "buffers in the pool", limit: 3 })
-        );
+        assert_matches!(pool.take(), Err(Error::Exhausted { limit: 3, .. }));
         assert!(chain.parts().eq([&b"a"[..], b"bb", b""]));
         let rest = chain.unchain().unwrap();
         assert_eq!((chain.parts().count(), &rest[..], rest.capacity()), (1, &b"bb"[..], 4));

@@ -31,8 +31,7 @@ fn queue_pairs_take_shared_receives_in_the_order_of_posting<L: Kit>(bed: &Bed) -
             (if is_second { far.qpn() } else { b.qp.qpn() }, pattern(id, 24))
         );
     }
-    let refusal = Error::Invalid("this queue pair has no receive queue of its own");
-    assert_eq!(b.recv(0..1).unwrap_err().error, refusal);
+    assert_eq!(b.recv(0..1).unwrap_err().error.kind(), ErrorKind::InvalidInput);
     Ok(())
 }
 
@@ -43,10 +42,8 @@ fn one_receive_too_many_is_refused_and_the_free_list_survives<L: Kit>(bed: &Bed)
         let count = u64::from(depth);
         for _ in 0..3 {
             let refused = L::share(&mut srq, b.inboxes(0..count + 1)).unwrap_err();
-            assert_eq!(
-                (refused.index, refused.error),
-                (depth as usize, Error::QueueFull { depth })
-            );
+            assert_eq!(refused.index, depth as usize);
+            assert_matches!(refused.error, Error::QueueFull { depth: named, .. } if named == depth);
             a.send(0..count)?;
             a.all_ok(0..count)?;
             b.gets(0..count)?;
@@ -180,7 +177,7 @@ fn a_shared_queue_outlasts_its_handle_and_then_returns_its_buffers(bed: &Bed) ->
     let spare = b.spare_buffers();
     srq.post_all(b.inboxes(0..4))?;
     let refused = srq.close().unwrap_err();
-    assert_eq!(refused.error, Error::InUse("shared receive queue"));
+    assert_eq!(refused.error.kind(), ErrorKind::InUse);
     drop(refused.handle);
     a.send(0..1)?;
     b.gets(0..1)?;

@@ -115,7 +115,8 @@ fn what_does_not_fit_is_not_staged(bed: &Bed) -> Outcome {
     assert!(matches!(add(&[]), Err(Error::TooSmall { .. })));
     assert!(matches!(add(&[0; 2048]), Err(Error::TooLarge { .. })));
     assert!(matches!(add(&descriptor[..descriptor.len() - 1]), Err(Error::Invalid(_))));
-    assert_eq!((add(&descriptor), add(&descriptor)), (Ok(()), Err(Error::QueueFull { depth: 1 })));
+    add(&descriptor)?;
+    assert_matches!(add(&descriptor), Err(Error::QueueFull { depth: 1, .. }));
     staged.ring();
     a.ok(0)?;
     b.gets(0..1)

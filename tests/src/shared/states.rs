@@ -86,9 +86,10 @@ fn a_step_names_an_attribute_that_it_cannot_set(bed: &Bed) -> Outcome {
         (none().send_psn(Psn(1)), Attribute::SendPsn),
         (none().port(bed.port), Attribute::Port),
     ] {
-        assert_eq!(
+        assert_matches!(
             a.qp.modify(to, &changes),
-            Err(Error::UnexpectedAttribute { attribute, from, to })
+            Err(Error::UnexpectedAttribute { attribute: named, from: old, to: new, .. })
+                if (named, old, new) == (attribute, from, to)
         );
     }
     Ok(())
@@ -98,18 +99,22 @@ fn a_step_names_an_attribute_that_it_cannot_set(bed: &Bed) -> Outcome {
 fn a_step_names_an_attribute_that_is_out_of_range(bed: &Bed) -> Outcome {
     let (a, b) = Plan::reliable().ends::<Safe>(bed)?;
     let (good, info) = (to_receive(&a.qp, &b.qp.endpoint()?)?, bed.a.info());
-    let past =
-        |attribute, limit| Err(Error::AttributeTooLarge { attribute, asked: limit + 1, limit });
     let step = |changes| a.qp.modify(ReadyToReceive, &changes);
-    assert_eq!(step(good.rnr_timer(32)), past(Attribute::RnrTimer, 31));
-    assert_eq!(step(good.recv_psn(Psn(1 << 24))), past(Attribute::RecvPsn, 0xff_ffff));
+    assert_past(step(good.rnr_timer(32)), Attribute::RnrTimer, 31);
+    assert_past(step(good.recv_psn(Psn(1 << 24))), Attribute::RecvPsn, 0xff_ffff);
     let reads = info.limits.reads_in;
-    assert_eq!(step(good.reads_in(reads + 1)), past(Attribute::ReadsIn, reads.into()));
+    assert_past(step(good.reads_in(reads + 1)), Attribute::ReadsIn, reads.into());
     let pkeys = bed.a.port(bed.port)?.pkeys;
     assert_eq!(step(good.pkey_index(pkeys)), Err(too_large(Quantity::PkeyIndex, pkeys - 1)));
     let port = a.qp.modify(Init, &none().port(info.ports + 1));
     assert_eq!(port, Err(too_large(Quantity::Port, info.ports)));
     Ok(step(good)?)
+}
+
+#[track_caller]
+fn assert_illegal(qp: &QueuePair, old: QpState, new: QpState) {
+    let refusal = qp.modify(new, &none()).unwrap_err();
+    assert_matches!(refusal, Error::IllegalTransition { from, to, .. } if (from, to) == (old, new));
 }
 
 #[apply(case)]
@@ -126,11 +131,10 @@ fn steps_that_do_not_exist_are_refused_and_error_and_reset_always_work(bed: &Bed
         for fails_first in [false, true] {
             a.qp.reset(&mut a.cq)?;
             assert_eq!(a.qp.state()?, Reset);
-            let refusal = Error::IllegalTransition { from: Reset, to: QpState::Error };
-            assert_eq!(a.qp.modify(QpState::Error, &none()), Err(refusal));
+            assert_illegal(&a.qp, Reset, QpState::Error);
             ladder[..=height].iter().try_for_each(|(to, changes, _)| a.qp.modify(*to, changes))?;
             for &to in QpState::ALL[1..6].iter().filter(|to| !legal.contains(to)) {
-                assert_eq!(a.qp.modify(to, &none()), Err(Error::IllegalTransition { from, to }));
+                assert_illegal(&a.qp, from, to);
             }
             if fails_first {
                 a.qp.modify(QpState::Error, &none())?;

@@ -56,6 +56,6 @@ fn a_write_with_a_bad_key_succeeds_for_the_sender_and_changes_nothing(bed: &Bed)
 fn attributes_of_reliable_connections_are_named_and_refused(bed: &Bed) -> Outcome {
     let (a, b) = plan().ends::<Safe>(bed)?;
     let refusal = a.qp.connect_with(&b.qp.endpoint()?, &none().retries(1)).unwrap_err();
-    assert_eq!(refusal.to_string(), "going from RTR to RTS cannot set the attribute `retries`");
+    assert_matches!(refusal, Error::UnexpectedAttribute { attribute: Attribute::Retries, .. });
     Ok(())
 }

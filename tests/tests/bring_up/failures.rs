@@ -2,7 +2,7 @@
 
 use bareverbs::hal::Platform;
 use bareverbs::mlx4::layout::{OWNERSHIP_REGISTER, Opcode, QueryPort, SEMAPHORE_REGISTER, Status};
-use bareverbs::{Gid, Lid, WindowKind};
+use bareverbs::{ErrorKind, Gid, Lid, WindowKind};
 
 use super::*;
 
@@ -75,8 +75,8 @@ fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
         // Old mlx4 firmware refuses `MOD_STAT_CFG`, so that one is let pass.
         let passed = outcomes.iter().filter(|outcome| outcome.is_ok()).count();
         assert_eq!(passed, usize::from(model == Model::Mlx4));
-        let name = if model == Model::MthcaTavor { "SYS_EN" } else { "QUERY_FW" };
-        assert_eq!(outcomes[0], Err(Error::Command { name, status: 3 }));
+        let first = if model == Model::MthcaTavor { "SYS_EN" } else { "QUERY_FW" };
+        assert_matches!(outcomes[0], Err(Error::Command { name, status: 3, .. }) if name == first);
         assert!(
             outcomes
                 .iter()
@@ -118,7 +118,7 @@ fn memory_that_runs_out_at_any_step_leaks_nothing() {
 fn a_card_that_is_pulled_out_at_any_access_leaks_nothing() {
     for &model in MODELS {
         for outcome in at_each_step(model, Fault::Removal, just_open) {
-            let absent = Error::Timeout { what: "the card's reset", millis: 2000 };
+            let absent = Error::timeout("the card's reset", Duration::from_secs(2));
             assert!(outcome == Err(Error::DeviceGone) || outcome == Err(absent), "{outcome:?}");
         }
     }
@@ -153,7 +153,7 @@ fn a_resize_that_never_ends_times_out_and_the_card_is_stopped_before_a_ring_is_f
         let card = plug(model);
         let mut cq = open(&card).create_cq(8).unwrap();
         card.inject(Fault::CommandHang { opcode: Some(Opcode::MODIFY_CQ.0) }, When::Always);
-        assert_eq!(cq.resize(1000), Err(Error::Timeout { what: "MODIFY_CQ", millis: 60_000 }));
+        assert_eq!(cq.resize(1000), Err(Error::timeout("MODIFY_CQ", Duration::from_secs(60))));
         card.take_commands();
         card.clear_faults();
         // The command runs late, and finds that it can no longer reach memory.
@@ -172,7 +172,9 @@ fn a_close_that_the_card_refuses_hands_back_a_live_handle() {
         let cq = open(&card).create_cq(8).unwrap();
         card.inject(REFUSAL, When::Nth(1));
         let failure = cq.close().unwrap_err();
-        assert_eq!(failure.error, Error::Command { name: "HW2SW_CQ", status: 3 });
+        assert_matches!(failure.error, Error::Command { name: "HW2SW_CQ", status: 3, .. });
+        // Linux makes `EINVAL` of a bad parameter.
+        assert_eq!((failure.error.errno(), failure.error.kind()), (22, ErrorKind::InvalidInput));
         failure.handle.close().unwrap();
         assert_clean(&card, model);
     }

@@ -12,6 +12,7 @@ mod restart;
 
 use std::time::Duration;
 
+use assert_matches::assert_matches;
 use bareverbs::hal::Interrupt;
 use bareverbs::{
     Access, Device, Error, Event, Features, PortEvent, PortState, Profile, QpConfig, Request,
@@ -146,7 +147,7 @@ fn a_port_without_a_manager_says_so() {
     for &model in MODELS {
         let card = Fabric::with(FabricOptions::new().subnet_manager(false)).add(model).unwrap();
         let outcome = open(&card).wait_until_active(1, Duration::from_millis(5));
-        assert_eq!(outcome, Err(Error::NoSubnetManager { port: 1 }));
+        assert_matches!(outcome, Err(Error::NoSubnetManager { port: 1, .. }));
     }
 }
 

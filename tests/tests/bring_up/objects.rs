@@ -56,7 +56,10 @@ fn a_region_with_more_pages_than_are_left_is_refused_and_unpinned() {
         // SAFETY: no region comes of it.
         let error =
             unsafe { pd.register(memory.as_mut_slice().into(), Access::empty()) }.unwrap_err();
-        assert!(matches!(error, Error::NoPages { needed: 3000 | 3001, limit: 2000 }), "{error}");
+        assert!(
+            matches!(error, Error::NoPages { needed: 3000 | 3001, limit: 2000, .. }),
+            "{error}"
+        );
         assert_eq!(card.resources().mappings, 0);
     }
 }

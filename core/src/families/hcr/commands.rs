@@ -55,6 +55,25 @@ impl Command {
 }
 
 impl Status {
+    /// The error for the command `name`, with the number that Linux's `mlx4_status_to_errno` gives.
+    fn refusal(self, name: &'static str) -> Error {
+        use crate::error::errno::*;
+        let errno = match self {
+            Self::BAD_OPCODE => EPERM,
+            Self::BAD_PARAMETER | Self::BAD_QP_STATE | Self::BAD_MAD => EINVAL,
+            Self::BAD_SYSTEM_STATE => ENXIO,
+            Self::BAD_RESOURCE | Self::BAD_RESOURCE_STATE | Self::BAD_INDEX => EBADF,
+            Self::RESOURCE_BUSY | Self::WINDOW_BOUND => EBUSY,
+            Self::EXCEEDS_LIMIT | Self::BAD_SIZE => ENOMEM,
+            Self::BAD_FLASH | Self::BAD_SEGMENT => EFAULT,
+            Self::ICM_ERROR => ENFILE,
+            Self::NO_ATTACHED_MEMORY => EAGAIN,
+            Self::NEEDS_MULTI_FUNCTION => EACCES,
+            _ => EIO,
+        };
+        Error::Command { name, status: self.0, errno }
+    }
+
     /// Whether `error` is a command's refusal with this status.
     pub(crate) fn caused(self, error: Error) -> bool {
         matches!(error, Error::Command { status, .. } if status == self.0)
@@ -206,7 +225,7 @@ impl Commands {
         self.function.running()?;
         match status {
             Status::OK => Ok(()),
-            Status(status) => self.function.check().and(Err(Error::Command { name, status })),
+            status => self.function.check().and(Err(status.refusal(name))),
         }
     }
 

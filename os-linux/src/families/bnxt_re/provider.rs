@@ -29,10 +29,7 @@ const SHARED_PAGE: u64 = 0;
 pub fn open(node: Node) -> Result<Device> {
     let (session, reply): (_, abi::Context) = node.into_session(&abi::OpenContext::EVERYTHING)?;
     if reply.cqe_sz as usize != Cqe::SIZE {
-        return Err(Error::BadCard {
-            what: "an unknown completion entry size",
-            value: reply.cqe_sz,
-        });
+        return Err(Error::bad_card("an unknown completion entry size", reply.cqe_sz));
     }
     let shared = Mutex::new(session.map(SHARED_PAGE, sys::page_size())?);
     let nudged = session.clone();

@@ -71,7 +71,7 @@ pub fn run() -> Outcome {
     let bytes = sizes.find(|&bytes| Vec::<u8>::new().try_reserve_exact(bytes + MIB).is_ok());
     let bytes = bytes.ok_or("the heap is full")?;
     let error = device.create_pd()?.expose(bytes, Access::REMOTE_READ).expect_err("a break");
-    assert_eq!(error, Error::Dma { bytes, cause: DmaError::Exhausted });
+    assert_eq!(error, Error::dma(bytes, DmaError::Exhausted));
     println!("summary: {error}");
     Ok(())
 }

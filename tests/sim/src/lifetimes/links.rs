@@ -3,7 +3,7 @@
 use std::any::Any;
 use std::collections::{BTreeMap, VecDeque};
 
-use bareverbs::{Cq, Cqs, Error, QpAttributes, QpEvent, Qpn, Safe, Status, WindowKind};
+use bareverbs::{Cq, Cqs, Error, ErrorKind, QpAttributes, QpEvent, Qpn, Safe, Status, WindowKind};
 
 use super::receives::Inbox;
 use super::requests::{Posted, naming};
@@ -99,8 +99,8 @@ impl<L: Memory> Server<'_, L> {
         // An XRC receiver has no CQ of its own.
         let is_used = self.links.values().any(|it| it.kind != Kind::Xrc && it.cqs.contains(&id))
             || self.srqs.values().any(|it| it.srq.is_some() && it.cq == Some(id));
-        let expected = is_used.then_some(Error::InUse("completion queue"));
-        assert_eq!(close(place, Cq::close).err(), expected, "closing a CQ");
+        let refusal = close(place, Cq::close).err().map(|error| error.kind());
+        assert_eq!(refusal, is_used.then_some(ErrorKind::InUse), "closing a CQ");
         Ok(())
     }
 

@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 
-use bareverbs::{Error, Features, QpEvent, Reliable, Rkey, Srq, SrqConfig, Srqn, Status};
+use bareverbs::{ErrorKind, Features, QpEvent, Reliable, Rkey, Srq, SrqConfig, Srqn, Status};
 
 use super::client::Ask;
 use super::links::{DEPTH, Link, State};
@@ -66,9 +66,9 @@ impl<L: Memory> Server<'_, L> {
         match (shared.srq.take().unwrap(), cq) {
             (Shared::Rc(srq), _) if closes => {
                 let is_used = self.links.values().any(|link| link.srq == Some(id));
-                let (mut place, busy) = (Some(srq), Error::InUse("shared receive queue"));
+                let (mut place, busy) = (Some(srq), ErrorKind::InUse);
                 let refusal = close(&mut place, Srq::<Reliable, L>::close).err();
-                assert_eq!(refusal, is_used.then_some(busy), "closing an SRQ");
+                assert_eq!(refusal.map(|it| it.kind()), is_used.then_some(busy), "closing an SRQ");
                 shared.srq = place.map(Shared::Rc);
             }
             (Shared::Xrc(srq, _), Some(cq)) if closes => srq.close(cq).unwrap(),

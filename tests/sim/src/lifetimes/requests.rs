@@ -258,7 +258,7 @@ impl<L: Memory> Server<'_, L> {
             // A window whose QP has gone is free only once its other binds are known to have ended.
             let is_flushed = |it: &Posted<L>| it.status != Some(Status::Success);
             let may_wait = !is_type_1 && naming(&self.links, window).any(is_flushed);
-            assert!(may_wait && error == Error::InUse("window"), "a bind was refused: {error}");
+            assert!(may_wait && matches!(error, Error::InUse(_)), "a bind was refused: {error}");
             return None;
         }
         let remote = handle.remote();

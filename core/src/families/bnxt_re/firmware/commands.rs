@@ -5,6 +5,7 @@ use super::pages::PAGE;
 use super::ring::Ring;
 use crate::backend::{Dma, DmaBuffer};
 use crate::driver::events::{Backlog, Queue};
+use crate::error::errno;
 use crate::families::bnxt_re::layout::{
     COMMAND_PRODUCER, COMMAND_QUEUE_SETUP, COMMAND_TRIGGER, CommandEvent, CommandHeader,
     CommandProducer, CommandQueueSetup, CommandStatus, DoorbellKind, EntryKind, IdCommand, Opcode,
@@ -152,7 +153,8 @@ impl Commands {
         let event = function.wait_for(name, || self.take_reply().filter(is_ours))?;
         match event.get(CommandEvent::STATUS) {
             CommandStatus::OK => Ok(event),
-            CommandStatus(status) => Err(Error::Command { name, status }),
+            // Linux's `__bnxt_qplib_rcfw_send_message` has one number for every status.
+            CommandStatus(status) => Err(Error::Command { name, status, errno: errno::EIO }),
         }
     }
 

@@ -103,7 +103,7 @@ impl Requests {
         unsafe { reply.as_mut_ptr().copy_from_nonoverlapping(self.buffer.cpu().as_ptr(), len) };
         match header.get(ReplyHeader::STATUS) {
             RequestStatus::OK => Ok(()),
-            RequestStatus(status) => Err(Error::Command { name, status: status.min(0xff) as u8 }),
+            status => Err(refusal(name, status)),
         }
     }
 
@@ -146,4 +146,20 @@ impl Drop for Requests {
         // The guard leaks the memory of a card that cannot be stopped.
         _ = self.release(false);
     }
+}
+
+/// The error for the request `name`, with the number that Linux's `__hwrm_to_stderr` gives.
+fn refusal(name: &'static str, status: RequestStatus) -> Error {
+    use crate::error::errno::*;
+    let errno = match status {
+        RequestStatus::INVALID_PARAMETERS
+        | RequestStatus::INVALID_FLAGS
+        | RequestStatus::INVALID_ENABLES => EINVAL,
+        RequestStatus::ACCESS_DENIED => EACCES,
+        RequestStatus::NO_RESOURCES => ENOSPC,
+        RequestStatus::BUSY => EAGAIN,
+        RequestStatus::NOT_SUPPORTED => EOPNOTSUPP,
+        _ => EIO,
+    };
+    Error::Command { name, status: status.0.min(0xff) as u8, errno }
 }
