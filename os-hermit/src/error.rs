@@ -24,7 +24,7 @@ pub enum Error {
     /// No PCI function is a card of a selected family.
     #[error(
         "there is no RDMA card on the PCI bus; give the machine one, and select its family \
-         (mlx4, mthca or bnxt_re) among the features of bareverbs-hermit"
+         among the features of bareverbs-hermit"
     )]
     NoCard,
     /// This program has the card already.

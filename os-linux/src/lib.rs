@@ -20,10 +20,7 @@
 //! ```
 #![cfg(target_os = "linux")]
 // The encoders are built and tested in every configuration, and only some have a use for them all.
-#![cfg_attr(
-    not(all(feature = "libc", feature = "mlx4", feature = "mthca", feature = "rxe")),
-    allow(dead_code, unused_imports)
-)]
+#![cfg_attr(not(feature = "default"), allow(dead_code, unused_imports))]
 
 mod abi;
 mod discovery;

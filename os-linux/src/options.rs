@@ -1,12 +1,16 @@
 //! Opening a card.
 
+use std::fs::File;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
+
 use std::path::{Path, PathBuf};
 
 use bareverbs::hal::Platform;
 use bareverbs::{Device, Profile};
 
-use crate::discovery::{self, Way};
-use crate::{Error, Selector, fork, uverbs, vfio};
+use crate::discovery::{self, UverbsNode, Way};
+use crate::uverbs::Node;
+use crate::{Error, Selector, fork, vfio};
 
 /// Opens the card that `name` stands for: the kernel's name for it (`mlx4_0`, `rxe0`), its GUID, or
 /// `vfio:` and its PCI address. Opening a card through VFIO resets it.
@@ -104,7 +108,7 @@ impl Options {
 
     fn open_selected(&self, selector: Option<&Selector>) -> Result<Device, Error> {
         match self.find(selector)? {
-            Way::Uverbs(node) => uverbs::open(
+            Way::Uverbs(node) => open_node(
                 &node,
                 self.fork_protection == ForkProtection::Always || !fork::kernel_copies(),
             ),
@@ -113,4 +117,28 @@ impl Options {
             }
         }
     }
+}
+
+/// Opens a device's node, checks that it is the right one, and hands it to its family.
+fn open_node(found: &UverbsNode, guard_forks: bool) -> Result<Device, Error> {
+    let UverbsNode { row, abi, pci_id, ref path, number: (major, minor), ref folder } = *found;
+    let file = File::options()
+        .read(true)
+        .write(true)
+        .open(path)
+        .map_err(|error| Error::opening(path, &error))?;
+    let node = file.metadata().map_err(|error| Error::opening(path, &error))?;
+    if !node.file_type().is_char_device() || node.rdev() != libc::makedev(major, minor) {
+        return Err(Error::NoNode { node: path.clone(), major, minor });
+    }
+    let folder = File::open(folder).map_err(|error| Error::opening(folder, &error))?;
+    Ok((row.open)(Node {
+        family: row.family,
+        driver_id: row.driver_id,
+        abi,
+        pci_id,
+        file,
+        folder,
+        guard_forks,
+    })?)
 }

@@ -13,17 +13,22 @@ use std::ops::RangeInclusive;
 
 use bareverbs::Family;
 
-/// Every family in this build.
-pub(crate) static FAMILIES: &[&Row] = &[
-    #[cfg(feature = "mlx4")]
-    &mlx4::ROW,
-    #[cfg(feature = "mthca")]
-    &mthca::ROW,
-    #[cfg(feature = "bnxt_re")]
-    &bnxt_re::ROW,
-    #[cfg(feature = "rxe")]
-    &rxe::ROW,
-];
+/// Makes [`FAMILIES`] of each family's cargo feature and folder.
+macro_rules! table {
+    ($($feature:literal $module:ident,)*) => {
+        /// Every family in this build.
+        pub(crate) static FAMILIES: &[&Row] = &[$(#[cfg(feature = $feature)] &$module::ROW),*];
+
+        const _: () = assert!([$($feature),*].len() == Family::ALL.len(), "a family has no row");
+    };
+}
+
+table! {
+    "mlx4" mlx4,
+    "mthca" mthca,
+    "bnxt_re" bnxt_re,
+    "rxe" rxe,
+}
 
 /// How to recognise a family's devices, and how to open one through uverbs.
 #[derive(Debug)]

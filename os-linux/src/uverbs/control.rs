@@ -24,7 +24,7 @@ const NO_FILE: i32 = -1;
 /// Makes a device of a context and its family's side of it.
 pub fn device(session: Arc<Session>, provider: impl Provider) -> Result<Device> {
     let mut info =
-        session.call(&QueryDevice::default())?.decode(session.node.row.family, session.vectors);
+        session.call(&QueryDevice::default())?.decode(session.node.family, session.vectors);
     provider.describe(&mut info);
     let (qp_key_bits, srq_key_bits) = provider.key_bits();
     let setup = Setup { info, services: session.services(), qp_key_bits, srq_key_bits, host: None };
@@ -78,7 +78,7 @@ unsafe impl Control for Uverbs {
     }
 
     fn placement(&self, spec: &MrSpec) -> Placement {
-        super::placement::of(self.session.node.row.family, spec)
+        super::placement::of(self.provider.quirks(), spec)
     }
 
     unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
@@ -109,7 +109,7 @@ unsafe impl Control for Uverbs {
             comp_channel: channel.as_ref().map_or(NO_FILE, EventFile::descriptor),
             ..Default::default()
         })?;
-        let raises_in_software = self.session.node.row.family == bareverbs::Family::BnxtRe;
+        let raises_in_software = self.provider.quirks().flushes_in_software;
         let events = channel.map(|channel| CqEvents::new(channel, raises_in_software));
         Ok(NewCq { object: self.own(Cq { handle, rings: Mutex::new(rings), events })?, ring })
     }

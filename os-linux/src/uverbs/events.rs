@@ -61,7 +61,8 @@ impl EventFile {
 struct Queue {
     number: u32,
     overran: bool,
-    had_last_receive: bool,
+    /// Its last-receive events that no reset has used yet.
+    last_receives: u32,
     /// It is being destroyed, or has been, so its number may be another queue's by now.
     is_closed: bool,
     /// Whether it has had a last-receive event since its reset, where the kernel may repeat that.
@@ -73,6 +74,8 @@ struct Known {
     queues: HashMap<u64, Queue>,
     /// What was read while looking for a last receive, and is still the program's to take.
     read_ahead: VecDeque<AsyncEvent>,
+    /// How many of those the last sweep for queues that have gone left.
+    kept: usize,
     /// How many changes of a GID table have been read.
     gid_changes: u64,
 }
@@ -92,7 +95,7 @@ impl Known {
                     if queue.has_failed.as_mut().is_some_and(|it| mem::replace(it, true)) {
                         continue;
                     }
-                    queue.had_last_receive = true;
+                    queue.last_receives = queue.last_receives.saturating_add(1);
                 }
                 _ => {}
             }
@@ -148,8 +151,7 @@ impl Events {
         destroy().inspect_err(|_| mark(false))
     }
 
-    /// Lets one last-receive event pass from now on, for a QP that is in the reset state. Linux 6.1
-    /// raises one for each of a NetXtreme's reports of a failure (`bnxt_re_handle_qp_async_event`).
+    /// Lets one last-receive event pass from now on, for a QP that is in the reset state.
     pub fn allow_one_last_receive(&self, token: u64) -> Result<()> {
         let known = &mut *self.known();
         self.read_ahead(known)?;
@@ -169,8 +171,16 @@ impl Events {
     pub fn forget(&self, token: u64) {
         let known = &mut *self.known();
         known.queues.remove(&token);
-        // A port's number may equal the token, but its events need no queue.
-        known.read_ahead.retain(|it| it.element != token || it.decode(|_| None).is_some());
+        // `next` skips the events of a queue that has gone. They are swept out only once the list has
+        // doubled, so that closing N queues takes time in step with N.
+        if known.read_ahead.len() > 2 * known.kept {
+            let mut records = mem::take(&mut known.read_ahead);
+            // A port's number may equal a token, but its events need no queue.
+            records.retain(|it| {
+                known.queues.contains_key(&it.element) || it.decode(|_| None).is_some()
+            });
+            (known.kept, known.read_ahead) = (records.len(), records);
+        }
     }
 
     /// Whether an event that has been read said that the completion queue overran.
@@ -182,12 +192,21 @@ impl Events {
     pub fn take_last_receive(&self, token: u64) -> Result<bool> {
         let known = &mut *self.known();
         self.read_ahead(known)?;
-        Ok(known.queues.get_mut(&token).is_some_and(|it| mem::take(&mut it.had_last_receive)))
+        Ok(known.queues.get_mut(&token).is_some_and(|it| mem::take(&mut it.last_receives) != 0))
     }
 
-    /// Counts a last-receive event that the queue pair is known to have had.
-    pub fn note_last_receive(&self, token: u64) {
-        self.known().queues.entry(token).and_modify(|queue| queue.had_last_receive = true);
+    /// How many last-receive events of the queue pair have come, and have not been taken.
+    pub fn last_receives(&self, token: u64) -> Result<u32> {
+        let known = &mut *self.known();
+        self.read_ahead(known)?;
+        Ok(known.queues.get(&token).map_or(0, |queue| queue.last_receives))
+    }
+
+    /// Discards the oldest `count` of those.
+    pub fn discard_last_receives(&self, token: u64, count: u32) {
+        if let Some(queue) = self.known().queues.get_mut(&token) {
+            queue.last_receives = queue.last_receives.saturating_sub(count);
+        }
     }
 
     /// How many changes of any port's GID table the kernel has reported so far.
@@ -255,6 +274,36 @@ mod tests {
             Ok(())
         };
         events.close(1, take_meanwhile).unwrap();
+    }
+
+    #[test]
+    fn the_events_of_queues_that_have_gone_are_never_seen_and_do_not_pile_up() {
+        let (events, kernel) = context();
+        raise(&kernel, 1, ACCESS_ERROR);
+        for qpn in 100..1100 {
+            let token = events.new_token();
+            events.name(token, qpn);
+            raise(&kernel, token, LAST_WQE_REACHED);
+            assert_eq!(events.take_last_receive(token), Ok(true));
+            events.forget(token);
+            assert!(events.known().read_ahead.len() <= 3);
+        }
+        assert_eq!(waiting(&events), [Event::Qp(Qpn(7), QpEvent::AccessViolation)]);
+    }
+
+    #[test]
+    fn discarding_the_last_receives_that_were_counted_keeps_a_later_one() {
+        let (events, kernel) = context();
+        for comes_later in [false, true] {
+            raise(&kernel, 1, LAST_WQE_REACHED);
+            let counted = events.last_receives(1).unwrap();
+            if comes_later {
+                raise(&kernel, 1, LAST_WQE_REACHED);
+                events.read_ahead(&mut events.known()).unwrap();
+            }
+            events.discard_last_receives(1, counted);
+            assert_eq!(events.take_last_receive(1), Ok(comes_later));
+        }
     }
 
     #[test]

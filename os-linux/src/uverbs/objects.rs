@@ -9,7 +9,7 @@ use bareverbs::backend::{
     await_last_receive,
 };
 use bareverbs::hal::DmaError;
-use bareverbs::{Error, Family, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
+use bareverbs::{Error, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
 
 use super::cq_events::CqEvents;
 use super::{CqRings, Handle, Provider, Session};
@@ -117,7 +117,7 @@ pub struct Qp {
 impl Qp {
     pub(super) fn send_modify(&self, step: &Transition<'_>) -> Result<()> {
         let command = ModifyQp::encode(self.handle.id.handle, step)?;
-        if step.to == QpState::Reset && self.provider.resets_twice() {
+        if step.to == QpState::Reset && self.provider.quirks().needs_second_reset {
             self.handle.session.call(&command)?;
         }
         self.provider.modify_qp(&self.handle, step, command)
@@ -127,7 +127,7 @@ impl Qp {
     /// arriving in, which a reset would lose.
     fn flush_shared_receive(&self, from: QpState) -> Result<()> {
         let session = &self.handle.session;
-        let is_late = matches!(session.node.row.family, Family::Mlx4 | Family::Mthca);
+        let is_late = self.provider.quirks().flushes_late;
         let Some(token) = self.handle.token().filter(|_| is_late) else { return Ok(()) };
         if !matches!(from, QpState::Reset | QpState::Init | QpState::Error) {
             let none = &QpAttributes::new();
@@ -145,7 +145,7 @@ impl QpObject for Qp {
         let session = &self.handle.session;
         if (step.from, step.to) == (QpState::Reset, QpState::Init)
             && self.shares_receives
-            && session.node.row.family == Family::BnxtRe
+            && self.provider.quirks().repeats_last_receive
             && let Some(token) = self.handle.token()
         {
             session.events.allow_one_last_receive(token)?;

@@ -1,8 +1,8 @@
 //! Which addresses the kernel's drivers can give to a region, other than the CPU's.
 
-use bareverbs::Family;
 use bareverbs::backend::{LARGEST_PAGE, MrSpec, Placement};
 
+use super::Quirks;
 use crate::sys;
 
 /// The size of an entry in the CPU's page tables. A huge page stands for one page of them.
@@ -10,13 +10,13 @@ const PAGE_TABLE_ENTRY: usize = 8;
 
 /// `ib_uverbs_reg_mr` insists on the CPU's offset in a page, and `ib_umem_find_best_pgsz` uses huge
 /// pages only if the offset in those is kept too.
-pub fn of(family: Family, spec: &MrSpec) -> Placement {
+pub fn of(quirks: Quirks, spec: &MrSpec) -> Placement {
     let small = sys::page_size();
-    let page = match family {
-        // `mlx4_ib_reg_user_mr` chooses the page size by the CPU's address alone, and in Linux 6.12
-        // even a small region can get the largest.
-        Family::Mlx4 => LARGEST_PAGE,
-        _ => spec.len.clamp(small, small * (small / PAGE_TABLE_ENTRY)).next_power_of_two() as u64,
+    let page = match quirks.chooses_pages_by_cpu_address {
+        true => LARGEST_PAGE,
+        false => {
+            spec.len.clamp(small, small * (small / PAGE_TABLE_ENTRY)).next_power_of_two() as u64
+        }
     };
     Placement { like: spec.start.addr().get() as u64, page }
 }

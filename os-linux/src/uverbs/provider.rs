@@ -12,16 +12,36 @@ use crate::abi::verbs::{
     CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifyQp, ModifySrq, MrReply, RegMr, SrqReply,
 };
 
+/// How a family's card and kernel driver depart from the rest, in ways that the neutral code makes
+/// up for. It has no default, so that each family answers every question.
+#[derive(Clone, Copy, Debug)]
+pub struct Quirks {
+    /// The card flushes a QP some time after the command that fails it has returned. A reset before
+    /// the last-receive event would lose the shared receive that a message was arriving in.
+    pub flushes_late: bool,
+    /// The kernel may raise the last-receive event more than once for one failure.
+    pub repeats_last_receive: bool,
+    /// The poller writes flush completions itself, and so has to raise their CQ events too.
+    pub flushes_in_software: bool,
+    /// The kernel may get a QP's reset wrong, unless another follows it.
+    pub needs_second_reset: bool,
+    /// The kernel chooses a region's page size by the CPU's address alone, and so may choose any.
+    pub chooses_pages_by_cpu_address: bool,
+}
+
 /// A family's side of one context. It outlives every object, and does not move.
 ///
 /// A method that is given a command gets it with its neutral part filled in. It adjusts that where
-/// its driver needs it, and sends it with the driver's own part.
+/// its driver needs it, and sends it with the driver's own part. The provided methods are for
+/// commands that have no such part: they do just what the kernel's ABI says.
 ///
 /// # Safety
 ///
 /// Rings stay valid for as long as the memory that is returned with them, and are the ones that the
 /// card uses for their queue.
 pub unsafe trait Provider: Send + Sync + 'static {
+    fn quirks(&self) -> Quirks;
+
     /// Corrects what the kernel says of the device, and adds the features that it has no flag for.
     fn describe(&self, info: &mut DeviceInfo);
 
@@ -37,11 +57,6 @@ pub unsafe trait Provider: Send + Sync + 'static {
     fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)>;
 
     fn create_qp(&self, command: CreateQp, spec: &QpSpec) -> Result<QpParts>;
-
-    /// Whether the kernel may get a queue pair's reset wrong, unless another follows it.
-    fn resets_twice(&self) -> bool {
-        false
-    }
 
     /// Takes a queue pair one step on. `command` is that step, encoded.
     fn modify_qp(&self, qp: &Handle, _step: &Transition<'_>, command: ModifyQp) -> Result<()> {

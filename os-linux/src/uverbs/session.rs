@@ -10,7 +10,7 @@ use std::sync::atomic::Ordering::Relaxed;
 
 use bareverbs::backend::{Allocator, Dma, Services};
 use bareverbs::hal::{BusAddr, Heap};
-use bareverbs::{Error, Result};
+use bareverbs::{Error, Family, Result};
 use zerocopy::{FromBytes, FromZeros, Immutable, IntoBytes};
 
 use super::events::Events;
@@ -19,20 +19,21 @@ use super::memory::Pages;
 use crate::abi::framing::{Ioctl, IoctlHeader, Message};
 use crate::abi::verbs::{Command, ContextReply, GetContext, QueryPort};
 use crate::error::{errno, refused};
-use crate::families::Row;
 use crate::sys::{self, Mapping, Registers, SystemClock};
 
 /// A device's node, open but with no context yet.
 #[derive(Debug)]
 pub struct Node {
-    pub row: &'static Row,
+    pub family: Family,
+    /// The kernel's `rdma_driver_id`, which it checks in every ioctl.
+    pub driver_id: u32,
     /// The version of the driver's own ABI.
     pub abi: u32,
     /// The vendor and the device, if it is a PCI function.
     pub pci_id: Option<(u16, u16)>,
-    pub(super) file: File,
-    pub(super) folder: File,
-    pub(super) guard_forks: bool,
+    pub(crate) file: File,
+    pub(crate) folder: File,
+    pub(crate) guard_forks: bool,
 }
 
 #[derive(Clone, Copy, Debug)]
@@ -74,7 +75,7 @@ impl Node {
         &self,
         driver: &[u8],
     ) -> io::Result<(ContextReply, Out)> {
-        let (id, mut vectors, mut out) = (self.row.driver_id, 0, Out::new_zeroed());
+        let (id, mut vectors, mut out) = (self.driver_id, 0, Out::new_zeroed());
         self.ioctl(&mut Ioctl::get_context(id, &mut vectors, driver, out.as_mut_bytes()))?;
         let mut events = Ioctl::open_events(id);
         self.ioctl(&mut events)?;
@@ -112,7 +113,7 @@ impl Node {
 
     fn deliver(&self, envelope: Envelope, message: &mut Message<'_>) -> io::Result<()> {
         match envelope {
-            Envelope::Ioctl => self.ioctl(&mut Ioctl::command(self.row.driver_id, message)),
+            Envelope::Ioctl => self.ioctl(&mut Ioctl::command(self.driver_id, message)),
             Envelope::Write => message.write(|frame| (&self.file).write(frame).map(drop)),
         }
     }
@@ -163,7 +164,7 @@ impl Session {
 
     /// Starts a call of one of the driver's own methods.
     pub fn method<'a>(&self, object: u16, method: u16) -> Ioctl<'a> {
-        Ioctl::method(object, method, self.node.row.driver_id)
+        Ioctl::method(object, method, self.node.driver_id)
     }
 
     /// Runs a [`method`](Self::method), and returns the handle in its first attribute.

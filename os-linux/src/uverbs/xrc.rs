@@ -93,16 +93,18 @@ impl Share {
         const FLUSH_TIME: Duration = Duration::from_secs(1);
         let (events, none) = (&self.qp.handle.session.events, &QpAttributes::new());
         let step = |from, to| Transition { from, to, changes: none, all: none };
-        // Another process may have reset it since its last event.
-        let flushed = self.qp.handle.token().filter(|&it| events.take_last_receive(it) == Ok(true));
+        // Another process may have reset it, so earlier events count only if it is still in error.
+        // They are counted before the query: one that comes after it tells of a new failure.
+        let token = self.qp.handle.token();
+        let earlier = token.map_or(Ok(0), |token| events.last_receives(token))?;
         let from = self.qp.state()?;
+        if let Some(token) = token.filter(|_| from != QpState::Error) {
+            events.discard_last_receives(token, earlier);
+        }
         if !self.has_events && !matches!(from, QpState::Reset | QpState::Init) {
             self.qp.send_modify(&step(from, QpState::Error))?;
             std::thread::sleep(FLUSH_TIME);
             return self.qp.send_modify(&step(QpState::Error, QpState::Reset));
-        }
-        if let Some(token) = flushed.filter(|_| from == QpState::Error) {
-            events.note_last_receive(token);
         }
         self.qp.modify(&step(from, QpState::Reset))
     }

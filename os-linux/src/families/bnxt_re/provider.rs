@@ -20,7 +20,7 @@ use crate::abi::verbs::{
 };
 use crate::sys::{self, Mapping, Registers};
 use crate::uverbs::{
-    self, CqRings, Handle, Kind, Node, Provider, QpParts, Session, SrqCommand, SrqParts,
+    self, CqRings, Handle, Kind, Node, Provider, QpParts, Quirks, Session, SrqCommand, SrqParts,
 };
 
 /// Where the driver offers the page that it shares with a context.
@@ -119,6 +119,19 @@ impl BnxtRe {
 
 // SAFETY: each ring is made from the memory that the kernel was given, and is returned with it.
 unsafe impl Provider for BnxtRe {
+    fn quirks(&self) -> Quirks {
+        Quirks {
+            flushes_late: false,
+            // Linux 6.1 raises one for each of the card's reports (`bnxt_re_handle_qp_async_event`).
+            repeats_last_receive: true,
+            flushes_in_software: true,
+            // If the card reports a failure during a reset, the kernel takes the error state for the
+            // new one. That report comes before the reset's reply, so a second reset cannot meet it.
+            needs_second_reset: true,
+            chooses_pages_by_cpu_address: false,
+        }
+    }
+
     fn describe(&self, info: &mut DeviceInfo) {
         self.limits.get_or_init(|| info.limits);
         info.limits = self.dialect().usable_limits();
@@ -181,12 +194,6 @@ unsafe impl Provider for BnxtRe {
             context.qp_rings(Qpn(qpid), &memory, Some(nudge))
         };
         Ok(QpParts { handle, key: memory.key, memory: Box::new(memory), rings })
-    }
-
-    /// If the card's report of a failure arrives during a reset, the kernel takes the error state
-    /// for the new one. That report comes before the reset's reply, so a second reset cannot meet it.
-    fn resets_twice(&self) -> bool {
-        true
     }
 
     /// The kernel gives the one partition's key in the place of its index, and 256 for any MTU.

@@ -11,7 +11,7 @@ use super::abi;
 use crate::abi::verbs::{AllocPd, CreateCq, CreateQp, ResizeCq};
 use crate::sys::{self, Registers};
 use crate::uverbs::{
-    self, CqRings, Handle, Kind, Node, Provider, QpParts, Session, SrqCommand, SrqParts,
+    self, CqRings, Handle, Kind, Node, Provider, QpParts, Quirks, Session, SrqCommand, SrqParts,
 };
 
 /// Where the driver offers each page of registers, counted in pages.
@@ -54,6 +54,17 @@ fn address(pointer: NonNull<u8>) -> u64 {
 
 // SAFETY: each ring is made from the memory that the kernel was given, and is returned with it.
 unsafe impl Provider for Mlx4 {
+    fn quirks(&self) -> Quirks {
+        Quirks {
+            flushes_late: true,
+            repeats_last_receive: false,
+            flushes_in_software: false,
+            needs_second_reset: false,
+            // `mlx4_ib_reg_user_mr` does. In Linux 6.12 even a small region can get the largest.
+            chooses_pages_by_cpu_address: true,
+        }
+    }
+
     fn describe(&self, info: &mut DeviceInfo) {
         info.features |= Features::UNRELIABLE
             | Features::DATAGRAM

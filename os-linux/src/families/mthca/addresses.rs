@@ -36,20 +36,27 @@ impl Pages {
         vector: AddressVector,
     ) -> Result<NewAddress> {
         let mut pages = self.0.lock().unwrap_or_else(PoisonError::into_inner);
-        pages.retain(|(_, page)| page.strong_count() != 0);
-        let mut ours = pages.iter().filter(|page| page.0 == pd).filter_map(|page| page.1.upgrade());
-        let object =
-            match ours.find_map(|page| Some(Vector { slot: page.slots.take(PER_PAGE)?, page })) {
-                Some(object) => object,
-                None => {
-                    let memory =
-                        session.services().dma.pages(PER_PAGE as usize * AddressVector::SIZE)?;
-                    let region = register_ring(session, pd, &memory, Access::empty())?;
-                    let page = Arc::new(Page { region, memory, slots: Slots::default() });
-                    pages.push((pd, Arc::downgrade(&page)));
-                    Vector { slot: page.slots.take(PER_PAGE).unwrap_or(0), page }
-                }
-            };
+        // The page that served last is kept at the end, so a search seldom looks further.
+        let found = pages.iter().enumerate().rev().find_map(|(index, (owner, page))| {
+            let page = (*owner == pd).then(|| page.upgrade())??;
+            Some((index, Vector { slot: page.slots.take(PER_PAGE)?, page }))
+        });
+        let object = match found {
+            Some((index, object)) => {
+                let last = pages.len() - 1;
+                pages.swap(index, last);
+                object
+            }
+            None => {
+                let memory =
+                    session.services().dma.pages(PER_PAGE as usize * AddressVector::SIZE)?;
+                let region = register_ring(session, pd, &memory, Access::empty())?;
+                let page = Arc::new(Page { region, memory, slots: Slots::default() });
+                pages.retain(|(_, page)| page.strong_count() != 0);
+                pages.push((pd, Arc::downgrade(&page)));
+                Vector { slot: page.slots.take(PER_PAGE).unwrap_or(0), page }
+            }
+        };
         let offset = object.slot as usize * AddressVector::SIZE;
         // SAFETY: the slot is inside the page, and is this vector's alone.
         unsafe { object.page.memory.cpu().add(offset).cast().write(vector) };

@@ -17,7 +17,7 @@ use super::addresses::Pages;
 use crate::abi::verbs::{AllocPd, CreateCq, CreateQp, MrReply, RegMr, ResizeCq};
 use crate::sys::Registers;
 use crate::uverbs::{
-    self, CqRings, Handle, Kind, Node, Provider, QpParts, Session, SrqCommand, SrqParts,
+    self, CqRings, Handle, Kind, Node, Provider, QpParts, Quirks, Session, SrqCommand, SrqParts,
 };
 
 /// The kernel lends the card a page of records when a command first names it.
@@ -95,6 +95,16 @@ fn locate(record: &Option<DoorbellRecord>) -> (u64, u32) {
 
 // SAFETY: each ring is made from the memory that the kernel was given, and is returned with it.
 unsafe impl Provider for Mthca {
+    fn quirks(&self) -> Quirks {
+        Quirks {
+            flushes_late: true,
+            repeats_last_receive: false,
+            flushes_in_software: false,
+            needs_second_reset: false,
+            chooses_pages_by_cpu_address: false,
+        }
+    }
+
     fn describe(&self, info: &mut DeviceInfo) {
         info.features &= Features::ATOMICS
             | Features::SHARED_RECEIVE

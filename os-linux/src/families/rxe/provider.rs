@@ -18,7 +18,7 @@ use crate::abi::verbs::{
 };
 use crate::sys::{self, Mapping};
 use crate::uverbs::{
-    self, CqRings, Handle, Kind, Node, Provider, QpParts, Session, SrqCommand, SrqParts,
+    self, CqRings, Handle, Kind, Node, Provider, QpParts, Quirks, Session, SrqCommand, SrqParts,
 };
 
 /// The kernel's limit, which it does not report.
@@ -86,6 +86,17 @@ struct Rxe(Arc<Session>, Groups);
 
 // SAFETY: each ring is the one that the kernel named, and is returned with its mapping.
 unsafe impl Provider for Rxe {
+    fn quirks(&self) -> Quirks {
+        Quirks {
+            flushes_late: false,
+            repeats_last_receive: false,
+            flushes_in_software: false,
+            // A reset notes where the next send will be before it discards the outstanding ones.
+            needs_second_reset: true,
+            chooses_pages_by_cpu_address: false,
+        }
+    }
+
     fn describe(&self, info: &mut DeviceInfo) {
         info.features |=
             Features::UNRELIABLE | Features::DATAGRAM | Features::CQ_RESIZE | Features::SEND_DRAIN;
@@ -137,11 +148,6 @@ unsafe impl Provider for Rxe {
                 rings,
             })
         }
-    }
-
-    /// A reset notes where the next send will be before it discards those that are outstanding.
-    fn resets_twice(&self) -> bool {
-        true
     }
 
     fn modify_qp(&self, qp: &Handle, step: &Transition<'_>, mut command: ModifyQp) -> Result<()> {
