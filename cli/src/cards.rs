@@ -11,8 +11,8 @@ use bareverbs_model::{Fabric, Model, UnknownModel};
 use crate::output::Output;
 use crate::trace::Trace;
 
-/// The card that is used unless another is named.
-pub const DEFAULT: &str = Model::Mlx4.name();
+/// The card that is used unless another is named: the first in the table of models.
+pub const DEFAULT: &str = Model::ALL[0].name();
 
 /// How often a card that has no kernel driver is asked what it needs.
 const SERVICE_INTERVAL: Duration = Duration::from_millis(5);

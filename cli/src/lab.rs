@@ -56,7 +56,10 @@ impl Args {
             Self { pcap: Some(_), .. } => "--pcap",
             _ => return Ok(()),
         };
-        bail!("{flag} needs a software card, such as --device model:mlx4, and {card:?} is none")
+        bail!(
+            "{flag} needs a software card, such as --device {}, and {card:?} is none",
+            crate::cards::DEFAULT
+        )
     }
 }
 

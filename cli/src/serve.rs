@@ -148,7 +148,7 @@ fn announce(
         let path = path_for_qemu(socket)?;
         let mut device =
             json!({ "driver": "vfio-user-pci", "socket": { "type": "unix", "path": path } });
-        if matches!(card.model(), Model::MthcaTavor | Model::BnxtRe) {
+        if card.model().has_receive_doorbell() {
             // Its receives exist only once their doorbell has come, which a peer must not overtake.
             device["x-no-posted-writes"] = true.into();
         }

@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use crate::lock::{Guard, Lock};
 use crate::switch::Switch;
+use crate::time::nanoseconds;
 use crate::world::World;
 use crate::{Captured, Card, CardSpec, Error, Fault, FaultSpec, Statistics, When};
 
@@ -192,8 +193,4 @@ impl fmt::Debug for Fabric {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("Fabric").finish_non_exhaustive()
     }
-}
-
-pub(crate) fn nanoseconds(time: Duration) -> u64 {
-    time.as_nanos().try_into().unwrap_or(u64::MAX)
 }

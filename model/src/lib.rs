@@ -39,20 +39,17 @@ extern crate alloc;
 #[cfg(feature = "std")]
 extern crate std;
 
-mod bnxt_re;
 mod bus;
 mod card;
 mod error;
 mod fabric;
+mod families;
 mod fault;
 mod foreign;
 mod function;
 #[allow(unsafe_code)]
 mod host;
 mod lock;
-mod mellanox;
-mod mlx4;
-mod mthca;
 mod open;
 #[cfg(feature = "pcap")]
 mod pcap;
@@ -62,6 +59,7 @@ mod slot;
 mod spec;
 mod subnet;
 mod switch;
+mod time;
 mod transport;
 mod violation;
 pub mod wire;
@@ -71,13 +69,14 @@ pub use bus::{Bus, BusError};
 pub use card::Card;
 pub use error::Error;
 pub use fabric::{Fabric, FabricOptions};
+pub use families::{Model, UnknownModel};
 pub use fault::{Fault, FaultSpec, ParseFaultError, When};
 pub use function::Command;
 pub use host::{Host, HostOptions, Resources};
 #[cfg(feature = "pcap")]
 pub use pcap::Capture;
 pub use slot::Slot;
-pub use spec::{CardSpec, Model, UnknownModel};
+pub use spec::CardSpec;
 pub use switch::{Captured, Statistics};
 pub use violation::{Rule, Violation};
 

@@ -10,7 +10,7 @@ use crate::fault::tally;
 use crate::function::FrontEnd;
 use crate::subnet::PortSet;
 use crate::switch::Switch;
-use crate::{CardSpec, Error, Fault, FaultSpec, When};
+use crate::{CardSpec, Error, Fault, FaultSpec, When, families};
 
 /// The most steps that one call takes, so that no driver can keep the lock for ever.
 const STEP_BUDGET: u32 = 1024;
@@ -58,7 +58,7 @@ impl World {
     pub(crate) fn add(&mut self, spec: &CardSpec) -> Result<(usize, Guid), Error> {
         let index = self.seats.len();
         let guid = Guid(FIRST_GUID + 0x10 * index as u64);
-        let mut front = spec.build(guid, self.seed ^ guid.0, &mut self.switch)?;
+        let mut front = families::build(spec, guid, self.seed ^ guid.0, &mut self.switch)?;
         let jacks = (1..=spec.ports).filter_map(|number| Some(front.port(number)?.jack().number()));
         let ports = jacks.fold(PortSet::default(), PortSet::with);
         self.seats.push(Seat { front, ports, taken: false });

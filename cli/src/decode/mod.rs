@@ -22,15 +22,23 @@ use crate::output::{self, Output};
                             bareverbs decode [OPTIONS] FAMILY\n       \
                             bareverbs decode [OPTIONS] [TRACE]")]
 pub struct Args {
-    /// FAMILY is mlx4, mthca, bnxt_re or rxe. WHAT is wqe, cqe, eqe, qp or another that FAMILY
-    /// alone lists. With no file, or with -, standard input is read
-    #[arg(value_name = "ARGUMENT", num_args = 0..=3)]
+    #[arg(value_name = "ARGUMENT", num_args = 0..=3, help = arguments_help())]
     arguments: Vec<OsString>,
     #[command(flatten)]
     bytes: bytes::Args,
     /// Show only these events of a trace, between commas
     #[arg(long, value_name = "EVENTS", value_delimiter = ',', ignore_case = true, value_parser = timeline::EVENTS)]
     only: Vec<String>,
+}
+
+fn arguments_help() -> String {
+    let mut names: Vec<_> = Family::ALL.iter().map(|family| family.name()).collect();
+    let last = names.pop().unwrap_or_default();
+    format!(
+        "FAMILY is {} or {last}. WHAT is wqe, cqe, eqe, qp or another that FAMILY alone lists. \
+         With no file, or with -, standard input is read",
+        names.join(", ")
+    )
 }
 
 pub fn run(args: &Args, json: bool) -> Result<()> {

@@ -11,9 +11,9 @@ use core::time::Duration;
 
 use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
 
-use crate::fabric::nanoseconds;
 use crate::function::Function;
 use crate::function::config::{self, Config};
+use crate::time::nanoseconds;
 use crate::world::World;
 use crate::{Card, Error, lock};
 use memory::Memory;

@@ -6,7 +6,7 @@ use std::time::{Duration, Instant};
 
 use super::lock;
 use crate::Fabric;
-use crate::fabric::nanoseconds;
+use crate::time::nanoseconds;
 
 pub(super) struct Clock {
     pub(super) fabric: Fabric,

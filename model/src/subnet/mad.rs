@@ -32,7 +32,7 @@ codes! {
         VL_ARBITRATION = 0x18;
         LINEAR_FORWARDING = 0x19;
         MULTICAST_FORWARDING = 0x1b;
-        MELLANOX_PORT_INFO = 0xff90;
+        VENDOR_PORT_INFO = 0xff90;
     }
 
     pub(super) struct PerformanceAttribute(u16) {

@@ -151,8 +151,8 @@ impl Settings {
                 3 => Ok(serve_bytes(&mut self.arbitration[1], request)),
                 _ => Err(Refusal::INVALID_VALUE),
             },
-            // All zeros: FDR-10 is neither supported nor active.
-            Attribute::MELLANOX_PORT_INFO => Ok([0; _]),
+            // Mellanox's extension, all zeros: FDR-10 is neither supported nor active.
+            Attribute::VENDOR_PORT_INFO => Ok([0; _]),
             _ => Err(Refusal::UNSUPPORTED),
         }
     }

@@ -5,9 +5,9 @@ use alloc::vec::Vec;
 use bareverbs::layout::Layout;
 
 use super::{Jack, Switch};
-use crate::fabric::nanoseconds;
 use crate::fault::Faults;
 use crate::subnet::PortSet;
+use crate::time::nanoseconds;
 use crate::wire::{Frame, LinkLayer, Lrh, MANAGEMENT_LANE};
 use crate::{Fault, When};
 

@@ -1,0 +1,84 @@
+//! A new queue pair's rings.
+
+use alloc::boxed::Box;
+
+use bareverbs::Qpn;
+
+use super::profile::check_pd;
+use super::receive::ReceiveRing;
+use super::send::SendRing;
+use super::{Profile, Qp, limits};
+use crate::Rule;
+use crate::families::hcr::Chip;
+use crate::families::hcr::keys::Asker;
+use crate::families::hcr::layout::{QpContext, ServiceType, XRC_QPN_BIT};
+use crate::function::require;
+
+impl Qp {
+    pub(super) fn new(
+        chip: &mut Chip,
+        profile: &Profile,
+        qpn: Qpn,
+        context: QpContext,
+    ) -> Result<Self, Rule> {
+        use QpContext as C;
+        let (pd, is_xrc) = (context.get(C::PD), context.get(C::SERVICE) == ServiceType::XRC);
+        let srqn = context.get(C::HAS_SRQ).then(|| context.get(C::SRQN).0);
+        let mut qp = Self {
+            context: Box::new(context),
+            asker: Asker { pd, qpn },
+            send: None,
+            receive: None,
+            srqn,
+        };
+        if qpn.0 & XRC_QPN_BIT != 0 {
+            let xrcd = context.get(C::XRCD);
+            require!(chip, is_xrc, BadNumber, "QP {qpn} has the bit of an XRC receiver");
+            require!(
+                chip,
+                xrcd >= limits::RESERVED_XRCDS,
+                BadNumber,
+                "XRC domain {xrcd} is reserved"
+            );
+            return Ok(qp);
+        }
+        check_pd(chip, pd)?;
+        profile.check_uar(chip, context.get(C::UAR))?;
+        // Where there is no receive queue, Linux leaves junk in its sizes.
+        let (log_size, log_stride) = (context.get(C::LOG_RQ_SIZE), context.get(C::LOG_RQ_STRIDE));
+        let receives = srqn.is_none() && !is_xrc;
+        // Linux keeps within this, in `set_rq_size` and `set_user_sq_size`.
+        let longest = context.get(C::LOG_SQ_SIZE).max(if receives { log_size } else { 0 });
+        let fits = longest <= limits::LOG_MAX_WORK_QUEUE;
+        require!(chip, fits, BadParameter, "QP {qpn} has a work queue of 2^{longest} WQEs");
+        let receive_bytes =
+            if receives { ReceiveRing::bytes(chip, log_size, log_stride)? } else { 0 };
+        let send_bytes = SendRing::bytes(chip, &context)?;
+        let list = context.get(C::MTT_OFFSET);
+        let pages = profile.buffer(
+            chip,
+            list,
+            context.get(C::LOG_PAGE_SIZE),
+            send_bytes + receive_bytes,
+        )?;
+        let receives_first = receives && log_stride > context.get(C::LOG_SQ_STRIDE);
+        let (send_offset, receive_offset) =
+            if receives_first { (receive_bytes, 0) } else { (0, send_bytes) };
+        qp.send = Some(SendRing::new(chip, qpn, &context, pages, send_offset)?);
+        if receives {
+            let record = (context.get(C::RECORD), context.get(C::RQ_COUNTER));
+            qp.receive = Some(ReceiveRing::new(
+                chip,
+                (pages, receive_offset),
+                log_size,
+                log_stride,
+                record,
+            )?);
+        }
+        Ok(qp)
+    }
+
+    pub(super) fn is_xrc_receiver(&self) -> bool {
+        self.asker.qpn.0 & XRC_QPN_BIT != 0
+    }
+}

@@ -1,0 +1,123 @@
+//! The table of software cards: the one place where neutral code meets their families.
+//!
+//! A family is a folder that implements [`FrontEnd`], and a row here for each kind of card that it
+//! can be. `hcr` is what the families with Mellanox's command register share.
+
+mod bnxt_re;
+mod hcr;
+mod mlx4;
+mod mthca;
+mod names;
+
+use alloc::boxed::Box;
+
+use bareverbs::{Family, Guid};
+pub use names::UnknownModel;
+
+use crate::function::FrontEnd;
+use crate::switch::Switch;
+use crate::{CardSpec, Error};
+
+/// Makes [`Model`] of each variant and its [`Row`].
+macro_rules! table {
+    ($($(#[$doc:meta])* $model:ident = $row:path;)*) => {
+        /// A kind of software card.
+        ///
+        /// ```
+        /// use bareverbs_model::Model;
+        ///
+        /// assert_eq!("Model:MLX4".parse(), Ok(Model::Mlx4));
+        /// assert_eq!(Model::Mlx4.to_string(), "model:mlx4");
+        /// assert_eq!(Model::Mlx4.family(), bareverbs::Family::Mlx4);
+        /// ```
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        #[non_exhaustive]
+        pub enum Model {
+            $($(#[$doc])* $model,)*
+        }
+
+        impl Model {
+            /// Every kind.
+            pub const ALL: &[Self] = &[$(Self::$model),*];
+
+            const fn row(self) -> &'static Row {
+                match self {
+                    $(Self::$model => &$row,)*
+                }
+            }
+        }
+    };
+}
+
+table! {
+    /// A Mellanox ConnectX-3 on InfiniBand.
+    Mlx4 = mlx4::CONNECTX_3;
+    /// A Mellanox InfiniHost III Ex that acts as a Tavor, with its contexts in its own memory.
+    MthcaTavor = mthca::TAVOR;
+    /// A mem-free Mellanox InfiniHost III Ex.
+    MthcaArbel = mthca::ARBEL;
+    /// A Broadcom NetXtreme of generation P5, with RoCE over Ethernet.
+    BnxtRe = bnxt_re::BCM57508;
+}
+
+// Every family has a software card, but for Soft-RoCE, which is software already.
+const _: () = {
+    let (mut covered, mut index) = (1u32 << Family::Rxe as u32, 0);
+    while index < Model::ALL.len() {
+        covered |= 1 << Model::ALL[index].family() as u32;
+        index += 1;
+    }
+    assert!(covered.count_ones() as usize == Family::ALL.len(), "a family has no row");
+};
+
+/// All that neutral code knows of one kind of card.
+struct Row {
+    name: &'static str,
+    description: &'static str,
+    family: Family,
+    max_ports: u8,
+    /// See [`Model::has_receive_doorbell`].
+    has_receive_doorbell: bool,
+    build: Build,
+}
+
+/// Plugs a new card with this node GUID into the switch. The seed is for its faults.
+type Build = fn(&CardSpec, Guid, u64, &mut Switch) -> Result<Box<dyn FrontEnd>, Error>;
+
+impl Model {
+    /// The name by which users ask for it.
+    pub const fn name(self) -> &'static str {
+        self.row().name
+    }
+
+    /// The card that it stands for, in a few words.
+    pub const fn description(self) -> &'static str {
+        self.row().description
+    }
+
+    /// The family whose driver opens it.
+    pub const fn family(self) -> Family {
+        self.row().family
+    }
+
+    /// Whether the card learns of a posted receive from a register write. The others read a
+    /// doorbell record in memory.
+    #[doc(hidden)]
+    pub const fn has_receive_doorbell(self) -> bool {
+        self.row().has_receive_doorbell
+    }
+}
+
+/// Builds the card that `spec` describes. The rest is as for [`Build`].
+pub(crate) fn build(
+    spec: &CardSpec,
+    guid: Guid,
+    seed: u64,
+    switch: &mut Switch,
+) -> Result<Box<dyn FrontEnd>, Error> {
+    let row = spec.model.row();
+    if !(1..=row.max_ports).contains(&spec.ports) {
+        return Err(Error::Port { port: spec.ports, last: row.max_ports });
+    }
+    (row.build)(spec, guid, seed, switch)
+}
