@@ -1,7 +1,7 @@
 //! `cargo xtask trace`: our mlx4 driver's firmware commands against Linux's, field by field.
 //!
-//! Both drivers take a software card through the same life. Each difference must be named in the
-//! manual, so the explanations there cannot fall behind.
+//! Both drivers take a software card through the same life. Each difference must be named in
+//! `differences.md`, so the explanations there cannot fall behind.
 
 mod fields;
 mod ours;
@@ -15,8 +15,7 @@ use clap::{Args as _, FromArgMatches};
 use crate::{rig, workspace};
 use fields::Trace;
 
-const MANUAL: &str = "docs/verification.md";
-const SECTION: &str = "## Our mlx4 bring-up against Linux's";
+const EXPLAINED: &str = include_str!("differences.md");
 /// What the guest does between loading and unloading its drivers.
 const LINUX: &str = "pingpong rc; pingpong uc; pingpong ud; pingpong srq -e -q 4 -r 16; \
                      pingpong xsrq -e; \
@@ -24,15 +23,13 @@ const LINUX: &str = "pingpong rc; pingpong uc; pingpong ud; pingpong srq -e -q 4
 /// How many of a field's values are shown.
 const SHOWN: usize = 4;
 
-/// Runs both drivers, prints the differences and checks that the manual has each.
+/// Runs both drivers, prints the differences and checks that each is explained.
 pub fn run() -> Result<()> {
     let (linux, ours) = (linux()?, ours::trace()?);
-    let manual = fs::read_to_string(workspace::root().join(MANUAL))?;
-    let section = manual.split(SECTION).nth(1).and_then(|rest| rest.split("\n## ").next());
     let mut unexplained = BTreeSet::new();
     let mut report = |name: &str, line: String| {
         println!("{line}");
-        if !section.is_some_and(|section| section.contains(&format!("`{name}`"))) {
+        if !EXPLAINED.contains(&format!("`{name}`")) {
             unexplained.insert(name.to_owned());
         }
     };
@@ -68,7 +65,7 @@ pub fn run() -> Result<()> {
         "{same} of {fields} fields in {commands} kinds of command have only values that Linux sends too."
     );
     ensure!(same != 0, "the traces have nothing in common");
-    ensure!(unexplained.is_empty(), "{MANUAL} does not explain these: {unexplained:?}");
+    ensure!(unexplained.is_empty(), "differences.md does not explain these: {unexplained:?}");
     Ok(())
 }
 
