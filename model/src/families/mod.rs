@@ -51,12 +51,42 @@ macro_rules! table {
 
 table! {
     /// A Mellanox ConnectX-3 on InfiniBand.
+    ///
+    /// It has RC, UC, UD and XRC, the two management queue pairs, shared receive queues, multicast,
+    /// path migration, windows of types 1 and 2, fast registration and re-registration. Completion
+    /// queues can be resized, moderated and timestamped, with entries of 32 or 64 bytes. Pages go
+    /// from 4 KiB to 2 GiB. Commands end by polling or by event, on MSI-X or INTx. It takes
+    /// BlueFlame bursts, and reads ahead in send queues.
+    ///
+    /// It has no Ethernet port, virtual function, flow steering, counter set, masked atomic or
+    /// offload, and does not advertise them. However large a driver makes its tables, a card holds
+    /// at most 65,536 queues of each kind and 524,288 keys.
     Mlx4 = mlx4::CONNECTX_3;
     /// A Mellanox InfiniHost III Ex that acts as a Tavor, with its contexts in its own memory.
+    ///
+    /// It and the mem-free card have RC, UC and UD, the two management queue pairs, shared receive
+    /// queues, multicast, path migration and completion queues that can be resized. Commands end by
+    /// polling or by event, on MSI-X or INTx. They have no XRC, memory window, reliable datagram or
+    /// checksum offload, and the largest MTU is 2048. The limits on live objects are those of mlx4,
+    /// and a work queue holds at most 16,384 requests.
     MthcaTavor = mthca::TAVOR;
     /// A mem-free Mellanox InfiniHost III Ex.
     MthcaArbel = mthca::ARBEL;
     /// A Broadcom NetXtreme of generation P5, with RoCE over Ethernet.
+    ///
+    /// It is one physical function, with one Ethernet port. It has RC, UD and QP1 over RoCE v1 and
+    /// v2 (IPv4 and IPv6), shared receive queues, completion queues that can be resized, windows,
+    /// fast registration and atomics. Its Ethernet side has filters, checksums, TCP segmentation,
+    /// VLAN tags and jumbo frames. Its only interrupts are MSI-X.
+    ///
+    /// It has no UC, raw queue pair, multicast, variable-size request, push doorbell or virtual
+    /// function, and no P4 or P7 variant. It accepts settings for receive-side scaling, interrupt
+    /// coalescing and congestion control, and ignores them. Of the counters, those of the Ethernet
+    /// port and of retransmissions stay at zero. It holds at most 8,192 queue pairs, 16,384
+    /// completion queues, and 65,536 keys and address handles.
+    ///
+    /// The firmware has two channels. In faults and in `Card::take_commands`, a register request
+    /// (HWRM) has its own number, and a RoCE command has `0x8000` added to its opcode.
     BnxtRe = bnxt_re::BCM57508;
 }
 
