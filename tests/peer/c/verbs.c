@@ -34,6 +34,7 @@ struct peer {
 	struct ibv_ah *addresses[OBJECTS];
 	struct ibv_mw *windows[OBJECTS];
 	struct ibv_send_wr chain[CHAIN];
+	struct ibv_recv_wr receives[CHAIN];
 };
 
 struct peer *peer_open(const char *name, int capacity, void *memory, size_t bytes)
@@ -174,9 +175,9 @@ int peer_take_event(struct peer *p)
 
 /* The loops whose cost is measured. Each handles one burst, and returns how many it handled. */
 
-int peer_burst_sends(struct peer *p, int index, struct work *work, int batch)
+int peer_burst_sends(struct peer *p, struct work *work, int batch)
 {
-	struct ibv_qp *qp = p->qps[index];
+	struct ibv_qp *qp = p->qps[0];
 	struct ibv_send_wr *chain = p->chain, *refused;
 	int failed = 0;
 	/* A case posts the same requests in every burst, so they are built once. */
@@ -208,6 +209,31 @@ int peer_burst_receives(struct peer *p, struct work *work)
 		failed |= ibv_post_recv(qp, &wr, &refused);
 	}
 	return failed ? 0 : BURST;
+}
+
+int peer_burst_shared(struct peer *p, struct work *work)
+{
+	struct ibv_srq *srq = p->srqs[0];
+	struct ibv_recv_wr *chain = p->receives, *refused;
+	int failed = 0;
+	for (int i = chain->sg_list ? CHAIN : 0; i < CHAIN; i++)
+		chain[i] = (struct ibv_recv_wr){ 0, i + 1 < CHAIN ? chain + i + 1 : NULL, work->sges, 1 };
+	for (int id = 0; id < BURST; id += CHAIN) {
+		for (int i = 0; i < CHAIN; i++)
+			chain[i].wr_id = id + i;
+		failed |= ibv_post_srq_recv(srq, chain, &refused);
+	}
+	return failed ? 0 : BURST;
+}
+
+int peer_burst_successes(struct peer *p)
+{
+	struct ibv_cq *cq = p->cq;
+	struct ibv_wc wc;
+	int found = 0;
+	for (int i = 0; i < BURST; i++)
+		found += ibv_poll_cq(cq, 1, &wc) == 1 && wc.status == IBV_WC_SUCCESS;
+	return found;
 }
 
 int peer_burst_polls(struct peer *p, int limit, struct ibv_wc *into)

@@ -168,8 +168,10 @@ calls! {
     arm(Handle, c_int) -> c_int;
     resize(Handle, c_int) -> c_int;
     take_event(Handle) -> c_int;
-    burst_sends(Handle, c_int, &Work, c_int) -> c_int;
+    burst_sends(Handle, &Work, c_int) -> c_int;
     burst_receives(Handle, &Work) -> c_int;
+    burst_shared(Handle, &Work) -> c_int;
+    burst_successes(Handle) -> c_int;
     burst_polls(Handle, c_int, *mut Wc) -> c_int;
     burst_idle(Handle, *mut Wc) -> c_int;
 }
@@ -269,12 +271,22 @@ impl Peer {
     }
 
     /// Posts a burst of sends, `batch` to a call, and returns how many.
-    pub fn burst_sends(&self, qp: usize, work: &Work, batch: usize) -> usize {
-        call!(self.burst_sends(qp as _, work, batch as _)) as usize
+    pub fn burst_sends(&self, work: &Work, batch: usize) -> usize {
+        call!(self.burst_sends(work, batch as _)) as usize
     }
 
     pub fn burst_receives(&self, work: &Work) -> usize {
         call!(self.burst_receives(work)) as usize
+    }
+
+    /// Posts a burst of receives to the first SRQ, 16 to a call, and returns how many.
+    pub fn burst_shared(&self, work: &Work) -> usize {
+        call!(self.burst_shared(work)) as usize
+    }
+
+    /// Polls a burst, one to a call, and returns how many succeeded.
+    pub fn burst_successes(&self) -> usize {
+        call!(self.burst_successes()) as usize
     }
 
     /// Polls a burst, `limit` to a call, and returns how many came. `limit` divides the burst.

@@ -25,16 +25,13 @@ struct Args {
 
 #[derive(Debug, Subcommand)]
 enum Task {
-    /// List the cards, each with whether its cost is measured
+    /// List the cards, each with its target for `cost` if it has one
     Cards,
-    /// Print the stack, the case, the operations and the best nanoseconds of each measurement
+    /// Run cases of posting and polling, to time them or for callgrind to count
     Cost {
         card: String,
-        #[arg(long)]
-        rounds: usize,
-        /// Measure polling among more and more queue pairs
-        #[arg(long)]
-        queues: bool,
+        #[command(flatten)]
+        args: cost::Args,
     },
     /// Compare the two stacks on random operations
     Diff {
@@ -52,14 +49,18 @@ enum Task {
 fn main() -> Result<()> {
     let Args { library, task } = Args::parse();
     let set_up = |name: &str| -> Result<_> {
-        let row = cards::ALL.iter().find(|row| row.name == name).context("no such card")?;
+        let row = cards::all().find(|row| row.name == name).context("no such card")?;
         let kernel = kernel::Kernel::start(row)?;
         libibverbs::load(&library)?;
         Ok(kernel)
     };
     match task {
-        Task::Cards => cards::ALL.iter().for_each(|row| println!("{}\t{}", row.name, row.measured)),
-        Task::Cost { card, rounds, queues } => cost::run(&set_up(&card)?, rounds, queues)?,
+        Task::Cards => {
+            for row in cards::all() {
+                println!("{}\t{}", row.name, row.target.map_or("-".into(), |it| it.to_string()));
+            }
+        }
+        Task::Cost { card, args } => cost::run(&set_up(&card)?, &args)?,
         Task::Diff { card, seed, operations, flip } => {
             diff::run(&set_up(&card)?, seed, operations, flip)?
         }

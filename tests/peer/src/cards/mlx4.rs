@@ -30,9 +30,11 @@ const BLUEFLAME_REGISTER: usize = 512;
 /// XRC, memory management extensions, and windows of both types.
 const FLAGS: u32 = 1 << 20 | 1 << 21 | 1 << 17 | 1 << 24;
 
-pub const SMALL_ENTRIES: Row = Row {
+pub const CARDS: &[Row] = &[SMALL_ENTRIES, LARGE_ENTRIES];
+
+const SMALL_ENTRIES: Row = Row {
     name: "mlx4",
-    measured: true,
+    target: Some(2.5),
     pci_id: (0x15b3, 0x1003),
     abi: 4,
     flags: FLAGS,
@@ -52,8 +54,8 @@ pub const SMALL_ENTRIES: Row = Row {
     habits: Habits::NONE,
     new: || Box::new(Mlx4::new(32)),
 };
-pub const LARGE_ENTRIES: Row =
-    Row { name: "mlx4-cqe64", measured: false, new: || Box::new(Mlx4::new(64)), ..SMALL_ENTRIES };
+const LARGE_ENTRIES: Row =
+    Row { name: "mlx4-cqe64", target: None, new: || Box::new(Mlx4::new(64)), ..SMALL_ENTRIES };
 
 layouts! {
     /// `mlx4_ib_alloc_ucontext_resp`.

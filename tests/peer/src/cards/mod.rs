@@ -20,23 +20,20 @@ use crate::libibverbs::{Sizes, Verb};
 pub const FIRST_QPN: u32 = 0x48;
 pub const FIRST_SRQN: u32 = 0x31;
 
-pub static ALL: &[Row] = &[
-    mlx4::SMALL_ENTRIES,
-    mlx4::LARGE_ENTRIES,
-    mthca::ARBEL,
-    mthca::TAVOR,
-    bnxt_re::P4,
-    bnxt_re::P5,
-    bnxt_re::P5_MSN,
-    bnxt_re::P7,
-];
+/// The cards of each family.
+static FAMILIES: &[&[Row]] = &[mlx4::CARDS, mthca::CARDS, bnxt_re::CARDS];
+
+pub fn all() -> impl Iterator<Item = &'static Row> {
+    FAMILIES.iter().copied().flatten()
+}
 
 /// A card, as the kernel describes it.
 #[derive(Debug)]
 pub struct Row {
     pub name: &'static str,
-    /// Whether `cost` runs on it.
-    pub measured: bool,
+    /// How many times fewer instructions than C the raw level must take, in the mean of `cost`'s
+    /// cases. A card without a target is measured only when it is named.
+    pub target: Option<f64>,
     pub pci_id: (u16, u16),
     pub abi: u32,
     /// `enum ibv_device_cap_flags`.
@@ -193,18 +190,22 @@ impl Memory {
         Self { start: self.start.wrapping_add(offset), len }
     }
 
-    pub fn bytes(self) -> Vec<u8> {
+    fn read<R>(self, read: impl FnOnce(&[u8]) -> R) -> R {
         // SAFETY: the memory is the card's, and the one thread is not in the stack now.
-        unsafe { &*ptr::slice_from_raw_parts(self.start, self.len) }.into()
+        read(unsafe { &*ptr::slice_from_raw_parts(self.start, self.len) })
+    }
+
+    pub fn bytes(self) -> Vec<u8> {
+        self.read(<[u8]>::to_vec)
     }
 
     pub fn get<L: Layout>(self, offset: usize) -> L {
-        view(&self.part(offset, L::SIZE).bytes())
+        self.part(offset, L::SIZE).read(view)
     }
 
     pub fn put(self, offset: usize, bytes: impl AsRef<[u8]>) {
         let bytes = bytes.as_ref();
-        // SAFETY: as in `bytes`.
+        // SAFETY: as in `read`.
         unsafe { self.part(offset, bytes.len()).start.copy_from(bytes.as_ptr(), bytes.len()) }
     }
 
@@ -213,12 +214,25 @@ impl Memory {
     }
 
     /// The contents and the offsets of the registers of `size` bytes that have been written since
-    /// the last call.
+    /// the last call. The size is a power of two, up to 256.
     pub fn take_writes(self, size: usize) -> Vec<(usize, Vec<u8>)> {
-        let (bytes, silent) = (self.bytes(), vec![Self::SILENCE; size]);
-        self.silence();
-        let written = bytes.chunks(size).enumerate().filter(|(_, register)| **register != silent);
-        written.map(|(index, register)| (index * size, register.into())).collect()
+        /// Few registers are ever written, so they are first compared in blocks of this size.
+        const SILENT: [u8; 256] = [Memory::SILENCE; _];
+        let is_written = |bytes: &[u8]| *bytes != SILENT[..bytes.len()];
+        let mut written = Vec::new();
+        self.read(|bytes| {
+            let blocks = bytes.chunks(SILENT.len()).zip((0..).step_by(SILENT.len()));
+            for (block, start) in blocks.filter(|(block, _)| is_written(block)) {
+                let registers = (start..).step_by(size).zip(block.chunks(size));
+                written.extend(
+                    registers.filter(|it| is_written(it.1)).map(|it| (it.0, it.1.to_vec())),
+                );
+            }
+        });
+        for &(offset, _) in &written {
+            self.put(offset, &SILENT[..size]);
+        }
+        written
     }
 }
 

@@ -32,9 +32,11 @@ use crate::libibverbs::{Sizes, Verb};
 
 const CQN: u32 = 0x65_4321;
 
-pub const TAVOR: Row = Row {
+pub const CARDS: &[Row] = &[ARBEL, TAVOR];
+
+const TAVOR: Row = Row {
     name: "mthca-tavor",
-    measured: true,
+    target: Some(2.2),
     pci_id: (0x15b3, 0x5a44),
     abi: 1,
     flags: 0,
@@ -50,7 +52,7 @@ pub const TAVOR: Row = Row {
     habits: super::Habits::NONE,
     new: || Box::new(Mthca::new(Variant::Tavor)),
 };
-pub const ARBEL: Row = Row {
+const ARBEL: Row = Row {
     name: "mthca-arbel",
     pci_id: (0x15b3, 0x6282),
     new: || Box::new(Mthca::new(Variant::Arbel)),

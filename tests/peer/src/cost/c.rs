@@ -11,8 +11,10 @@ use crate::libibverbs::{Peer, Sge, Verb, Wc, Work};
 
 pub struct C {
     peer: Peer,
-    write: Work,
-    inline: Work,
+    // C keeps pointers to these between bursts, so they must not move.
+    write: Box<Work>,
+    inline: Box<Work>,
+    send: Box<Work>,
     polled: Box<[Wc; BURST]>,
 }
 
@@ -21,9 +23,11 @@ impl Stack for C {
 
     fn open(kernel: &Kernel, case: Case) -> Result<(Self, Opening)> {
         let memory = NonNull::from(Vec::leak(vec![0; INLINE_BYTES]));
-        let peer = Peer::open(DEVICE, case.capacity(), memory)?;
+        let peer = Peer::open(DEVICE, case.capacity(false), memory)?;
+        let srq = case.srq_depth().map(|depth| peer.create_srq(0, false, depth, 1).map(|()| 0));
+        let srq = srq.transpose()?;
         for qp in 0..case.qps() {
-            peer.create_qp(qp, Service::Reliable, None, (kernel.row.ask)(case.sizes()))?;
+            peer.create_qp(qp, Service::Reliable, srq, (kernel.row.ask)(case.sizes()))?;
             peer.restart(qp, 0)?;
         }
         let work = |verb, flags, len: usize| {
@@ -40,15 +44,16 @@ impl Stack for C {
                 len: len as u32,
                 lkey: 1,
             };
-            work
+            Box::new(work)
         };
         let (write, inline) =
             (work(Verb::Write, 0, PAYLOAD_BYTES), work(Verb::Send, Work::INLINE, INLINE_BYTES));
-        Ok((Self { peer, write, inline, polled: Box::new([Wc::default(); _]) }, kernel.latest()))
+        let (send, polled) = (work(Verb::Send, 0, PAYLOAD_BYTES), Box::new([Wc::default(); _]));
+        Ok((Self { peer, write, inline, send, polled }, kernel.latest()))
     }
 
-    fn write(&mut self, qp: usize) -> usize {
-        self.peer.burst_sends(qp, &self.write, 1)
+    fn write(&mut self) -> usize {
+        self.peer.burst_sends(&self.write, 1)
     }
 
     fn write_one(&mut self, qp: usize, id: u64) -> bool {
@@ -57,15 +62,19 @@ impl Stack for C {
     }
 
     fn inline(&mut self) -> usize {
-        self.peer.burst_sends(0, &self.inline, 1)
+        self.peer.burst_sends(&self.inline, 1)
     }
 
     fn write16(&mut self) -> usize {
-        self.peer.burst_sends(0, &self.write, BATCH)
+        self.peer.burst_sends(&self.write, BATCH)
     }
 
     fn recv(&mut self) -> usize {
         self.peer.burst_receives(&self.write)
+    }
+
+    fn srq16(&mut self) -> usize {
+        self.peer.burst_shared(&self.write)
     }
 
     fn poll1(&mut self) -> usize {
@@ -78,6 +87,18 @@ impl Stack for C {
 
     fn idle(&mut self) -> usize {
         self.peer.burst_idle(&mut self.polled)
+    }
+
+    fn take_and_recv(&mut self) -> usize {
+        self.recv()
+    }
+
+    fn take_and_send(&mut self) -> usize {
+        self.peer.burst_sends(&self.send, 1)
+    }
+
+    fn poll_and_drop(&mut self) -> usize {
+        self.peer.burst_successes()
     }
 
     fn take_ids(&mut self) -> Vec<Option<u64>> {

@@ -9,8 +9,8 @@ use std::mem::MaybeUninit;
 use anyhow::Result;
 use bareverbs::raw::{Raw, Sge};
 use bareverbs::{
-    Buf, Completions, Cq, CqConfig, Gather, Level, Lkey, Pool, QueuePair, Reliable, Remote,
-    Request, Rkey, Safe, Scatter,
+    Buf, Completions, Cq, CqConfig, Gather, Level, Lkey, Pd, Pool, QueuePair, Reliable, Remote,
+    Request, Rkey, Safe, Scatter, Srq, SrqConfig,
 };
 
 use super::{BATCH, BURST, Case, INLINE_BYTES, PAYLOAD_BYTES, Stack};
@@ -32,7 +32,8 @@ pub trait Posting: Level {
     type Kept;
 
     fn keep(completion: Self::Completion) -> Self::Kept;
-    fn slot(pool: &mut Pool) -> Result<Self::Slot>;
+    fn slot(pool: &mut Pool) -> bareverbs::Result<Self::Slot>;
+    fn create_srq(pd: &Pd, depth: u32) -> bareverbs::Result<Srq<Reliable, Self>>;
 
     /// # Safety
     ///
@@ -45,6 +46,10 @@ pub trait Posting: Level {
         requests: impl Iterator<Item = Request<'a, Reliable, Self>>,
     ) -> bool;
     fn recv(qp: &mut Qp<Self>, id: u64, memory: Self::Memory<'_>) -> bool;
+    fn recv_all<'a>(
+        srq: &mut Srq<Reliable, Self>,
+        receives: impl Iterator<Item = (u64, Self::Memory<'a>)>,
+    ) -> bool;
 }
 
 impl Posting for Raw {
@@ -56,8 +61,13 @@ impl Posting for Raw {
 
     fn keep(_: Self::Completion) {}
 
-    fn slot(_: &mut Pool) -> Result<Sge> {
-        Ok(Sge { address: 0x2000, len: PAYLOAD_BYTES as u32, lkey: Lkey(1) })
+    #[inline(always)]
+    fn slot(_: &mut Pool) -> bareverbs::Result<Sge> {
+        Ok(black_box(Sge { address: 0x2000, len: PAYLOAD_BYTES as u32, lkey: Lkey(1) }))
+    }
+
+    fn create_srq(pd: &Pd, depth: u32) -> bareverbs::Result<Srq<Reliable, Self>> {
+        pd.create_raw_srq(SrqConfig::new(depth))
     }
 
     #[inline(always)]
@@ -85,6 +95,15 @@ impl Posting for Raw {
         // SAFETY: no card runs the request.
         unsafe { qp.post_recv(id, sge) }.is_ok()
     }
+
+    #[inline(always)]
+    fn recv_all<'a>(
+        srq: &mut Srq<Reliable, Self>,
+        receives: impl Iterator<Item = (u64, Self::Memory<'a>)>,
+    ) -> bool {
+        // SAFETY: no card runs the requests.
+        unsafe { srq.post_all(receives) }.is_ok()
+    }
 }
 
 impl Posting for Safe {
@@ -98,8 +117,13 @@ impl Posting for Safe {
         completion.into_buf()
     }
 
-    fn slot(pool: &mut Pool) -> Result<Self::Slot> {
+    #[inline(always)]
+    fn slot(pool: &mut Pool) -> bareverbs::Result<Self::Slot> {
         Ok(MaybeUninit::new(pool.take()?))
+    }
+
+    fn create_srq(pd: &Pd, depth: u32) -> bareverbs::Result<Srq<Reliable, Self>> {
+        pd.create_srq(SrqConfig::new(depth))
     }
 
     #[inline(always)]
@@ -121,6 +145,14 @@ impl Posting for Safe {
     #[inline(always)]
     fn recv(qp: &mut Qp<Self>, id: u64, buf: Buf) -> bool {
         qp.post_recv(id, buf).is_ok()
+    }
+
+    #[inline(always)]
+    fn recv_all<'a>(
+        srq: &mut Srq<Reliable, Self>,
+        receives: impl Iterator<Item = (u64, Self::Memory<'a>)>,
+    ) -> bool {
+        srq.post_all(receives).is_ok()
     }
 }
 
@@ -165,6 +197,25 @@ unsafe fn recv<L: Posting>(qp: &mut Qp<L>, id: u64, slot: &L::Slot) -> bool {
     L::recv(qp, id, unsafe { L::take(slot) })
 }
 
+#[inline(never)]
+unsafe fn recv_all<L: Posting>(srq: &mut Srq<Reliable, L>, first: u64, slots: &[L::Slot]) -> bool {
+    // SAFETY: the caller passes each slot once.
+    L::recv_all(srq, slots.iter().zip(first..).map(|(slot, id)| (id, unsafe { L::take(slot) })))
+}
+
+#[inline(never)]
+fn take_and_recv<L: Posting>(qp: &mut Qp<L>, id: u64, pool: &mut Pool) -> bool {
+    // SAFETY: the slot is new, and is taken once.
+    L::slot(pool).is_ok_and(|slot| L::recv(qp, id, unsafe { L::take(&slot) }))
+}
+
+#[inline(never)]
+fn take_and_send<L: Posting>(qp: &mut Qp<L>, id: u64, pool: &mut Pool, common: &Common) -> bool {
+    let Ok(slot) = L::slot(pool) else { return false };
+    // SAFETY: the slot is new, and is taken once.
+    L::send(qp, Request::send(unsafe { L::take(&slot) }).id(id).signaled(common.signaled))
+}
+
 type Polled<L> = bareverbs::Result<Option<<L as Level>::Completion>>;
 
 #[inline(never)]
@@ -180,6 +231,7 @@ fn poll_many<L: Level>(cq: &mut Cq<L>, into: &mut Completions<BATCH, L>) -> isiz
 
 pub struct Ours<L: Posting> {
     qps: Vec<Qp<L>>,
+    srq: Option<Srq<Reliable, L>>,
     cq: Cq<L>,
     pool: Pool,
     common: Common,
@@ -189,24 +241,25 @@ pub struct Ours<L: Posting> {
     singles: Vec<(u64, L::Kept)>,
 }
 
-impl<L: Posting> Ours<L> {
-    /// Runs `post` on each run of `batch` slots, and uses them up.
-    #[inline(always)]
-    fn burst(
-        &mut self,
-        qp: usize,
-        batch: usize,
-        post: impl Fn(&mut Qp<L>, u64, &[L::Slot], &Common) -> bool,
-    ) -> usize {
-        let (qp, common, mut accepted) = (&mut self.qps[qp], black_box(&self.common), true);
-        let all = &self.slots[..BURST];
-        for (index, own) in all.chunks_exact(batch).enumerate() {
-            let slots = if L::OWNS { own } else { &all[..batch] };
-            accepted &= post(qp, (index * batch) as u64, slots, common);
-        }
-        self.slots.clear();
-        if accepted { BURST } else { 0 }
+/// Runs `post` on each run of `batch` slots, and uses them up.
+#[inline(always)]
+fn burst<L: Posting>(
+    slots: &mut Vec<L::Slot>,
+    batch: usize,
+    mut post: impl FnMut(u64, &[L::Slot]) -> bool,
+) -> usize {
+    let (all, mut accepted) = (&slots[..BURST], true);
+    for (index, own) in all.chunks_exact(batch).enumerate() {
+        accepted &= post((index * batch) as u64, if L::OWNS { own } else { &all[..batch] });
     }
+    slots.clear();
+    if accepted { BURST } else { 0 }
+}
+
+/// Runs `call` on each identifier of a burst.
+#[inline(always)]
+fn each_id(mut call: impl FnMut(u64) -> bool) -> usize {
+    if (0..BURST as u64).fold(true, |all, id| all & call(id)) { BURST } else { 0 }
 }
 
 impl<L: Posting> Stack for Ours<L> {
@@ -214,10 +267,15 @@ impl<L: Posting> Stack for Ours<L> {
 
     fn open(kernel: &Kernel, case: Case) -> Result<(Self, Opening)> {
         let (device, card) = kernel.open()?;
-        let (pd, cq) = (device.create_pd()?, Cq::new(&device, CqConfig::new(case.capacity()))?);
+        let (pd, cq) =
+            (device.create_pd()?, Cq::new(&device, CqConfig::new(case.capacity(L::OWNS)))?);
+        let srq = case.srq_depth().map(|depth| L::create_srq(&pd, depth)).transpose()?;
         let mut qps = Vec::new();
         for _ in 0..case.qps() {
-            let qp = pd.create_qp(&cq, &cq, config(case.sizes()))?;
+            let qp = match &srq {
+                Some(srq) => pd.create_qp_with_srq(&cq, &cq, srq, config(case.sizes()))?,
+                None => pd.create_qp(&cq, &cq, config(case.sizes()))?,
+            };
             connect(&qp, 0)?;
             qps.push(qp);
         }
@@ -230,8 +288,9 @@ impl<L: Posting> Stack for Ours<L> {
         Ok((
             Self {
                 qps,
+                srq,
                 cq,
-                pool: pd.create_pool(2 * BURST, PAYLOAD_BYTES)?,
+                pool: pd.create_pool(case.outstanding(), PAYLOAD_BYTES)?,
                 common,
                 slots: Vec::new(),
                 polled,
@@ -248,36 +307,43 @@ impl<L: Posting> Stack for Ours<L> {
         Ok(())
     }
 
-    fn write(&mut self, qp: usize) -> usize {
+    fn write(&mut self) -> usize {
+        let (qp, common) = (&mut self.qps[0], black_box(&self.common));
         // SAFETY: a burst passes each slot once.
-        self.burst(qp, 1, |qp, id, slots, common| unsafe { write(qp, id, &slots[0], common) })
+        burst::<L>(&mut self.slots, 1, |id, slots| unsafe { write(qp, id, &slots[0], common) })
     }
 
     fn write_one(&mut self, qp: usize, id: u64) -> bool {
-        // SAFETY: the slot is passed once.
+        // SAFETY: the slot is new, and is passed once.
         let post = |slot| unsafe { write(&mut self.qps[qp], id, &slot, &self.common) };
-        self.slots.pop().is_some_and(post)
+        L::slot(&mut self.pool).is_ok_and(post)
     }
 
     fn inline(&mut self) -> usize {
         let (qp, common) = (&mut self.qps[0], black_box(&self.common));
-        if (0..BURST as u64).fold(true, |accepted, id| accepted & inline(qp, id, common)) {
-            BURST
-        } else {
-            0
-        }
+        each_id(|id| inline(qp, id, common))
     }
 
     fn write16(&mut self) -> usize {
+        let (qp, common) = (&mut self.qps[0], black_box(&self.common));
         // SAFETY: a burst passes each slot once.
-        self.burst(0, black_box(BATCH), |qp, first, slots, common| unsafe {
+        burst::<L>(&mut self.slots, black_box(BATCH), |first, slots| unsafe {
             write_all(qp, first, slots, common)
         })
     }
 
     fn recv(&mut self) -> usize {
+        let qp = &mut self.qps[0];
         // SAFETY: a burst passes each slot once.
-        self.burst(0, 1, |qp, id, slots, _| unsafe { recv(qp, id, &slots[0]) })
+        burst::<L>(&mut self.slots, 1, |id, slots| unsafe { recv(qp, id, &slots[0]) })
+    }
+
+    fn srq16(&mut self) -> usize {
+        let Some(srq) = &mut self.srq else { return 0 };
+        // SAFETY: a burst passes each slot once.
+        burst::<L>(&mut self.slots, black_box(BATCH), |first, slots| unsafe {
+            recv_all(srq, first, slots)
+        })
     }
 
     fn poll1(&mut self) -> usize {
@@ -298,6 +364,20 @@ impl<L: Posting> Stack for Ours<L> {
     fn idle(&mut self) -> usize {
         let into = &mut self.polled[0];
         (0..BURST).map(|_| poll_many(&mut self.cq, into)).sum::<isize>() as usize
+    }
+
+    fn take_and_recv(&mut self) -> usize {
+        let qp = &mut self.qps[0];
+        each_id(|id| take_and_recv(qp, id, &mut self.pool))
+    }
+
+    fn take_and_send(&mut self) -> usize {
+        let (qp, common) = (&mut self.qps[0], black_box(&self.common));
+        each_id(|id| take_and_send(qp, id, &mut self.pool, common))
+    }
+
+    fn poll_and_drop(&mut self) -> usize {
+        each_id(|_| matches!(poll_one(&mut self.cq), Ok(Some(it)) if it.as_ref().check().is_ok()))
     }
 
     fn take_ids(&mut self) -> Vec<Option<u64>> {

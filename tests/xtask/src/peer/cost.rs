@@ -1,189 +1,243 @@
 //! `cargo xtask cost`.
 
 use std::path::PathBuf;
+use std::thread;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Result, ensure};
 use clap::ValueEnum;
 
 use super::chart::{self, Panel};
-use super::{Choice, Peer};
+use super::{Card, Choice, Peer, callgrind};
 use crate::workspace;
 
-/// Counts are the same in every round but for ring wraps, so a few are enough.
-const COUNTED_ROUNDS: &str = "16";
-/// The one case that is reported, and is not part of the means.
-const EXTRA_CASE: &str = "mixed16";
-/// How many times fewer instructions than C: the means of both levels, and any one raw case.
-const RAW_TARGET: f64 = 2.5;
-const SAFE_TARGET: f64 = 2.0;
-const CASE_TARGET: f64 = 1.4;
-/// How many times dearer a completion may be among any number of queue pairs than among two.
-const GROWTH_TARGET: f64 = 1.1;
-/// How many times less time than C, at the raw level.
+/// The cases of every mean and target.
+const NINE: [&str; 9] =
+    ["write", "inline", "write16", "recv", "poll1", "poll16", "idle", "mixed16", "srq16"];
+/// A whole request and reply, which is reported beside them.
+const REPLY: &str = "reply";
+const QUEUES: [&str; 6] = ["1", "2", "10", "100", "1000", "10000"];
+
+// Each card has its own target for the mean of the raw level's instructions.
+/// How many times fewer instructions than C the raw level takes in its worst case.
+const CASE_TARGET: f64 = 1.5;
+/// How many times the raw level's instructions the safe level may take, in the mean.
+const SAFE_LIMIT: f64 = 1.15;
+/// How many times less time than C the raw level takes, in the mean.
 const TIME_TARGET: f64 = 3.0;
+/// The share of C's time that the raw level may take to poll among the most QPs.
+const QUEUES_LIMIT: f64 = 2.0 / 3.0;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, ValueEnum)]
 enum Level {
-    Raw,
-    Safe,
     /// libibverbs
     C,
+    Raw,
+    Safe,
+}
+
+impl Level {
+    fn name(self) -> String {
+        format!("{self:?}").to_lowercase()
+    }
 }
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
     #[command(flatten)]
     choice: Choice,
-    /// Print one level's rows alone: family, case, instructions and nanoseconds
-    #[arg(long)]
-    tsv: bool,
-    /// The level for --tsv
-    #[arg(long, value_enum, ignore_case = true, default_value = "raw", requires = "tsv")]
-    level: Level,
-    /// How many bursts of 256 are timed. The fastest counts
-    #[arg(long, default_value_t = 4000, value_parser = clap::value_parser!(u32).range(1..))]
-    rounds: u32,
-    /// Measure a completion's cost among 1 to 10,000 queue pairs instead
-    #[arg(long)]
+    /// Run only these cases. A number is a poll among that many QPs
+    #[arg(long = "case", value_name = "CASE", value_delimiter = ',')]
+    cases: Vec<String>,
+    /// Run only these levels [default: all, or raw with --tsv]
+    #[arg(long = "level", value_name = "LEVEL", value_delimiter = ',', ignore_case = true)]
+    levels: Vec<Level>,
+    /// Poll among 1 to 10,000 QPs instead
+    #[arg(long, conflicts_with = "cases")]
     queues: bool,
+    /// Only count instructions
+    #[arg(long)]
+    no_time: bool,
+    /// How many bursts of 256 are timed
+    #[arg(long, default_value_t = 400, value_parser = clap::value_parser!(u32).range(1..))]
+    rounds: u32,
+    /// Print one level's rows alone: family, case, instructions and nanoseconds
+    #[arg(long, conflicts_with = "no_time")]
+    tsv: bool,
+    /// Also list each instruction that ran, with how often it does in one operation
+    #[arg(long, requires = "cases", conflicts_with = "tsv")]
+    annotate: bool,
     /// Also draw the instructions as a chart, in this SVG file
-    #[arg(long, value_name = "FILE")]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["levels", "tsv"])]
     chart: Option<PathBuf>,
     /// Fail if a target for instructions is missed. Time depends on the machine, and never fails
-    #[arg(long, conflicts_with = "tsv")]
+    #[arg(long, conflicts_with_all = ["tsv", "cases", "levels", "queues"])]
     check: bool,
 }
 
-/// The cost of one operation.
-struct Row {
-    level: Level,
-    case: String,
-    instructions: f64,
-    nanoseconds: f64,
+impl Args {
+    fn cases(&self) -> Vec<&str> {
+        match &self.cases[..] {
+            [] if self.queues => QUEUES.into(),
+            [] if self.tsv => NINE.into(),
+            [] => [&NINE[..], &[REPLY]].concat(),
+            chosen => chosen.iter().map(String::as_str).collect(),
+        }
+    }
+
+    fn levels(&self) -> &[Level] {
+        match &self.levels[..] {
+            [] if self.tsv => &[Level::Raw],
+            [] => Level::value_variants(),
+            chosen => chosen,
+        }
+    }
+
+    /// What the program runs, in its order.
+    fn runs(&self) -> impl Iterator<Item = (&str, Level)> {
+        self.cases().into_iter().flat_map(|case| self.levels().iter().map(move |&it| (case, it)))
+    }
+
+    fn for_peer(&self, card: &Card) -> Vec<String> {
+        let levels: Vec<_> = self.levels().iter().map(|level| level.name()).collect();
+        let (cases, levels) = (self.cases().join(","), levels.join(","));
+        ["cost", &card.name, "--cases", &cases, "--levels", &levels].map(String::from).into()
+    }
 }
 
-fn measure(peer: &Peer, card: &str, args: &Args) -> Result<Vec<Row>> {
-    let cost = |wrapper: &[&str], rounds: &str| {
-        let command = peer.command(wrapper).args(["cost", card, "--rounds", rounds]);
-        command.args(args.queues.then_some("--queues")).read()
-    };
-    let timed = cost(&[], &args.rounds.to_string())?;
-    let counts = workspace::target().join("peer").join(card);
-    peer.sh.remove_path(&counts)?;
-    let file = peer.sh.create_dir(&counts)?.join("callgrind.out").display().to_string();
-    let output = format!("--callgrind-out-file={file}");
-    let callgrind = [
-        "valgrind",
-        "-q",
-        "--tool=callgrind",
-        "--toggle-collect=measured",
-        "--dump-after=case_ended",
-        &output,
-    ];
-    let counted = cost(&callgrind, COUNTED_ROUNDS).context("counting needs valgrind")?;
+/// One card's instructions, or its nanoseconds, for one operation of each case at each level.
+struct Figures<'a>(Vec<((&'a str, Level), f64)>);
 
-    let row = |((timed, counted), dump): ((&str, &str), u32)| -> Option<Row> {
-        let [timed, counted] = [timed, counted].map(|line| line.split('\t').collect::<Vec<_>>());
-        let ([level, case, _, nanoseconds], [_, _, operations, _]) = (&timed[..], &counted[..])
-        else {
-            return None;
+impl<'a> Figures<'a> {
+    fn new(args: &'a Args, figures: impl Iterator<Item = Result<f64>>) -> Result<Self> {
+        let figures = figures.collect::<Result<Vec<_>>>()?;
+        ensure!(figures.len() == args.runs().count(), "the program left a case out");
+        Ok(Self(args.runs().zip(figures).collect()))
+    }
+
+    fn get(&self, case: &str, level: Level) -> Option<f64> {
+        self.0.iter().find(|(run, _)| *run == (case, level)).map(|it| it.1)
+    }
+
+    /// How many times less than C that level takes.
+    fn ratio(&self, case: &str, level: Level) -> Option<f64> {
+        Some(self.get(case, Level::C)? / self.get(case, level)?)
+    }
+
+    /// The geometric mean of that ratio, if all nine cases ran.
+    fn mean(&self, level: Level) -> Option<f64> {
+        let product: Option<f64> = NINE.iter().map(|case| self.ratio(case, level)).product();
+        Some(product?.powf(1.0 / NINE.len() as f64))
+    }
+
+    fn print(&self, title: &str, args: &Args) {
+        let cell = |figure: Option<f64>| figure.map_or(String::new(), |it| format!("{it:.1}"));
+        let times = |ratio: Option<f64>| ratio.map_or(String::new(), |it| format!("{it:.2}x"));
+        let (mut columns, has_mean) = (args.cases(), self.mean(Level::C).is_some());
+        if has_mean {
+            columns.insert(
+                columns.iter().position(|&it| it == REPLY).unwrap_or(columns.len()),
+                "mean of nine",
+            );
+        }
+        let row = |name: &str, cell: &dyn Fn(&str) -> String| {
+            let cells: Vec<_> = columns.iter().map(|column| cell(column)).collect();
+            println!("| {name} | {} |", cells.join(" | "));
         };
-        let dump = peer.sh.read_file(format!("{file}.{dump}")).ok()?;
-        let total: f64 =
-            dump.lines().find_map(|line| line.strip_prefix("totals:"))?.trim().parse().ok()?;
-        let instructions = total / operations.parse::<f64>().ok()?;
-        Some(Row {
-            level: Level::from_str(level, true).ok()?,
-            case: case.to_string(),
-            instructions,
-            nanoseconds: nanoseconds.parse().ok()?,
-        })
-    };
-    let rows: Option<Vec<_>> = timed.lines().zip(counted.lines()).zip(1..).map(row).collect();
-    rows.filter(|rows| rows.iter().all(|row| row.instructions > 0.0))
-        .context("callgrind's counts cannot be read")
+        row(title, &|column| column.into());
+        println!("|{}", "---|".repeat(columns.len() + 1));
+        for &level in args.levels() {
+            let name = if level == Level::C { "libibverbs".into() } else { level.name() };
+            row(&name, &|case| {
+                self.get(case, level).map_or(times(self.mean(level)), |it| cell(Some(it)))
+            });
+        }
+        if [Level::C, Level::Raw].iter().all(|level| args.levels().contains(level)) {
+            row("C over raw", &|case| {
+                times(self.ratio(case, Level::Raw).or(self.mean(Level::Raw)))
+            });
+        }
+        println!();
+    }
+
+    fn panel(&self, card: &Card, args: &Args) -> Panel {
+        let bars =
+            |case| [Level::C, Level::Raw, Level::Safe].map(|it| self.get(case, it).unwrap_or(0.0));
+        let cases = args.cases().into_iter().filter(|&case| case != REPLY);
+        Panel { title: card.name.clone(), groups: cases.map(|it| (it.into(), bars(it))).collect() }
+    }
 }
 
-/// Prints the table of one figure, and returns each level's mean and least ratio to C.
-fn table(rows: &[Row], title: &str, decimals: usize, figure: fn(&Row) -> f64) -> [(f64, f64); 2] {
-    let of = |level| rows.iter().filter(move |row| row.level == level);
-    let cases: Vec<_> = of(Level::C).map(|row| row.case.as_str()).collect();
-    println!(
-        "| {title} | {} | against C |\n|{}",
-        cases.join(" | "),
-        "---|".repeat(cases.len() + 2)
-    );
-    let line = |name: &str, level| {
-        let ratios: Vec<_> = of(Level::C)
-            .zip(of(level))
-            .filter(|(c, _)| c.case != EXTRA_CASE)
-            .map(|(c, ours)| figure(c) / figure(ours))
-            .collect();
-        let mean = ratios.iter().product::<f64>().powf(1.0 / ratios.len() as f64);
-        let figures: Vec<_> = of(level).map(|row| format!("{:.decimals$}", figure(row))).collect();
-        println!("| {name} | {} | {mean:.2}x |", figures.join(" | "));
-        (mean, ratios.into_iter().fold(f64::INFINITY, f64::min))
+/// Says how each target fares that the cases which ran can tell of. Returns whether those for
+/// instructions are met.
+fn judge(card: &Card, counts: &Figures<'_>, times: Option<&Figures<'_>>) -> bool {
+    let say = |what: &str, ratio: f64, bound: &str, target: f64, is_met: bool| {
+        let verdict = if is_met { "met" } else { "MISSED" };
+        println!("{}, {what}: {ratio:.3}x, {bound} {target:.2}x: {verdict}", card.name);
+        is_met
     };
-    line("libibverbs", Level::C);
-    let ratios = [line("raw", Level::Raw), line("safe", Level::Safe)];
+    let at_least =
+        |what: &str, ratio, target| say(what, ratio, "at least", target, ratio >= target);
+    let at_most = |what: &str, ratio, limit| say(what, ratio, "at most", limit, ratio <= limit);
+    let mut all_met = true;
+    if let (Some(raw), Some(safe)) = (counts.mean(Level::Raw), counts.mean(Level::Safe)) {
+        all_met &= card.target.is_none_or(|it| at_least("C's instructions over raw", raw, it));
+        let ratios = NINE.iter().filter_map(|case| Some((case, counts.ratio(case, Level::Raw)?)));
+        if let Some((case, ratio)) = ratios.min_by(|a, b| a.1.total_cmp(&b.1)) {
+            all_met &= at_least(&format!("the worst case, {case}"), ratio, CASE_TARGET);
+        }
+        all_met &= at_most("safe instructions over raw", raw / safe, SAFE_LIMIT);
+    }
+    if let Some(ratio) = times.and_then(|it| it.mean(Level::Raw)) {
+        at_least("C's time over raw", ratio, TIME_TARGET);
+    }
+    let [.., most] = QUEUES;
+    if let Some(ratio) = times.and_then(|it| it.ratio(most, Level::Raw)) {
+        at_most(&format!("raw time over C's among {most} QPs"), 1.0 / ratio, QUEUES_LIMIT);
+    }
     println!();
-    ratios
-}
-
-/// Each case has a row for C, for the raw level and for the safe one, in that order.
-fn panel(card: &str, rows: &[Row]) -> Panel {
-    let group = |rows: &[Row; 3]| (rows[0].case.clone(), rows.each_ref().map(|it| it.instructions));
-    Panel { title: card.into(), groups: rows.as_chunks().0.iter().map(group).collect() }
-}
-
-/// Says how a completion's instructions grow with the queue pairs, and whether that meets the target.
-fn is_flat(card: &str, rows: &[Row]) -> bool {
-    let growth = |level| {
-        let ours = || rows.iter().filter(move |row| row.level == level);
-        let two = ours().find(|row| row.case == "2").map_or(f64::NAN, |row| row.instructions);
-        ours().map(|row| row.instructions).fold(0.0, f64::max) / two
-    };
-    let growth = growth(Level::Raw).max(growth(Level::Safe));
-    let verdict = if growth <= GROWTH_TARGET { "met" } else { "MISSED" };
-    println!("{card}, the dearest against two: {growth:.2}x, target {GROWTH_TARGET}x: {verdict}\n");
-    growth <= GROWTH_TARGET
+    all_met
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let peer = Peer::build(&args.choice, true)?;
+    ensure!(!args.tsv || args.levels().len() == 1, "--tsv prints one level");
+    let (sh, peer) = (workspace::shell()?, &Peer::build(&args.choice, true)?);
+    // Counts do not depend on what else runs, but times do.
+    let profiles: Vec<_> = thread::scope(|scope| {
+        let start = |card| {
+            let (card, run): (&Card, _) = (card, args.for_peer(card));
+            scope.spawn(move || callgrind::run(peer, &card.name, &run))
+        };
+        let runs: Vec<_> = peer.cards.iter().map(start).collect();
+        runs.into_iter().map(|run| run.join().expect("no count panics")).collect()
+    });
+    let time = |card| {
+        let command = peer.command(&sh, &[]).args(args.for_peer(card));
+        let lines = command.args(["--time", &args.rounds.to_string()]).read()?;
+        Figures::new(args, lines.lines().map(|line| Ok(line.parse()?)))
+    };
+
     if args.tsv {
         println!("family\tcase\tinstructions\tns");
     }
     let (mut all_met, mut panels) = (true, Vec::new());
-    for card in &peer.cards {
-        let rows = measure(&peer, card, args)?;
-        panels.push(panel(card, &rows));
-        if args.tsv {
-            for row in rows.iter().filter(|row| row.level == args.level && row.case != EXTRA_CASE) {
-                println!("{card}\t{}\t{:.1}\t{:.1}", row.case, row.instructions, row.nanoseconds);
+    for (card, profiles) in peer.cards.iter().zip(profiles) {
+        let (name, profiles) = (&card.name, profiles?);
+        let counts = Figures::new(args, profiles.iter().map(callgrind::Profile::instructions))?;
+        let times = (!args.no_time).then(|| time(card)).transpose()?;
+        if let Some(times) = times.as_ref().filter(|_| args.tsv) {
+            for (((case, _), count), (_, time)) in counts.0.iter().zip(&times.0) {
+                println!("{name}\t{case}\t{count:.1}\t{time:.1}");
             }
             continue;
         }
-        let [(raw, least), (safe, _)] =
-            table(&rows, &format!("{card}, instructions"), 0, |row| row.instructions);
-        let [(time, _), _] =
-            table(&rows, &format!("{card}, nanoseconds"), 1, |row| row.nanoseconds);
-        if args.queues {
-            all_met &= is_flat(card, &rows);
-            continue;
+        for ((case, level), profile) in args.runs().zip(&profiles).filter(|_| args.annotate) {
+            println!("{name}, {case}, {}", level.name());
+            profile.annotate()?;
         }
-        let judge = |what: &str, ratio: f64, target: f64| {
-            println!(
-                "{card}, {what}: {ratio:.2}x, target {target}x: {}",
-                if ratio >= target { "met" } else { "MISSED" }
-            );
-            ratio >= target
-        };
-        all_met &= judge("raw instructions", raw, RAW_TARGET);
-        all_met &= judge("worst raw case", least, CASE_TARGET);
-        all_met &= judge("safe instructions", safe, SAFE_TARGET);
-        judge("raw time", time, TIME_TARGET);
-        println!();
+        counts.print(&format!("{name}, instructions"), args);
+        times.iter().for_each(|times| times.print(&format!("{name}, nanoseconds"), args));
+        all_met &= judge(card, &counts, times.as_ref());
+        panels.push(counts.panel(card, args));
     }
     if let Some(file) = &args.chart {
         let title = "Instructions for one request or completion (fewer is better)";

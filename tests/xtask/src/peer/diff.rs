@@ -2,7 +2,8 @@
 
 use anyhow::{Result, ensure};
 
-use super::{Choice, Peer};
+use super::{Card, Choice, Peer};
+use crate::workspace;
 
 /// Enough for the flipped bit to land among wrapped rings.
 const FLIP_OPERATIONS: &str = "2000";
@@ -20,10 +21,10 @@ pub struct Args {
 }
 
 pub fn run(args: &Args) -> Result<()> {
-    let peer = Peer::build(&args.choice, false)?;
-    for card in &peer.cards {
+    let (sh, peer) = (workspace::shell()?, Peer::build(&args.choice, false)?);
+    for Card { name: card, .. } in &peer.cards {
         let diff = |operations: &str| {
-            peer.command(&[]).args([
+            peer.command(&sh, &[]).args([
                 "diff",
                 card,
                 "--seed",

@@ -1,12 +1,13 @@
 //! Builds and runs `tests/peer`, in which libibverbs' own providers run beside bareverbs.
 
+mod callgrind;
 mod chart;
 pub mod cost;
 pub mod diff;
 
 use std::path::PathBuf;
 
-use anyhow::{Context, Result, ensure};
+use anyhow::{Context, Result};
 use xshell::{Cmd, Shell, cmd};
 
 use crate::{rdma_core, workspace};
@@ -19,17 +20,26 @@ pub struct Choice {
     /// The prefix of an installed rdma-core, such as /usr [default: release 65, fetched with micromamba]
     #[arg(long, value_name = "DIR")]
     rdma_core: Option<PathBuf>,
+    /// Run this build of tests/peer, such as another commit's [default: build it]
+    #[arg(long, value_name = "FILE")]
+    program: Option<PathBuf>,
+}
+
+#[derive(Clone)]
+struct Card {
+    name: String,
+    /// How many times fewer instructions than C the raw level must take.
+    target: Option<f64>,
 }
 
 struct Peer {
-    sh: Shell,
     program: PathBuf,
     library: PathBuf,
-    cards: Vec<String>,
+    cards: Vec<Card>,
 }
 
 impl Peer {
-    /// Builds both sides. `measured` leaves out the cards that only `diff` runs on.
+    /// Builds both sides. `measured` leaves out cards that have no target, unless they are named.
     fn build(choice: &Choice, measured: bool) -> Result<Self> {
         let sh = workspace::shell()?;
         let prefix = choice.rdma_core.clone().map_or_else(rdma_core::fetch, Ok)?;
@@ -39,30 +49,31 @@ impl Peer {
             .quiet()
             .run()
             .context("the C side needs a C compiler and rdma-core's headers")?;
-        let program = workspace::build(&["build", "--release", "-p", "bareverbs-peer"])?;
+        let build = || workspace::build(&["build", "--release", "-p", "bareverbs-peer"]);
+        let program = choice.program.clone().map_or_else(build, Ok)?;
 
-        let mut peer = Self { sh, program, library, cards: Vec::new() };
-        let listing = peer.command(&[]).arg("cards").read()?;
-        let rows = listing.lines().filter_map(|line| line.split_once('\t'));
+        let mut peer = Self { program, library, cards: Vec::new() };
+        let listing = peer.command(&sh, &[]).arg("cards").read()?;
+        let card =
+            |(name, target): (&str, &str)| Card { name: name.into(), target: target.parse().ok() };
         let known: Vec<_> =
-            rows.filter(|row| !measured || row.1 == "true").map(|row| row.0.to_owned()).collect();
-        peer.cards = choice.cards.iter().map(|name| name.to_lowercase()).collect();
-        for name in &peer.cards {
-            ensure!(
-                known.contains(name),
-                "there is no card {name:?}; there are {}",
-                known.join(", ")
-            );
+            listing.lines().filter_map(|line| line.split_once('\t')).map(card).collect();
+        for name in &choice.cards {
+            let card = known.iter().find(|card| card.name.eq_ignore_ascii_case(name));
+            peer.cards.push(card.cloned().with_context(|| {
+                let names: Vec<_> = known.iter().map(|card| &*card.name).collect();
+                format!("there is no card {name:?}; there are {}", names.join(", "))
+            })?);
         }
         if peer.cards.is_empty() {
-            peer.cards = known;
+            peer.cards.extend(known.into_iter().filter(|card| !measured || card.target.is_some()));
         }
         Ok(peer)
     }
 
     /// The program, run by `wrapper` if that is not empty.
-    fn command(&self, wrapper: &[&str]) -> Cmd<'_> {
+    fn command<'a>(&self, sh: &'a Shell, wrapper: &[&str]) -> Cmd<'a> {
         let (program, library) = (&self.program, &self.library);
-        cmd!(self.sh, "env {wrapper...} {program} --library {library}").quiet()
+        cmd!(sh, "env {wrapper...} {program} --library {library}").quiet()
     }
 }
