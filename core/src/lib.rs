@@ -77,6 +77,7 @@ mod families;
 pub mod hal;
 mod ids;
 pub mod layout;
+mod mad;
 mod memory;
 mod open;
 mod pci;
@@ -91,6 +92,8 @@ mod verbs;
 pub use error::{CloseError, Error, ErrorKind, Quantity, Result};
 pub use families::public::*;
 pub use ids::{Cqn, Gid, Guid, Lid, Lkey, Mtu, Psn, Qpn, Rkey, Srqn};
+#[doc(hidden)]
+pub use mad::headers;
 pub use profile::{MemoryNeeds, Profile};
 pub use types::public::*;
 pub use verbs::public::*;

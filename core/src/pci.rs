@@ -112,17 +112,24 @@ impl Config<'_> {
             self.switch(Enable::empty(), Enable::BUS_MASTER);
             self.0.write32(at, self.0.read32(at) & CONTROL_HALF | RESET);
         }
-        let quiet = Deadline::after(clock, RESET_QUIET_TIME);
+        self.await_reset(clock, [RESET_QUIET_TIME; 2], &saved)
+    }
+
+    /// Leaves a function that has just been reset alone for the `quiet` time, looks for it every
+    /// `interval` until it is back, and restores its configuration.
+    pub fn await_reset(
+        self,
+        clock: &dyn Clock,
+        [quiet, interval]: [Duration; 2],
+        saved: &Saved,
+    ) -> Result<()> {
+        let quiet = Deadline::after(clock, quiet);
         while let Ok(left) = quiet.remaining("") {
             clock.pause(left);
         }
         let back = || Ok(self.identity());
-        Deadline::after(clock, RETURN_TIMEOUT).wait_for(
-            "the card's reset",
-            RESET_QUIET_TIME,
-            back,
-        )?;
-        self.restore(&saved);
+        Deadline::after(clock, RETURN_TIMEOUT).wait_for("the card's reset", interval, back)?;
+        self.restore(saved);
         Ok(())
     }
 
@@ -148,7 +155,7 @@ impl Config<'_> {
 
     /// Puts back what [`save`](Self::save) noted, with the BARs on and DMA off. The command register goes last,
     /// so that the function never answers at half an address.
-    pub fn restore(self, saved: &Saved) {
+    fn restore(self, saved: &Saved) {
         // SAFETY: the BARs return to where the system put them, and the function is no bus master.
         let write = |offset, value| unsafe { self.0.write32(offset, value) };
         for &(offset, value) in saved.express.iter().flatten() {

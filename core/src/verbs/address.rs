@@ -2,6 +2,7 @@
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
+use crate::mad::headers::Grh;
 use crate::{
     Device, Error, GRH_BYTES, Gid, GidEntry, GidKind, LinkLayer, Path, Quantity, Result, Route,
     Source,
@@ -82,15 +83,8 @@ impl Device {
 }
 
 crate::layouts! {
-    /// A global route header, which is an IPv6 header. RoCE v2 over IPv4 leaves the first half
-    /// undefined and puts its own header in the second.
-    struct Header[GRH_BYTES, Big] {
-        VERSION: u8 = word(0)[31:28];
-        TRAFFIC_CLASS: u8 = word(0)[27:20];
-        FLOW_LABEL: u32 = word(0)[19:0];
-        NEXT_HEADER: u8 = byte(6);
-        FROM: Gid = bytes(8);
-        TO: Gid = bytes(24);
+    /// RoCE v2 over IPv4 leaves the first half of the GRH undefined, and puts this in the second.
+    struct Ipv4InGrh[GRH_BYTES, Big] {
         V4: [u8; 20] = bytes(20);
         V4_VERSION_AND_WORDS: u8 = byte(20);
         V4_SERVICE: u8 = byte(21);
@@ -112,30 +106,30 @@ struct RouteHeader {
 impl RouteHeader {
     fn decode(bytes: &[u8; GRH_BYTES], ethernet: bool) -> Self {
         const UDP: u8 = 17;
-        let header = Header(*bytes);
+        let (grh, header) = (Grh(*bytes), Ipv4InGrh(*bytes));
         // The undefined half may look like IPv6 by chance, so the IPv4 checksum decides.
         let sum: u32 = header
-            .get(Header::V4)
+            .get(Ipv4InGrh::V4)
             .as_chunks()
             .0
             .iter()
             .map(|&half| u32::from(u16::from_be_bytes(half)))
             .sum();
         let v4 = ethernet
-            && header.get(Header::V4_VERSION_AND_WORDS) == 0x45
-            && (header.get(Header::VERSION) != 6 || sum.is_multiple_of(0xffff));
+            && header.get(Ipv4InGrh::V4_VERSION_AND_WORDS) == 0x45
+            && (grh.get(Grh::VERSION) != 6 || sum.is_multiple_of(0xffff));
         let mapped = |field| Gid::from(Ipv4Addr::from(header.get::<u32>(field)).to_ipv6_mapped());
         if v4 {
-            let traffic_class = header.get(Header::V4_SERVICE);
-            let (from, to) = (mapped(Header::V4_FROM), mapped(Header::V4_TO));
+            let traffic_class = header.get(Ipv4InGrh::V4_SERVICE);
+            let (from, to) = (mapped(Ipv4InGrh::V4_FROM), mapped(Ipv4InGrh::V4_TO));
             return Self { from, to, traffic_class, flow_label: 0, over_udp: true };
         }
         Self {
-            from: header.get(Header::FROM),
-            to: header.get(Header::TO),
-            traffic_class: header.get(Header::TRAFFIC_CLASS),
-            flow_label: header.get(Header::FLOW_LABEL),
-            over_udp: header.get(Header::NEXT_HEADER) == UDP,
+            from: grh.get(Grh::SOURCE),
+            to: grh.get(Grh::DESTINATION),
+            traffic_class: grh.get(Grh::TRAFFIC_CLASS),
+            flow_label: grh.get(Grh::FLOW_LABEL),
+            over_udp: grh.get(Grh::NEXT_HEADER) == UDP,
         }
     }
 }

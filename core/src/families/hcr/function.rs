@@ -19,7 +19,6 @@ const REGISTER_BYTES: usize = 1 << 20;
 /// The last owner may have let go only just now.
 const OWNERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
-const RETURN_TIMEOUT: Duration = Duration::from_secs(2);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
 
 /// Registers that are taken by reading zero from them, where a family has them.
@@ -108,22 +107,10 @@ impl Function {
     }
 
     fn reset(&self) -> Result<()> {
-        let clock = self.clock();
         self.take(self.locks.semaphore, "the flash semaphore", SEMAPHORE_TIMEOUT)?;
         // SAFETY: a reset ends all DMA.
         unsafe { self.registers.write32(RESET_REGISTER, RESET_VALUE.swap_bytes()) };
-        let quiet = Deadline::after(clock, RESET_QUIET_TIME);
-        while let Ok(left) = quiet.remaining("") {
-            clock.pause(left);
-        }
-        let back = || Ok(self.config().identity());
-        Deadline::after(clock, RETURN_TIMEOUT).wait_for(
-            "the card's reset",
-            RETRY_INTERVAL,
-            back,
-        )?;
-        self.config().restore(&self.saved);
-        Ok(())
+        self.config().await_reset(self.clock(), [RESET_QUIET_TIME, RETRY_INTERVAL], &self.saved)
     }
 
     /// The window that starts with two to the `log_pages` doorbell pages, and their size.

@@ -14,7 +14,6 @@ pub(crate) mod management;
 pub(crate) mod multicast;
 pub(crate) mod pages;
 pub(crate) mod ranges;
-pub(crate) mod relay;
 pub(crate) mod segments;
 pub(crate) mod states;
 #[cfg(feature = "json")]

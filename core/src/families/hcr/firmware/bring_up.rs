@@ -14,9 +14,9 @@ use crate::families::hcr::commands::Commands;
 use crate::families::hcr::function::Function;
 use crate::families::hcr::icm::Areas;
 use crate::families::hcr::layout::{ICM_PAGE_SHIFT, Opcode};
-use crate::families::hcr::management::NodeAttribute;
 use crate::families::{Measured, Opened};
 use crate::hal::{Platform, Region};
+use crate::mad::{Agent, NodeInfo};
 use crate::{DeviceInfo, Error, MemoryNeeds, Profile, Result};
 
 pub fn open<F: Family>(
@@ -32,7 +32,7 @@ pub fn open<F: Family>(
     let card = assemble(started, plan, family)?;
     let firmware = Firmware { event_ring: Lock::new(None), card, _function: boxed };
     firmware.open()?;
-    // The deepest step has no other's frame above it.
+    // This step needs the most stack, so it is called from here and not from inside another.
     let management = Management::new(firmware.card())?;
     firmware.open_ports(management)?;
     let (info, [qp_key_bits, srq_key_bits]) = (firmware.describe()?, key_bits(&firmware.card.plan));
@@ -153,14 +153,14 @@ impl<F: Family> Firmware<F> {
     }
 
     fn describe(&self) -> Result<DeviceInfo> {
-        let (node, plan) = (self.ask(1, |agent| agent.node())?, &*self.card.plan);
+        let (node, plan) = (self.ask(1, |agent| agent.node_info())?, &*self.card.plan);
         let mut info = DeviceInfo::blank(F::NAME);
-        info.vendor_id = node.get(NodeAttribute::VENDOR);
+        info.vendor_id = node.get(NodeInfo::VENDOR);
         info.part_id = self.card.function.config().identity().ok_or(Error::DeviceGone)?.1.into();
-        info.hardware_version = node.get(NodeAttribute::REVISION);
+        info.hardware_version = node.get(NodeInfo::REVISION);
         info.firmware_version = plan.version;
-        info.node_guid = node.get(NodeAttribute::GUID);
-        info.system_guid = node.get(NodeAttribute::SYSTEM_GUID);
+        info.node_guid = node.get(NodeInfo::GUID);
+        info.system_guid = node.get(NodeInfo::SYSTEM_GUID);
         info.ports = plan.ports.len() as u8;
         info.features = plan.features;
         info.limits = plan.limits;

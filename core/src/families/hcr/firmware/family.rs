@@ -3,7 +3,6 @@
 
 use super::card::{Card, Mapped, Started};
 use super::events::Wiring;
-use super::management::{Packet, Report};
 use super::plan::Plan;
 use super::qp::Fixed;
 use crate::backend::{
@@ -14,6 +13,7 @@ use crate::families::hcr::commands::Commands;
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::layout::Layout;
+use crate::mad::{MadCqe, Packet};
 use crate::{
     Access, Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
 };
@@ -171,7 +171,7 @@ pub trait Family: Sized + Send + Sync + 'static {
     fn srq_limit(&self, commands: &Commands) -> u16;
 
     /// Takes the oldest completion of the special queue pairs.
-    fn next_report(ring: &mut CompletionRing) -> Option<Report>;
+    fn next_mad_cqe(ring: &mut CompletionRing) -> Option<MadCqe>;
 
     /// Sends request `sequence` of a special queue pair.
     ///

@@ -1,11 +1,6 @@
 //! QP0 and QP1 of each port, through which managers reach the firmware's agents.
-//!
-//! A request is answered from the buffer that it came in, which is posted again once the answer
-//! has left. So a queue pair has as many completions outstanding as it has buffers, at most.
 
-use core::ptr::NonNull;
-
-use heapless::Deque;
+use core::marker::PhantomData;
 
 use super::Family;
 use super::card::{Card, Mapped};
@@ -18,83 +13,34 @@ use crate::backend::{
 };
 use crate::families::dispatch;
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::layout::{MAD_SIZE, MadReceiveInfo};
-use crate::families::hcr::management::{Agent, Mad};
-use crate::families::hcr::relay::{self, GENERAL_QKEY, HEADER_BYTES, Peer};
+use crate::families::hcr::management::MadIfc;
 use crate::hal::Region;
-use crate::queue::{Completes, FIRST, Receives, Ring};
-use crate::raw::Sge;
-use crate::sync::Relaxed;
-use crate::{
-    Access, Error, Event, GRH_BYTES, Lid, Lkey, Notify, Psn, QpAttributes, QpState, Qpn, Result,
+use crate::mad::{
+    BUFFER_BYTES, BUFFERS, GENERAL_QKEY, MadCqe, MadQueue, MadRings, Outcome, Packet,
 };
+use crate::queue::{Completes, FIRST, Receives, Ring};
+use crate::sync::Relaxed;
+use crate::types::Sge;
+use crate::{Access, Event, Notify, Psn, QpAttributes, QpState, Qpn, Result};
 
-/// The buffers of each queue pair: as many as its smallest send ring takes.
-pub const BUFFERS: u32 = 15;
-/// Where a buffer has its datagram. Before it lie the request's GRH, and then the answer's headers.
-const MAD_AT: usize = HEADER_BYTES.next_multiple_of(8);
-const BUFFER_BYTES: usize = MAD_AT + MAD_SIZE;
 const QPS_PER_PORT: usize = 2;
-
-/// A completion of a special queue pair.
-pub struct Report {
-    pub qpn: Qpn,
-    pub is_send: bool,
-    pub failed: bool,
-    pub len: u32,
-    pub from: (Lid, Qpn),
-    pub service_level: u8,
-    pub path_bits: u8,
-    pub pkey_index: u16,
-    pub has_grh: bool,
-}
-
-/// An answer on its way out.
-pub struct Packet<'a> {
-    pub peer: &'a Peer,
-    pub headers: &'a [u8],
-    /// Where the card finds the same bytes.
-    pub registered_headers: Sge,
-    pub payload: Sge,
-}
-
-/// One queue pair's buffers, whose region counts from zero.
-#[derive(Clone, Copy)]
-struct Buffers {
-    region: NonNull<u8>,
-    first: usize,
-    key: Lkey,
-}
-
-// SAFETY: the pointer is to memory that the owning `Management` keeps, under its lock.
-unsafe impl Send for Buffers {}
-
-impl Buffers {
-    fn sge(self, index: u8, skip: usize, len: usize) -> Sge {
-        let address = (self.first + usize::from(index) * BUFFER_BYTES + skip) as u64;
-        Sge { address, len: len as u32, lkey: self.key }
-    }
-
-    fn at<T>(self, index: u8, skip: usize) -> NonNull<T> {
-        // SAFETY: indices come from the driver's own lists, and the region holds every buffer.
-        unsafe { self.region.add(self.sge(index, skip, 0).address as usize).cast() }
-    }
-}
 
 struct SpecialQp<F: Family> {
     port: u8,
+    rings: Rings<F>,
+    queue: MadQueue,
+    /// Whether it is ready to send. If not, it waits to be started.
+    running: bool,
+    qp: Qp<F>,
+}
+
+struct Rings<F> {
     send: SendRing,
     recv: RecvRing,
     /// How many sends and receives have been posted, as their rings count.
     sent: u32,
     offered: u32,
-    /// The buffers that the card has, oldest first.
-    sending: Deque<u8, { BUFFERS as usize }>,
-    receiving: Deque<u8, { BUFFERS as usize }>,
-    /// Whether it is ready to send. If not, it waits to be started.
-    running: bool,
-    buffers: Buffers,
-    qp: Qp<F>,
+    family: PhantomData<F>,
 }
 
 /// It is dropped only after [`stop`](Self::stop), or once the card has been stopped.
@@ -155,9 +101,11 @@ impl<F: Family> Management<F> {
             let number = plan.special_qps() + (general * MAX_PORTS + port_index) as u32;
             let role = if general == 0 { Role::Subnet } else { Role::General };
             let first = index * BUFFERS as usize * BUFFER_BYTES;
-            let buffers = Buffers { region: buffers.cpu(), first, key: region.key() };
+            // SAFETY: the region has room for every QP's buffers, and outlives the QPs.
+            let queue =
+                unsafe { MadQueue::new(Qpn(general as u32), buffers.cpu(), first, region.key()) };
             let made = Qp::new(card.reserved(number), role, &spec, 0);
-            _ = qps.push(SpecialQp::boxed(card, made, port_index as u8 + 1, buffers)?);
+            _ = qps.push(SpecialQp::boxed(card, made, port_index as u8 + 1, queue)?);
         }
         let ring = ring.ring;
         private.boxed(Self {
@@ -190,13 +138,13 @@ impl<F: Family> Management<F> {
     /// Handles what has come, up to one ring of it.
     fn serve(&mut self, commands: &mut Commands) -> Result<()> {
         for _ in 0..=completions(&self.card.plan) {
-            let Some(report) = F::next_report(&mut self.ring) else {
+            let Some(cqe) = F::next_mad_cqe(&mut self.ring) else {
                 // None of a failed queue pair's completions is left, so it can begin again.
                 return self.start_idle(commands);
             };
             let mut running = self.qps.iter_mut().filter(|special| special.running);
-            if let Some(special) = running.find(|special| special.qp.fixed.qpn == report.qpn) {
-                special.complete(self.card, commands, &report)?;
+            if let Some(special) = running.find(|special| special.qp.fixed.qpn == cqe.qpn) {
+                special.complete(self.card, commands, &cqe)?;
             }
         }
         Ok(())
@@ -210,30 +158,17 @@ impl<F: Family> SpecialQp<F> {
         card: &Card<F>,
         made: Result<(Qp<F>, QpRings)>,
         port: u8,
-        buffers: Buffers,
+        queue: MadQueue,
     ) -> Result<Private<Self>> {
         let (qp, rings) = made?;
-        card.function.private().boxed(Self {
-            port,
-            send: rings.send,
-            recv: rings.recv,
-            sent: FIRST,
-            offered: FIRST,
-            sending: Deque::new(),
-            receiving: Deque::new(),
-            running: false,
-            buffers,
-            qp,
-        })
+        let (send, recv) = (rings.send, rings.recv);
+        let rings = Rings { send, recv, sent: FIRST, offered: FIRST, family: PhantomData };
+        card.function.private().boxed(Self { port, rings, queue, running: false, qp })
     }
 
     fn start(&mut self, commands: &mut Commands) -> Result<()> {
         self.qp.reset(commands)?;
-        dispatch!(SendRing, &mut self.send, ring => ring.reset());
-        dispatch!(RecvRing, &mut self.recv, ring => ring.reset());
-        (self.sent, self.offered) = (FIRST, FIRST);
-        self.sending.clear();
-        self.receiving.clear();
+        self.rings.reset();
 
         let qkey = if self.qp.fixed.role == Role::General { GENERAL_QKEY } else { 0 };
         let mut from = QpState::Reset;
@@ -247,13 +182,39 @@ impl<F: Family> SpecialQp<F> {
             from = to;
         }
         self.running = true;
-        (0..BUFFERS as u8).for_each(|index| self.offer(index));
+        self.queue.start(&mut self.rings);
         Ok(())
     }
 
-    fn offer(&mut self, index: u8) {
-        _ = self.receiving.push_back(index);
-        let sge = self.buffers.sge(index, MAD_AT - GRH_BYTES, GRH_BYTES + MAD_SIZE);
+    fn complete(&mut self, card: &Card<F>, commands: &mut Commands, cqe: &MadCqe) -> Result<()> {
+        let port = self.port;
+        let tell = &mut |event| card.drained(|queue| queue.backlog.push(Event::Port(port, event)));
+        match self.queue.complete(&mut self.rings, &mut MadIfc { commands, port }, cqe, tell)? {
+            Outcome::Handled => {}
+            Outcome::Refused => {
+                if let Some(count) = card.refused_mads.get(usize::from(port) - 1) {
+                    count.fetch_add(1, Relaxed);
+                }
+            }
+            Outcome::Failed => {
+                self.qp.reset(commands)?;
+                self.running = false;
+            }
+        }
+        Ok(())
+    }
+}
+
+impl<F> Rings<F> {
+    fn reset(&mut self) {
+        dispatch!(SendRing, &mut self.send, ring => ring.reset());
+        dispatch!(RecvRing, &mut self.recv, ring => ring.reset());
+        (self.sent, self.offered) = (FIRST, FIRST);
+    }
+}
+
+impl<F: Family> MadRings for Rings<F> {
+    unsafe fn post_recv(&mut self, sge: Sge) {
         let sequence = self.offered;
         self.offered = sequence.wrapping_add(1);
         dispatch!(RecvRing, &mut self.recv, ring => {
@@ -263,88 +224,16 @@ impl<F: Family> SpecialQp<F> {
         });
     }
 
-    /// Both queues complete in order, so the entry's own index is not needed, or trusted.
-    fn complete(&mut self, card: &Card<F>, commands: &mut Commands, report: &Report) -> Result<()> {
-        let queue = if report.is_send { &mut self.sending } else { &mut self.receiving };
-        let Some(index) = queue.pop_front().filter(|_| !report.failed) else {
-            return self.qp.reset(commands).map(|()| self.running = false);
-        };
-        let is_request = !report.is_send && report.len as usize == GRH_BYTES + MAD_SIZE;
-        let answered =
-            if is_request { self.answer(card, commands, report, index) } else { Ok(false) };
-        if !matches!(answered, Ok(true)) {
-            self.offer(index);
-        }
-        match answered {
-            // As in Linux's `ib_process_mad`, a refusal costs only this datagram. The firmware
-            // refuses with the command's status, or with the status of its answer to a query.
-            Err(Error::Command { .. } | Error::BadCard { .. }) => {
-                if let Some(count) = card.refused_mads.get(usize::from(self.port) - 1) {
-                    count.fetch_add(1, Relaxed);
-                }
-                Ok(())
-            }
-            outcome => outcome.map(drop),
-        }
-    }
-
-    /// Tells whether an answer is on its way out of the buffer.
-    fn answer(
-        &mut self,
-        card: &Card<F>,
-        commands: &mut Commands,
-        report: &Report,
-        index: u8,
-    ) -> Result<bool> {
-        let place = self.buffers.at::<[u8; MAD_SIZE]>(index, MAD_AT);
-        let header = self.buffers.at::<[u8; GRH_BYTES]>(index, MAD_AT - GRH_BYTES);
-        // SAFETY: the card has finished with the buffer, and any bytes will do.
-        let (header, mut mad) = unsafe { (header.read(), Mad(place.read())) };
-        let mut peer = Peer { lid: report.from.0, arrival: MadReceiveInfo::ZERO };
-        let arrival = &mut peer.arrival;
-        arrival.set(MadReceiveInfo::QPN, Qpn((self.qp.fixed.role == Role::General).into()));
-        arrival.set(MadReceiveInfo::SOURCE_QPN, report.from.1);
-        arrival.set(MadReceiveInfo::SL, report.service_level);
-        arrival.set(MadReceiveInfo::PATH_BITS, report.path_bits);
-        arrival.set(MadReceiveInfo::PKEY_INDEX, report.pkey_index);
-        if report.has_grh {
-            arrival.set(MadReceiveInfo::HAS_GRH, true);
-            arrival.set(MadReceiveInfo::GRH, header);
-        }
-
-        let (port, agent) = (self.port, &mut Agent { commands, port: self.port });
-        let tell = &mut |event| card.drained(|queue| queue.backlog.push(Event::Port(port, event)));
-        if !relay::handle(agent, &mut peer, &mut mad, tell)? {
-            return Ok(false);
-        }
-        let Some(headers) = peer.headers(agent, self.sent.wrapping_sub(FIRST))? else {
-            return Ok(false);
-        };
-        let packet = Packet {
-            peer: &peer,
-            headers: &headers,
-            registered_headers: self.buffers.sge(index, 0, headers.len()),
-            payload: self.buffers.sge(index, MAD_AT, MAD_SIZE),
-        };
-        // SAFETY: the buffer is ours until it is posted, and has room for the longest headers. The
-        // ring has room for every buffer.
-        unsafe {
-            place.write(mad.0);
-            self.buffers
-                .at::<u8>(index, 0)
-                .as_ptr()
-                .copy_from_nonoverlapping(headers.as_ptr(), headers.len());
-            F::post_packet(&mut self.send, self.sent, &packet);
-        }
+    unsafe fn post_send(&mut self, packet: &Packet<'_>) {
+        // SAFETY: the ring has the special sizes, and the caller vouches for the rest.
+        unsafe { F::post_packet(&mut self.send, self.sent, packet) };
         self.sent = self.sent.wrapping_add(1);
-        _ = self.sending.push_back(index);
-        Ok(true)
     }
 }
 
 impl<F: Family> Card<F> {
-    /// Watches the card and answers its managers. Work that another thread is in the way of is
-    /// left for the next call.
+    /// Checks the card's health and answers MADs. It never waits for a lock: what it cannot do
+    /// now is left for the next call.
     pub fn service(&self) -> Result<()> {
         self.function.check()?;
         let Some(mut management) = self.management.try_lock() else { return Ok(()) };

@@ -23,11 +23,12 @@ use card::{Card, Mapped};
 pub use family::Family;
 
 use super::function::Function;
-use super::management::Agent;
+use super::management::MadIfc;
 use crate::backend::{
     Control, CqSpec, Id, Lock, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
     Owned, Private, QpObject, QpSpec, Service, SrqSpec,
 };
+use crate::mad::Agent;
 use crate::sync::Relaxed;
 use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, WindowKind};
 
@@ -44,8 +45,8 @@ impl<F: Family> Firmware<F> {
         unsafe { Private::as_ptr(&self.card).as_ref() }
     }
 
-    fn ask<T>(&self, port: u8, question: impl FnOnce(&mut Agent<'_>) -> Result<T>) -> Result<T> {
-        question(&mut Agent { commands: &mut self.card.state().commands, port })
+    fn ask<T>(&self, port: u8, question: impl FnOnce(&mut MadIfc<'_>) -> Result<T>) -> Result<T> {
+        question(&mut MadIfc { commands: &mut self.card.state().commands, port })
     }
 }
 

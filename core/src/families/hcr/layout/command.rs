@@ -33,7 +33,7 @@ pub const NO_OUTPUT: u8 = 1;
 /// The most entries in one `WRITE_MTT`. Their count, its input modifier, is padded to be even.
 pub const MAX_WRITE_MTT: usize = 510;
 /// The size of a management datagram.
-pub const MAD_SIZE: usize = 256;
+pub const MAD_SIZE: usize = crate::mad::MAD_SIZE;
 /// The `MAD_IFC` operation modifier bit that skips the M_Key check.
 pub const MAD_IFC_IGNORE_MKEY: u8 = 1;
 /// The `MAD_IFC` operation modifier bit that skips the B_Key check.

@@ -21,13 +21,13 @@ use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::Family;
 use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::{Register, Wiring};
-use crate::families::hcr::firmware::management::{self, BUFFERS, Packet, Report};
+use crate::families::hcr::firmware::management;
 use crate::families::hcr::firmware::plan::{Kind, Plan};
 use crate::families::hcr::firmware::qp::Fixed;
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
-use crate::families::hcr::relay::{HEADER_BYTES, PERMISSIVE};
 use crate::hal::{Mmio, Region};
+use crate::mad::{BUFFERS, HEADER_BYTES, MadCqe, PERMISSIVE, Packet};
 use crate::queue::Completes;
 use crate::{
     Access, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
@@ -264,11 +264,11 @@ impl Family for Mlx4 {
         commands.answer::<SrqContext>(0).get(SrqContext::LIMIT)
     }
 
-    fn next_report(ring: &mut CompletionRing) -> Option<Report> {
+    fn next_mad_cqe(ring: &mut CompletionRing) -> Option<MadCqe> {
         let CompletionRing::Mlx4(ring) = ring else { return None };
         let entry = ring.peek()?.copy();
         ring.consume();
-        Some(Report {
+        Some(MadCqe {
             qpn: entry.get(Cqe::QPN),
             is_send: entry.get(Cqe::IS_SEND),
             failed: entry.get(Cqe::OPCODE) == CqeOpcode::ERROR,
@@ -287,7 +287,7 @@ impl Family for Mlx4 {
             .with(MlxSegment::COMPLETION, SIGNALED)
             .with(MlxSegment::VL15, peer.on_qp0())
             .with(MlxSegment::KEEP_SOURCE_LID, peer.lid == PERMISSIVE)
-            .with(MlxSegment::SL, peer.service_level())
+            .with(MlxSegment::SL, peer.service_level)
             .with(MlxSegment::DLID, peer.lid);
         // SAFETY: the caller's duty is the same.
         unsafe { ring.post_packet(sequence, segment, packet.headers, packet.payload) }

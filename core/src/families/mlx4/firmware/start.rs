@@ -6,12 +6,13 @@ use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
 use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan, Port, check_ports};
 use crate::families::hcr::function::Function;
-use crate::families::hcr::management::{Agent, PortAttribute};
+use crate::families::hcr::management::MadIfc;
 use crate::families::mlx4::layout::{
     FIRST_QUEUE_UAR, ICM_PAGE_SHIFT, INTERFACE_REVISION, Opcode, QueryDevice, QueryFirmware,
     QueryPort, SetPort, StaticConfig, Status,
 };
 use crate::families::mlx4::queues::{BlueFlamePage, Context, Page};
+use crate::mad::{Agent, SmpPortInfo};
 use crate::{Error, Profile, Result};
 
 /// Doorbell pages have the card's smallest size, whatever the CPU's is.
@@ -109,7 +110,8 @@ fn find_doorbells(function: &'static Function, caps: &QueryDevice) -> Result<Mlx
 
 /// Offers the subnet the port's largest MTU, with as many lanes as its buffers then allow.
 pub fn set_port(commands: &mut Commands, number: u8, port: &Port) -> Result<()> {
-    let capabilities = Agent { commands, port: number }.port()?.get(PortAttribute::CAPABILITIES);
+    let capabilities =
+        MadIfc { commands, port: number }.smp_port_info()?.get(SmpPortInfo::CAPABILITIES);
     let mut request = SetPort::ZERO;
     request.set(SetPort::SET_MTU, true);
     request.set(SetPort::MTU, port.mtu);

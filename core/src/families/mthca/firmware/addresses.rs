@@ -6,11 +6,12 @@ use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Number;
 use crate::families::hcr::firmware::keys::OwnKey;
 use crate::families::hcr::firmware::plan::Kind;
-use crate::families::hcr::management::Agent;
+use crate::families::hcr::management::MadIfc;
 use crate::families::mthca::layout::{AddressVector, Mpt, Variant};
 use crate::families::mthca::queues::{
     address_vector, inline_address, registered_address, static_rate,
 };
+use crate::mad::Agent;
 use crate::{LinkLayer, Lkey, Path, PortInfo, Result};
 
 /// The code of the slowest rate that every card has.
@@ -23,7 +24,7 @@ pub fn encode_rate(card: &Card, commands: &mut Commands, port: u8, rate: u8) -> 
     if rate == 0 {
         return Ok(0);
     }
-    let code = static_rate(card.family.variant(), rate, &Agent { commands, port }.port_info()?);
+    let code = static_rate(card.family.variant(), rate, &MadIfc { commands, port }.port_info()?);
     Ok(if code == 0 || card.family.figures.static_rates & 1 << code != 0 { code } else { SLOW })
 }
 
@@ -32,7 +33,7 @@ pub fn decode_rate(card: &Card, commands: &mut Commands, port: u8, code: u8) -> 
     if code == 0 {
         return Ok(0);
     }
-    let link = Agent { commands, port }.port_info()?;
+    let link = MadIfc { commands, port }.port_info()?;
     let has_code = |&rate: &u8| static_rate(card.family.variant(), rate, &link) == code;
     Ok(RATES.into_iter().find(has_code).unwrap_or(RATES[0]))
 }

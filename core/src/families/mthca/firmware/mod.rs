@@ -20,12 +20,11 @@ use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::Family;
 use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::Wiring;
-use crate::families::hcr::firmware::management::{BUFFERS, Packet, Report};
 use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan};
 use crate::families::hcr::firmware::qp::Fixed;
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
-use crate::families::hcr::relay::PERMISSIVE;
+use crate::mad::{BUFFERS, MadCqe, PERMISSIVE, Packet};
 use crate::queue::Completes;
 use crate::{Access, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result};
 
@@ -268,7 +267,7 @@ impl Family for Mthca {
         queues::srq_limit(self.variant(), commands)
     }
 
-    fn next_report(ring: &mut CompletionRing) -> Option<Report> {
+    fn next_mad_cqe(ring: &mut CompletionRing) -> Option<MadCqe> {
         let entry = match ring {
             CompletionRing::Tavor(ring) => (ring.peek()?.copy(), ring.consume()).0,
             CompletionRing::Arbel(ring) => (ring.peek()?.copy(), ring.consume()).0,
@@ -277,7 +276,7 @@ impl Family for Mthca {
         };
         let opcode = entry.get(Cqe::OPCODE);
         let failed = opcode >= CqeOpcode::RECEIVE_ERROR;
-        Some(Report {
+        Some(MadCqe {
             qpn: entry.get(Cqe::QPN),
             is_send: if failed { opcode == CqeOpcode::SEND_ERROR } else { entry.get(Cqe::IS_SEND) },
             failed,
@@ -296,7 +295,7 @@ impl Family for Mthca {
             .with(MlxSegment::SIGNALED, true)
             .with(MlxSegment::VL15, peer.on_qp0())
             .with(MlxSegment::KEEP_SOURCE_LID, peer.lid == PERMISSIVE)
-            .with(MlxSegment::SL, peer.service_level())
+            .with(MlxSegment::SL, peer.service_level)
             .with(MlxSegment::DLID, peer.lid);
         // SAFETY: the caller's duty is the same.
         unsafe {

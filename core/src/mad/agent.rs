@@ -1,0 +1,103 @@
+//! The management agents in a card's firmware, and what we ask them about their port.
+
+use super::Peer;
+use super::layout::*;
+use crate::{Error, Gid, GidEntry, GidKind, LinkLayer, Mtu, PortInfo, PortState, Result};
+
+/// The firmware's agents at one port.
+pub trait Agent {
+    /// The port's number.
+    fn port(&self) -> u8;
+
+    /// Whether the firmware has an agent for that class, besides subnet management.
+    fn serves(&self, class: Class) -> bool;
+
+    /// Passes a request to the firmware, and replaces it with the answer. One that is not `from` a
+    /// peer is our own, and needs no M_Key.
+    fn process(&mut self, mad: &mut Mad, from: Option<&Peer>) -> Result<()>;
+
+    fn get(&mut self, attribute: AttributeId, modifier: u32) -> Result<[u8; DATA_BYTES]> {
+        let mut mad = Mad::ZERO;
+        mad.set(Mad::BASE_VERSION, 1);
+        mad.set(Mad::CLASS, Class::SUBNET);
+        mad.set(Mad::CLASS_VERSION, 1);
+        mad.set(Mad::METHOD, Method::GET);
+        mad.set(Mad::ATTRIBUTE, attribute);
+        mad.set(Mad::MODIFIER, modifier);
+        self.process(&mut mad, None)?;
+        match mad.get(Mad::STATUS) {
+            0 => Ok(mad.get(Mad::DATA)),
+            status => {
+                Err(Error::BadCard { what: "a management query's status", value: status.into() })
+            }
+        }
+    }
+
+    /// Entry `index` of a table that comes in blocks of `N`-byte entries.
+    fn entry<const N: usize>(&mut self, attribute: AttributeId, index: u16) -> Result<[u8; N]> {
+        let (block, place) =
+            (usize::from(index) / (DATA_BYTES / N), usize::from(index) % (DATA_BYTES / N));
+        Ok(self
+            .get(attribute, block as u32)?
+            .as_chunks()
+            .0
+            .get(place)
+            .map_or([0; N], |&entry| entry))
+    }
+
+    fn node_info(&mut self) -> Result<NodeInfo> {
+        self.get(AttributeId::NODE, 0).map(NodeInfo)
+    }
+
+    fn smp_port_info(&mut self) -> Result<SmpPortInfo> {
+        self.get(AttributeId::PORT, self.port().into()).map(SmpPortInfo)
+    }
+
+    /// The port's state. The caller knows its table sizes and its longest message.
+    fn port_info(&mut self) -> Result<PortInfo> {
+        let port = self.smp_port_info()?;
+        let mtu = |field| {
+            let code = port.get(field);
+            Mtu::from_code(code)
+                .ok_or(Error::BadCard { what: "an unknown MTU", value: code.into() })
+        };
+        let mut info = PortInfo::blank(LinkLayer::InfiniBand);
+        info.state = PortState::from_code(port.get(SmpPortInfo::STATE));
+        info.max_mtu = mtu(SmpPortInfo::MAX_MTU)?;
+        info.lid = port.get(SmpPortInfo::LID);
+        info.lmc = port.get(SmpPortInfo::LMC);
+        info.sm_lid = port.get(SmpPortInfo::SM_LID);
+        info.sm_service_level = port.get(SmpPortInfo::SM_SL);
+        info.capabilities = port.get(SmpPortInfo::CAPABILITIES);
+        // Without a link, the firmware's figures for it mean nothing.
+        if info.state != PortState::Down {
+            let extended = port.get(SmpPortInfo::EXTENDED_SPEED) << 4;
+            let faster = info.capabilities & EXTENDED_SPEEDS != 0 && extended != 0;
+            let speed = if faster { extended } else { port.get(SmpPortInfo::SPEED) };
+            info.set_link(port.get(SmpPortInfo::WIDTH), speed);
+            info.active_mtu = mtu(SmpPortInfo::MTU)?;
+        }
+        Ok(info)
+    }
+
+    fn gid(&mut self, index: u16) -> Result<Option<GidEntry>> {
+        let guid: [u8; 8] = self.entry(AttributeId::GUIDS, index)?;
+        if guid == [0; 8] {
+            return Ok(None);
+        }
+        let mut gid = Gid::default();
+        gid.0[..8].copy_from_slice(&self.smp_port_info()?.get(SmpPortInfo::GID_PREFIX));
+        gid.0[8..].copy_from_slice(&guid);
+        Ok(Some(GidEntry::new(index, gid, GidKind::InfiniBand)))
+    }
+
+    fn pkey(&mut self, index: u16) -> Result<u16> {
+        self.entry(AttributeId::PKEYS, index).map(u16::from_be_bytes)
+    }
+
+    /// The virtual lane that carries a service level.
+    fn lane(&mut self, service_level: u8) -> Result<u8> {
+        let [pair] = self.entry(AttributeId::LANES, (service_level / 2).into())?;
+        Ok(if service_level.is_multiple_of(2) { pair >> 4 } else { pair & 0xf })
+    }
+}
