@@ -80,7 +80,7 @@ impl Profile {
         let (mut needs, key_bits) =
             measured.ok_or(Error::Invalid("this build lacks the card's family"))??;
         let own = Device::private_bytes(key_bits) + Region::footprint(size_of::<(P, u8)>());
-        needs.private_bytes = needs.private_bytes.saturating_add(own);
+        needs.private_bytes = needs.private_bytes.saturating_add(own + Region::EDGES);
         Ok(needs)
     }
 }

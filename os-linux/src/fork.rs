@@ -41,15 +41,16 @@ impl Guard {
         if unguarded.iter().any(is_final) {
             return Ok(Self(0..0));
         }
-        drop(counts);
-        Self::until_unmapped(start, len)
+        Self::mark(&mut counts, bytes)
     }
 
     /// The same for memory of our own, whose mark goes with its mapping.
     pub fn until_unmapped(start: NonNull<u8>, len: usize) -> io::Result<Self> {
-        let start = start.addr().get();
-        let bytes = start..start.saturating_add(len);
-        let mut counts = COUNTS.lock().unwrap_or_else(PoisonError::into_inner);
+        let bytes = start.addr().get()..start.addr().get().saturating_add(len);
+        Self::mark(&mut COUNTS.lock().unwrap_or_else(PoisonError::into_inner), bytes)
+    }
+
+    fn mark(counts: &mut Counts, bytes: Range<usize>) -> io::Result<Self> {
         let pages = widen(&bytes, |_| sys::page_size())?;
         // The kernel refuses to cut a huge page, which is how we learn of one without reading the
         // slow `smaps`. But inside guarded memory there is nothing to cut, so it would not tell.

@@ -8,6 +8,7 @@ pub mod barrier;
 pub mod conformance;
 mod dma;
 mod fence;
+mod heap;
 mod mmio;
 mod region;
 

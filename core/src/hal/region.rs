@@ -5,14 +5,14 @@ use core::fmt;
 use core::mem::MaybeUninit;
 use core::ptr::{self, NonNull};
 
-use linked_list_allocator::Heap;
 use spin::mutex::SpinMutex;
 
+use super::heap::{GRAIN, Heap};
 use super::{BusAddr, DmaAlloc, DmaBlock, DmaError, DmaMapping};
 
 /// A fixed piece of memory that serves as a [`DmaAlloc`] or as private memory.
 ///
-/// The free list is kept inside the free blocks. A region used for DMA therefore trusts the card
+/// It keeps its records of the free blocks inside them. A region used for DMA therefore trusts the card
 /// not to write memory that was freed, and private memory should be a second region.
 ///
 /// ```
@@ -41,9 +41,8 @@ impl Region {
     /// Private memory, which no card is given.
     pub fn private(memory: &'static mut [MaybeUninit<u8>]) -> Self {
         let (start, size) = (memory.as_ptr().addr(), memory.len());
-        // The allocator needs room for one aligned list node, and panics without it.
-        let heap =
-            if size < 4 * size_of::<usize>() { Heap::empty() } else { Heap::from_slice(memory) };
+        // SAFETY: the memory is borrowed exclusively, for ever.
+        let heap = unsafe { Heap::new(memory.as_mut_ptr().cast(), size) };
         Self { heap: SpinMutex::new(heap), start, size, bus: None, page_size: 4096 }
     }
 
@@ -63,13 +62,15 @@ impl Region {
 
     /// How many bytes are allocated.
     pub fn used(&self) -> usize {
-        self.heap.lock().used()
+        self.heap.lock().used
     }
 
-    /// The most that an allocation of `bytes` takes, if a word's alignment is enough for it. The
-    /// allocator rounds it up to hold a list node, and may leave no room for one beside it.
+    /// The most that is lost at a region's two ends, if they are not aligned.
+    pub(crate) const EDGES: usize = 2 * GRAIN;
+
+    /// What an allocation of `bytes` takes, if it needs no more alignment than four words.
     pub(crate) const fn footprint(bytes: usize) -> usize {
-        bytes.next_multiple_of(size_of::<usize>()) + 2 * size_of::<usize>()
+        bytes.next_multiple_of(GRAIN)
     }
 
     fn bus_of(&self, cpu: NonNull<u8>, len: usize) -> Result<BusAddr, DmaError> {
@@ -97,12 +98,12 @@ impl fmt::Debug for Region {
 // SAFETY: the heap hands out disjoint, aligned blocks of memory that it alone owns.
 unsafe impl GlobalAlloc for Region {
     unsafe fn alloc(&self, layout: Layout) -> *mut u8 {
-        self.heap.lock().allocate_first_fit(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
+        self.heap.lock().allocate(layout).map_or(ptr::null_mut(), NonNull::as_ptr)
     }
 
     unsafe fn dealloc(&self, ptr: *mut u8, layout: Layout) {
-        // SAFETY: the caller returns a block that `alloc` gave for this layout, so it is not null.
-        unsafe { self.heap.lock().deallocate(NonNull::new_unchecked(ptr), layout) }
+        // SAFETY: the caller returns a block that `alloc` gave for this layout.
+        unsafe { self.heap.lock().free(ptr, layout) }
     }
 }
 
@@ -115,8 +116,7 @@ unsafe impl DmaAlloc for Region {
 
     fn alloc(&self, layout: Layout, limit: BusAddr) -> Result<DmaBlock, DmaError> {
         let (padded, skip) = self.padded(layout)?;
-        let taken =
-            self.heap.lock().allocate_first_fit(padded).map_err(|()| DmaError::Exhausted)?;
+        let taken = self.heap.lock().allocate(padded).ok_or(DmaError::Exhausted)?;
         // SAFETY: the allocation is `skip` bytes longer than the block.
         let cpu = unsafe { taken.add(skip) };
         let block = DmaBlock::new(cpu, self.bus_of(cpu, layout.size())?, layout);
@@ -132,7 +132,7 @@ unsafe impl DmaAlloc for Region {
     unsafe fn free(&self, block: DmaBlock) {
         if let Ok((padded, skip)) = self.padded(block.layout()) {
             // SAFETY: `alloc` took exactly this from the heap.
-            unsafe { self.heap.lock().deallocate(block.cpu().sub(skip), padded) }
+            unsafe { self.heap.lock().free(block.cpu().sub(skip).as_ptr(), padded) }
         }
     }
 

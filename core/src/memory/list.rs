@@ -34,6 +34,19 @@ impl<T> List<T> {
         iter::successors(self.0.as_deref(), |node| node.next.as_deref()).map(|node| &node.item)
     }
 
+    /// The newest item.
+    pub fn first(&self) -> Option<&T> {
+        self.iter().next()
+    }
+
+    /// Moves the first item, if there is one, to the front of `other`.
+    pub fn move_first_to(&mut self, other: &mut Self) {
+        if let Some(mut node) = self.0.take() {
+            self.0 = core::mem::replace(&mut node.next, other.0.take());
+            other.0 = Some(node);
+        }
+    }
+
     /// Drops every item that `keeps` does not want.
     pub fn retain(&mut self, mut keeps: impl FnMut(&T) -> bool) {
         let mut link = &mut self.0;

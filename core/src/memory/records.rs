@@ -1,5 +1,6 @@
 //! Doorbell records: counters in memory that the driver writes and the card reads.
 
+use core::mem;
 use core::ptr::NonNull;
 
 use super::{Allocator, Counted, Dma, DmaBuffer, List};
@@ -20,22 +21,41 @@ struct Block {
 
 /// Hands out records, many to a page, because a kernel pins a whole page for each.
 #[derive(Debug, Default)]
-pub struct Records(Lock<List<Counted<Block>>>);
+pub struct Records(Lock<Blocks>);
+
+/// The search for a free record goes round the blocks, and carries on where it last stopped.
+#[derive(Debug, Default)]
+struct Blocks {
+    ahead: List<Counted<Block>>,
+    /// Those that were full when this round passed them.
+    passed: List<Counted<Block>>,
+    /// How many records must still be taken before another round is worth its cost.
+    until_next_round: usize,
+}
 
 impl Records {
     /// A zeroed record, aligned to its cache line.
     pub fn take(&self, private: Allocator, dma: Dma, clock: &dyn Clock) -> Result<Record> {
         let mut blocks = self.0.lock(clock);
-        let spare = blocks.iter().find(|block| block.used.load(Acquire) != u32::MAX).cloned();
-        let block = match spare {
-            Some(block) => block,
-            None => {
-                let memory = dma.zeroed(PER_BLOCK * LINE, PER_BLOCK * LINE)?;
-                blocks
-                    .push(private, private.counted(Block { memory, used: AtomicU32::new(0) })?)?
-                    .clone()
+        let Blocks { ahead, passed, until_next_round } = &mut *blocks;
+        let block = loop {
+            match ahead.first() {
+                Some(block) if block.used.load(Acquire) != u32::MAX => break block.clone(),
+                Some(_) => ahead.move_first_to(passed),
+                None if *until_next_round == 0 && passed.first().is_some() => {
+                    mem::swap(ahead, passed);
+                    *until_next_round = ahead.iter().count();
+                }
+                None => {
+                    let memory = dma.zeroed(PER_BLOCK * LINE, PER_BLOCK * LINE)?;
+                    ahead.push(
+                        private,
+                        private.counted(Block { memory, used: AtomicU32::new(0) })?,
+                    )?;
+                }
             }
         };
+        *until_next_round = until_next_round.saturating_sub(1);
         // Bits are set only under the lock, so one that is clear now stays clear.
         let index = block.used.load(Acquire).trailing_ones() as usize;
         block.used.fetch_or(1 << index, Acquire);

@@ -8,9 +8,13 @@ use crate::backend::{Allocator, Private};
 /// A first-fit allocator that keeps its holes in order. Giving back never allocates, because
 /// there is at most one hole more than there are runs.
 pub struct Ranges {
-    holes: Private<[Range<u32>]>,
+    /// The start and the end of each.
+    holes: Private<[(u32, u32)]>,
     len: usize,
     runs: usize,
+    /// Every hole that starts before the first figure has fewer entries than the second. So a
+    /// search for that many need not pass the same small holes again.
+    too_small: (u32, u32),
 }
 
 impl Ranges {
@@ -21,7 +25,8 @@ impl Ranges {
 
     /// For up to `runs` runs at a time out of `all`.
     pub fn new(private: Allocator, all: Range<u32>, runs: u32) -> Result<Self> {
-        Ok(Self { holes: private.slice(runs as usize + 1, |_| all.clone())?, len: 1, runs: 0 })
+        let holes = private.slice(runs as usize + 1, |_| (all.start, all.end))?;
+        Ok(Self { holes, len: 1, runs: 0, too_small: (0, 0) })
     }
 
     /// Takes `count` entries, which is not zero.
@@ -29,47 +34,46 @@ impl Ranges {
         if self.runs + 1 >= self.holes.len() {
             return None;
         }
-        let mut holes = self.holes.iter_mut().take(self.len).enumerate();
-        let (index, hole) = holes.find(|(_, hole)| hole.end - hole.start >= count)?;
-        let run = hole.start..hole.start + count;
-        hole.start = run.end;
-        if hole.start == hole.end {
-            self.remove(index);
+        let first = if count >= self.too_small.1 { self.place(self.too_small.0) } else { 0 };
+        let holes = self.holes.get(first..self.len)?;
+        let index = first + holes.iter().position(|&(start, end)| end - start >= count)?;
+        let (start, end) = *self.holes.get(index)?;
+        if start >= self.too_small.0 {
+            self.too_small = (start, count);
         }
+        self.replace(index..index + 1, (start + count, end));
         self.runs += 1;
-        Some(run)
+        Some(start..start + count)
     }
 
     /// Gives back a run that `take` returned.
-    pub fn give(&mut self, mut run: Range<u32>) {
-        let mut index =
-            self.holes.iter().take(self.len).take_while(|hole| hole.start < run.start).count();
-        if let Some(next) = self.hole(index).filter(|next| next.start == run.end) {
-            run.end = next.end;
-            self.remove(index);
-        }
-        if let Some(last) = self.hole(index.wrapping_sub(1)).filter(|last| last.end == run.start) {
-            run.start = last.start;
-            index -= 1;
-            self.remove(index);
-        }
-        self.len += 1;
+    pub fn give(&mut self, run: Range<u32>) {
+        let index = self.place(run.start);
+        let hole = |index| self.holes.get(index).filter(|_| index < self.len).copied();
+        let before = hole(index.wrapping_sub(1)).filter(|&(_, end)| end == run.start);
+        let after = hole(index).filter(|&(start, _)| start == run.end);
+        let merged = (before.map_or(run.start, |it| it.0), after.map_or(run.end, |it| it.1));
+        self.replace(
+            index - usize::from(before.is_some())..index + usize::from(after.is_some()),
+            merged,
+        );
+        self.too_small.0 = self.too_small.0.min(merged.0);
         self.runs -= 1;
-        for hole in self.holes.iter_mut().take(self.len).skip(index) {
-            core::mem::swap(hole, &mut run);
-        }
     }
 
-    fn hole(&self, index: usize) -> Option<Range<u32>> {
-        self.holes.get(index).filter(|_| index < self.len).cloned()
+    /// How many holes start before `entry`.
+    fn place(&self, entry: u32) -> usize {
+        self.holes.get(..self.len).map_or(0, |holes| holes.partition_point(|it| it.0 < entry))
     }
 
-    fn remove(&mut self, index: usize) {
-        let mut moved = 0..0;
-        for hole in self.holes.get_mut(index..self.len).into_iter().flatten().rev() {
-            core::mem::swap(hole, &mut moved);
+    /// Puts one hole, or none if it is empty, in the place of some.
+    fn replace(&mut self, old: Range<usize>, hole: (u32, u32)) {
+        let end = old.start + usize::from(hole.0 != hole.1);
+        if end != old.end {
+            self.holes.copy_within(old.end..self.len, end);
+            self.len = self.len + end - old.end;
         }
-        self.len -= 1;
+        self.holes.get_mut(old.start..end).unwrap_or_default().fill(hole);
     }
 }
 

@@ -11,16 +11,17 @@ use core::time::Duration;
 use super::card::{ADDRESSES, Card, State};
 use super::commands::{Commands, naming};
 use super::ethernet::{Ethernet, Wiring};
-use super::events::{Events, Registry};
+use super::events::Events;
 use super::function::Function;
 use super::neighbours::{self, Neighbours};
 use super::quarantine::Quarantine;
+use super::registry::Registry;
 use super::requests::Requests;
 use super::ring::Ring;
 use super::store::Store;
 use super::survey::Survey;
 use super::{Firmware, Mac};
-use crate::backend::{List, Lock, Private, Services, Setup};
+use crate::backend::{Lock, Private, Services, Setup};
 use crate::driver::events::{Backlog, EventCounts, Listener};
 use crate::driver::numbers::Numbers;
 use crate::families::bnxt_re::layout::{
@@ -116,7 +117,7 @@ fn allocate_commands(
         cq_events,
         cqs: Registry::new(private, "completion queues", profile.cqs)?,
         srqs: Registry::new(private, "shared receive queues", profile.srqs)?,
-        sharers: List::default(),
+        srq_users: Registry::new(private, "queue pairs", profile.qps)?,
         // The card has no pin.
         interrupt: match function.platform.interrupt() {
             Interrupt::Pin => Interrupt::None,
@@ -305,7 +306,7 @@ pub fn measure(platform: &'static dyn Platform, profile: &Profile) -> Result<Mea
     ];
     let private = (boxes.into_iter().chain([EventCounts::bytes(profile.cqs)]))
         .chain([profile.pds, profile.regions, profile.regions].map(Numbers::bytes))
-        .chain([profile.cqs, profile.srqs].into_iter().flat_map(Registry::allocations))
+        .chain([profile.cqs, profile.srqs, profile.qps].into_iter().flat_map(Registry::allocations))
         .chain([Quarantine::bytes(survey.store.keys)])
         .chain(survey.store.allocations())
         .chain(Context::allocations(profile.qps));

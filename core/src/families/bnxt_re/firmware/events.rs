@@ -1,85 +1,27 @@
 //! What the card reports by itself, and which of the driver's objects it means.
 
-use core::cell::Cell;
-
 use super::function::Function;
 use super::interrupt::SoftInterrupt;
+use super::registry::Registry;
 use super::ring::Ring;
-use crate::backend::{Allocator, List, Private};
+use crate::backend::Private;
 use crate::driver::events::{Backlog, EventCounts};
-use crate::driver::numbers::Numbers;
 use crate::families::bnxt_re::layout::{
     AsyncEvent, AsyncEventKind, CqErrorEvent, Doorbell, DoorbellKind, EntryKind, Notification,
     Opcode, QpErrorEvent, RequesterFailure, ResponderFailure, RingEntry,
 };
 use crate::hal::Interrupt;
-use crate::{Cqn, Event, PortEvent, QpEvent, Qpn, Result, Srqn};
-
-/// The queues of one kind that notify. The card numbers them as it likes, so a notification's
-/// handle holds a place here, and a turn that keeps a stale one from matching that place's next holder.
-pub struct Registry {
-    places: Numbers,
-    /// Each live queue's turn, and the card's number for it.
-    queues: Private<[Option<(u32, u32)>]>,
-}
-
-impl Registry {
-    /// The size of each allocation that one makes.
-    pub fn allocations(count: u32) -> [usize; 2] {
-        [Numbers::bytes(count), count as usize * size_of::<Option<(u32, u32)>>()]
-    }
-
-    pub fn new(private: Allocator, what: &'static str, count: u32) -> Result<Self> {
-        Ok(Self {
-            places: Numbers::new(private, what, 0, count)?,
-            queues: private.slice(count as usize, |_| None)?,
-        })
-    }
-
-    /// The handle for a new queue. Its low half is the place.
-    pub fn reserve(&mut self) -> Result<u64> {
-        let place = self.places.take()?;
-        Ok(u64::from(self.places.turn()) << u32::BITS | u64::from(place))
-    }
-
-    /// Says which queue has the handle, or frees it.
-    pub fn assign(&mut self, handle: u64, number: Option<u32>) {
-        if let Some(queue) = self.queues.get_mut(handle as u32 as usize) {
-            *queue = number.map(|number| ((handle >> u32::BITS) as u32, number));
-        }
-        if number.is_none() {
-            self.places.give(handle as u32);
-        }
-    }
-
-    fn number(&self, notification: &Notification) -> Option<u32> {
-        let (turn, number) =
-            (*self.queues.get(notification.get(Notification::HANDLE_LOW) as usize)?)?;
-        (turn == notification.get(Notification::HANDLE_HIGH)).then_some(number)
-    }
-
-    fn place(&self, number: u32) -> Option<u32> {
-        let place = self.queues.iter().position(|queue| queue.is_some_and(|(_, it)| it == number));
-        place.map(|place| place as u32)
-    }
-}
-
-/// A QP that takes from an SRQ.
-pub struct Sharer {
-    pub qpn: Qpn,
-    /// It has had its last-receive event since its reset. The card may report one failure twice:
-    /// with its cause, and without.
-    pub has_failed: Cell<bool>,
-}
+use crate::{Cqn, Event, PortEvent, QpEvent, Srqn};
 
 pub struct Events {
     pub function: &'static Function,
     pub backlog: Private<Backlog>,
-    /// By each completion queue's place.
+    /// By each CQ's index in `cqs`.
     pub cq_events: &'static EventCounts,
     pub cqs: Registry,
     pub srqs: Registry,
-    pub sharers: List<Sharer>,
+    /// The QPs that take their receives from an SRQ.
+    pub srq_users: Registry,
     /// How the platform hears the card's interrupt.
     pub interrupt: Interrupt,
     /// The card has not been told that the last entry is consumed, so that it interrupts again.
@@ -123,20 +65,20 @@ impl Events {
     /// Takes note of an entry of either ring, other than the end of a command.
     pub fn sort(&mut self, entry: RingEntry) {
         let notification = Notification(entry.0);
+        let [index, generation] =
+            [Notification::HANDLE_LOW, Notification::HANDLE_HIGH].map(|it| notification.get(it));
         match entry.get(RingEntry::KIND) {
-            EntryKind::CQ
-                if notification.get(Notification::HANDLE_LOW) == SoftInterrupt::HANDLE =>
-            {
+            EntryKind::CQ if index == SoftInterrupt::HANDLE => {
                 self.function.soft_interrupt.acknowledge();
             }
             EntryKind::CQ => {
-                if let Some(cqn) = self.cqs.number(&notification) {
+                if let Some(cqn) = self.cqs.number(index, generation) {
                     self.function.ring(bell(DoorbellKind::CQ_ARM_ENABLE, cqn));
-                    self.cq_events.count(notification.get(Notification::HANDLE_LOW));
+                    self.cq_events.count(index);
                 }
             }
             EntryKind::SRQ => {
-                if let Some(srqn) = self.srqs.number(&notification) {
+                if let Some(srqn) = self.srqs.number(index, generation) {
                     self.function.ring(bell(DoorbellKind::SRQ_ARM_ENABLE, srqn));
                     let is_limit = notification.get(Notification::SRQ_LIMIT);
                     self.backlog
@@ -157,8 +99,8 @@ impl Events {
                 Opcode::QP_ERROR => self.qp_failed(QpErrorEvent(entry.0)),
                 Opcode::CQ_ERROR => {
                     let cqn = CqErrorEvent(entry.0).get(CqErrorEvent::CQ);
-                    if let Some(place) = self.cqs.place(cqn) {
-                        self.cq_events.fail(place);
+                    if let Some(index) = self.cqs.index(cqn) {
+                        self.cq_events.fail(index);
                         self.backlog.push(Event::CqError(Cqn(cqn)));
                     }
                 }
@@ -169,14 +111,13 @@ impl Events {
         }
     }
 
-    pub fn sharer(&self, qpn: Qpn) -> Option<&Sharer> {
-        self.sharers.iter().find(|sharer| sharer.qpn == qpn)
-    }
-
     fn qp_failed(&mut self, report: QpErrorEvent) {
         let qpn = report.get(QpErrorEvent::QPN);
         let cause = cause(report.get(QpErrorEvent::REQUESTER), report.get(QpErrorEvent::RESPONDER));
-        let is_first = self.sharer(qpn).is_some_and(|sharer| !sharer.has_failed.replace(true));
+        let is_first = self
+            .srq_users
+            .find(qpn.0)
+            .is_some_and(|qp| !core::mem::replace(&mut qp.has_failed, true));
         let last = is_first.then_some(QpEvent::LastReceive);
         cause.into_iter().chain(last).for_each(|event| self.backlog.push(Event::Qp(qpn, event)));
     }

@@ -14,6 +14,7 @@ mod qp;
 mod quarantine;
 mod queues;
 pub mod raw;
+mod registry;
 mod requests;
 mod ring;
 mod store;

@@ -3,7 +3,6 @@
 use super::DEFAULT_PKEY;
 use super::card::{Card, Way};
 use super::commands::naming;
-use super::events::Sharer;
 use super::pages::{PAGE, PageList, Use};
 use crate::backend::{DmaBuffer, Id, Lock, NewQp, Object, QpObject, QpSpec, Service, Transition};
 use crate::driver::events::Queue;
@@ -54,6 +53,9 @@ pub fn create(card: &'static Card, spec: &QpSpec) -> Result<NewQp> {
         command.set(CreateQp::RECEIVE_PAGING, list.paging());
         command.set(CreateQp::RECEIVE_ADDRESS, list.address);
     }
+    // Linux starts each of the two read queues on a page (`bnxt_re_qp_alloc_init_xrrq`), and nothing
+    // says that the card can do with less. With five pages for the send queue and its 128 reserved
+    // WQEs, one for their list and one for receives, the smallest RC QP takes nine.
     let area = |entries: u16| (usize::from(entries) * READ_ENTRY_SIZE).next_multiple_of(PAGE);
     let (outgoing, incoming) = (
         area(outgoing_read_entries(limits.reads_out)),
@@ -73,8 +75,9 @@ pub fn create(card: &'static Card, spec: &QpSpec) -> Result<NewQp> {
     let qp =
         card.own(Qp { card, qpn, attributes, _lists: lists, _reads: reads, _memory: memory })?;
     if spec.srq.is_some() {
-        let sharer = Sharer { qpn, has_failed: false.into() };
-        card.state().commands.events.sharers.push(card.function.private(), sharer)?;
+        let users = &mut card.state().commands.events.srq_users;
+        let handle = users.reserve()?;
+        users.assign(handle, qpn.0);
     }
     Ok(NewQp { object: qp.into(), key, rings })
 }
@@ -88,7 +91,9 @@ impl Object for Qp {
         let commands = &mut self.card.state().commands;
         commands.take_back(Opcode::DESTROY_QP, naming(self.qpn.0))?;
         commands.forget_events(Queue::Qp(self.qpn));
-        commands.events.sharers.remove(|sharer| sharer.qpn == self.qpn);
+        if let Some(index) = commands.events.srq_users.index(self.qpn.0) {
+            commands.events.srq_users.free(index);
+        }
         Ok(())
     }
 }
@@ -206,9 +211,9 @@ impl QpObject for Qp {
             }
         }
         if to == QpState::Reset
-            && let Some(sharer) = card.state().commands.events.sharer(self.qpn)
+            && let Some(entry) = card.state().commands.events.srq_users.find(self.qpn.0)
         {
-            sharer.has_failed.set(false);
+            entry.has_failed = false;
         }
         *self.attributes.lock(card.function.clock()) = *all;
         Ok(())

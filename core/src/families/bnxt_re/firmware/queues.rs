@@ -5,8 +5,9 @@ use core::time::Duration;
 
 use super::card::Card;
 use super::commands::{Commands, naming};
-use super::events::{Events, Registry, bell};
+use super::events::{Events, bell};
 use super::pages::{PageList, Use};
+use super::registry::Registry;
 use crate::backend::{
     CqObject, DmaBuffer, Id, Lock, NewCq, NewRing, NewSrq, Object, SrqObject, SrqSpec,
 };
@@ -22,7 +23,7 @@ struct Kind {
     registry: fn(&mut Events) -> &mut Registry,
     enable: DoorbellKind,
     destroy: Opcode,
-    /// What is left to do for the queue with that place and number, once it is destroyed.
+    /// What is left to do for the queue with that index and number, once it is destroyed.
     forget: fn(&mut Commands, u32, u32),
 }
 
@@ -30,8 +31,8 @@ const CQ: Kind = Kind {
     registry: |events| &mut events.cqs,
     enable: DoorbellKind::CQ_ARM_ENABLE,
     destroy: Opcode::DESTROY_CQ,
-    forget: |commands, place, number| {
-        commands.events.cq_events.clear(place);
+    forget: |commands, index, number| {
+        commands.events.cq_events.clear(index);
         commands.forget_events(Queue::Cq(Cqn(number)));
     },
 };
@@ -42,7 +43,7 @@ const SRQ: Kind = Kind {
     forget: |commands, _, number| commands.forget_events(Queue::Srq(Srqn(number))),
 };
 
-/// A queue that notifies.
+/// A CQ or an SRQ: a queue whose events come on the notification queue.
 struct Notifier {
     card: &'static Card,
     kind: &'static Kind,
@@ -60,8 +61,9 @@ impl Notifier {
         let commands = &mut card.state().commands;
         let handle = (kind.registry)(&mut commands.events).reserve()?;
         let outcome = create(commands, handle);
-        (kind.registry)(&mut commands.events).assign(handle, outcome.ok());
-        let number = outcome?;
+        let registry = (kind.registry)(&mut commands.events);
+        let number = outcome.inspect_err(|_| _ = registry.free(handle as u32))?;
+        registry.assign(handle, number);
         card.function.ring(bell(kind.enable, number));
         Ok(Self { card, kind, handle, number })
     }
@@ -73,7 +75,7 @@ impl Notifier {
     fn destroy(&self) -> Result<()> {
         let commands = &mut self.card.state().commands;
         commands.take_back(self.kind.destroy, naming(self.number))?;
-        (self.kind.registry)(&mut commands.events).assign(self.handle, None);
+        (self.kind.registry)(&mut commands.events).free(self.handle as u32);
         (self.kind.forget)(commands, self.handle as u32, self.number);
         Ok(())
     }

@@ -4,7 +4,9 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Card, Mlx4};
-use crate::backend::{Counted, Id, List, Object, Owned, QpObject, QpSpec, Service, Transition};
+use crate::backend::{
+    Counted, Id, Object, Owned, Private, QpObject, QpSpec, Service, Transition, stopped,
+};
 use crate::families::hcr::firmware::card::Number;
 use crate::families::hcr::firmware::cq::Cq;
 use crate::families::hcr::firmware::plan::Kind;
@@ -40,12 +42,42 @@ impl Object for Domain {
 
 pub struct Receiver {
     qp: Qp<Mlx4>,
-    /// The shares that have not been destroyed. It changes under the list's lock.
+    /// The shares that have not been destroyed. It changes under the table's lock.
     shares: AtomicU32,
 }
 
-/// The receivers that have shares.
-pub type Receivers = List<Counted<Receiver>>;
+/// The receivers that have shares, by QP index. The table exists only while there are some.
+#[derive(Default)]
+pub struct Receivers {
+    table: Option<Private<[Option<Counted<Receiver>>]>>,
+    count: u32,
+}
+
+impl Receivers {
+    fn entry(&mut self, card: &Card, qpn: u32) -> Option<&mut Option<Counted<Receiver>>> {
+        let index = qpn & ((1 << card.plan.index_bits(Kind::Qp)) - 1);
+        self.table.as_mut()?.get_mut(index.wrapping_sub(card.plan.numbers(Kind::Qp).start) as usize)
+    }
+
+    fn insert(&mut self, card: &Card, receiver: &Counted<Receiver>) -> Result<()> {
+        if self.table.is_none() {
+            self.table =
+                Some(card.function.private().slice(card.plan.numbers(Kind::Qp).len(), |_| None)?);
+        }
+        if let Some(entry) = self.entry(card, receiver.qp.id().number) {
+            *entry = Some(receiver.clone());
+            self.count += 1;
+        }
+        Ok(())
+    }
+
+    fn remove(&mut self, card: &Card, qpn: u32) {
+        self.count -= u32::from(self.entry(card, qpn).and_then(Option::take).is_some());
+        if self.count == 0 {
+            self.table = None;
+        }
+    }
+}
 
 struct Share {
     card: &'static Card,
@@ -61,7 +93,8 @@ pub fn open_receiver(
     let receiver = match existing {
         Some(qpn) => {
             let wanted = Id { number: qpn.0, handle: domain.number };
-            let found = receivers.iter().find(|receiver| receiver.qp.id() == wanted);
+            let found = receivers.entry(card, qpn.0).and_then(|it| it.clone());
+            let found = found.filter(|receiver| receiver.qp.id() == wanted);
             found.ok_or(Error::Invalid("the XRC domain has no receiver with that number"))?
         }
         None => {
@@ -89,12 +122,12 @@ pub fn open_receiver(
             let mut number = card.number(Kind::Qp)?;
             number.tagged |= XRC_QPN_BIT;
             let (qp, _) = Qp::new(number, Role::User(service), &spec, domain.number as u16)?;
-            let receiver = Receiver { qp, shares: AtomicU32::new(0) };
-            let private = card.function.private();
-            receivers.push(private, private.counted(receiver)?)?
+            let receiver =
+                card.function.private().counted(Receiver { qp, shares: AtomicU32::new(0) })?;
+            receivers.insert(card, &receiver)?;
+            receiver
         }
-    }
-    .clone();
+    };
     receiver.shares.fetch_add(1, Relaxed);
     drop(receivers);
     Ok(card.own(Share { card, receiver })?.into())
@@ -121,12 +154,8 @@ impl Object for Share {
     fn destroy(&self) -> Result<()> {
         let mut receivers = self.card.family.receivers.lock(self.card.function.clock());
         if self.receiver.shares.load(Relaxed) == 1 {
-            match self.stop() {
-                Ok(()) | Err(Error::DeviceGone) => {
-                    receivers.remove(|receiver| receiver.qp.id() == self.id())
-                }
-                failure => return failure,
-            };
+            stopped(self.stop())?;
+            receivers.remove(self.card, self.id().number);
         }
         self.receiver.shares.fetch_sub(1, Relaxed);
         Ok(())
