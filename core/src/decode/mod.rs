@@ -37,11 +37,11 @@ use core::fmt;
 pub use dump::{Dump, DumpError};
 pub use error::Error;
 pub use part::{Field, Part, Value};
-pub(crate) use show::Hex;
 use walk::{Catalog, Extent, Recipe, Walk};
 
 use crate::Family;
 use crate::families::{Driver, with_driver};
+pub(crate) use crate::layout::Hex;
 use crate::layout::{ByteOrder, Schema};
 
 /// The most bytes that are decoded at once: 1 MiB.

@@ -3,18 +3,10 @@
 use core::fmt::{self, Display, Formatter};
 
 use super::{Decoded, Field, Part, Value};
+use crate::layout::Hex;
 
 const NAME_WIDTH: usize = 28;
 const BYTES_PER_LINE: usize = 16;
-
-/// Two digits for each byte, with nothing between them.
-pub(crate) struct Hex<'a>(pub &'a [u8]);
-
-impl Display for Hex<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
-    }
-}
 
 impl Display for Value<'_> {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {

@@ -24,6 +24,7 @@ mod declare;
 mod field;
 mod schema;
 
+use core::fmt;
 use core::hash::Hash;
 
 pub use field::{ByteOrder, Field, Value};
@@ -64,5 +65,14 @@ pub trait Layout: Value + Default + Eq + Hash + AsRef<[u8]> + AsMut<[u8]> {
         let mut value = Self::ZERO;
         value.as_mut().iter_mut().zip(bytes).for_each(|(to, from)| *to = *from);
         value
+    }
+}
+
+/// Two digits for each byte, with nothing between them.
+pub(crate) struct Hex<'a>(pub &'a [u8]);
+
+impl fmt::Display for Hex<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.iter().try_for_each(|byte| write!(f, "{byte:02x}"))
     }
 }

@@ -6,9 +6,9 @@ use core::time::Duration;
 use super::recorder::Watcher;
 use super::{FORMAT, VERSION};
 use crate::Family;
-use crate::decode::Hex;
 use crate::families::{Driver, with_driver};
 use crate::hal::BusAddr;
+use crate::layout::Hex;
 
 /// One thing that happened to a card.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -11,9 +11,10 @@ use core::time::Duration;
 
 use super::recorder::MAX_MESSAGE;
 use super::{Channel, Event, Record, Space};
+use crate::decode::Part;
 use crate::decode::walk::{Walk, Walked};
-use crate::decode::{Hex, Part};
 use crate::families::{Driver, with_driver};
+use crate::layout::Hex;
 
 /// A register's offset, size and name.
 pub type Register = (usize, usize, &'static str);
