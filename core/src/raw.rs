@@ -29,8 +29,8 @@
 //! ```
 
 use crate::Reliable;
+pub use crate::types::Completion;
 pub use crate::types::Sge;
-pub use crate::verbs::completion::Completion;
 pub use crate::verbs::level::Raw;
 pub use crate::verbs::memory::region::Mr;
 pub use crate::verbs::post::{Descriptor, Staged};

@@ -15,6 +15,16 @@ use spin::mutex::{SpinMutex, SpinMutexGuard};
 
 use crate::hal::Clock;
 
+/// The common side of a [`CpuFence`](crate::hal::CpuFence): it only stops the compiler.
+#[inline]
+pub(crate) fn light_fence() {
+    cfg_select! {
+        // Loom has no fence that one thread runs for another.
+        loom => { fence(SeqCst) }
+        _ => { core::sync::atomic::compiler_fence(SeqCst) }
+    }
+}
+
 /// A value that threads take turns with, under a protocol that its user states.
 #[derive(Debug)]
 pub(crate) struct Handoff<T>(

@@ -41,7 +41,6 @@ use walk::{Catalog, Extent, Recipe, Walk};
 
 use crate::Family;
 use crate::families::{Driver, with_driver};
-pub(crate) use crate::layout::Hex;
 use crate::layout::{ByteOrder, Schema};
 
 /// The most bytes that are decoded at once: 1 MiB.

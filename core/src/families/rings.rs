@@ -17,48 +17,76 @@ macro_rules! flatten {
 
 macro_rules! rows {
     (() $($variant:ident $feature:literal $($module:ident)::+;)*) => {
-        /// A kind of ring's place in the table.
-        #[allow(dead_code, reason = "a feature may leave a family out")]
+        /// A ring's place among those that are built.
+        #[derive(Clone, Copy)]
         pub(crate) enum Row {
-            $($variant,)*
+            $(#[cfg(feature = $feature)] $variant,)*
         }
+
+        const ROWS: usize = [$(#[cfg(feature = $feature)] Row::$variant,)*].len();
     };
+}
+
+/// Something for each ring, such as a function that is compiled for it alone. The data path picks
+/// one with a single load, however many families are built.
+#[derive(Debug)]
+pub(crate) struct ByRing<T>(pub [T; ROWS]);
+
+impl<T: Copy> ByRing<T> {
+    #[inline]
+    pub fn get(&self, row: Row) -> T {
+        self.0[row as usize]
+    }
+}
+
+/// One family's ring, as a variant of the enum `E`.
+pub(crate) trait Variant<E> {
+    /// # Safety
+    ///
+    /// The enum holds this variant.
+    unsafe fn of(ring: &mut E) -> &mut Self;
 }
 
 macro_rules! declare {
     (($(#[$doc:meta])* $ring:ident) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
         $(#[$doc])*
         #[derive(Debug)]
-        #[repr(u8)]
+        #[repr(C, u8)]
         #[allow(missing_docs, clippy::large_enum_variant, reason = "rings are used in place")]
         pub enum $ring {
-            $(#[cfg(feature = $feature)] $variant(crate::families::$($module)::+::$ring) = 1 << Row::$variant as u8,)*
+            $(#[cfg(feature = $feature)] $variant(crate::families::$($module)::+::$ring),)*
         }
 
         impl $ring {
-            /// Whether it is that family's. Testing one bit after another is quicker than a jump
-            /// table, and needs no register.
             #[inline]
-            pub(crate) fn is(&self, row: Row) -> bool {
-                // SAFETY: an enum with this representation starts with its tag.
-                unsafe { *core::ptr::from_ref(self).cast::<u8>() & 1 << row as u8 != 0 }
+            pub(crate) fn row(&self) -> Row {
+                match self {
+                    $(#[cfg(feature = $feature)] Self::$variant(_) => Row::$variant,)*
+                }
             }
         }
+
+        $(
+            #[cfg(feature = $feature)]
+            impl Variant<$ring> for crate::families::$($module)::+::$ring {
+                #[inline]
+                unsafe fn of(ring: &mut $ring) -> &mut Self {
+                    match ring {
+                        $ring::$variant(ring) => ring,
+                        // SAFETY: the caller's duty covers it.
+                        #[allow(unreachable_patterns)]
+                        _ => unsafe { core::hint::unreachable_unchecked() },
+                    }
+                }
+            }
+        )*
     };
 }
 
 macro_rules! arms {
     (($ring:ident, $value:expr, $name:ident => $body:expr) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
         match $value {
-            $(#[cfg(feature = $feature)] ring if ring.is($crate::families::rings::Row::$variant) => match ring {
-                $crate::families::$ring::$variant($name) => $body,
-                // SAFETY: each family's tag is its own bit.
-                #[allow(unreachable_patterns, unused_unsafe)]
-                _ => unsafe { core::hint::unreachable_unchecked() },
-            },)*
-            // SAFETY: every family has been tried.
-            #[allow(unused_unsafe)]
-            _ => unsafe { core::hint::unreachable_unchecked() },
+            $(#[cfg(feature = $feature)] $crate::families::$ring::$variant($name) => $body,)*
         }
     };
     (($ring:ident, $values:expr, ($a:ident, $b:ident) => $body:expr, else $other:expr) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
@@ -75,7 +103,24 @@ macro_rules! dispatch {
     ($($arguments:tt)*) => { $crate::families::rings::rings!(arms!($($arguments)*)) };
 }
 
-pub(crate) use {arms, declare, dispatch, flatten, rings, rows};
+macro_rules! items {
+    (($ring:ident, $name:ident => $item:expr) $($variant:ident $feature:literal $($module:ident)::+;)*) => {
+        $crate::families::rings::ByRing([$(
+            #[cfg(feature = $feature)]
+            {
+                type $name = $crate::families::$($module)::+::$ring;
+                $item
+            },
+        )*])
+    };
+}
+
+/// Makes a [`ByRing`] from an expression in which `$name` is the type of each ring in turn.
+macro_rules! by_ring {
+    ($($arguments:tt)*) => { $crate::families::rings::rings!(items!($($arguments)*)) };
+}
+
+pub(crate) use {arms, by_ring, declare, dispatch, flatten, items, rings, rows};
 
 rings!(rows!());
 

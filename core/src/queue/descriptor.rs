@@ -3,7 +3,7 @@
 use core::ops::RangeInclusive;
 use core::ptr::NonNull;
 
-use super::{Payload, Sends, Work};
+use super::{Payload, Ring, Work};
 use crate::Opcode;
 use crate::backend::Service;
 
@@ -18,8 +18,8 @@ pub(crate) struct Outline {
     pub signaled: bool,
 }
 
-/// A send queue that takes bytes. It is apart from [`Sends`], which every program uses.
-pub(crate) trait Descriptors: Sends {
+/// A send queue that takes bytes. It is apart from [`Ring`], which every program uses.
+pub(crate) trait Descriptors: Ring {
     /// The sizes that a descriptor may have.
     fn sizes(&self) -> RangeInclusive<usize>;
 
@@ -34,7 +34,7 @@ pub(crate) trait Descriptors: Sends {
     /// Reads a descriptor that has one of those sizes, and may hold anything.
     fn outline(&self, bytes: &[u8], service: Service) -> Outline;
 
-    /// As [`Sends::write`], for a descriptor that has one of those sizes.
+    /// As [`Ring::write`], for a descriptor that has one of those sizes.
     ///
     /// # Safety
     ///
@@ -44,6 +44,6 @@ pub(crate) trait Descriptors: Sends {
         sequence: u32,
         bytes: &[u8],
         service: Service,
-        note: impl FnOnce(),
+        record: impl FnOnce(),
     );
 }

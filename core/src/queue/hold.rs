@@ -1,14 +1,14 @@
 //! What a send request names besides its buffer: an address handle, or a window and its region.
 //!
-//! The poster leaves a [`Hold`] beside the request's slot, and whoever moves the tail past that slot
-//! ends it. A poll's fast paths leave a queue that has holds to the general one.
+//! The poster leaves a [`Hold`] beside the request's slot, and the poller ends it when it matches
+//! the request with a CQE or flushes it.
 
 use core::ptr::{self, NonNull};
 
-use super::Track;
+use super::WorkQueue;
 use crate::Result;
 use crate::memory::{Allocator, Private};
-use crate::sync::{Acquire, AtomicPtr, AtomicU32, Handoff, Relaxed, Release};
+use crate::sync::{Acquire, AtomicPtr, Handoff, Relaxed, Release};
 
 /// Keeps an object alive until its request ends.
 #[derive(Debug)]
@@ -37,8 +37,6 @@ type Place = Handoff<Option<Hold>>;
 pub(super) struct Holds {
     /// One place for each slot, or null.
     first: AtomicPtr<Place>,
-    /// The number after that of the last request with a hold.
-    until: AtomicU32,
     /// Owns the places. Only the poster touches it.
     places: Handoff<Option<Private<[Place]>>>,
 }
@@ -46,11 +44,11 @@ pub(super) struct Holds {
 impl Holds {
     pub fn none() -> Self {
         let first = AtomicPtr::new(ptr::null_mut());
-        Self { first, until: AtomicU32::new(0), places: Handoff::new(None) }
+        Self { first, places: Handoff::new(None) }
     }
 }
 
-impl Track {
+impl WorkQueue {
     /// Makes room for a hold in each slot, if there is none yet.
     ///
     /// # Safety
@@ -68,7 +66,7 @@ impl Track {
 
     fn place(&self, sequence: u32) -> Option<&Place> {
         let first = NonNull::new(self.holds.first.load(Acquire))?;
-        // SAFETY: there is a place for each slot, for as long as the track lives.
+        // SAFETY: there is a place for each slot, for as long as the queue lives.
         Some(unsafe { first.add((sequence & self.mask) as usize).as_ref() })
     }
 
@@ -81,48 +79,27 @@ impl Track {
         if let Some(place) = self.place(sequence) {
             // SAFETY: the poller has given the slot back, and will not read it until it is posted.
             unsafe { place.with(|place| *place = Some(hold)) };
-            self.holds.until.store(sequence.wrapping_add(1), Relaxed);
+            self.has_holds.store(true, Relaxed);
         }
     }
 
-    /// Whether a request from `tail` on may have a hold. It tells of each whose slot has been read.
-    #[inline]
-    pub(super) fn has_holds(&self, tail: u32) -> bool {
-        !super::likely(self.holds.first.load(Relaxed).is_null())
-            && self.holds.until.load(Relaxed).wrapping_sub(tail).wrapping_sub(1) < self.depth
-    }
-
-    /// Ends the holds of up to `count` requests from `first`, as far as those have been posted.
+    /// Ends the holds of the requests from `first` up to `end`.
     ///
     /// # Safety
     ///
-    /// The caller is the poller, `first` is not before the tail, and the card is done with them.
+    /// The caller is the poller and has matched those requests, and the tail has not passed them.
     #[cold]
     #[inline(never)]
-    pub(super) unsafe fn end_holds(&self, first: u32, count: u32, succeeded: bool) {
-        let sequences = (0..count.min(self.depth)).map(|ahead| first.wrapping_add(ahead));
-        for sequence in sequences.take_while(|&sequence| self.mark(sequence).is_some()) {
+    pub(super) unsafe fn end_holds(&self, first: u32, end: u32, succeeded: bool) {
+        for ahead in 0..end.wrapping_sub(first) {
             // SAFETY: the poster wrote the hold before the slot's number, and leaves it until the
             // tail passes. It is taken, so it ends once.
             unsafe {
-                if let Some(hold) = self.place(sequence).and_then(|it| it.with(Option::take)) {
+                let place = self.place(first.wrapping_add(ahead));
+                if let Some(hold) = place.and_then(|it| it.with(Option::take)) {
                     (hold.end)(hold.object, succeeded);
                 }
             }
         }
-    }
-
-    /// Gives the slots from `tail` up to `end` back to the poster, and ends their holds.
-    ///
-    /// # Safety
-    ///
-    /// The caller is the poller, `tail` is the tail, and the card is done with those requests.
-    #[inline]
-    pub(super) unsafe fn advance(&self, tail: u32, end: u32, succeeded: bool) {
-        if self.has_holds(tail) {
-            // SAFETY: the caller's duty is the same.
-            unsafe { self.end_holds(tail, end.wrapping_sub(tail), succeeded) }
-        }
-        self.tail.store(end, Release);
     }
 }

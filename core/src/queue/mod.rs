@@ -1,46 +1,43 @@
-//! The data path's neutral half: what a family's rings must do, and what the poster and the poller
-//! of a queue share.
+//! The half of the data path that is the same for every family.
 //!
-//! A family only encodes and decodes. Room, identifiers, buffers and every check on what the card
-//! reports are handled here, once.
+//! A family only encodes WQEs ([`Ring`]) and decodes CQEs ([`Completes`]). Room, identifiers, buffers
+//! and every check on what the card reports are handled here, once.
 
+mod backlog;
+mod cqe;
+mod cursor;
 mod descriptor;
-mod entry;
-mod finish;
 mod flush;
-mod gate;
 mod hold;
+mod matching;
 mod poller;
 mod ring;
 mod run;
 mod segments;
 mod shared;
-mod sweep;
+mod signals;
 mod table;
-mod track;
-mod window;
 mod work;
+mod work_queue;
 
+pub(crate) use cqe::{Arrival, Completes, CqCursor, Cqe, FLUSH_ALL, Failure, Role};
+pub(crate) use cursor::{Cursor, PostCursor};
 pub(crate) use descriptor::{DESCRIPTOR_UNIT, Descriptors, Outline};
-pub(crate) use entry::{Arrival, Completes, Entry, Extra, Failure, RESIZE_POLL, Role};
-#[allow(unused_imports, reason = "only some families flush in software")]
-pub(crate) use flush::{FLUSH_ALL, FLUSHING};
-pub(crate) use gate::{Gate, Waker};
 pub(crate) use hold::Hold;
-pub use poller::Done;
-pub(crate) use poller::{Poller, Tables};
-pub(crate) use ring::{Receives, Ring, Sends, SharedReceives};
-pub(crate) use run::Run;
+pub(crate) use matching::Cqes;
+pub use poller::Completed;
+pub(crate) use poller::{MOST_IN_A_RING, Poller, Tables};
+pub(crate) use ring::{Ring, Shape, SharedReceives};
 pub(crate) use segments::{SHORT_COPY, Segments, copy_short, copy_words};
 pub(crate) use shared::{FreeList, SharedSlots};
+pub(crate) use signals::{FAILED, Signals};
 pub(crate) use table::Table;
-pub(crate) use track::{FIRST, Note, SIGNALED, Shape, Side, Track};
-pub(crate) use window::Window;
 pub use work::Payload;
-pub(crate) use work::{Action, Bind, Target, Work};
+pub(crate) use work::{Action, Address, Bound, Work, verb};
+pub(crate) use work_queue::{FIRST, PostedWr, SIGNALED, Side, WorkQueue};
 
-/// Keeps a test that nearly always holds a branch of its own, with the other way out of line.
-#[inline]
+/// Tells the compiler that a test nearly always holds.
+#[inline(always)]
 pub(crate) fn likely(holds: bool) -> bool {
     if !holds {
         core::hint::cold_path();

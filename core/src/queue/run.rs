@@ -1,82 +1,147 @@
-//! The common case of polling: each entry is for the oldest send of one queue, which succeeded.
-//! Nothing has to be looked up, and a whole run of them is given back to the card at once.
+//! The fast poll loop: CQEs of requests that succeeded, for any mix of QPs and SRQs.
+//!
+//! A run's CQEs go back to the card at once, and only then do the posters get their slots.
+//! Otherwise the card could complete a new request into a ring that it still takes for full.
 
 use core::ptr::NonNull;
 
-use super::track::Slot;
-use super::{Completes, Done, Entry, Note, Side, Track, likely};
-use crate::sync::{Acquire, Relaxed, Release};
+use super::shared::Claimed;
+use super::work_queue::Slot;
+use super::{Completed, Completes, Cqe, Poller, PostedWr, SIGNALED, Side, WorkQueue, likely};
+use crate::hal::barrier;
+use crate::sync::{Relaxed, Release};
+use crate::types::Completion;
 
-/// The oldest outstanding send of a queue, and the way to those after it. Only a poller makes one.
-#[derive(Clone, Copy)]
-pub(crate) struct Run<'a> {
-    track: &'a Track,
-    slot: NonNull<Slot>,
-    sequence: u32,
+/// The work queues whose requests a run has matched, linked through their `next_matched`.
+struct Matched {
+    newest: NonNull<WorkQueue>,
+    count: usize,
 }
 
-impl<'a> Run<'a> {
-    #[inline]
-    pub(super) fn new(track: &'a Track) -> Self {
-        let sequence = track.tail.load(Relaxed);
-        Self { track, slot: track.cursor(sequence), sequence }
-    }
-
-    /// The send's note, if `entry`, a good send of this queue, stands for it and for no other.
-    #[inline]
-    pub fn ended_by<E: Entry>(&self, every: bool, entry: E) -> Option<Note> {
-        // SAFETY: a run ends with the track's last slot.
-        let slot = unsafe { self.slot.as_ref() };
-        if !likely(slot.sequence.load(Acquire) == self.sequence)
-            || !likely(entry.ends(every, self.sequence, || slot.link.load(Relaxed)))
-        {
-            return None;
+impl Matched {
+    /// Takes the request in `slot`, whose number is `sequence`, and passes those before it.
+    #[inline(always)]
+    fn take<const ONE: bool>(&mut self, queue: &WorkQueue, slot: &Slot, sequence: u32) -> PostedWr {
+        if ONE || queue.matched.get() == queue.tail.load(Relaxed) {
+            if !ONE {
+                queue.next_matched.set(self.newest);
+            }
+            (self.newest, self.count) = (queue.into(), self.count + 1);
         }
-        // SAFETY: the poster wrote the note before the number, and leaves it until the tail passes.
-        Some(unsafe { slot.note.with(|note| *note) })
+        queue.matched.set(sequence.wrapping_add(1));
+        // SAFETY: the request has been posted, and is not before the tail.
+        unsafe { slot.wr.with(|wr| *wr) }
     }
 
-    /// Finishes one send by `entry`, the ring's oldest, or changes nothing.
-    #[inline]
-    pub fn one<R: Completes>(self, every: bool, ring: &mut R, entry: R::Entry) -> Option<Done> {
-        let note = self.ended_by(every, entry).filter(|_| likely(ring.consumes_quickly()))?;
-        if self.track.has_holds(self.sequence) {
-            return None;
+    #[inline(always)]
+    fn release<const ONE: bool>(mut self) {
+        for _ in 0..self.count {
+            // SAFETY: that many are linked, and each lives until the poller has forgotten it.
+            let queue = unsafe { self.newest.as_ref() };
+            if !ONE && !likely(!queue.has_holds.load(Relaxed)) {
+                // SAFETY: we are the poller, and the card has reported each of these.
+                unsafe { queue.end_holds(queue.tail.load(Relaxed), queue.matched.get(), true) };
+            }
+            queue.tail.store(queue.matched.get(), Release);
+            self.newest = queue.next_matched.get();
         }
-        ring.consume();
-        self.track.tail.store(self.sequence.wrapping_add(1), Release);
-        Some(Done::new(note, self.track.qpn, Side::Send, None))
     }
+}
 
-    /// Finishes up to `most` sends by entries with that tag, and returns how many. The poster has
-    /// their room only then.
-    #[inline]
-    pub fn many(
-        mut self,
-        every: bool,
-        (ring, tag): (&mut impl Completes, u32),
-        most: u32,
-        mut deliver: impl FnMut(Done),
-    ) -> u32 {
-        // Copies stay in registers across the barriers.
-        let (first, qpn) = (self.sequence, self.track.qpn);
-        for entry in ring.row(most.min((!first & self.track.mask) + 1)) {
-            if !likely(entry.is_good_send()) || !likely(entry.send_tag() == tag) {
+/// For a good send's CQE that may cover several requests: the first of them that yields a
+/// completion, and whether it is the last.
+#[inline(always)]
+fn first_reported<C: Cqe>(
+    cqe: C,
+    queue: &WorkQueue,
+    report_unsignaled: bool,
+) -> Option<(u32, bool)> {
+    let oldest = queue.matched.get();
+    let last = oldest.wrapping_add(cqe.ahead(oldest, queue));
+    queue.posted(last)?;
+    let mut first = if report_unsignaled || C::COALESCES { oldest } else { last };
+    while C::COALESCES && !report_unsignaled && queue.mark(first)? & SIGNALED == 0 {
+        first = (first != last).then_some(first.wrapping_add(1))?;
+    }
+    Some((first, first == last))
+}
+
+impl Poller {
+    /// Hands up to `most` completions to `put`, and returns how many. It stops at an empty place,
+    /// at the end of the ring's run, and before anything that is rare or wrong.
+    ///
+    /// With `ONE` it makes no call, and leaves whatever would need one.
+    ///
+    /// # Safety
+    ///
+    /// There is no backlog, `report_unsignaled` is the poller's own, and with `ONE`, `most` is 1.
+    #[inline(always)]
+    pub unsafe fn run<R: Completes, const ONE: bool>(
+        &mut self,
+        ring: &mut R,
+        report_unsignaled: bool,
+        most: usize,
+        mut put: impl FnMut(Completed),
+    ) -> usize {
+        let most = if ONE { ring.consumes_quickly().into() } else { most.min(ring.run_len()) };
+        let mut matched = Matched { newest: NonNull::dangling(), count: 0 };
+        let (mut at, mut claimed) = (*ring.cursor(), Claimed::NONE);
+        // A CQE that covers several requests stays for the next turn of the loop.
+        let (mut count, mut stays) = (0, 0);
+        while count != most {
+            // SAFETY: no more places have been passed than completions made, and those fit the run.
+            let cqe = unsafe { ring.read(at) };
+            if cqe.is_good_send() {
+                barrier::after_ownership();
+                let Some(queue) = self.find(cqe, Side::Send) else { break };
+                let (mut sequence, mut is_last) = (queue.matched.get(), true);
+                let Some(mut slot) = queue.posted(sequence) else { break };
+                let mark = || slot.link.load(Relaxed);
+                let is_reported = report_unsignaled || !R::Cqe::COALESCES || mark() & SIGNALED != 0;
+                if !likely(cqe.is_for(sequence, mark)) || !likely(is_reported) {
+                    let Some(first) = first_reported(cqe, queue, report_unsignaled) else { break };
+                    (sequence, is_last) = first;
+                    // SAFETY: the slots live as long as the queue.
+                    slot = unsafe { queue.slot(sequence).as_ref() };
+                }
+                if ONE && !likely(!queue.has_holds.load(Relaxed)) {
+                    break;
+                }
+                let PostedWr { summary, buf } = matched.take::<ONE>(queue, slot, sequence);
+                let completion = Completion::new(summary, queue.qpn);
+                put(Completed { completion, buf, is_receive: false });
+                if !is_last {
+                    (count, stays) = (count + 1, stays + 1);
+                    continue;
+                }
+            } else if likely(cqe.is_good_recv()) {
+                barrier::after_ownership();
+                let Some(queue) = self.find(cqe, Side::Recv) else { break };
+                let Some(arrival) = cqe.arrival() else { break };
+                let wr = if let Some(shared) = queue.shared() {
+                    let Some(wr) = claimed.take(shared, cqe.shared_index(queue)) else { break };
+                    wr
+                } else {
+                    let sequence = queue.matched.get();
+                    let Some(slot) = queue.posted(sequence) else { break };
+                    matched.take::<ONE>(queue, slot, sequence)
+                };
+                let source = if queue.is_datagram { Some(cqe.source()) } else { None };
+                let completion = wr.received(queue.qpn, arrival, source);
+                put(Completed { completion, buf: wr.buf, is_receive: true });
+            } else {
                 break;
             }
-            let Some(note) = self.ended_by(every, entry) else { break };
-            entry.release();
-            deliver(Done::new(note, qpn, Side::Send, None));
-            // SAFETY: it is one of the track's slots, or their end.
-            self.slot = unsafe { self.slot.add(1) };
-            self.sequence = self.sequence.wrapping_add(1);
+            // SAFETY: there was a CQE there.
+            unsafe { ring.pass(&mut at) };
+            count += 1;
         }
-        let count = self.sequence.wrapping_sub(first);
-        if likely(count != 0) {
-            ring.consume_row(count);
-            // SAFETY: only a poller makes a run, and the card has reported each of these.
-            unsafe { self.track.advance(first, self.sequence, true) };
+        if likely(count != stays) {
+            // SAFETY: that many have been passed.
+            unsafe { ring.consume(at, (count - stays) as u32) };
         }
+        matched.release::<ONE>();
+        claimed.release();
         count
     }
 }

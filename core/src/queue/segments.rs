@@ -1,4 +1,4 @@
-//! Writing a descriptor.
+//! Writing a WQE.
 
 use core::ptr::NonNull;
 
@@ -28,7 +28,6 @@ impl Segments {
 
     /// Where the next one would go.
     #[inline]
-    #[cfg_attr(not(any(feature = "mlx4", feature = "mthca")), allow(dead_code))]
     pub fn offset(&self) -> usize {
         self.offset
     }
@@ -59,7 +58,7 @@ pub(crate) const SHORT_COPY: usize = 64;
 /// # Safety
 ///
 /// There are at most [`SHORT_COPY`], and they fit at `to`, which does not overlap them.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn copy_short(bytes: &[u8], to: NonNull<u8>) {
     let len = bytes.len();
     // SAFETY: each use below copies `size` bytes from `at`, and `at + size <= len`.

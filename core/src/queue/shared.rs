@@ -1,125 +1,203 @@
-//! The slots of a shared receive queue, which complete in any order and on any thread.
+//! The slots of an SRQ, which complete in any order and on any thread.
 //!
-//! A poller claims a slot by compare-and-swap, so a card that reports one twice gains nothing, and
-//! pushes it on a stack. The poster takes the whole stack, and alone writes the card's links.
+//! A poller claims a slot with an atomic exchange, so a card that reports one twice gains nothing.
+//! It pushes all that a poll has claimed on a stack at once. The poster takes the whole stack when
+//! it runs out, and alone writes the card's links.
 
-use super::track::Slot;
-use super::{Note, SharedReceives};
+use core::ptr::{self, NonNull};
+
+use super::work_queue::{Slot, Slots};
+use super::{Cursor, Payload, PostCursor, PostedWr, SharedReceives, Work, likely};
 use crate::memory::{Allocator, Private};
-use crate::raw::Sge;
 use crate::sync::{Acquire, AtomicU32, Relaxed, Release};
 use crate::{Error, Result};
 
 /// The values of a slot's sequence number here.
 const FREE: u32 = 0;
 const POSTED: u32 = 1;
-/// The end of the stack.
+/// The end of a list.
 const NONE: u32 = u32::MAX;
 
 #[derive(Debug)]
 pub(crate) struct SharedSlots {
     /// One more than the depth: the card may read the link of the last one posted, so there is
     /// always a free one for that to name.
-    slots: Private<[Slot]>,
+    pub(super) slots: Slots,
     returned: AtomicU32,
 }
 
 impl SharedSlots {
     pub fn new(allocator: Allocator, depth: u32) -> Result<Self> {
-        let slots =
-            allocator.slice(depth as usize + 1, |index| Slot::new(FREE, index as u32 + 1))?;
+        let in_order = |index, count| [FREE, if index + 1 == count { NONE } else { index + 1 }];
+        let slots = Slots::new(allocator, depth + 1, in_order)?;
         Ok(Self { slots, returned: AtomicU32::new(NONE) })
     }
 
     pub fn depth(&self) -> u32 {
-        self.slots.len() as u32 - 1
+        self.slots.slots.len() as u32 - 1
     }
 
-    /// Takes the receive with that index, if it is posted. `consume` runs before the poster can
-    /// use its slot again.
+    /// Makes the slot with that index the caller's until it is given back, if it is posted.
     #[inline]
-    pub fn claim(&self, index: u32, consume: impl FnOnce()) -> Option<Note> {
-        let slot = self.slots.get(index as usize)?;
-        slot.sequence.compare_exchange(POSTED, FREE, Acquire, Relaxed).ok()?;
-        // SAFETY: the exchange made the slot ours, until it is on the stack.
-        let note = unsafe { slot.note.with(|note| *note) };
-        consume();
-        let _ = self.returned.fetch_update(Release, Relaxed, |top| {
-            slot.link.store(top, Relaxed);
-            Some(index)
-        });
-        Some(note)
+    pub(super) fn claim(&self, index: u32) -> Option<&Slot> {
+        let slot = self.slots.slots.get(index as usize)?;
+        likely(slot.sequence.swap(FREE, Acquire) == POSTED).then_some(slot)
     }
 
-    /// Takes every receive that is still posted.
-    pub fn abandon(&self) -> impl Iterator<Item = Note> {
-        (0..=self.depth()).filter_map(|index| self.claim(index, || {}))
+    /// Gives the poster the claimed slots that are linked from `first` to `last`.
+    #[inline]
+    pub(super) fn give_back(&self, first: u32, last: u32) {
+        let Some(last) = self.slots.slots.get(last as usize) else { return };
+        _ = self.returned.fetch_update(Release, Relaxed, |top| {
+            last.link.store(top, Relaxed);
+            Some(first)
+        });
+    }
+
+    /// Takes every receive that is still posted, for good.
+    pub fn abandon(&self) -> impl Iterator<Item = PostedWr> {
+        let claimed = (0..=self.depth()).filter_map(|index| self.claim(index));
+        // SAFETY: the slot has been claimed.
+        claimed.map(|slot| unsafe { slot.wr.with(|wr| *wr) })
     }
 }
 
-/// The poster's list of free slots, in the order that the card will take them.
-#[derive(Debug)]
-pub(crate) struct FreeList {
+/// The slots of one SRQ that a poll has claimed, and not given back yet.
+pub(super) struct Claimed<'a> {
+    shared: Option<&'a SharedSlots>,
     first: u32,
     last: u32,
 }
 
+impl<'a> Claimed<'a> {
+    pub const NONE: Self = Self { shared: None, first: NONE, last: NONE };
+
+    /// Takes the receive with that index, unless it is not posted or is of a second SRQ. After a
+    /// refusal, nothing more may be taken.
+    #[inline(always)]
+    pub fn take(&mut self, shared: &'a SharedSlots, index: u32) -> Option<PostedWr> {
+        if !self.shared.is_some_and(|it| ptr::eq(it, shared)) {
+            self.shared.is_none().then_some(())?;
+            (self.shared, self.last) = (Some(shared), index);
+        }
+        let slot = shared.claim(index)?;
+        slot.link.store(self.first, Relaxed);
+        self.first = index;
+        // SAFETY: the slot has been claimed.
+        Some(unsafe { slot.wr.with(|wr| *wr) })
+    }
+
+    #[inline(always)]
+    pub fn release(self) {
+        if let Some(shared) = self.shared.filter(|_| self.first != NONE) {
+            shared.give_back(self.first, self.last);
+        }
+    }
+}
+
+/// The poster's list of free slots, in the order that the card will take them. It is never empty.
+#[derive(Debug)]
+pub(crate) struct FreeList {
+    first: u32,
+    /// How many receives have ever been written, with wrapping.
+    head: u32,
+    slots: NonNull<Slot>,
+    shared: NonNull<SharedSlots>,
+}
+
+// SAFETY: it points into `SharedSlots`, which are `Sync`.
+unsafe impl Send for FreeList {}
+// SAFETY: as above.
+unsafe impl Sync for FreeList {}
+
 impl FreeList {
-    /// The list of new slots, which has them all.
-    pub fn new(shared: &SharedSlots) -> Self {
-        Self { first: 0, last: shared.depth() }
-    }
-
-    /// Whether one more receive may be written, with no call to [`reserve`](Self::reserve).
-    #[inline]
-    pub fn is_open(&self) -> bool {
-        super::likely(self.first != self.last)
-    }
-
-    /// Writes one receive. The doorbell is the caller's to ring.
-    ///
     /// # Safety
     ///
-    /// The list is open, the slots and the ring are its own, the scatter list is within the ring's
-    /// size, and the memory that it names is the card's until it completes.
+    /// The slots are new, outlive the list, and get no other.
+    pub unsafe fn new(shared: &SharedSlots) -> Self {
+        let slots = Private::as_ptr(&shared.slots.slots).cast();
+        Self { first: 0, head: 0, slots, shared: shared.into() }
+    }
+
     #[inline]
-    pub unsafe fn push(
+    fn first<'a>(&self) -> &'a Slot {
+        // SAFETY: the list holds only indices of slots, which `new`'s caller keeps alive.
+        unsafe { self.slots.add(self.first as usize).as_ref() }
+    }
+
+    #[inline]
+    fn shared(&self) -> &SharedSlots {
+        // SAFETY: `new`'s caller keeps them alive.
+        unsafe { self.shared.as_ref() }
+    }
+
+    /// Whether a slot follows the first. If none does, it takes back those that have been polled.
+    #[inline]
+    fn has_spare(&mut self) -> bool {
+        if likely(self.first().link.load(Relaxed) != NONE) {
+            return true;
+        }
+        let returned = self.shared().returned.swap(NONE, Acquire);
+        self.first().link.store(returned, Relaxed);
+        returned != NONE
+    }
+}
+
+impl<R: SharedReceives> Cursor<R> for FreeList {
+    #[inline]
+    fn head(&self) -> u32 {
+        self.head
+    }
+
+    #[inline]
+    fn is_open(&mut self) -> bool {
+        self.has_spare()
+    }
+
+    #[inline]
+    fn try_reserve(&mut self, _: &mut R) -> bool {
+        self.has_spare()
+    }
+
+    fn refusal(&self) -> Error {
+        Error::QueueFull { depth: self.shared().depth() }
+    }
+
+    #[inline]
+    fn ordered(&mut self) -> Option<&mut PostCursor> {
+        None
+    }
+
+    #[inline(always)]
+    unsafe fn write(
         &mut self,
-        shared: &SharedSlots,
-        ring: &mut impl SharedReceives,
-        note: Note,
-        sges: &[Sge],
+        ring: &mut R,
+        _: &Work<'_>,
+        payload: Payload<'_>,
+        (wr, owning): (PostedWr, bool),
+        alone: bool,
     ) {
-        let index = self.first;
-        // SAFETY: the list holds only indices of slots, and a slot on it is the poster's alone.
+        let (index, slot) = (self.first, self.first());
+        (self.first, self.head) = (slot.link.load(Relaxed), self.head.wrapping_add(1));
+        // SAFETY: a slot on the list is the poster's alone, and the caller vouches for the rest.
         unsafe {
-            let slot = shared.slots.get_unchecked(index as usize);
-            self.first = slot.link.load(Relaxed);
-            slot.note.with(|place| *place = note);
+            slot.wr.with(|place| {
+                place.summary = wr.summary;
+                if owning {
+                    place.buf = wr.buf;
+                }
+            });
             slot.sequence.store(POSTED, Release);
-            ring.write(index, sges);
+            ring.write(index, self.first, payload.sges());
+            if alone {
+                ring.ring(self.head);
+            }
         }
     }
 
-    /// Takes back the slots that have been polled, and makes sure that there is a free one.
-    ///
-    /// # Safety
-    ///
-    /// The slots and the ring are this list's.
-    pub unsafe fn reserve(
-        &mut self,
-        shared: &SharedSlots,
-        ring: &mut impl SharedReceives,
-    ) -> Result<()> {
-        let mut index = shared.returned.swap(NONE, Acquire);
-        while let Some(slot) = shared.slots.get(index as usize) {
-            // SAFETY: both are indices of slots that are not posted.
-            unsafe {
-                shared.slots.get_unchecked(self.last as usize).link.store(index, Relaxed);
-                ring.link(self.last, index);
-            }
-            (self.last, index) = (index, slot.link.load(Relaxed));
-        }
-        if self.is_open() { Ok(()) } else { Err(Error::QueueFull { depth: shared.depth() }) }
+    #[inline]
+    unsafe fn ring(&mut self, ring: &mut R) {
+        // SAFETY: the caller's duty is the same.
+        unsafe { ring.ring(self.head) }
     }
 }

@@ -1,12 +1,12 @@
-//! The two-level table that leads from a completion to its work queue.
+//! The two-level table that leads from a CQE to its work queue.
 //!
-//! Pages are never freed while the device lives, so a lookup cannot dangle. Each seat names the
-//! completion queue that may use it, and only that queue's poller ever empties it, so a track that
-//! a poller finds stays alive for as long as that poller wants.
+//! Pages are never freed while the device lives, so a lookup cannot dangle. Each entry names the CQ
+//! that may use it, and only that CQ's poller ever empties it, so a work queue that a poller finds
+//! stays alive for as long as that poller wants.
 
 use core::ptr::{self, NonNull};
 
-use super::{Side, Track};
+use super::{Side, WorkQueue};
 use crate::backend::Services;
 use crate::memory::{Allocator, List, Private};
 use crate::sync::{Acquire, AtomicPtr, AtomicUsize, Lock, Relaxed, Release};
@@ -17,14 +17,14 @@ const MAX_KEY_BITS: u32 = 24;
 const VACANT: usize = 0;
 
 #[derive(Debug)]
-struct Seat {
+struct TableEntry {
     /// The identity of the completion queue, or `VACANT`.
     owner: AtomicUsize,
-    track: AtomicPtr<Track>,
+    queue: AtomicPtr<WorkQueue>,
 }
 
-/// The seats of one key's send and receive queues.
-type Row = [Seat; 2];
+/// The entries of one key's send and receive queues.
+type Row = [TableEntry; 2];
 
 #[derive(Debug)]
 pub(crate) struct Table {
@@ -32,7 +32,7 @@ pub(crate) struct Table {
     page_bits: u32,
     row_mask: u32,
     directory: Private<[AtomicPtr<Row>]>,
-    /// Owns the pages, and is held while a seat is taken.
+    /// Owns the pages, and is held while an entry is taken.
     pages: Lock<List<Private<[Row]>>>,
 }
 
@@ -63,7 +63,7 @@ impl Table {
     }
 
     #[inline]
-    fn seat(&self, key: u32, side: Side) -> Option<&Seat> {
+    fn entry(&self, key: u32, side: Side) -> Option<&TableEntry> {
         let page = NonNull::new(self.page(key).load(Acquire))?;
         // SAFETY: a page has a row for every masked key, and lives as long as the table.
         Some(unsafe { &page.add((key & self.row_mask) as usize).as_ref()[side as usize] })
@@ -73,61 +73,61 @@ impl Table {
     ///
     /// # Safety
     ///
-    /// The caller is `owner`'s poller.
+    /// The caller is `owner`'s poller, and does not use the queue once it has removed it.
     #[inline]
-    pub unsafe fn find(&self, key: u32, side: Side, owner: usize) -> Option<NonNull<Track>> {
-        let seat = self.seat(key, side).filter(|seat| seat.owner.load(Acquire) == owner)?;
-        // SAFETY: a seat that has an owner has a track, which lives until the caller removes it.
+    pub unsafe fn find<'a>(&self, key: u32, side: Side, owner: usize) -> Option<&'a WorkQueue> {
+        let entry = self.entry(key, side).filter(|entry| entry.owner.load(Acquire) == owner)?;
+        // SAFETY: an entry that has an owner has a queue, which lives until the caller removes it.
         unsafe {
-            let track = NonNull::new_unchecked(seat.track.load(Relaxed));
-            (track.as_ref().key == key).then_some(track)
+            let queue = &*entry.queue.load(Relaxed);
+            (queue.key == key).then_some(queue)
         }
     }
 
-    /// Seats all of `tracks`, each with its owner, or none of them.
+    /// Enters all of `queues`, each with its owner, or none of them.
     ///
     /// # Safety
     ///
-    /// Each track stays in place until it has been removed.
-    pub unsafe fn insert(&self, services: &Services, tracks: &[(&Track, usize)]) -> Result<()> {
+    /// Each queue stays in place until it has been removed.
+    pub unsafe fn insert(&self, services: &Services, queues: &[(&WorkQueue, usize)]) -> Result<()> {
         let mut pages = self.pages.lock(services.clock);
-        for (track, _) in tracks {
-            if self.page(track.key).load(Relaxed).is_null() {
-                let vacant = || Seat {
+        for (queue, _) in queues {
+            if self.page(queue.key).load(Relaxed).is_null() {
+                let vacant = || TableEntry {
                     owner: AtomicUsize::new(VACANT),
-                    track: AtomicPtr::new(ptr::null_mut()),
+                    queue: AtomicPtr::new(ptr::null_mut()),
                 };
                 let page = services.private.slice(1 << self.page_bits, |_| [vacant(), vacant()])?;
                 let page = Private::as_ptr(pages.push(services.private, page)?);
-                self.page(track.key).store(page.as_ptr().cast(), Release);
+                self.page(queue.key).store(page.as_ptr().cast(), Release);
             }
             if self
-                .seat(track.key, track.side)
-                .is_none_or(|seat| seat.owner.load(Acquire) != VACANT)
+                .entry(queue.key, queue.side)
+                .is_none_or(|entry| entry.owner.load(Acquire) != VACANT)
             {
                 return Err(Error::BadCard {
                     what: "a queue number that is already in use",
-                    value: track.key,
+                    value: queue.key,
                 });
             }
         }
-        for &(track, owner) in tracks {
-            if let Some(seat) = self.seat(track.key, track.side) {
-                seat.track.store(ptr::from_ref(track).cast_mut(), Relaxed);
-                seat.owner.store(owner, Release);
+        for &(queue, owner) in queues {
+            if let Some(entry) = self.entry(queue.key, queue.side) {
+                entry.queue.store(ptr::from_ref(queue).cast_mut(), Relaxed);
+                entry.owner.store(owner, Release);
             }
         }
         Ok(())
     }
 
-    /// Empties a track's seat.
+    /// Empties a work queue's entry.
     ///
     /// # Safety
     ///
-    /// The track is seated. The caller is its owner's poller and forgets it, or there is no poller.
-    pub unsafe fn remove(&self, track: &Track) {
-        if let Some(seat) = self.seat(track.key, track.side) {
-            seat.owner.store(VACANT, Release);
+    /// The queue is in the table. The caller is its owner's poller and forgets it, or there is no poller.
+    pub unsafe fn remove(&self, queue: &WorkQueue) {
+        if let Some(entry) = self.entry(queue.key, queue.side) {
+            entry.owner.store(VACANT, Release);
         }
     }
 }

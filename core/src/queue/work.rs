@@ -1,87 +1,148 @@
-//! A send request, as every family is given it.
+//! A work request, as every family is given it.
+//!
+//! A function that matches on an [`Action`] or a [`Payload`] is forced inline. It then ends up in a
+//! function for one kind of request (`verbs/post/poster.rs`), where all its other arms fall away.
 
-use crate::memory::Counted;
-use crate::raw::Sge;
-use crate::verbs::MrCore;
-use crate::{Access, Destination, Lkey, Opcode, Remote, Rkey, Srqn, Window};
+use core::ptr::NonNull;
+
+use crate::types::{AddressVector, Sge};
+use crate::{Access, Lkey, Opcode, Qpn, Remote, Rkey, Srqn};
 
 #[derive(Clone, Copy, Debug)]
 pub(crate) struct Work<'a> {
     pub id: u64,
     pub action: Action<'a>,
-    pub target: Target<'a>,
+    /// On XRC, the peer's SRQ. It is zero unless `has_srqn`.
+    pub srqn: Srqn,
+    pub has_srqn: bool,
     pub signaled: bool,
     pub solicited: bool,
     pub fenced: bool,
 }
 
+impl<'a> Work<'a> {
+    #[inline]
+    pub fn new(id: u64, action: Action<'a>) -> Self {
+        let (srqn, has_srqn) = (Srqn(0), false);
+        Self { id, action, srqn, has_srqn, signaled: true, solicited: false, fenced: false }
+    }
+}
+
+/// The values of [`Action::verb`].
+pub(crate) mod verb {
+    pub const SEND: u8 = 0;
+    pub const SEND_IMMEDIATE: u8 = 1;
+    pub const SEND_INVALIDATE: u8 = 2;
+    pub const DATAGRAM: u8 = 3;
+    pub const WRITE: u8 = 4;
+    pub const WRITE_IMMEDIATE: u8 = 5;
+    pub const READ: u8 = 6;
+    pub const COMPARE_SWAP: u8 = 7;
+    pub const FETCH_ADD: u8 = 8;
+}
+
+/// The fields are in the order that keeps it to four words, since it lies on the caller's stack.
 #[derive(Clone, Copy, Debug)]
+#[repr(u8)]
 pub(crate) enum Action<'a> {
-    Send,
-    SendImmediate(u32),
-    SendInvalidate(Rkey),
-    Write(Remote),
-    WriteImmediate(Remote, u32),
-    Read(Remote),
-    CompareSwap { at: Remote, compare: u64, swap: u64 },
-    FetchAdd { at: Remote, add: u64 },
-    Bind(Bind<'a>),
+    Send = verb::SEND,
+    SendImmediate(u32) = verb::SEND_IMMEDIATE,
+    SendInvalidate(Rkey) = verb::SEND_INVALIDATE,
+    Datagram { immediate: Option<u32>, qpn: Qpn, qkey: u32, to: &'a Address } = verb::DATAGRAM,
+    Write(Remote) = verb::WRITE,
+    WriteImmediate(u32, Remote) = verb::WRITE_IMMEDIATE,
+    Read(Remote) = verb::READ,
+    CompareSwap { rkey: Rkey, address: u64, compare: u64, swap: u64 } = verb::COMPARE_SWAP,
+    FetchAdd { at: Remote, add: u64 } = verb::FETCH_ADD,
+    Bind { is_type_2: bool, access: Access, to: Bound },
     Invalidate(Rkey),
+    Recv,
 }
 
 impl Action<'_> {
+    /// Which variant it is, as a number that can be a function's generic parameter.
+    #[inline]
+    pub fn verb(&self) -> u8 {
+        // SAFETY: an enum with this representation starts with its tag.
+        unsafe { *core::ptr::from_ref(self).cast() }
+    }
+
     /// Whether it sends nothing.
     #[inline]
     pub fn is_local(&self) -> bool {
-        matches!(self, Self::Bind(_) | Self::Invalidate(_))
+        matches!(self, Self::Bind { .. } | Self::Invalidate(_) | Self::Recv)
     }
 
     #[inline]
     pub fn opcode(&self) -> Opcode {
         match self {
             Self::Send | Self::SendImmediate(_) | Self::SendInvalidate(_) => Opcode::Send,
+            Self::Datagram { .. } => Opcode::Send,
             Self::Write(_) | Self::WriteImmediate(..) => Opcode::Write,
             Self::Read(_) => Opcode::Read,
             Self::CompareSwap { .. } => Opcode::CompareSwap,
             Self::FetchAdd { .. } => Opcode::FetchAdd,
-            Self::Bind(_) => Opcode::Bind,
+            Self::Bind { .. } => Opcode::Bind,
             Self::Invalidate(_) => Opcode::Invalidate,
+            Self::Recv => Opcode::Recv,
+        }
+    }
+
+    /// The immediate or the key that goes with a message, or else zero.
+    #[inline(always)]
+    pub fn word(&self) -> u32 {
+        match *self {
+            Self::SendImmediate(word) | Self::WriteImmediate(word, _) => word,
+            Self::SendInvalidate(Rkey(word)) | Self::Datagram { immediate: Some(word), .. } => word,
+            _ => 0,
+        }
+    }
+
+    /// The peer's memory, if it names any.
+    #[inline(always)]
+    pub fn remote(&self) -> Option<Remote> {
+        match *self {
+            Self::Write(at) | Self::WriteImmediate(_, at) | Self::Read(at) => Some(at),
+            Self::FetchAdd { at, .. } => Some(at),
+            Self::CompareSwap { rkey, address, .. } => Some(Remote { address, rkey }),
+            _ => None,
+        }
+    }
+
+    /// For an atomic: what it swaps in or adds, and what it compares with.
+    #[inline(always)]
+    pub fn operands(&self) -> Option<(u64, u64)> {
+        match *self {
+            Self::CompareSwap { compare, swap, .. } => Some((swap, compare)),
+            Self::FetchAdd { add, .. } => Some((add, 0)),
+            _ => None,
         }
     }
 }
 
-/// Puts a window over `len` bytes of a region, from `offset`.
+/// What a bind puts its window over, and the key that the window has afterwards.
 #[derive(Clone, Copy, Debug)]
-pub(crate) struct Bind<'a> {
-    pub window: &'a Window,
-    pub region: &'a Counted<MrCore>,
-    pub offset: usize,
-    pub len: usize,
-    pub access: Access,
+pub(crate) struct Bound {
+    pub address: u64,
+    pub len: u64,
+    pub lkey: Lkey,
+    pub rkey: Rkey,
 }
 
-impl Bind<'_> {
-    /// The key that the window has afterwards.
-    pub fn rkey(&self) -> Rkey {
-        self.window.next_rkey()
-    }
-
-    pub fn lkey(&self) -> Lkey {
-        self.region.keys.local
-    }
-
-    pub fn address(&self) -> u64 {
-        self.region.address() + self.offset as u64
-    }
+/// What posting needs of an address handle.
+#[derive(Debug)]
+pub(crate) struct Address {
+    pub vector: AddressVector,
+    /// The identity of its protection domain.
+    pub pd: usize,
+    /// What a datagram must keep alive, unless its WQE has the whole address. The verbs know its type.
+    pub kept: Option<NonNull<()>>,
 }
 
-#[derive(Clone, Copy, Debug)]
-pub(crate) enum Target<'a> {
-    /// The other end of the connection.
-    Peer,
-    Datagram(Destination<'a>),
-    Xrc(Srqn),
-}
+// SAFETY: `kept` points to a value that is `Sync`.
+unsafe impl Send for Address {}
+// SAFETY: as above.
+unsafe impl Sync for Address {}
 
 /// The local memory of a request.
 #[derive(Clone, Copy, Debug)]
@@ -96,14 +157,13 @@ pub enum Payload<'a> {
 impl Payload<'_> {
     pub(crate) const NONE: Self = Self::Inline(&[]);
 
-    #[inline]
+    #[inline(always)]
     pub(crate) fn is_inline(&self) -> bool {
         matches!(self, Self::Inline(_) | Self::InlineList(_))
     }
 
     /// Whether the descriptor gets neither a gather entry nor a byte.
-    #[inline]
-    #[cfg_attr(not(any(feature = "mlx4", feature = "rxe")), allow(dead_code))]
+    #[inline(always)]
     pub(crate) fn is_none(&self) -> bool {
         match self {
             Self::One(_) => false,
@@ -114,7 +174,7 @@ impl Payload<'_> {
     }
 
     /// The gather or scatter entries.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn sges(&self) -> &[Sge] {
         match self {
             Self::One(sge) => core::slice::from_ref(sge),
@@ -124,7 +184,7 @@ impl Payload<'_> {
     }
 
     /// The size in bytes.
-    #[inline]
+    #[inline(always)]
     pub(crate) fn bytes(&self) -> u64 {
         match self {
             Self::One(sge) => sge.len.into(),

@@ -1,11 +1,14 @@
 //! Plain values that the verbs, the queues and the drivers all use.
 
+mod completion;
 mod event;
 mod info;
 mod memory;
 mod path;
 mod qp;
 
+pub use completion::Completion;
+pub(crate) use completion::{Details, Extra, Summary};
 pub use memory::Sge;
 pub use path::AddressVector;
 pub use public::*;
@@ -13,6 +16,7 @@ pub use qp::Service;
 
 /// What the crate's root offers.
 pub(crate) mod public {
+    pub use super::completion::{Notify, Opcode, Source, Status};
     pub use super::event::{Event, PortEvent, QpEvent};
     pub use super::info::{
         DeviceInfo, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,

@@ -3,8 +3,8 @@
 use core::mem::{self, ManuallyDrop};
 use core::ptr::NonNull;
 
-use crate::backend::{AddressVector, Counted, Object, Owned};
-use crate::queue::Hold;
+use crate::backend::{Counted, Object, Owned};
+use crate::queue::{Action, Address, Hold};
 use crate::{CloseError, Path, Pd, Qpn, Result};
 
 /// A handle that a card or a kernel keeps, and looks up when it sends.
@@ -39,8 +39,8 @@ struct Kept {
 #[derive(Debug)]
 pub struct AddressHandle {
     kept: Option<Counted<Kept>>,
-    pub(crate) vector: AddressVector,
-    pub(crate) pd: Pd,
+    address: Address,
+    _pd: Pd,
 }
 
 impl Pd {
@@ -50,7 +50,10 @@ impl Pd {
         let new = self.device().control().create_address(self.id(), path)?;
         let private = self.device().services().private;
         let kept = new.object.map(|object| private.counted(Kept { object, _pd: self.clone() }));
-        Ok(AddressHandle { kept: kept.transpose()?, vector: new.vector, pd: self.clone() })
+        let kept = kept.transpose()?;
+        let raw = kept.as_ref().map(|kept| Counted::as_raw(kept).cast());
+        let address = Address { vector: new.vector, pd: self.identity(), kept: raw };
+        Ok(AddressHandle { kept, address, _pd: self.clone() })
     }
 }
 
@@ -58,7 +61,7 @@ impl AddressHandle {
     /// The queue pair at the far end, which takes datagrams that carry `qkey`.
     #[inline]
     pub fn to(&self, qpn: Qpn, qkey: u32) -> Destination<'_> {
-        Destination { address: self, qpn, qkey }
+        Destination { address: &self.address, qpn, qkey }
     }
 
     /// Every queue pair in the multicast group at the far end.
@@ -78,22 +81,32 @@ impl AddressHandle {
 
     /// What a datagram needs to keep the handle alive, unless its WQE has the whole address.
     #[inline]
-    pub(crate) fn hold(&self) -> Option<Hold> {
+    pub(crate) fn hold(address: &Address) -> Option<Hold> {
         unsafe fn end(kept: NonNull<()>, _succeeded: bool) {
             // SAFETY: the hold had a count of its own.
             drop(ManuallyDrop::into_inner(unsafe { Counted::<Kept>::from_raw(kept.cast()) }));
         }
-        let kept = self.kept.as_ref()?;
-        mem::forget(kept.clone());
-        // SAFETY: the hold has that count, which any thread may give up.
-        Some(unsafe { Hold::new(Counted::as_raw(kept).cast(), end) })
+        let kept = address.kept?;
+        // SAFETY: the address lies in a handle, which has a count. The hold gets one of its own,
+        // which any thread may give up.
+        unsafe {
+            mem::forget(Counted::clone(&*Counted::<Kept>::from_raw(kept.cast())));
+            Some(Hold::new(kept, end))
+        }
     }
 }
 
 /// Where a datagram goes.
 #[derive(Clone, Copy, Debug)]
 pub struct Destination<'a> {
-    pub(crate) address: &'a AddressHandle,
-    pub(crate) qpn: Qpn,
-    pub(crate) qkey: u32,
+    address: &'a Address,
+    qpn: Qpn,
+    qkey: u32,
+}
+
+impl<'a> Destination<'a> {
+    #[inline]
+    pub(super) fn action(self, immediate: Option<u32>) -> Action<'a> {
+        Action::Datagram { immediate, qpn: self.qpn, qkey: self.qkey, to: self.address }
+    }
 }

@@ -3,7 +3,7 @@
 use core::fmt::Debug;
 use core::ops::Deref;
 
-use crate::queue::Done;
+use crate::queue::Completed;
 use crate::{Buf, Opcode, raw};
 
 mod sealed {
@@ -19,7 +19,7 @@ pub trait Level: sealed::Sealed + Copy + Debug + Send + Sync + 'static {
     type Completion: AsRef<raw::Completion> + Debug + Send;
 
     #[doc(hidden)]
-    fn complete(done: Done) -> Self::Completion;
+    fn complete(done: Completed) -> Self::Completion;
 }
 
 /// The level at which buffers move into a queue and come back in completions.
@@ -42,7 +42,7 @@ impl Level for Raw {
     type Completion = raw::Completion;
 
     #[inline]
-    fn complete(done: Done) -> raw::Completion {
+    fn complete(done: Completed) -> raw::Completion {
         done.completion
     }
 }
@@ -51,10 +51,10 @@ impl Level for Safe {
     type Completion = Completion;
 
     #[inline]
-    fn complete(done: Done) -> Completion {
-        let Done { mut completion, buf, is_receive } = done;
-        // SAFETY: a `Done` owns its buffer, and is used up here.
-        let mut buf = buf.map(|header| unsafe { Buf::from_raw(header) });
+    fn complete(done: Completed) -> Completion {
+        let Completed { mut completion, buf, is_receive } = done;
+        // SAFETY: a `Completed` owns its buffer, and is used up here.
+        let mut buf = buf.map(|buf| unsafe { Buf::from_raw(buf) });
         if is_receive && let Some(buf) = &mut buf {
             match completion.opcode() {
                 Opcode::RecvWrite => drop(buf.received(0)),

@@ -2,7 +2,6 @@
 
 mod address;
 mod address_handle;
-pub(crate) mod completion;
 mod cq;
 mod device;
 mod example;
@@ -16,14 +15,12 @@ mod transport;
 mod xrc;
 
 pub(crate) use example::example;
-pub(crate) use memory::buf::Header;
 pub(crate) use memory::region::MrCore;
 
 /// What the crate's root offers.
 pub(crate) mod public {
     pub use super::address_handle::{AddressHandle, Destination};
-    pub use super::completion::{Opcode, Source, Status};
-    pub use super::cq::{Completions, Cq, CqConfig, CqHandle, Notify};
+    pub use super::cq::{Completions, Cq, CqConfig, CqHandle};
     pub use super::device::Device;
     pub use super::level::{Completion, Level, Safe};
     pub use super::memory::buf::Buf;

@@ -3,14 +3,15 @@
 use core::marker::PhantomData;
 use core::ops::Deref;
 
-use super::cq::{Reservation, Retiree, Retiring};
-use super::post::{Intake, Offers, posts_receives, submits_receives};
+use super::cq::{Reader, Reservation, Retiree, Retiring};
+use super::post::{Data, Poster, Wr, posts_receives, submits_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
 use crate::families::dispatch;
-use crate::queue::{Done, FreeList, Note, Shape, SharedReceives, SharedSlots, Side, Track};
-use crate::raw::{Raw, Sge};
+use crate::families::rings::Variant;
+use crate::queue::{FreeList, Payload, Shape, SharedReceives, SharedSlots, Side, WorkQueue};
+use crate::raw::Raw;
 use crate::{
-    CloseError, Cq, CqHandle, Error, Features, Level, Pd, Qpn, Quantity, Receiving, Rejected,
+    Buf, CloseError, Cq, CqHandle, Error, Features, Level, Pd, Qpn, Quantity, Receiving, Rejected,
     Reliable, Result, Safe, Scatter, Srqn, Transport, Xrc, XrcDomain,
 };
 
@@ -46,7 +47,7 @@ impl From<u32> for SrqConfig {
 /// An XRC queue has a completion queue of its own, because its queue pairs may be another user's.
 #[derive(Debug)]
 struct XrcPart {
-    track: Track,
+    queue: WorkQueue,
     cq: Reservation,
     retiring: Retiring,
     _domain: XrcDomain,
@@ -62,30 +63,29 @@ pub(super) struct SrqCore {
 }
 
 impl SrqCore {
-    /// Destroys an XRC queue, which is the only way to stop it, and has `clean` take its entries
-    /// out of the ring. The caller is the poller, if there is one, and the queue is seated.
-    pub fn leave_cq(&self, clean: impl FnOnce(&Track)) -> Result<()> {
-        let Some(XrcPart { track, .. }) = &self.xrc else { return Ok(()) };
+    /// Destroys an XRC queue, which is the only way to stop it, and takes it off its CQ. If the card
+    /// refuses, it stays there, unless it has been dropped. The queue is in its table.
+    pub fn leave_cq(&self, reader: &mut Reader, is_dropped: bool) -> Result<()> {
+        let Some(XrcPart { queue, cq, .. }) = &self.xrc else { return Ok(()) };
         let device = self.pd.device();
         let _gate = device.xrc_gate();
-        // SAFETY: the track is seated, and a poller keeps no pointer to an XRC queue's.
-        unsafe { device.tables().xrc_srqs.remove(track) };
-        self.object.close().map(|()| clean(track))
-    }
-
-    fn seat(&self) -> Result<()> {
-        let Some(XrcPart { track, cq, .. }) = &self.xrc else { return Ok(()) };
-        let device = self.pd.device();
-        // SAFETY: the core stays in place, and a seated one is dropped only after it has retired.
-        unsafe { device.tables().xrc_srqs.insert(device.services(), &[(track, cq.owner())]) }
+        let outcome = self.object.close();
+        if outcome.is_ok() || is_dropped {
+            // SAFETY: the queue completes on that CQ. Its receives that complete later, if the card
+            // has not stopped it, are in slots that leak.
+            unsafe { cq.cq.remove(reader, &device.tables().xrc_srqs, queue) };
+        }
+        outcome
     }
 }
 
 impl Drop for SrqCore {
     fn drop(&mut self) {
         if self.object.close().is_ok() {
-            // SAFETY: the card no longer has the queue, so these receives will never complete.
-            self.slots.abandon().for_each(|note| unsafe { note.discard() });
+            for buf in self.slots.abandon().filter_map(|wr| wr.buf) {
+                // SAFETY: the card no longer has the queue, so the receive will never complete.
+                drop(unsafe { Buf::from_raw(buf) });
+            }
         }
     }
 }
@@ -142,11 +142,9 @@ impl<T: Transport, L: Level> SrqHandle<T, L> {
 #[derive(Debug)]
 pub struct Srq<T: Transport = Reliable, L: Level = Safe> {
     ring: SharedRing,
-    free: FreeList,
-    intake: Intake<T, L>,
-    sges: u32,
+    poster: Poster<T, L, FreeList>,
     /// Whether it is an XRC queue that its poller can still find.
-    is_seated: bool,
+    is_in_table: bool,
     handle: SrqHandle<T, L>,
 }
 
@@ -175,38 +173,13 @@ impl Pd {
         self.device().require_same(cq.device())?;
         let _gate = self.device().xrc_gate();
         let mut srq = Srq::create(self, config.into(), Some((domain, cq)))?;
-        srq.core.seat()?;
-        srq.is_seated = true;
-        Ok(srq)
-    }
-}
-
-impl<R: SharedReceives> Offers for (&mut FreeList, &SharedSlots, &mut R) {
-    #[inline]
-    fn is_open(&self) -> bool {
-        self.0.is_open()
-    }
-
-    fn reserve(&mut self) -> Result<()> {
-        // SAFETY: all three are one queue's.
-        unsafe { self.0.reserve(self.1, self.2) }
-    }
-
-    #[inline]
-    unsafe fn push(&mut self, note: Note, _owning: bool, sges: &[Sge], alone: bool) {
-        // SAFETY: all three are one queue's, and the caller vouches for the rest.
-        unsafe {
-            self.0.push(self.1, self.2, note, sges);
-            if alone {
-                self.ring();
-            }
+        if let Some(XrcPart { queue, cq, .. }) = &srq.core.xrc {
+            let device = self.device();
+            // SAFETY: the core stays in place, and is dropped only after it has left the table.
+            unsafe { device.tables().xrc_srqs.insert(device.services(), &[(queue, cq.owner())]) }?;
         }
-    }
-
-    #[inline]
-    unsafe fn ring(&mut self) {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.2.ring() }
+        srq.is_in_table = true;
+        Ok(srq)
     }
 }
 
@@ -234,31 +207,32 @@ impl<T: Transport, L: Level> Srq<T, L> {
             xrc: xrc.map(|(domain, cq)| (domain.id(), cq.id())),
         };
         let new = pd.device().control().create_srq(&spec)?;
+        let shape = dispatch!(SharedRing, &new.ring, ring => ring.shape());
         let xrc = match xrc.zip(room) {
             Some(((domain, _), cq)) => {
-                let track = Track::new(private, new.object.id().number, Qpn(0), Side::Recv, 0)?;
-                // SAFETY: the core holds the slots, which never move, beside the track.
-                let track = unsafe { track.sharing(&slots) };
-                Some(XrcPart { track, cq, retiring: Retiring::default(), _domain: domain.clone() })
+                let name = (new.object.id().number, Qpn(0), Side::Recv);
+                // SAFETY: the core holds the slots, which never move, and the CQ beside the queue.
+                let mut queue =
+                    unsafe { WorkQueue::new(private, name, 0, Some(&slots), &cq.cq.signals) }?;
+                queue.shape = shape;
+                Some(XrcPart { queue, cq, retiring: Retiring::default(), _domain: domain.clone() })
             }
             None => None,
         };
-        let shape = dispatch!(SharedRing, &new.ring, ring => ring.shape());
         let core =
             private.counted(SrqCore { object: new.object, slots, shape, xrc, pd: pd.clone() })?;
         Ok(Self {
             ring: new.ring,
-            free: FreeList::new(&core.slots),
-            intake: Intake::new(pd, new.sges),
-            sges: new.sges,
-            is_seated: false,
+            // SAFETY: the slots are new, and the handle keeps them.
+            poster: Poster::for_receives(unsafe { FreeList::new(&core.slots) }, pd, new.sges),
+            is_in_table: false,
             handle: SrqHandle { core, types: PhantomData },
         })
     }
 
     /// How many scatter entries a receive may have.
     pub fn sges(&self) -> u32 {
-        self.sges
+        self.poster.sges()
     }
 
     /// Asks for one [`Event::SrqLimit`](crate::Event::SrqLimit) when fewer than `limit` receives
@@ -274,7 +248,7 @@ impl<T: Transport, L: Level> Srq<T, L> {
     }
 }
 
-submits_receives!(Srq: SharedRing, |srq, ring| (&mut srq.free, &*srq.handle.core.slots, ring));
+submits_receives!(Srq: SharedRing);
 posts_receives!(Srq<T: Transport>: post, post_all);
 
 impl<T: Receiving, L: Level> Srq<T, L> {
@@ -299,11 +273,9 @@ impl<L: Level> Srq<Xrc, L> {
             if core.xrc.as_ref().is_none_or(|xrc| xrc.cq.owner() != Counted::identity(&cq.core)) {
                 return Err(Error::Invalid("that needs the shared queue's own completion queue"));
             }
-            let outcome = cq.lock().with(|reader| {
-                core.leave_cq(|track| reader.clean(L::SAFE, track, true, &mut Done::discard))
-            });
-            this.is_seated = outcome.is_err() && core.seat().is_ok();
-            outcome
+            cq.lock().with(|reader| core.leave_cq(reader, false))?;
+            this.is_in_table = false;
+            Ok(())
         })
     }
 }
@@ -318,8 +290,8 @@ impl<T: Transport, L: Level> Deref for Srq<T, L> {
 
 impl<T: Transport, L: Level> Drop for Srq<T, L> {
     fn drop(&mut self) {
-        if let Some(xrc) = self.core.xrc.as_ref().filter(|_| self.is_seated) {
-            // SAFETY: it is seated and dropped once, and both it and the retiree hold the core.
+        if let Some(xrc) = self.core.xrc.as_ref().filter(|_| self.is_in_table) {
+            // SAFETY: it is in its table and is dropped once, and both it and the retiree hold the core.
             unsafe { xrc.cq.retire(&xrc.retiring, Retiree::XrcSrq(self.core.clone())) }
         }
     }

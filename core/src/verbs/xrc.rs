@@ -2,7 +2,7 @@
 
 use core::ops::Deref;
 
-use super::qp::{Holder, Machine as QpStateMachine};
+use super::qp::{Holder, QpStateMachine};
 use crate::backend::{Counted, Id, Object, Owned, Service};
 use crate::{CloseError, Device, Error, Features, QpConfig, QpControl, Qpn, Result, Xrc};
 

@@ -137,7 +137,7 @@ impl QpObject for Thing {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
         let state = self.state.as_ref().unwrap();
         if *state.refuses_modify.lock().unwrap() {
-            return Err(Error::Kernel { what: "MODIFY_QP", errno: 110 });
+            return Err(Error::kernel("MODIFY_QP", 110, &""));
         }
         let mut qps = state.qps.lock().unwrap();
         qps.insert(self.number, !matches!(step.to, QpState::Reset | QpState::Error));

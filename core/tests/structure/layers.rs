@@ -138,8 +138,7 @@ fn upward(sources: &[Source], root_names: &HashMap<String, String>) -> Vec<Strin
 #[test]
 fn no_module_imports_from_a_layer_above_its_own() {
     let sources = source::read("src");
-    let mut found = upward(&sources, &root_names(&sources));
-    found.retain(|line| !crate::NOT_YET.iter().any(|file| line.starts_with(file)));
+    let found = upward(&sources, &root_names(&sources));
     assert!(found.is_empty(), "these imports run upward:\n{}", found.join("\n"));
 }
 

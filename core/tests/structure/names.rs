@@ -51,8 +51,7 @@ fn words(identifier: &str) -> String {
 
 #[test]
 fn the_core_names_a_family_only_in_its_folder_and_in_the_table() {
-    let tables = [&["families/mod.rs"], crate::NOT_YET].concat();
-    let strays = strays(&source::read("src"), &tables);
+    let strays = strays(&source::read("src"), &["families/mod.rs"]);
     assert!(strays.is_empty(), "ask for a property instead:\n{}", strays.join("\n"));
 }
 

@@ -1,4 +1,4 @@
-//! The completion queue. An entry is valid when its phase bit is that of the pass: set on the first.
+//! The CQ. A CQE is valid when its phase bit is that of the pass: set on the first.
 //!
 //! The card learns what has been consumed only from a doorbell. So the ring is larger than the
 //! queue's capacity, and the doorbell rings only when half that slack is used up.
@@ -8,34 +8,31 @@
 use core::ptr::NonNull;
 
 use super::bell::Bell;
-use super::entry::{Entry, PHASE, VERDICT};
+use super::cqe::{Entry, OWNER_OPCODE, PHASE};
 use super::layout::{Cqe, CqeKind, CqeTrailer, DoorbellKind};
 use super::queues::{CqBuffer, CqStart};
+use crate::Notify;
 use crate::hal::barrier;
 use crate::memory::Doorbell;
-use crate::queue;
-use crate::sync::Deadline;
-use crate::{Error, Notify, Result};
+use crate::queue::{self, CqCursor, likely};
 
 #[derive(Debug)]
+#[repr(C)]
 pub struct CompletionRing {
-    /// The oldest entry.
-    next: NonNull<u8>,
-    /// The phase bit that makes it valid.
-    phase: u32,
-    /// The entry after which the ring wraps or the doorbell is due.
-    stop: NonNull<u8>,
-    /// How many entries after that one are consumed before the doorbell is due.
+    /// At the oldest CQE.
+    cursor: CqCursor,
+    /// Where a cursor is when the ring wraps or the doorbell is due.
+    stop: usize,
+    /// How many CQEs after that are consumed before the doorbell is due.
     credit: u32,
     /// How many are consumed from one doorbell to the next.
     period: u32,
-    /// Whether the oldest entries came from the last ring. They lie at the end, before the card's first.
-    is_behind: bool,
     /// The doorbell of this pass.
     bell: Bell,
     doorbell: Doorbell,
     toggle: Option<NonNull<u32>>,
-    first: NonNull<u8>,
+    /// Where a cursor is at the first CQE.
+    first: NonNull<u32>,
     entries: u32,
 }
 
@@ -54,14 +51,15 @@ impl CompletionRing {
         start: CqStart,
         doorbell: Doorbell,
     ) -> Self {
-        let (first, entries) = (buffer.buffer.cpu(), buffer.entries);
+        // SAFETY: it is inside the ring.
+        let (first, entries) =
+            (unsafe { buffer.buffer.cpu().add(OWNER_OPCODE).cast() }, buffer.entries);
+        let mask = PHASE.to_le();
         let mut ring = Self {
-            next: first,
-            phase: if start.phase { PHASE } else { 0 },
-            stop: first,
+            cursor: CqCursor { word: first, empty: if start.phase { 0 } else { mask }, mask },
+            stop: 0,
             credit: 0,
             period: ((entries - 1 - buffer.capacity) / 2).max(1),
-            is_behind: false,
             bell: Bell::new(DoorbellKind::CQ, cqn),
             doorbell,
             toggle: start.toggle,
@@ -72,35 +70,17 @@ impl CompletionRing {
         ring
     }
 
-    fn entry(&self, index: u32) -> NonNull<u8> {
-        // SAFETY: every caller keeps inside the ring.
-        unsafe { self.first.add(index as usize * Cqe::SIZE) }
-    }
-
     fn index(&self) -> u32 {
-        ((self.next.addr().get() - self.first.addr().get()) / Cqe::SIZE) as u32
+        (self.cursor.word.addr().get().wrapping_sub(self.first.addr().get()) / Cqe::SIZE) as u32
     }
 
-    /// Goes to `index`, from where the doorbell is due after `credit` entries.
+    /// Goes to `index`, from where the doorbell is due after `credit` CQEs.
     fn seek(&mut self, index: u32, credit: u32) {
         let run = credit.min(self.entries - index);
-        (self.next, self.stop) = (self.entry(index), self.entry(index + run - 1));
+        // SAFETY: every caller keeps inside the ring.
+        self.cursor.word = unsafe { self.first.byte_add(index as usize * Cqe::SIZE) };
+        self.stop = self.cursor.word.addr().get().wrapping_add(run as usize * Cqe::SIZE);
         self.credit = credit - run;
-    }
-
-    /// The index of the entry `ahead` after the oldest, and whether it is on the next pass.
-    fn place(&self, ahead: u32) -> (u32, bool) {
-        let index = self.index() + ahead;
-        index.checked_sub(self.entries).map_or((index, false), |index| (index, true))
-    }
-
-    /// The doorbell that says that all before the entry `ahead` after the oldest are consumed.
-    fn bell_at(&self, ahead: u32) -> Bell {
-        match (self.place(ahead), self.is_behind) {
-            ((index, false), false) | ((index, true), true) => self.bell.at(index),
-            ((index, true), false) => self.bell.wrapped(index),
-            ((_, false), true) => self.bell.at(0),
-        }
     }
 
     fn ring(&self, bell: Bell) {
@@ -109,82 +89,57 @@ impl CompletionRing {
         unsafe { bell.ring(&self.doorbell) }
     }
 
-    /// Consumes the entry at the stop.
     #[cold]
     #[inline(never)]
-    fn pass_stop(&mut self) {
-        let ((index, wraps), bell, is_due) = (self.place(1), self.bell_at(1), self.credit == 0);
-        if wraps {
-            (self.phase, self.bell, self.is_behind) = (self.phase ^ PHASE, bell, false);
+    fn leave_stop(&mut self) {
+        let (mut index, is_due) = (self.index(), self.credit == 0);
+        if index == self.entries {
+            (index, self.bell) = (0, self.bell.wrapped(0));
+            self.cursor.empty ^= self.cursor.mask;
         }
         self.seek(index, if is_due { self.period } else { self.credit });
         if is_due {
-            self.ring(bell);
-        }
-    }
-
-    /// Makes the entry `ahead` after the oldest a copy of `entry`.
-    fn overwrite(&mut self, ahead: u32, entry: Entry) {
-        let (index, wraps) = self.place(ahead);
-        let verdict = entry.verdict | self.phase ^ if wraps { PHASE } else { 0 };
-        // SAFETY: both are entries that the card has finished with, or has room without.
-        unsafe {
-            let to = self.entry(index);
-            to.copy_from_nonoverlapping(entry.at, Cqe::SIZE);
-            to.add(VERDICT).cast().write(verdict.to_le());
+            self.ring(self.bell.at(index));
         }
     }
 }
 
 impl queue::Completes for CompletionRing {
-    type Entry = Entry;
+    type Cqe = Entry;
 
     #[inline]
-    fn peek(&self) -> Option<Entry> {
-        // SAFETY: it is an entry of this ring.
-        unsafe { Entry::valid(self.next, self.phase) }
+    fn cursor(&self) -> &CqCursor {
+        &self.cursor
+    }
+
+    #[inline]
+    fn run_len(&self) -> usize {
+        self.stop.wrapping_sub(self.cursor.word.addr().get()) / Cqe::SIZE
+    }
+
+    #[inline]
+    unsafe fn read(&self, at: CqCursor) -> Entry {
+        // SAFETY: the caller's duty covers it.
+        unsafe { Entry::read(at) }
+    }
+
+    #[inline]
+    unsafe fn pass(&self, at: &mut CqCursor) {
+        // SAFETY: no ring ends within an entry of the end of memory, so it is not null.
+        at.word = unsafe { NonNull::new_unchecked(at.word.as_ptr().wrapping_byte_add(Cqe::SIZE)) };
+    }
+
+    #[inline]
+    unsafe fn consume(&mut self, at: CqCursor, _: u32) {
+        self.cursor.word = at.word;
+        if !likely(at.word.addr().get() != self.stop) {
+            self.leave_stop();
+        }
     }
 
     #[inline]
     fn consumes_quickly(&self) -> bool {
-        self.next != self.stop
-    }
-
-    #[inline]
-    fn consume(&mut self) {
-        if !self.consumes_quickly() {
-            return self.pass_stop();
-        }
-        // SAFETY: it is not the last entry.
-        self.next = unsafe { self.next.add(Cqe::SIZE) };
-    }
-
-    /// It leaves the entry at the stop to [`consume`](Self::consume).
-    #[inline]
-    fn row(&self, most: u32) -> impl Iterator<Item = Entry> {
-        let Self { next, phase, .. } = *self;
-        let until_stop = (self.stop.addr().get() - next.addr().get()) / Cqe::SIZE;
-        // SAFETY: those are entries of this ring.
-        let entry = move |ahead| unsafe { Entry::valid(next.add(ahead * Cqe::SIZE), phase) };
-        (0..until_stop.min(most as usize)).map_while(entry)
-    }
-
-    #[inline]
-    fn consume_row(&mut self, count: u32) {
-        // SAFETY: the row ends before the stop.
-        self.next = unsafe { self.next.add(count as usize * Cqe::SIZE) };
-    }
-
-    fn peek_at(&self, ahead: u32) -> Option<Entry> {
-        let (index, wraps) = (ahead < self.entries).then(|| self.place(ahead))?;
-        // SAFETY: it is an entry of this ring.
-        unsafe { Entry::valid(self.entry(index), self.phase ^ if wraps { PHASE } else { 0 }) }
-    }
-
-    fn shift(&mut self, from: u32, to: u32) {
-        if let Some(entry) = self.peek_at(from).filter(|_| to < self.entries) {
-            self.overwrite(to, entry);
-        }
+        self.cursor.word.as_ptr().wrapping_byte_add(Cqe::SIZE).addr() != self.stop
     }
 
     fn arm(&mut self, notify: Notify) {
@@ -194,40 +149,19 @@ impl queue::Completes for CompletionRing {
         };
         // SAFETY: the toggle outlives the ring.
         let toggle = self.toggle.map_or(0, |toggle| unsafe { toggle.read_volatile() });
-        self.ring(self.bell_at(0).of_kind(kind, toggle as u8));
+        self.ring(self.bell.at(self.index()).of_kind(kind, toggle as u8));
     }
 
-    /// Whoever takes the card's notification has let it send the next.
-    fn count_events(&mut self, _events: u32) {}
-
-    /// The card ends the old ring with a cut-off entry, and starts the new one from its beginning.
-    /// The entries that have not been polled go to its end, as if of a pass before the first.
-    fn move_to(&mut self, mut new: Self, deadline: Deadline<'_>) -> Result<()> {
-        let (pending, cutoff) = deadline.wait_for(
-            "the end of a completion queue's resize",
-            queue::RESIZE_POLL,
-            || {
-                let mut entries = (0..).map_while(|ahead| Some((ahead, self.peek_at(ahead)?)));
-                Ok(entries.find(|(_, entry)| entry.kind() == CqeKind::CUTOFF))
-            },
-        )?;
-        if pending >= new.entries {
-            return Err(Error::CqOverrun);
-        }
-        // The card drops a doorbell that goes back within one pass, and a resize is no excuse.
-        let last = self.bell_at(pending);
-        new.bell = if last.index() == 0 { last } else { last.wrapped(0) };
-        if pending != 0 {
-            (new.phase, new.is_behind) = (0, true);
-            new.seek(new.entries - pending, new.period + pending);
-        }
-        for (ahead, entry) in (0..pending).filter_map(|ahead| Some((ahead, self.peek_at(ahead)?))) {
-            new.overwrite(ahead, entry);
-        }
+    /// The card ends the old ring with a cut-off CQE, and starts the new one from its beginning.
+    fn hand_over(&mut self, new: &mut Self) -> bool {
+        let Some(cutoff) = self.peek().filter(|cqe| cqe.kind() == CqeKind::CUTOFF) else {
+            return false;
+        };
+        // The card drops a doorbell that goes back within one pass, even across a resize.
+        new.bell = if self.index() == 0 { self.bell.at(0) } else { self.bell.wrapped(0) };
         new.ring(
             new.bell.of_kind(DoorbellKind::CQ_CUTOFF_ACK, cutoff.says(CqeTrailer::RESIZE_TOGGLE)),
         );
-        *self = new;
-        Ok(())
+        true
     }
 }

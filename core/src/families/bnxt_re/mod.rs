@@ -2,8 +2,8 @@
 
 mod bell;
 mod completion;
+mod cqe;
 mod decode;
-mod entry;
 mod firmware;
 pub mod layout;
 pub(crate) mod queues;

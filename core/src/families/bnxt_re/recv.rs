@@ -2,12 +2,12 @@
 
 use core::ptr::NonNull;
 
-use super::bell::{Bell, GatedPage};
+use super::bell::Bell;
 use super::layout::{self, HEADER_SLOTS, ReceiveWqe, SLOT_SIZE, WqeControl, WqeOpcode};
 use super::queues::RingGeometry;
 use crate::memory::{Doorbell, store};
-use crate::queue::{self, Gate, Segments};
-use crate::raw::Sge;
+use crate::queue::{self, Payload, Segments, Work, likely};
+use crate::types::Sge;
 
 impl layout::Sge {
     #[inline]
@@ -27,7 +27,7 @@ pub struct RecvRing {
     bell: Bell,
     /// What a write adds to the bell: 1, except where it wraps.
     step: u64,
-    doorbell: GatedPage,
+    doorbell: Doorbell,
     start: NonNull<u8>,
     entries: u32,
 }
@@ -53,7 +53,6 @@ impl RecvRing {
             // SAFETY: the entry is inside the ring, which the card has not been given work in.
             unsafe { Self::tag(start.add(index as usize * stride), index) };
         }
-        let doorbell = GatedPage::new(doorbell);
         Self { next: start, stride, bell, step: 1, doorbell, start, entries }
     }
 
@@ -71,7 +70,7 @@ impl RecvRing {
     /// # Safety
     ///
     /// The entry has been opened, and the list fits it.
-    #[inline]
+    #[inline(always)]
     unsafe fn put(&mut self, sges: &[Sge]) {
         let control = WqeControl::ZERO
             .with(WqeControl::OPCODE, WqeOpcode::RECEIVE)
@@ -90,10 +89,7 @@ impl RecvRing {
 }
 
 impl queue::Ring for RecvRing {
-    unsafe fn use_gate(&mut self, gate: &Gate) {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.doorbell.use_gate(gate) }
-    }
+    const FLUSHES_IN_SOFTWARE: bool = true;
 
     /// The last entry is a run of its own.
     fn open(&mut self, _head: u32, room: u32) -> u32 {
@@ -109,25 +105,32 @@ impl queue::Ring for RecvRing {
     fn reset(&mut self) {
         self.bell = self.bell.restarted();
     }
-}
 
-impl queue::Receives for RecvRing {
-    #[inline]
-    unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
+    #[inline(always)]
+    unsafe fn write(
+        &mut self,
+        _: u32,
+        _: &Work<'_>,
+        payload: Payload<'_>,
+        alone: bool,
+        record: impl FnOnce(),
+    ) {
         /// The card needs an entry, even in a receive that has no room.
         const NO_ROOM: &[Sge] = &[Sge { address: 0, len: 0, lkey: crate::Lkey(0) }];
+        record();
         // SAFETY: the caller's duty is the same, and every receive has room for one entry.
-        unsafe { self.put(if sges.is_empty() { NO_ROOM } else { sges }) }
+        unsafe {
+            self.put(if payload.sges().is_empty() { NO_ROOM } else { payload.sges() });
+            if alone {
+                self.bell.ring(&self.doorbell);
+            }
+        }
     }
 
     #[inline]
     unsafe fn ring(&mut self, _head: u32) {
         // SAFETY: the doorbell is this queue's, and the caller vouches for the receives.
-        unsafe {
-            if !self.doorbell.try_ring(self.bell) {
-                self.doorbell.ring_slowly(self.bell);
-            }
-        }
+        unsafe { self.bell.ring(&self.doorbell) }
     }
 }
 
@@ -137,18 +140,21 @@ pub struct SharedRing(pub(super) RecvRing);
 
 impl queue::SharedReceives for SharedRing {
     #[inline]
-    unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
-        queue::Ring::open(&mut self.0, 0, 1);
-        // SAFETY: the entry has just been opened, and the caller has checked that the list fits it.
+    unsafe fn write(&mut self, index: u32, _next: u32, sges: &[Sge]) {
+        let ring = &mut self.0;
+        // SAFETY: the next entry is free, and the caller has checked that the list fits it.
         unsafe {
-            RecvRing::tag(self.0.next, index);
-            self.0.put(sges);
+            RecvRing::tag(ring.next, index);
+            ring.put(sges);
+        }
+        if !likely(ring.bell.index() != ring.entries) {
+            (ring.next, ring.bell) = (ring.start, ring.bell.wrapped(0));
         }
     }
 
     #[inline]
-    unsafe fn ring(&mut self) {
+    unsafe fn ring(&mut self, _count: u32) {
         // SAFETY: the doorbell is this queue's, and the caller vouches for the receives.
-        unsafe { self.0.bell.ring(&self.0.doorbell.page) }
+        unsafe { self.0.bell.ring(&self.0.doorbell) }
     }
 }

@@ -2,9 +2,9 @@
 
 use super::layout::{DataSegment, InlineSegment, SEGMENT_SIZE, SendOpcode};
 use crate::Opcode;
-use crate::backend::Service;
 use crate::layout::Layout;
 use crate::queue::Outline;
+use crate::types::Service;
 
 /// The size of a datagram segment, in both families.
 const DATAGRAM_BYTES: usize = 48;

@@ -3,12 +3,12 @@
 use core::ptr::NonNull;
 
 use super::layout::{
-    AtomicSegment, DataSegment, END_OF_LIST, InlineSegment, RemoteSegment, Syndrome,
+    AtomicSegment, DataSegment, END_OF_LIST, InlineSegment, RemoteSegment, SendOpcode, Syndrome,
 };
-use crate::Status;
 use crate::hal::barrier;
 use crate::queue::{Action, Segments};
-use crate::raw::Sge;
+use crate::types::Sge;
+use crate::{Remote, Status};
 
 impl DataSegment {
     #[inline]
@@ -25,7 +25,7 @@ impl DataSegment {
     /// # Safety
     ///
     /// The card does not own those bytes of `entry`, and the list fits them.
-    #[inline]
+    #[inline(always)]
     pub(crate) unsafe fn put_all(entry: NonNull<u8>, offset: usize, sges: &[Sge]) -> usize {
         // SAFETY: the caller vouches for the room.
         let mut segments = unsafe { Segments::new(entry, offset) };
@@ -38,26 +38,47 @@ impl DataSegment {
     }
 }
 
+impl RemoteSegment {
+    #[inline]
+    fn of(at: Remote) -> Self {
+        Self::ZERO.with(Self::ADDRESS, at.address).with(Self::RKEY, at.rkey)
+    }
+}
+
+impl AtomicSegment {
+    #[inline]
+    fn of((swap_add, compare): (u64, u64)) -> Self {
+        Self::ZERO.with(Self::SWAP_ADD, swap_add).with(Self::COMPARE, compare)
+    }
+}
+
 /// Writes the peer's address and an atomic's operands, for an action that has them.
-#[inline]
+#[inline(always)]
 pub(crate) fn put_remote(segments: &mut Segments, action: &Action<'_>) {
-    let (at, operands) = match *action {
-        Action::Write(at) | Action::WriteImmediate(at, _) | Action::Read(at) => (at, None),
-        Action::CompareSwap { at, compare, swap } => (at, Some((swap, compare))),
-        Action::FetchAdd { at, add } => (at, Some((add, 0))),
-        _ => return,
-    };
-    segments.put(
-        RemoteSegment::ZERO
-            .with(RemoteSegment::ADDRESS, at.address)
-            .with(RemoteSegment::RKEY, at.rkey),
-    );
-    if let Some((swap_add, compare)) = operands {
-        segments.put(
-            AtomicSegment::ZERO
-                .with(AtomicSegment::SWAP_ADD, swap_add)
-                .with(AtomicSegment::COMPARE, compare),
-        );
+    if let Some(at) = action.remote() {
+        segments.put(RemoteSegment::of(at));
+    }
+    if let Some(operands) = action.operands() {
+        segments.put(AtomicSegment::of(operands));
+    }
+}
+
+impl SendOpcode {
+    #[inline(always)]
+    pub(crate) fn of(action: &Action<'_>) -> Self {
+        match action {
+            Action::Send | Action::Datagram { immediate: None, .. } => Self::SEND,
+            Action::SendImmediate(_) | Action::Datagram { .. } => Self::SEND_IMMEDIATE,
+            Action::SendInvalidate(_) => Self::SEND_INVALIDATE,
+            Action::Write(_) => Self::WRITE,
+            Action::WriteImmediate(..) => Self::WRITE_IMMEDIATE,
+            Action::Read(_) => Self::READ,
+            Action::CompareSwap { .. } => Self::COMPARE_SWAP,
+            Action::FetchAdd { .. } => Self::FETCH_ADD,
+            Action::Bind { .. } => Self::BIND,
+            Action::Invalidate(_) => Self::LOCAL_INVALIDATE,
+            Action::Recv => Self::NOP,
+        }
     }
 }
 
@@ -73,7 +94,7 @@ impl InlineSegment {
 /// # Safety
 ///
 /// The card does not own those bytes of `entry`, and the list fits them.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn scatter(entry: NonNull<u8>, offset: usize, end: usize, sges: &[Sge]) {
     // SAFETY: the caller vouches for the room.
     unsafe {

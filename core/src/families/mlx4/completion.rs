@@ -1,4 +1,4 @@
-//! The completion queue. An entry is valid when its owner bit equals the parity of the pass.
+//! The CQ. A CQE is valid when its owner bit equals the parity of the pass.
 
 use core::ptr::NonNull;
 
@@ -6,29 +6,29 @@ use super::layout::{ArmCommand, CqDoorbell, CqRecord, Cqe, CqeOpcode, XRC_QPN_BI
 use crate::hal::barrier;
 use crate::layout::{Field, Value};
 use crate::memory::{Doorbell, load, store};
-use crate::queue::{self, Arrival, Extra, Failure, Track};
-use crate::sync::Deadline;
-use crate::{Notify, Opcode, Qpn, Result, Rkey, Source};
+use crate::queue::{self, Arrival, CqCursor, Failure, Role, Side, WorkQueue, likely};
+use crate::types::Extra;
+use crate::{Notify, Opcode, Qpn, Rkey, Source};
 
-/// The card counts entries in 24 bits.
+/// The card counts CQEs in 24 bits.
 const INDEX_MASK: u32 = CqRecord::CONSUMER.mask() as u32;
-/// The last byte of an entry: who owns it, which queue it is for, and its opcode.
-const VERDICT: usize = Cqe::OWNER.offset();
+/// A CQE's last word. Its last byte says who owns the CQE, which side it is for, and its opcode.
+const LAST_WORD: usize = Cqe::SIZE - size_of::<u32>();
 const OWNER: u8 = Cqe::OWNER.mask() as u8;
+const IS_SEND: u8 = Cqe::IS_SEND.mask() as u8;
 
 #[derive(Debug)]
+#[repr(C)]
 pub struct CompletionRing {
-    /// The entry at `consumer`.
-    next: NonNull<u8>,
-    /// The owner bit that makes it valid.
-    pass: u8,
+    /// At the CQE with index `consumer`.
+    cursor: CqCursor,
     consumer: u32,
-    stride: usize,
-    /// The entry whose successor is the first.
-    last: NonNull<u8>,
-    record: NonNull<u8>,
-    first: NonNull<u8>,
     entries: u32,
+    stride: usize,
+    /// Where a cursor is at the first CQE, and after the last.
+    first: NonNull<u32>,
+    end: usize,
+    record: NonNull<u8>,
     cqn: u32,
     /// Counts events, so that the card can tell a new arming from a repeated one.
     arm_sequence: u8,
@@ -57,18 +57,18 @@ impl CompletionRing {
         let stride = stride as usize;
         // A 64-byte entry has its fields in the second half; wider strides only add padding.
         let half = if stride == 2 * Cqe::SIZE { Cqe::SIZE } else { 0 };
-        // SAFETY: both are inside the ring.
-        let (first, last) =
-            unsafe { (start.add(half), start.add(half + (entries as usize - 1) * stride)) };
+        // SAFETY: it is inside the ring.
+        let first = unsafe { start.add(half + LAST_WORD).cast() };
+        let cursor = CqCursor { word: first, empty: 0, mask: u32::from_ne_bytes([0, 0, 0, OWNER]) };
+        let end = first.addr().get().wrapping_add(entries as usize * stride);
         let mut ring = Self {
-            next: first,
-            pass: 0,
+            cursor,
             consumer,
-            stride,
-            last,
-            record,
-            first,
             entries,
+            stride,
+            first,
+            end,
+            record,
             cqn,
             arm_sequence: 1,
             doorbell,
@@ -77,205 +77,183 @@ impl CompletionRing {
         ring
     }
 
-    /// The place of the entry with that index, and the owner bit that makes it valid.
-    #[inline]
-    fn place(&self, index: u32) -> (NonNull<u8>, u8) {
-        // SAFETY: the masked index is inside the ring.
-        let at = unsafe { self.first.add((index & (self.entries - 1)) as usize * self.stride) };
-        (at, if index & self.entries == 0 { 0 } else { OWNER })
-    }
-
     #[inline]
     fn seek(&mut self, index: u32) {
         self.consumer = index & INDEX_MASK;
-        (self.next, self.pass) = self.place(index);
+        let offset = (index & (self.entries - 1)) as usize * self.stride;
+        // SAFETY: the masked index is inside the ring.
+        self.cursor.word = unsafe { self.first.byte_add(offset) };
+        self.cursor.empty = if index & self.entries == 0 { self.cursor.mask } else { 0 };
     }
 
     /// Lets the card reuse the entries before `consumer`.
     #[inline]
-    fn publish(&self, consumer: u32) {
+    fn publish(&self) {
+        let consumer = self.consumer.to_be();
         barrier::before_release();
         // SAFETY: the record is this ring's. The index is already within its 24 bits.
-        unsafe {
-            self.record.add(CqRecord::CONSUMER.offset()).cast().write_volatile(consumer.to_be())
-        }
-    }
-
-    /// Makes the entry with that index a copy of `entry`.
-    fn overwrite(&mut self, index: u32, entry: Entry) {
-        let (to, pass) = self.place(index);
-        // SAFETY: both are entries that the card has finished with, or will skip.
-        unsafe {
-            to.copy_from_nonoverlapping(entry.at, VERDICT);
-            to.add(VERDICT).write(entry.verdict & !OWNER | pass);
-        }
+        unsafe { self.record.add(CqRecord::CONSUMER.offset()).cast().write_volatile(consumer) }
     }
 }
 
-/// A valid entry.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
     at: NonNull<u8>,
-    /// Its last byte, whose owner bit has been used up.
-    verdict: u8,
+    /// Its last byte, with the owner bit clear if it is valid.
+    owner_opcode: u8,
 }
 
 impl Entry {
-    #[inline]
-    fn valid(at: NonNull<u8>, pass: u8) -> Option<Self> {
-        // SAFETY: `at` is an entry of a live ring.
-        let verdict = unsafe { at.add(VERDICT).read_volatile() } ^ pass;
-        if verdict & OWNER != 0 {
-            return None;
-        }
-        barrier::after_ownership();
-        Some(Self { at, verdict })
-    }
-
-    #[inline]
+    #[inline(always)]
     fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
-        // SAFETY: it is an entry of a live ring, and its fields are aligned.
+        // SAFETY: it is a CQE of a live ring, and its fields are aligned.
         unsafe { load(self.at, field) }
     }
 
     /// All of its fields.
     pub(super) fn copy(self) -> Cqe {
-        // SAFETY: it is an entry of a live ring.
+        // SAFETY: it is a CQE of a live ring.
         unsafe { crate::memory::copy_out(self.at) }
     }
 
     #[inline]
     fn opcode(self) -> CqeOpcode {
-        CqeOpcode(self.verdict & Cqe::OPCODE.mask() as u8)
+        CqeOpcode(self.owner_opcode & Cqe::OPCODE.mask() as u8)
+    }
+
+    fn is_send(self) -> bool {
+        self.owner_opcode & IS_SEND != 0
     }
 }
 
-impl queue::Entry for Entry {
+impl queue::Cqe for Entry {
     #[inline]
-    fn is_send(self) -> bool {
-        self.verdict & Cqe::IS_SEND.mask() as u8 != 0
-    }
-
-    #[inline]
-    fn key(self) -> u32 {
-        self.get(Cqe::QPN).0
-    }
-
-    #[inline]
-    fn tag(self) -> u32 {
-        // SAFETY: it is an entry of a live ring, and its words are aligned.
-        unsafe { self.at.add(Cqe::QPN.offset()).cast().read_volatile() }
-    }
-
-    #[inline]
-    fn xrc(self) -> Option<(u32, Qpn)> {
-        let qpn = self.get(Cqe::QPN);
-        (qpn.0 & XRC_QPN_BIT != 0 && !self.is_send()).then(|| (self.get(Cqe::XRC_SRQN).0, qpn))
-    }
-
-    #[inline]
-    fn failed(self) -> bool {
-        self.opcode() == CqeOpcode::ERROR
+    fn is_valid(self) -> bool {
+        self.owner_opcode & OWNER == 0
     }
 
     /// Every send's opcode is below that of an error, so one comparison does.
     #[inline]
     fn is_good_send(self) -> bool {
-        self.verdict.wrapping_sub(Cqe::IS_SEND.mask() as u8) < CqeOpcode::ERROR.0
+        self.owner_opcode.wrapping_sub(IS_SEND) < CqeOpcode::ERROR.0
     }
 
-    fn failure(self) -> Failure {
-        Failure {
-            status: self.get(Cqe::SYNDROME).status(),
-            vendor_code: self.get(Cqe::VENDOR_SYNDROME).into(),
+    #[inline]
+    fn is_good_recv(self) -> bool {
+        self.owner_opcode <= CqeOpcode::SEND_INVALIDATE.0
+    }
+
+    fn role(self) -> Role {
+        Role::Request(if self.is_send() { Side::Send } else { Side::Recv })
+    }
+
+    #[inline]
+    fn key(self, _: Side) -> u32 {
+        self.get(Cqe::QPN).0
+    }
+
+    #[inline]
+    fn tag(self, _: Side) -> (u8, u32) {
+        // SAFETY: it is a CQE of a live ring, and its words are aligned.
+        unsafe {
+            let word = self.at.add(Cqe::QPN.offset());
+            (word.add(3).read_volatile(), word.cast().read_volatile())
         }
     }
 
-    #[inline]
-    fn ahead(self, tail: u32, _: &Track) -> u32 {
-        self.get(Cqe::WQE_INDEX).wrapping_sub(tail as u16).into()
+    fn xrc(self) -> Option<(u32, Qpn)> {
+        let qpn = self.get(Cqe::QPN);
+        (qpn.0 & XRC_QPN_BIT != 0 && !self.is_send()).then(|| (self.get(Cqe::XRC_SRQN).0, qpn))
+    }
+
+    fn failure(self) -> Option<Failure> {
+        (self.opcode() == CqeOpcode::ERROR).then(|| Failure {
+            status: self.get(Cqe::SYNDROME).status(),
+            vendor_code: self.get(Cqe::VENDOR_SYNDROME).into(),
+        })
     }
 
     #[inline]
-    fn ends(self, _: bool, sequence: u32, _: impl FnOnce() -> u32) -> bool {
+    fn ahead(self, oldest: u32, _: &WorkQueue) -> u32 {
+        self.get(Cqe::WQE_INDEX).wrapping_sub(oldest as u16).into()
+    }
+
+    #[inline]
+    fn is_for(self, sequence: u32, _: impl FnOnce() -> u32) -> bool {
         self.get(Cqe::WQE_INDEX) == sequence as u16
     }
 
     #[inline]
-    fn shared_index(self, _: &Track) -> u32 {
+    fn shared_index(self, _: &WorkQueue) -> u32 {
         self.get(Cqe::WQE_INDEX).into()
     }
 
     #[inline]
     fn arrival(self) -> Option<Arrival> {
-        let word = self.get(Cqe::IMMEDIATE);
+        let word = || self.get(Cqe::IMMEDIATE);
         let (opcode, extra) = match self.opcode() {
             CqeOpcode::SEND => (Opcode::Recv, Extra::None),
-            CqeOpcode::SEND_IMMEDIATE => (Opcode::Recv, Extra::Immediate(word)),
-            CqeOpcode::SEND_INVALIDATE => (Opcode::Recv, Extra::Invalidated(Rkey(word))),
-            CqeOpcode::WRITE_IMMEDIATE => (Opcode::RecvWrite, Extra::Immediate(word)),
+            CqeOpcode::SEND_IMMEDIATE => (Opcode::Recv, Extra::Immediate(word())),
+            CqeOpcode::SEND_INVALIDATE => (Opcode::Recv, Extra::Invalidated(Rkey(word()))),
+            CqeOpcode::WRITE_IMMEDIATE => (Opcode::RecvWrite, Extra::Immediate(word())),
             _ => return None,
         };
-        let source = Source {
+        Some(Arrival { opcode, len: self.get(Cqe::BYTE_COUNT), extra })
+    }
+
+    #[inline]
+    fn source(self) -> Source {
+        Source {
             qpn: self.get(Cqe::SOURCE_QPN),
             lid: self.get(Cqe::SLID),
             service_level: self.get(Cqe::SL),
             path_bits: self.get(Cqe::PATH_BITS),
             has_route_header: self.get(Cqe::HAS_GRH),
-        };
-        Some(Arrival { opcode, len: self.get(Cqe::BYTE_COUNT), extra, source })
+        }
     }
 }
 
 impl queue::Completes for CompletionRing {
-    type Entry = Entry;
+    type Cqe = Entry;
 
     #[inline]
-    fn peek(&self) -> Option<Entry> {
-        Entry::valid(self.next, self.pass)
+    fn cursor(&self) -> &CqCursor {
+        &self.cursor
     }
 
     #[inline]
-    fn consume(&mut self) {
-        let mut consumer = self.consumer.wrapping_add(1);
-        if self.next == self.last {
-            core::hint::cold_path();
-            (self.next, self.pass) = (self.first, self.pass ^ OWNER);
-            consumer &= INDEX_MASK;
-        } else {
-            // SAFETY: it is not the last entry.
-            self.next = unsafe { self.next.add(self.stride) };
+    fn run_len(&self) -> usize {
+        (!self.consumer & (self.entries - 1)) as usize + 1
+    }
+
+    #[inline]
+    unsafe fn read(&self, at: CqCursor) -> Entry {
+        let valid = at.empty.to_ne_bytes()[3] ^ OWNER;
+        // SAFETY: the caller names a CQE's last word.
+        unsafe {
+            let at = at.word.cast::<u8>().sub(LAST_WORD);
+            Entry {
+                at,
+                owner_opcode: at.add(Cqe::OWNER.offset()).read_volatile().wrapping_sub(valid),
+            }
         }
-        self.consumer = consumer;
-        self.publish(consumer);
     }
 
     #[inline]
-    fn row(&self, most: u32) -> impl Iterator<Item = Entry> {
-        let Self { next, pass, stride, .. } = *self;
-        let until_wrap = (!self.consumer & (self.entries - 1)) + 1;
-        // SAFETY: the row ends with the ring.
-        let entry = move |ahead| Entry::valid(unsafe { next.add(ahead * stride) }, pass);
-        (0..most.min(until_wrap) as usize).map_while(entry)
+    unsafe fn pass(&self, at: &mut CqCursor) {
+        // SAFETY: no ring ends within an entry of the end of memory, so it is not null.
+        at.word =
+            unsafe { NonNull::new_unchecked(at.word.as_ptr().wrapping_byte_add(self.stride)) };
     }
 
     #[inline]
-    fn consume_row(&mut self, count: u32) {
-        self.consumer += count - 1;
-        // SAFETY: that is the row's last entry.
-        self.next = unsafe { self.next.add((count - 1) as usize * self.stride) };
-        self.consume();
-    }
-
-    fn peek_at(&self, ahead: u32) -> Option<Entry> {
-        let (at, pass) = self.place(self.consumer.wrapping_add(ahead));
-        Entry::valid(at, pass).filter(|_| ahead < self.entries)
-    }
-
-    fn shift(&mut self, from: u32, to: u32) {
-        if let Some(entry) = self.peek_at(from) {
-            self.overwrite(self.consumer.wrapping_add(to), entry);
+    unsafe fn consume(&mut self, at: CqCursor, count: u32) {
+        (self.cursor.word, self.consumer) = (at.word, self.consumer + count);
+        if !likely(at.word.addr().get() != self.end) {
+            (self.cursor.word, self.cursor.empty) = (self.first, at.empty ^ self.cursor.mask);
+            self.consumer &= INDEX_MASK;
         }
+        self.publish();
     }
 
     fn arm(&mut self, notify: Notify) {
@@ -305,26 +283,15 @@ impl queue::Completes for CompletionRing {
         self.arm_sequence = self.arm_sequence.wrapping_add(events as u8);
     }
 
-    /// The card ends the old ring with a marker, and goes on in the new one at the next index. The
-    /// entries before the marker move up by one, into the gap that it leaves.
-    fn move_to(&mut self, mut new: Self, deadline: Deadline<'_>) -> Result<()> {
+    /// The card ends the old ring with a marker, and goes on in the new one at the next index.
+    fn hand_over(&mut self, new: &mut Self) -> bool {
         let is_marker =
-            |entry: &Entry| !queue::Entry::is_send(*entry) && entry.opcode() == CqeOpcode::RESIZE;
-        let pending = deadline.wait_for(
-            "the end of a completion queue's resize",
-            queue::RESIZE_POLL,
-            || Ok((0..).map_while(|ahead| self.peek_at(ahead)).position(|entry| is_marker(&entry))),
-        )? as u32;
-        if pending >= new.entries {
-            return Err(crate::Error::CqOverrun);
+            self.peek().is_some_and(|it| !it.is_send() && it.opcode() == CqeOpcode::RESIZE);
+        if is_marker {
+            new.arm_sequence = self.arm_sequence;
+            new.seek(self.consumer + 1);
+            new.publish();
         }
-        new.arm_sequence = self.arm_sequence;
-        new.seek(self.consumer.wrapping_add(1));
-        for (ahead, entry) in (0..pending).filter_map(|ahead| Some((ahead, self.peek_at(ahead)?))) {
-            new.overwrite(new.consumer.wrapping_add(ahead), entry);
-        }
-        new.publish(new.consumer);
-        *self = new;
-        Ok(())
+        is_marker
     }
 }

@@ -4,8 +4,7 @@ use core::ptr::NonNull;
 
 use super::queues::RingGeometry;
 use crate::families::hcr::segments::{publish_count, scatter};
-use crate::queue;
-use crate::raw::Sge;
+use crate::queue::{self, Payload, Work};
 
 #[derive(Debug)]
 pub struct RecvRing {
@@ -55,16 +54,25 @@ impl queue::Ring for RecvRing {
             unsafe { publish_count(self.record, 0) }
         }
     }
-}
 
-impl queue::Receives for RecvRing {
-    #[inline]
-    unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
+    #[inline(always)]
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        _: &Work<'_>,
+        payload: Payload<'_>,
+        alone: bool,
+        record: impl FnOnce(),
+    ) {
+        record();
         // SAFETY: the caller has opened the entry, and checked that the list fits it.
         unsafe {
             let entry = self.next;
             self.next = entry.add(self.stride);
-            scatter(entry, 0, self.stride, sges);
+            scatter(entry, 0, self.stride, payload.sges());
+            if alone {
+                self.ring(sequence.wrapping_add(1));
+            }
         }
     }
 

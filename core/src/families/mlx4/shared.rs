@@ -6,15 +6,14 @@ use super::layout::SrqLinkSegment;
 use super::queues::RingGeometry;
 use crate::families::hcr::segments::{publish_count, scatter};
 use crate::memory::store;
-use crate::queue::{self, SharedReceives};
-use crate::raw::Sge;
+use crate::queue::SharedReceives;
+use crate::types::Sge;
 
 #[derive(Debug)]
 pub struct SharedRing {
     start: NonNull<u8>,
     stride: usize,
     record: NonNull<u8>,
-    posted: u32,
 }
 
 // SAFETY: the ring is the only CPU-side user of the memory that it points to.
@@ -31,42 +30,30 @@ impl SharedRing {
         geometry: RingGeometry,
         record: NonNull<u8>,
     ) -> Self {
-        let mut ring = Self { start, stride: geometry.stride(), record, posted: 0 };
+        let mut ring = Self { start, stride: geometry.stride(), record };
         for index in 0..geometry.entries() {
             // SAFETY: both entries are in the ring, which offers the card nothing yet.
-            unsafe {
-                ring.link(index, (index + 1) % geometry.entries());
-                scatter(ring.entry(index), SrqLinkSegment::SIZE, ring.stride, &[]);
-            }
+            unsafe { ring.write(index, (index + 1) % geometry.entries(), &[]) };
         }
         ring
     }
-
-    #[inline]
-    unsafe fn entry(&self, index: u32) -> NonNull<u8> {
-        // SAFETY: the caller keeps inside the ring.
-        unsafe { self.start.add(index as usize * self.stride) }
-    }
 }
 
-impl queue::SharedReceives for SharedRing {
+impl SharedReceives for SharedRing {
     #[inline]
-    unsafe fn link(&mut self, index: u32, next: u32) {
+    unsafe fn write(&mut self, index: u32, next: u32, sges: &[Sge]) {
         let link = SrqLinkSegment::ZERO.with(SrqLinkSegment::NEXT, next as u16);
-        // SAFETY: the caller names an entry that has not been posted.
-        unsafe { store(self.entry(index), link, SrqLinkSegment::NEXT) }
-    }
-
-    #[inline]
-    unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
-        self.posted = self.posted.wrapping_add(1);
         // SAFETY: the caller names a free entry, and has checked that the list fits it.
-        unsafe { scatter(self.entry(index), SrqLinkSegment::SIZE, self.stride, sges) }
+        unsafe {
+            let entry = self.start.add(index as usize * self.stride);
+            store(entry, link, SrqLinkSegment::NEXT);
+            scatter(entry, SrqLinkSegment::SIZE, self.stride, sges);
+        }
     }
 
     #[inline]
-    unsafe fn ring(&mut self) {
+    unsafe fn ring(&mut self, count: u32) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
-        unsafe { publish_count(self.record, self.posted) }
+        unsafe { publish_count(self.record, count) }
     }
 }

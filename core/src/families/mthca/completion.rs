@@ -1,4 +1,4 @@
-//! The completion queue. The card clears an entry's owner bit, and the driver sets it again.
+//! The CQ. The card clears a CQE's owner bit, and the driver sets it again.
 
 use core::ptr::NonNull;
 
@@ -6,28 +6,28 @@ use super::layout::{
     ArbelArmCommand, ArbelCqDoorbell, ArmRecord, Cqe, CqeOpcode, LastPacket, NextSegment, Record,
     RecordKind, TAVOR_ARM_VALUE, TavorCqCommand, TavorCqDoorbell, WQE_BLOCK,
 };
+use super::queues::Placing;
 use crate::hal::barrier;
 use crate::layout::{Field, Value};
 use crate::memory::{Doorbell, load, store};
-use crate::queue::{self, Arrival, Extra, Failure, Side, Track};
-use crate::sync::Deadline;
-use crate::{Error, Notify, Opcode, Result, Source};
+use crate::queue::{self, Arrival, CqCursor, Failure, Role, Side, WorkQueue, likely};
+use crate::types::Extra;
+use crate::{Notify, Opcode, Source};
 
-const OWNER: u8 = Cqe::OWNER.mask() as u8;
-/// The last word of an entry: its opcode, its queue and its owner.
-const VERDICT: usize = Cqe::OPCODE.offset();
+/// Where a CQE's last word lies: its opcode, its side and its owner.
+const OWNER_OPCODE: usize = Cqe::OPCODE.offset();
 
-/// A flag's bit in that word, as it lies in memory.
-const fn verdict_bit(offset: usize, mask: u64) -> u32 {
+/// A field's bits in that word, as it lies in memory.
+const fn bits(offset: usize, mask: u64) -> u32 {
     let mut bytes = [0; 4];
-    bytes[offset - VERDICT] = mask as u8;
+    bytes[offset - OWNER_OPCODE] = mask as u8;
     u32::from_ne_bytes(bytes)
 }
 
-const IS_CARDS: u32 = verdict_bit(Cqe::OWNER.offset(), Cqe::OWNER.mask());
-const IS_SEND: u32 = verdict_bit(Cqe::IS_SEND.offset(), Cqe::IS_SEND.mask());
+const IS_CARDS: u32 = bits(Cqe::OWNER.offset(), Cqe::OWNER.mask());
+const IS_SEND: u32 = bits(Cqe::IS_SEND.offset(), Cqe::IS_SEND.mask());
 /// The opcode's top bit, which the errors have and no send does.
-const MAY_BE_ERROR: u32 = verdict_bit(VERDICT, 0x80);
+const MAY_BE_ERROR: u32 = bits(OWNER_OPCODE, 0x80);
 
 /// Arbel's two records.
 #[derive(Clone, Copy, Debug)]
@@ -37,19 +37,20 @@ pub(super) struct Records {
 }
 
 #[derive(Debug)]
+#[repr(C)]
 pub struct CompletionRing<const ARBEL: bool> {
-    /// The entry at `consumer`.
-    next: NonNull<u8>,
-    /// The entry whose successor is the first.
-    last: NonNull<u8>,
-    /// Only Arbel counts.
+    /// At the oldest CQE.
+    cursor: CqCursor,
+    /// Where a cursor is at the first CQE, and after the last.
+    first: NonNull<u32>,
+    end: usize,
+    /// The oldest CQE's index. Only Arbel counts.
     consumer: u32,
+    entries: u32,
     records: Records,
     doorbell: Doorbell,
-    /// Tavor's doorbell that frees one entry.
+    /// Tavor's doorbell that frees one CQE.
     freeing: TavorCqDoorbell,
-    first: NonNull<u8>,
-    entries: u32,
     cqn: u32,
     /// Counts events, so that Arbel can tell a new arming from a repeated one.
     arm_sequence: u8,
@@ -63,30 +64,29 @@ unsafe impl<const ARBEL: bool> Sync for CompletionRing<ARBEL> {}
 impl<const ARBEL: bool> CompletionRing<ARBEL> {
     /// # Safety
     ///
-    /// `first` starts a ring of `entries` entries. It, the doorbell and, on Arbel, the records
-    /// outlive the value.
+    /// `start` is a ring of `entries` entries. It, the doorbell and, on Arbel, the records outlive
+    /// the value.
     pub(super) unsafe fn new(
         cqn: u32,
-        first: NonNull<u8>,
+        start: NonNull<u8>,
         entries: u32,
         records: Records,
         doorbell: Doorbell,
         consumer: u32,
     ) -> Self {
         // SAFETY: it is inside the ring.
-        let last = unsafe { first.add((entries as usize - 1) * Cqe::SIZE) };
-        let freeing = TavorCqDoorbell::ZERO
-            .with(TavorCqDoorbell::COMMAND, TavorCqCommand::CONSUME)
-            .with(TavorCqDoorbell::CQN, cqn);
+        let first = unsafe { start.add(OWNER_OPCODE).cast() };
         let mut ring = Self {
-            next: first,
-            last,
+            cursor: CqCursor { word: first, empty: IS_CARDS, mask: IS_CARDS },
+            first,
+            end: first.addr().get().wrapping_add(entries as usize * Cqe::SIZE),
             consumer,
+            entries,
             records,
             doorbell,
-            freeing,
-            first,
-            entries,
+            freeing: TavorCqDoorbell::ZERO
+                .with(TavorCqDoorbell::COMMAND, TavorCqCommand::CONSUME)
+                .with(TavorCqDoorbell::CQN, cqn),
             cqn,
             arm_sequence: 1,
         };
@@ -94,212 +94,207 @@ impl<const ARBEL: bool> CompletionRing<ARBEL> {
         ring
     }
 
-    fn place(&self, index: u32) -> NonNull<u8> {
-        // SAFETY: the masked index is inside the ring.
-        unsafe { self.first.add((index & (self.entries - 1)) as usize * Cqe::SIZE) }
-    }
-
     fn seek(&mut self, index: u32) {
-        (self.consumer, self.next) = (index, self.place(index));
-    }
-
-    /// The index of the oldest entry. Tavor counts modulo the ring's size.
-    fn index(&self) -> u32 {
-        if ARBEL {
-            self.consumer
-        } else {
-            ((self.next.addr().get() - self.first.addr().get()) / Cqe::SIZE) as u32
-        }
+        let offset = (index & (self.entries - 1)) as usize * Cqe::SIZE;
+        // SAFETY: the masked index is inside the ring.
+        (self.consumer, self.cursor.word) = (index, unsafe { self.first.byte_add(offset) });
     }
 }
 
-/// A valid entry.
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<const ARBEL: bool> {
     at: NonNull<u8>,
-    verdict: u32,
+    owner_opcode: u32,
 }
 
 impl<const ARBEL: bool> Entry<ARBEL> {
-    #[inline]
-    fn valid(at: NonNull<u8>) -> Option<Self> {
-        // SAFETY: `at` is an entry of a live ring.
-        let verdict: u32 = unsafe { at.add(VERDICT).cast().read_volatile() };
-        if verdict & IS_CARDS != 0 {
-            return None;
-        }
-        barrier::after_ownership();
-        Some(Self { at, verdict })
+    #[inline(always)]
+    fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
+        // SAFETY: it is a CQE of a live ring, and its fields are aligned.
+        unsafe { load(self.at, field) }
     }
 
-    #[inline]
-    fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
-        // SAFETY: it is an entry of a live ring, and its fields are aligned.
-        unsafe { load(self.at, field) }
+    /// All of its fields.
+    pub(super) fn copy(self) -> Cqe {
+        // SAFETY: it is a CQE of a live ring.
+        unsafe { crate::memory::copy_out(self.at) }
     }
 
     #[inline]
     fn opcode(self) -> CqeOpcode {
-        CqeOpcode(self.verdict.to_ne_bytes()[0])
+        CqeOpcode(self.owner_opcode.to_ne_bytes()[0])
     }
 
-    /// The index of its request in a ring, which may lie outside it.
+    /// The index of its WQE in a ring, which may lie outside it.
     #[inline]
-    fn index(self, track: &Track) -> u32 {
-        self.get(Cqe::WQE_OFFSET)
-            .wrapping_sub(track.shape.offset)
-            .wrapping_shr(track.shape.log_stride)
-    }
-
-    pub(super) fn copy(self) -> Cqe {
-        // SAFETY: it is an entry of a live ring.
-        unsafe { crate::memory::copy_out(self.at) }
+    fn index(self, queue: &WorkQueue) -> u32 {
+        let Placing { offset, log_stride, .. } = *placing(queue);
+        self.get(Cqe::WQE_OFFSET).wrapping_sub(offset).wrapping_shr(log_stride)
     }
 }
 
-impl<const ARBEL: bool> queue::Entry for Entry<ARBEL> {
+#[inline]
+fn placing(queue: &WorkQueue) -> &Placing {
+    // SAFETY: every ring of this family gives its queue that shape.
+    unsafe { queue.shape.get() }
+}
+
+impl<const ARBEL: bool> queue::Cqe for Entry<ARBEL> {
     #[inline]
-    fn is_send(self) -> bool {
-        if self.failed() {
-            self.opcode() == CqeOpcode::SEND_ERROR
-        } else {
-            self.verdict & IS_SEND != 0
-        }
+    fn is_valid(self) -> bool {
+        self.owner_opcode & IS_CARDS == 0
     }
 
     #[inline]
     fn is_good_send(self) -> bool {
-        self.verdict & (IS_SEND | MAY_BE_ERROR) == IS_SEND
+        self.owner_opcode & (IS_CARDS | IS_SEND | MAY_BE_ERROR) == IS_SEND
     }
 
     #[inline]
-    fn key(self) -> u32 {
+    fn is_good_recv(self) -> bool {
+        self.owner_opcode & (IS_CARDS | IS_SEND | MAY_BE_ERROR) == 0
+    }
+
+    fn role(self) -> Role {
+        Role::Request(match self.opcode() {
+            CqeOpcode::SEND_ERROR => Side::Send,
+            CqeOpcode::RECEIVE_ERROR => Side::Recv,
+            _ if self.owner_opcode & IS_SEND != 0 => Side::Send,
+            _ => Side::Recv,
+        })
+    }
+
+    #[inline]
+    fn key(self, _: Side) -> u32 {
         self.get(Cqe::QPN).0
     }
 
     #[inline]
-    fn tag(self) -> u32 {
-        // SAFETY: it is an entry of a live ring, and its words are aligned.
-        unsafe { self.at.add(Cqe::QPN.offset()).cast().read_volatile() }
-    }
-
-    #[inline]
-    fn failed(self) -> bool {
-        self.opcode().0 >= CqeOpcode::RECEIVE_ERROR.0
-    }
-
-    fn failure(self) -> Failure {
-        Failure {
-            status: self.get(Cqe::SYNDROME).status(),
-            vendor_code: self.get(Cqe::VENDOR_SYNDROME).into(),
+    fn tag(self, _: Side) -> (u8, u32) {
+        // SAFETY: it is a CQE of a live ring, and its words are aligned.
+        unsafe {
+            let word = self.at.add(Cqe::QPN.offset());
+            (word.add(3).read_volatile(), word.cast().read_volatile())
         }
     }
 
-    /// Tavor's entry stands for the requests that are linked after its own, up to the end of the
-    /// chain or of the doorbells that it had heard. A shared queue has an entry for each.
-    fn flushes(self, track: &Track) -> u32 {
-        let Some(start) = track.shape.start.filter(|_| !ARBEL && track.depth != 0) else {
+    fn failure(self) -> Option<Failure> {
+        (self.opcode().0 >= CqeOpcode::RECEIVE_ERROR.0).then(|| Failure {
+            status: self.get(Cqe::SYNDROME).status(),
+            vendor_code: self.get(Cqe::VENDOR_SYNDROME).into(),
+        })
+    }
+
+    /// Tavor's CQE stands for the requests that are linked after its own, up to the end of the
+    /// chain or of the doorbells that it had heard. An SRQ has a CQE for each.
+    fn flushes(self, queue: &WorkQueue) -> u32 {
+        if ARBEL || queue.depth == 0 {
             return 0;
-        };
-        let own = if track.side == Side::Send { self.index(track) } else { track.oldest() };
+        }
+        let Placing { start, log_stride, .. } = *placing(queue);
+        let own = if queue.side == Side::Send { self.index(queue) } else { queue.oldest() };
         let mut doorbells = self.get(Cqe::DOORBELLS);
         let is_followed = |ahead: &u32| {
-            let index = (own.wrapping_add(*ahead) & track.mask()) as usize;
-            // SAFETY: the index is inside the ring, which lives as long as its track is seated.
-            // The poster may be writing the word, in one access.
+            let index = (own.wrapping_add(*ahead) & queue.mask) as usize;
+            // SAFETY: the index is inside the ring. The poster may be writing the word, in one access.
             let (units, waits) = unsafe {
-                let entry = start.add(index << track.shape.log_stride);
+                let entry = start.add(index << log_stride);
                 let units = load(entry, NextSegment::NEXT_SIZE_UNITS);
                 barrier::after_ownership();
                 (units, load(entry, NextSegment::NEXT_HAS_DOORBELL))
             };
             units != 0 && doorbells.checked_sub(waits.into()).map(|left| doorbells = left).is_some()
         };
-        (0..track.depth - 1).take_while(is_followed).count() as u32
+        (0..queue.depth - 1).take_while(is_followed).count() as u32
     }
 
     #[inline]
-    fn ahead(self, tail: u32, track: &Track) -> u32 {
-        match self.index(track) {
+    fn ahead(self, oldest: u32, queue: &WorkQueue) -> u32 {
+        match self.index(queue) {
             // A whole ring ahead, nothing can have been posted.
-            index if !queue::likely(index <= track.mask()) => track.mask() + 1,
-            index => index.wrapping_sub(tail) & track.mask(),
+            index if !likely(index <= queue.mask) => queue.mask + 1,
+            index => index.wrapping_sub(oldest) & queue.mask,
         }
     }
 
     #[inline]
-    fn ends(self, _: bool, _: u32, offset: impl FnOnce() -> u32) -> bool {
-        self.get(Cqe::WQE_OFFSET) & !(WQE_BLOCK as u32 - 1) == offset()
+    fn is_for(self, _: u32, offset: impl FnOnce() -> u32) -> bool {
+        (self.get(Cqe::WQE_OFFSET) & !(WQE_BLOCK as u32 - 1)).to_be() == offset()
     }
 
     #[inline]
-    fn release(self) {
-        barrier::before_release();
-        // SAFETY: the entry is ours, and this only lets the card reuse it.
-        unsafe { self.at.add(Cqe::OWNER.offset()).write_volatile(OWNER) }
-    }
-
-    #[inline]
-    fn shared_index(self, track: &Track) -> u32 {
-        self.index(track)
+    fn shared_index(self, queue: &WorkQueue) -> u32 {
+        self.index(queue)
     }
 
     #[inline]
     fn arrival(self) -> Option<Arrival> {
-        let immediate = Extra::Immediate(self.get(Cqe::IMMEDIATE));
+        let immediate = || Extra::Immediate(self.get(Cqe::IMMEDIATE));
         let (opcode, extra) = match LastPacket(self.opcode().0 & Cqe::LAST_PACKET.mask() as u8) {
             LastPacket::SEND_LAST | LastPacket::SEND_ONLY => (Opcode::Recv, Extra::None),
             LastPacket::SEND_LAST_IMMEDIATE | LastPacket::SEND_ONLY_IMMEDIATE => {
-                (Opcode::Recv, immediate)
+                (Opcode::Recv, immediate())
             }
             LastPacket::WRITE_LAST_IMMEDIATE | LastPacket::WRITE_ONLY_IMMEDIATE => {
-                (Opcode::RecvWrite, immediate)
+                (Opcode::RecvWrite, immediate())
             }
             _ => return None,
         };
-        let source = Source {
+        Some(Arrival { opcode, len: self.get(Cqe::BYTE_COUNT), extra })
+    }
+
+    #[inline]
+    fn source(self) -> Source {
+        Source {
             qpn: self.get(Cqe::SOURCE_QPN),
             lid: self.get(Cqe::SLID),
             service_level: self.get(Cqe::SL),
             path_bits: self.get(Cqe::PATH_BITS),
             has_route_header: self.get(Cqe::HAS_GRH),
-        };
-        Some(Arrival { opcode, len: self.get(Cqe::BYTE_COUNT), extra, source })
+        }
     }
 }
 
 impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
-    type Entry = Entry<ARBEL>;
+    type Cqe = Entry<ARBEL>;
 
     #[inline]
-    fn peek(&self) -> Option<Self::Entry> {
-        Entry::valid(self.next)
+    fn cursor(&self) -> &CqCursor {
+        &self.cursor
     }
 
     #[inline]
-    fn consume(&mut self) {
-        queue::Entry::release(Entry::<ARBEL> { at: self.next, verdict: 0 });
-        self.consume_row(1);
+    fn run_len(&self) -> usize {
+        self.end.wrapping_sub(self.cursor.word.addr().get()) / Cqe::SIZE
     }
 
     #[inline]
-    fn row(&self, most: u32) -> impl Iterator<Item = Self::Entry> {
-        let next = self.next;
-        let until_wrap = (self.last.addr().get() - next.addr().get()) / Cqe::SIZE + 1;
-        // SAFETY: the row ends with the ring.
-        let entry = move |ahead| Entry::valid(unsafe { next.add(ahead * Cqe::SIZE) });
-        (0..until_wrap.min(most as usize)).map_while(entry)
-    }
-
-    #[inline]
-    fn consume_row(&mut self, count: u32) {
-        // SAFETY: the row is inside the ring. The record and the doorbell are this ring's, and only
-        // let the card reuse the entries.
+    unsafe fn read(&self, at: CqCursor) -> Self::Cqe {
+        // SAFETY: the caller names a CQE's last word.
         unsafe {
-            let entry = self.next.add((count - 1) as usize * Cqe::SIZE);
-            self.next =
-                if queue::likely(entry != self.last) { entry.add(Cqe::SIZE) } else { self.first };
-            barrier::before_handover();
+            Entry { at: at.word.cast().sub(OWNER_OPCODE), owner_opcode: at.word.read_volatile() }
+        }
+    }
+
+    #[inline]
+    unsafe fn pass(&self, at: &mut CqCursor) {
+        barrier::before_release();
+        // SAFETY: the CQE is ours, and this only lets the card reuse it. No ring ends within an
+        // entry of the end of memory, so the next place is not null.
+        unsafe {
+            let owner = at.word.cast::<u8>().add(Cqe::OWNER.offset() - OWNER_OPCODE);
+            owner.write_volatile(Cqe::OWNER.mask() as u8);
+            at.word = NonNull::new_unchecked(at.word.as_ptr().wrapping_byte_add(Cqe::SIZE));
+        }
+    }
+
+    #[inline]
+    unsafe fn consume(&mut self, at: CqCursor, count: u32) {
+        self.cursor.word =
+            if likely(at.word.addr().get() != self.end) { at.word } else { self.first };
+        barrier::before_handover();
+        // SAFETY: the record and the doorbell are this ring's, and only let the card reuse entries.
+        unsafe {
             if ARBEL {
                 self.consumer = self.consumer.wrapping_add(count);
                 let record = Record::ZERO.with(Record::CONSUMER, self.consumer);
@@ -315,16 +310,6 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
     #[inline]
     fn consumes_quickly(&self) -> bool {
         ARBEL || cfg!(target_pointer_width = "64") && self.doorbell.direct().is_some()
-    }
-
-    fn peek_at(&self, ahead: u32) -> Option<Self::Entry> {
-        Entry::valid(self.place(self.index().wrapping_add(ahead))).filter(|_| ahead < self.entries)
-    }
-
-    fn shift(&mut self, from: u32, to: u32) {
-        let [from, to] = [from, to].map(|ahead| self.place(self.index().wrapping_add(ahead)));
-        // SAFETY: both are entries that the card has finished with.
-        unsafe { to.copy_from_nonoverlapping(from, Cqe::SIZE) }
     }
 
     fn arm(&mut self, notify: Notify) {
@@ -372,25 +357,10 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
     }
 
     /// The card has left the old ring by the time that the command ends, and goes on in the new one
-    /// at the same index.
-    fn move_to(&mut self, mut new: Self, _: Deadline<'_>) -> Result<()> {
-        let pending = (0..).map_while(|ahead| self.peek_at(ahead)).count() as u32;
-        if pending >= new.entries {
-            return Err(Error::CqOverrun);
-        }
-        // Tavor's own index has wrapped at the old size, so what is pending lies before zero.
-        let has_wrapped = !ARBEL && self.index() + pending >= self.entries;
-        new.seek(self.index().wrapping_sub(if has_wrapped { self.entries } else { 0 }));
-        for ahead in 0..pending {
-            let (from, to) = (
-                self.place(self.index().wrapping_add(ahead)),
-                new.place(new.index().wrapping_add(ahead)),
-            );
-            // SAFETY: the card has finished with the one, and has passed the other.
-            unsafe { to.copy_from_nonoverlapping(from, Cqe::SIZE) };
-        }
+    /// at the same index. Tavor counts that modulo the old ring's size.
+    fn hand_over(&mut self, new: &mut Self) -> bool {
+        new.seek(if ARBEL { self.consumer } else { self.entries - self.run_len() as u32 });
         new.arm_sequence = self.arm_sequence;
-        *self = new;
-        Ok(())
+        self.peek().is_none()
     }
 }

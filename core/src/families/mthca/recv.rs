@@ -9,13 +9,18 @@ use super::queues::{Entries, with_offset};
 use crate::families::hcr::segments::{publish_count, scatter};
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
-use crate::queue::{self, Shape, copy_words, likely};
-use crate::raw::Sge;
+use crate::queue::{self, Payload, Shape, Work, copy_words, likely};
 
 /// The link of a Tavor's receive that nothing follows yet.
 #[inline]
 fn waiting() -> NextSegment {
     NextSegment::ZERO.with(NextSegment::NEXT_HAS_DOORBELL, true)
+}
+
+/// The first segment of a new receive in a Tavor's own queue.
+#[inline]
+fn signaled() -> NextSegment {
+    waiting().with(NextSegment::SIGNALED, true)
 }
 
 /// Chains and announces the receives of a Tavor's queue, its own or a shared one.
@@ -129,26 +134,6 @@ impl<const ARBEL: bool> RecvRing<ARBEL> {
         unsafe { entries.link_in_order(link) };
         Self { next: entries.at(0), entries, record, chain: Chain::new(qpn, &entries, doorbell) }
     }
-
-    /// Writes the next receive. Tavor rings for it if it is `alone`.
-    #[inline]
-    unsafe fn add(&mut self, sges: &[Sge], alone: bool) {
-        let entry = self.next;
-        // SAFETY: the caller has opened the entry, and checked that the list fits it.
-        unsafe {
-            self.next = entry.add(self.entries.stride);
-            if ARBEL {
-                return scatter(entry, NextSegment::SIZE, self.entries.stride, sges);
-            }
-            let own = NextSegment::NEXT_SIZE_UNITS.offset()..NextSegment::IMMEDIATE.offset();
-            copy_words(
-                &waiting().with(NextSegment::SIGNALED, true).0[own.clone()],
-                entry.add(own.start),
-            );
-            let end = DataSegment::put_all(entry, NextSegment::SIZE, sges);
-            self.chain.add(&self.entries, entry, (end / SEGMENT_SIZE) as u8, alone);
-        }
-    }
 }
 
 impl<const ARBEL: bool> queue::Ring for RecvRing<ARBEL> {
@@ -156,7 +141,7 @@ impl<const ARBEL: bool> queue::Ring for RecvRing<ARBEL> {
         self.entries.shape()
     }
 
-    /// The ring has as many entries as its track has slots, so a run never passes its end.
+    /// The ring has as many entries as its work queue has slots, so a run never passes its end.
     fn open(&mut self, head: u32, room: u32) -> u32 {
         self.next = self.entries.at(head);
         room
@@ -169,21 +154,29 @@ impl<const ARBEL: bool> queue::Ring for RecvRing<ARBEL> {
             unsafe { publish_count(self.record, 0) }
         }
     }
-}
 
-impl<const ARBEL: bool> queue::Receives for RecvRing<ARBEL> {
-    #[inline]
-    unsafe fn write(&mut self, _sequence: u32, sges: &[Sge]) {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.add(sges, false) }
-    }
-
-    #[inline]
-    unsafe fn post(&mut self, sequence: u32, sges: &[Sge]) {
-        // SAFETY: the caller's duty is the same.
+    #[inline(always)]
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        _: &Work<'_>,
+        payload: Payload<'_>,
+        alone: bool,
+        record: impl FnOnce(),
+    ) {
+        record();
+        let entry = self.next;
+        // SAFETY: the caller has opened the entry, and checked that the list fits it.
         unsafe {
-            self.add(sges, true);
-            if ARBEL {
+            self.next = entry.add(self.entries.stride);
+            if !ARBEL {
+                let own = NextSegment::NEXT_SIZE_UNITS.offset()..NextSegment::IMMEDIATE.offset();
+                copy_words(&signaled().0[own.clone()], entry.add(own.start));
+                let end = DataSegment::put_all(entry, NextSegment::SIZE, payload.sges());
+                return self.chain.add(&self.entries, entry, (end / SEGMENT_SIZE) as u8, alone);
+            }
+            scatter(entry, NextSegment::SIZE, self.entries.stride, payload.sges());
+            if alone {
                 self.ring(sequence.wrapping_add(1));
             }
         }

@@ -8,14 +8,13 @@ use super::recv::Chain;
 use crate::families::hcr::segments::{publish_count, scatter};
 use crate::memory::{Doorbell, store};
 use crate::queue::{self, Shape};
-use crate::raw::Sge;
+use crate::types::Sge;
 
 #[derive(Debug)]
 pub struct SharedRing<const ARBEL: bool> {
     entries: Entries,
-    /// Arbel's record, and what it counts.
+    /// Arbel's record.
     record: NonNull<u8>,
-    posted: u32,
     chain: Chain,
 }
 
@@ -49,7 +48,7 @@ impl<const ARBEL: bool> SharedRing<ARBEL> {
         doorbell: Doorbell,
         record: NonNull<u8>,
     ) -> Self {
-        Self { entries, record, posted: 0, chain: Chain::new(srqn, &entries, doorbell) }
+        Self { entries, record, chain: Chain::new(srqn, &entries, doorbell) }
     }
 }
 
@@ -59,30 +58,18 @@ impl<const ARBEL: bool> queue::SharedReceives for SharedRing<ARBEL> {
     }
 
     #[inline]
-    unsafe fn link(&mut self, index: u32, next: u32) {
-        // SAFETY: the caller names entries that have not been posted.
+    unsafe fn write(&mut self, index: u32, next: u32, sges: &[Sge]) {
+        // SAFETY: the caller names free entries, and has checked that the list fits one.
         unsafe {
-            let link = NextSegment(with_offset(
-                NextSegment::ZERO.0,
-                self.entries.offset_of(self.entries.nth(next)),
-            ));
+            let (entry, next) = (self.entries.nth(index), self.entries.nth(next));
+            let link = NextSegment(with_offset(NextSegment::ZERO.0, self.entries.offset_of(next)));
             store(
-                self.entries.nth(index),
+                entry,
                 link.with(NextSegment::NEXT_OPCODE, RECEIVE_LINK),
                 NextSegment::NEXT_OPCODE,
             );
-        }
-    }
-
-    #[inline]
-    unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
-        // SAFETY: the caller names a free entry, and has checked that the list fits it.
-        unsafe {
-            let entry = self.entries.nth(index);
             scatter(entry, NextSegment::SIZE, self.entries.stride, sges);
-            if ARBEL {
-                self.posted = self.posted.wrapping_add(1);
-            } else {
+            if !ARBEL {
                 store(entry, NextSegment::ZERO, NextSegment::NEXT_HAS_DOORBELL);
                 self.chain.add(&self.entries, entry, 0, false);
             }
@@ -90,8 +77,8 @@ impl<const ARBEL: bool> queue::SharedReceives for SharedRing<ARBEL> {
     }
 
     #[inline]
-    unsafe fn ring(&mut self) {
+    unsafe fn ring(&mut self, count: u32) {
         // SAFETY: the record is this ring's, and the caller vouches for the receives.
-        unsafe { if ARBEL { publish_count(self.record, self.posted) } else { self.chain.ring() } }
+        unsafe { if ARBEL { publish_count(self.record, count) } else { self.chain.ring() } }
     }
 }

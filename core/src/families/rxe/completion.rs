@@ -1,121 +1,167 @@
-//! The completion queue. Its entries are valid from the consumer's index up to the producer's.
+//! The CQ. Its CQEs are valid from the consumer's index up to the producer's.
 
+use core::ptr::NonNull;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::layout::{Completion, RECEIVE_TAG};
 use super::queues::{Doorbells, Queue};
-use crate::queue::{self, Arrival, Extra, Failure, Track};
-use crate::sync::Deadline;
-use crate::{Notify, Opcode, Qpn, Result, Rkey, Source, Status};
+use crate::queue::{self, Arrival, CqCursor, Failure, Role, Side, WorkQueue};
+use crate::types::Extra;
+use crate::{Notify, Opcode, Qpn, Rkey, Source, Status};
 
 #[derive(Debug)]
+#[repr(C)]
 pub struct CompletionRing {
+    /// Its word is the producer's index, and the ring is empty while that is the consumer's.
+    cursor: CqCursor,
     queue: Queue,
-    consumer: u32,
     doorbells: &'static dyn Doorbells,
     handle: u32,
 }
 
 impl CompletionRing {
     pub(super) fn new(queue: Queue, doorbells: &'static dyn Doorbells, handle: u32) -> Self {
-        Self { queue, consumer: 0, doorbells, handle }
+        let word = NonNull::from(&queue.header().producer).cast();
+        Self {
+            cursor: CqCursor { word, empty: 0, mask: queue.wrap(u32::MAX) },
+            queue,
+            doorbells,
+            handle,
+        }
     }
 }
 
 impl queue::Completes for CompletionRing {
-    type Entry = Completion;
+    type Cqe = Entry;
 
     #[inline]
-    fn peek(&self) -> Option<Completion> {
-        self.peek_at(0)
+    fn cursor(&self) -> &CqCursor {
+        &self.cursor
     }
 
     #[inline]
-    fn consume(&mut self) {
-        self.consumer = self.queue.wrap(self.consumer + 1);
-        self.queue.header().consumer.store(self.consumer, Release);
+    fn run_len(&self) -> usize {
+        self.cursor.mask as usize
     }
 
     #[inline]
-    fn peek_at(&self, ahead: u32) -> Option<Completion> {
-        let pending =
-            self.queue.wrap(self.queue.header().producer.load(Acquire).wrapping_sub(self.consumer));
-        // SAFETY: the kernel has finished that entry, and leaves it until the consumer passes.
-        (ahead < pending).then(|| unsafe { self.queue.entry(self.consumer + ahead).read() })
+    unsafe fn read(&self, at: CqCursor) -> Entry {
+        let is_valid = self.queue.wrap(self.queue.header().producer.load(Acquire)) != at.empty;
+        Entry { at: self.queue.entry(at.empty), is_valid }
     }
 
-    fn shift(&mut self, from: u32, to: u32) {
-        if let Some(entry) = self.peek_at(from) {
-            // SAFETY: the caller has seen that entry, so it is ours until the consumer passes.
-            unsafe { self.queue.entry(self.consumer + to).write(entry) }
-        }
+    #[inline]
+    unsafe fn pass(&self, at: &mut CqCursor) {
+        at.empty = self.queue.wrap(at.empty + 1);
+    }
+
+    #[inline]
+    unsafe fn consume(&mut self, at: CqCursor, _: u32) {
+        self.cursor = at;
+        self.queue.header().consumer.store(at.empty, Release);
     }
 
     fn arm(&mut self, notify: Notify) {
         self.doorbells.arm(self.handle, notify);
     }
 
-    fn count_events(&mut self, _events: u32) {}
-
     /// The kernel has already copied what was not polled to the start of the new ring.
-    fn move_to(&mut self, new: Self, _: Deadline<'_>) -> Result<()> {
-        *self = new;
-        Ok(())
+    fn hand_over(&mut self, _: &mut Self) -> bool {
+        true
     }
 }
 
-impl queue::Entry for Completion {
+#[derive(Clone, Copy)]
+pub(crate) struct Entry {
+    at: NonNull<Completion>,
+    is_valid: bool,
+}
+
+impl Entry {
     #[inline]
-    fn is_send(self) -> bool {
-        self.tag & RECEIVE_TAG == 0
+    fn get(&self) -> &Completion {
+        // SAFETY: only a valid CQE is read. The kernel leaves it until the consumer passes.
+        unsafe { self.at.as_ref() }
     }
 
     #[inline]
-    fn key(self) -> u32 {
-        self.qpn
+    fn side(self) -> Side {
+        if self.get().tag & RECEIVE_TAG == 0 { Side::Send } else { Side::Recv }
     }
 
     #[inline]
-    fn failed(self) -> bool {
-        self.status() != Status::Success
+    fn is_good(self, side: Side) -> bool {
+        self.is_valid && self.side() == side && self.get().status() == Status::Success
     }
+}
 
-    fn failure(self) -> Failure {
-        Failure { status: self.status(), vendor_code: self.vendor_code }
+impl queue::Cqe for Entry {
+    #[inline]
+    fn is_valid(self) -> bool {
+        self.is_valid
     }
 
     #[inline]
-    fn ahead(self, tail: u32, _: &Track) -> u32 {
-        // A request before the tail must not be taken for one that is outstanding.
-        (self.tag as u32).wrapping_sub(tail) & (u32::MAX >> 1)
+    fn is_good_send(self) -> bool {
+        self.is_good(Side::Send)
     }
 
     #[inline]
-    fn ends(self, _: bool, sequence: u32, _: impl FnOnce() -> u32) -> bool {
-        self.tag as u32 == sequence
+    fn is_good_recv(self) -> bool {
+        self.is_good(Side::Recv)
+    }
+
+    fn role(self) -> Role {
+        Role::Request(self.side())
     }
 
     #[inline]
-    fn shared_index(self, _: &Track) -> u32 {
-        self.tag as u32
+    fn key(self, _: Side) -> u32 {
+        self.get().qpn
+    }
+
+    fn failure(self) -> Option<Failure> {
+        let (status, vendor_code) = (self.get().status(), self.get().vendor_code);
+        (status != Status::Success).then_some(Failure { status, vendor_code })
+    }
+
+    #[inline]
+    fn ahead(self, oldest: u32, _: &WorkQueue) -> u32 {
+        // A request before the oldest must not be taken for one that is outstanding.
+        (self.get().tag as u32).wrapping_sub(oldest) & (u32::MAX >> 1)
+    }
+
+    #[inline]
+    fn is_for(self, sequence: u32, _: impl FnOnce() -> u32) -> bool {
+        self.get().tag as u32 == sequence
+    }
+
+    #[inline]
+    fn shared_index(self, _: &WorkQueue) -> u32 {
+        self.get().tag as u32
     }
 
     #[inline]
     fn arrival(self) -> Option<Arrival> {
-        let opcode = match self.opcode {
-            Self::RECEIVED => Opcode::Recv,
-            Self::RECEIVED_WRITE => Opcode::RecvWrite,
+        let cqe = self.get();
+        let opcode = match cqe.opcode {
+            Completion::RECEIVED => Opcode::Recv,
+            Completion::RECEIVED_WRITE => Opcode::RecvWrite,
             _ => return None,
         };
-        let extra = if self.flags & Self::HAS_IMMEDIATE != 0 {
-            Extra::Immediate(u32::from_be(self.word))
-        } else if self.flags & Self::HAS_INVALIDATED != 0 {
-            Extra::Invalidated(Rkey(self.word))
+        let extra = if cqe.flags & Completion::HAS_IMMEDIATE != 0 {
+            Extra::Immediate(u32::from_be(cqe.word))
+        } else if cqe.flags & Completion::HAS_INVALIDATED != 0 {
+            Extra::Invalidated(Rkey(cqe.word))
         } else {
             Extra::None
         };
-        let has_route_header = self.flags & Self::HAS_GRH != 0;
-        let source = Source { qpn: Qpn(self.source_qpn), has_route_header, ..Source::NONE };
-        Some(Arrival { opcode, len: self.bytes, extra, source })
+        Some(Arrival { opcode, len: cqe.bytes, extra })
+    }
+
+    #[inline]
+    fn source(self) -> Source {
+        let has_route_header = self.get().flags & Completion::HAS_GRH != 0;
+        Source { qpn: Qpn(self.get().source_qpn), has_route_header, ..Source::NONE }
     }
 }

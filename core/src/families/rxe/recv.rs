@@ -4,8 +4,8 @@ use core::sync::atomic::Ordering::Release;
 
 use super::layout::{RECEIVE_TAG, Receive, Segment, Transfer};
 use super::queues::Queue;
-use crate::queue::{self, Payload};
-use crate::raw::Sge;
+use crate::queue::{self, Payload, Work};
+use crate::types::Sge;
 
 /// A shared queue's ring is a plain one: the kernel takes its entries in order, and copies them.
 pub type SharedRing = RecvRing;
@@ -49,24 +49,27 @@ impl RecvRing {
 }
 
 impl queue::Ring for RecvRing {
-    /// The kernel's work on each packet dwarfs a call.
-    #[inline]
-    fn is_inlined(&self) -> bool {
-        false
-    }
-
     fn open(&mut self, _head: u32, room: u32) -> u32 {
         room
     }
 
     /// The kernel has moved its own index up to ours.
     fn reset(&mut self) {}
-}
 
-impl queue::Receives for RecvRing {
-    unsafe fn write(&mut self, sequence: u32, sges: &[Sge]) {
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        _: &Work<'_>,
+        payload: Payload<'_>,
+        alone: bool,
+        record: impl FnOnce(),
+    ) {
+        record();
         // SAFETY: the caller's duty covers it.
-        unsafe { self.push(sequence, sges) }
+        unsafe { self.push(sequence, payload.sges()) };
+        if alone {
+            self.publish();
+        }
     }
 
     unsafe fn ring(&mut self, _head: u32) {
@@ -75,12 +78,12 @@ impl queue::Receives for RecvRing {
 }
 
 impl queue::SharedReceives for SharedRing {
-    unsafe fn write(&mut self, index: u32, sges: &[Sge]) {
+    unsafe fn write(&mut self, index: u32, _next: u32, sges: &[Sge]) {
         // SAFETY: the caller's duty covers it.
         unsafe { self.push(index, sges) }
     }
 
-    unsafe fn ring(&mut self) {
+    unsafe fn ring(&mut self, _count: u32) {
         self.publish();
     }
 }

@@ -9,36 +9,35 @@
 //! No thread waits for the lock to leave work: whoever holds it does all that has been asked for
 //! before it lets go. So a QP may be dropped from inside another's `drain`.
 
-use core::ptr::NonNull;
 use core::time::Duration;
 
-use super::{CqCore, Notify};
-use crate::backend::CompletionRing;
-use crate::families::dispatch;
-use crate::queue::{Completes, FLUSHING, Poller, likely};
+use super::CqCore;
+use crate::Notify;
+use crate::families::{CompletionRing, Quirks, dispatch};
+use crate::queue::{Completes, Cqes, FAILED, Poller, Signals, WorkQueue, likely};
 use crate::sync::{
-    AcqRel, Acquire, AtomicBool, AtomicU32, Handoff, Relaxed, Release, SeqCst, fence,
+    AcqRel, Acquire, AtomicBool, AtomicU32, Handoff, Relaxed, Release, SeqCst, fence, light_fence,
 };
 
-// The bits of the attention word, after `FLUSHING`. A poll takes the slow way unless all are clear.
+// The bits of the attention word, after `FAILED`. A poll takes the slow way unless all are clear.
 /// Each turn runs its own fence.
-const FENCED: u32 = FLUSHING << 1;
-const LOCKED: u32 = FLUSHING << 2;
-/// A QP has been found in the error state. The next turn sees to it.
-pub(super) const FAILED: u32 = FLUSHING << 3;
+pub(super) const FENCED: u32 = FAILED << 1;
+const LOCKED: u32 = FAILED << 2;
+/// The poller has completions that come before the ring's.
+const BACKLOG: u32 = FAILED << 3;
 /// A work queue has been dropped.
-pub(super) const DROPPED: u32 = FLUSHING << 4;
+pub(super) const DROPPED: u32 = FAILED << 4;
 /// A window that is being freed wants to know whether its binds have completed.
-const END_HOLDS: u32 = FLUSHING << 5;
-const ARM_ANY: u32 = FLUSHING << 6;
-const ARM_SOLICITED: u32 = FLUSHING << 7;
+const END_HOLDS: u32 = FAILED << 5;
+const ARM_ANY: u32 = FAILED << 6;
+const ARM_SOLICITED: u32 = FAILED << 7;
 /// The ring must grow, because a QP is being created.
-const GROW: u32 = FLUSHING << 8;
+const GROW: u32 = FAILED << 8;
 /// Until the lock is released, a poll finds nothing instead of waiting. An interrupt handler may
 /// poll while the thread that it has interrupted creates a QP.
-const NO_WAITING: u32 = FLUSHING << 9;
+const NO_WAITING: u32 = FAILED << 9;
 /// A poll has found nothing for that reason, so the CQ's event is raised afterwards.
-const TURNED_AWAY: u32 = FLUSHING << 10;
+const TURNED_AWAY: u32 = FAILED << 10;
 /// What the holder of the lock has to do.
 const WORK: u32 = DROPPED | END_HOLDS | ARM_ANY | ARM_SOLICITED | GROW;
 
@@ -51,9 +50,30 @@ pub(in crate::verbs) struct Reader {
     pub poller: Poller,
 }
 
+impl Reader {
+    /// Its parts, as the poller's general path takes them.
+    pub(super) fn split(&mut self) -> (&mut Poller, &mut dyn Cqes) {
+        (&mut self.poller, dispatch!(CompletionRing, &mut self.ring, ring => ring))
+    }
+
+    /// Whether the ring has no CQE. Each family has its cursor in the same place, so this tests no tag.
+    #[inline]
+    pub(super) fn is_empty(&self) -> bool {
+        let cursor = dispatch!(CompletionRing, &self.ring, ring => ring.cursor());
+        // SAFETY: it is the cursor of a live ring.
+        unsafe { cursor.read() & cursor.mask == 0 }
+    }
+
+    /// It is as unsafe as [`Poller::collect`].
+    pub unsafe fn collect(&mut self, signals: &Signals, queue: &WorkQueue) {
+        let (poller, ring) = self.split();
+        // SAFETY: the caller's duty is the same.
+        unsafe { poller.collect(ring, signals, queue) }
+    }
+}
+
 #[derive(Debug)]
 pub(super) struct Access {
-    attention: AtomicU32,
     has_turn: AtomicBool,
     /// Completion events that have been taken since the ring was last armed.
     pub events: AtomicU32,
@@ -61,65 +81,62 @@ pub(super) struct Access {
 }
 
 impl Access {
-    /// With `is_fenced`, every poll takes the slow way.
-    pub fn new(reader: Reader, is_fenced: bool) -> Self {
+    pub fn new(reader: Reader) -> Self {
         Self {
-            attention: AtomicU32::new(if is_fenced { FENCED } else { 0 }),
             has_turn: AtomicBool::new(false),
             events: AtomicU32::new(0),
             reader: Handoff::new(reader),
         }
     }
+}
 
-    /// Where the attention word of the core at `place` lies.
-    pub fn attention_in(place: NonNull<CqCore>) -> NonNull<AtomicU32> {
-        // SAFETY: the offset is that of a field.
-        unsafe { place.byte_add(core::mem::offset_of!(CqCore, access.attention)).cast() }
-    }
-
-    /// Whether a QP's requests are being flushed in software, or are about to be.
-    pub fn is_flushing(&self) -> bool {
-        self.attention.load(Relaxed) & (FLUSHING | FAILED) != 0
-    }
-
+impl CqCore {
     /// The attention word, where an old value does no harm.
     fn glance(&self) -> u32 {
         cfg_select! {
             // Loom would try every old value, which multiplies its orders past counting.
-            loom => { self.attention.fetch_or(0, Relaxed) }
-            _ => { self.attention.load(Relaxed) }
+            loom => { self.signals.attention.fetch_or(0, Relaxed) }
+            _ => { self.signals.attention.load(Relaxed) }
         }
     }
 
-    pub fn is_locked(&self) -> bool {
+    /// Whether flushes that were made in software may wait to be polled, or are about to be made.
+    pub(super) fn may_have_flushes(&self) -> bool {
+        self.glance() & (BACKLOG | FAILED) != 0
+    }
+
+    pub(super) fn is_locked(&self) -> bool {
         self.glance() & LOCKED != 0
     }
 
-    pub fn raise(&self, bits: u32) {
-        self.attention.fetch_or(bits, Release);
+    /// Clears `bits`, and returns those that were set.
+    fn take(&self, bits: u32) -> u32 {
+        self.signals.attention.fetch_and(!bits, Acquire) & bits
     }
 
-    /// Clears `bits`, and returns those that were set.
-    pub fn take(&self, bits: u32) -> u32 {
-        self.attention.fetch_and(!bits, Acquire) & bits
+    /// Keeps polls on the slow way while there is a backlog. It follows each use of the general path.
+    pub(super) fn note_backlog(&self, poller: &Poller) {
+        if poller.has_backlog() != (self.glance() & BACKLOG != 0) {
+            self.signals.attention.fetch_xor(BACKLOG, Relaxed);
+        }
     }
 }
 
 /// The owner's use of the ring, for a moment. It runs none of the user's code.
-pub(super) struct Turn<'a>(&'a Access);
+pub(super) struct Turn<'a>(pub &'a CqCore);
 
 impl Turn<'_> {
-    #[inline]
+    #[inline(always)]
     pub fn with<R>(&mut self, access: impl FnOnce(&mut Reader) -> R) -> R {
         // SAFETY: the owner has one turn at a time, and the lock's holder waits for it to end.
-        unsafe { self.0.reader.with(access) }
+        unsafe { self.0.access.reader.with(access) }
     }
 }
 
 impl Drop for Turn<'_> {
     #[inline]
     fn drop(&mut self) {
-        self.0.has_turn.store(false, Release);
+        self.0.access.has_turn.store(false, Release);
     }
 }
 
@@ -128,16 +145,17 @@ pub(in crate::verbs) struct Locked<'a>(&'a CqCore);
 
 impl Locked<'_> {
     pub fn with<R>(&mut self, access: impl FnOnce(&mut Reader) -> R) -> R {
+        let access = |reader: &mut Reader| (access(reader), self.0.note_backlog(&reader.poller)).0;
         // SAFETY: the lock has one holder, and no turn has begun since the last one ended.
         unsafe { self.0.access.reader.with(access) }
     }
 
     fn work(&mut self) {
         let core = self.0;
-        let work = core.access.take(WORK);
+        let work = core.take(WORK);
         self.with(|reader| {
             core.serve(reader, work);
-            if cfg!(feature = "bnxt_re") && work & GROW != 0 {
+            if Quirks::ANY.has_terminal_cqes && work & GROW != 0 {
                 core.grow(reader);
             }
         });
@@ -162,38 +180,38 @@ impl CqCore {
     #[inline]
     pub(super) unsafe fn quick_turn(&self) -> Option<Turn<'_>> {
         self.access.has_turn.store(true, Relaxed);
-        cfg_select! {
-            // Loom has no fence that one thread runs for another.
-            loom => { fence(SeqCst) }
-            _ => { core::sync::atomic::compiler_fence(SeqCst) }
-        }
-        let turn = Turn(&self.access);
-        likely(self.access.attention.load(Acquire) == 0).then_some(turn)
+        light_fence();
+        let turn = Turn(self);
+        likely(self.signals.attention.load(Acquire) == 0).then_some(turn)
     }
 
     /// A turn, unless another thread has the lock. It is as unsafe as `quick_turn`.
     pub(super) unsafe fn try_turn(&self) -> Option<Turn<'_>> {
         self.access.has_turn.store(true, Relaxed);
         fence(SeqCst);
-        let (mut turn, bits) = (Turn(&self.access), self.access.attention.load(Acquire));
+        let (mut turn, bits) = (Turn(self), self.signals.attention.load(Acquire));
         if bits & LOCKED != 0 {
             return None;
         }
         // Work is left here only by a thread whose fence failed. A ring then does not grow.
         if bits & (FAILED | WORK) != 0 {
-            turn.with(|reader| self.serve(reader, self.access.take(WORK)));
+            turn.with(|reader| {
+                self.serve(reader, self.take(WORK));
+                self.note_backlog(&reader.poller);
+            });
         }
         Some(turn)
     }
 
     /// Does what other threads have asked for, short of growing the ring.
     fn serve(&self, reader: &mut Reader, work: u32) {
-        self.admit_failed(reader);
+        let (poller, ring) = reader.split();
+        if work & END_HOLDS != 0 {
+            poller.empty_ring(ring);
+        }
+        poller.flush_failed(ring, &self.signals, None);
         if work & DROPPED != 0 {
             self.finish_dropped(reader);
-        }
-        if work & END_HOLDS != 0 {
-            dispatch!(CompletionRing, &reader.ring, ring => reader.poller.end_completed_holds(ring));
         }
         if work & (ARM_ANY | ARM_SOLICITED) != 0 {
             self.arm_ring(
@@ -207,7 +225,7 @@ impl CqCore {
     pub(super) unsafe fn turn(&self) -> Option<Turn<'_>> {
         let turn_away = |bits| (bits & NO_WAITING != 0).then_some(bits | TURNED_AWAY);
         loop {
-            let bits = self.access.glance();
+            let bits = self.glance();
             if bits & LOCKED == 0 {
                 // SAFETY: the caller's duty is the same.
                 if let Some(turn) = unsafe { self.try_turn() } {
@@ -216,7 +234,7 @@ impl CqCore {
             } else if bits & NO_WAITING == 0 {
                 // It leaves its flag down meanwhile, which the lock's holder is waiting to see.
                 self.device.clock().pause(PAUSE);
-            } else if self.access.attention.fetch_update(Release, Relaxed, turn_away).is_ok() {
+            } else if self.signals.attention.fetch_update(Release, Relaxed, turn_away).is_ok() {
                 return None;
             }
         }
@@ -224,7 +242,7 @@ impl CqCore {
 
     /// Waits for the lock, and does the work that others have left. It is as unsafe as `quick_turn`.
     pub(super) unsafe fn lock(&self) -> Locked<'_> {
-        while self.access.attention.fetch_or(LOCKED, Acquire) & LOCKED != 0 {
+        while self.signals.attention.fetch_or(LOCKED, Acquire) & LOCKED != 0 {
             self.device.clock().pause(PAUSE);
         }
         let mut locked = Locked(self);
@@ -242,7 +260,7 @@ impl CqCore {
             if let Some(mut turn) = unsafe { self.try_turn() } {
                 return turn.with(|reader| self.arm_ring(reader, notify));
             }
-            if self.access.attention.fetch_update(Release, Relaxed, leave).is_ok() {
+            if self.signals.attention.fetch_update(Release, Relaxed, leave).is_ok() {
                 return;
             }
         }
@@ -257,7 +275,7 @@ impl CqCore {
 
     /// Says that there will be no more turns, so that others need no fence. It is as unsafe as `quick_turn`.
     pub(super) unsafe fn disown(&self) {
-        self.access.raise(FENCED);
+        self.signals.attention.fetch_or(FENCED, Release);
         // SAFETY: the caller's duty is the same.
         drop(unsafe { self.lock() });
     }
@@ -267,7 +285,7 @@ impl CqCore {
 impl CqCore {
     /// Does `work`, or leaves it to the thread that has the lock.
     pub(super) fn submit(&self, work: u32) {
-        let before = self.access.attention.fetch_or(work | LOCKED, AcqRel);
+        let before = self.signals.attention.fetch_or(work | LOCKED, AcqRel);
         if before & LOCKED != 0 {
             return;
         }
@@ -287,9 +305,9 @@ impl CqCore {
     fn unlock_unless(&self, work: u32) -> bool {
         let unlock =
             |bits| (bits & work == 0).then_some(bits & !(LOCKED | NO_WAITING | TURNED_AWAY));
-        let before = self.access.attention.fetch_update(AcqRel, Relaxed, unlock);
-        if cfg!(feature = "bnxt_re") && before.is_ok_and(|bits| bits & TURNED_AWAY != 0) {
-            self.waker.wake();
+        let before = self.signals.attention.fetch_update(AcqRel, Relaxed, unlock);
+        if Quirks::ANY.has_terminal_cqes && before.is_ok_and(|bits| bits & TURNED_AWAY != 0) {
+            self.signals.wake();
         }
         before.is_ok()
     }

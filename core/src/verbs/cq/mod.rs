@@ -9,18 +9,16 @@ mod room;
 mod wait;
 
 use core::marker::PhantomData;
-use core::mem::offset_of;
 use core::ops::Deref;
 
-pub(super) use access::Locked;
-use access::{Access, Reader};
+use access::{Access, FENCED};
+pub(super) use access::{Locked, Reader};
 pub use batch::Completions;
 pub(super) use retire::{Retiree, Retiring};
 pub(super) use room::Reservation;
-pub use wait::Notify;
 
 use crate::backend::{Counted, CqObject, CqSpec, Id, Lock, Owned};
-use crate::queue::{Poller, Waker};
+use crate::queue::{Poller, Signals};
 use crate::raw::Raw;
 use crate::sync::{AtomicBool, Relaxed};
 use crate::{CloseError, Cqn, Device, Error, Level, Quantity, Result, Safe};
@@ -61,11 +59,10 @@ impl From<u32> for CqConfig {
 pub(super) struct CqCore {
     access: Access,
     dropped: retire::Retired,
-    failed: retire::Retired,
     /// Whether a lone unsignalled send has been posted to one of its queues, at the safe level.
     has_unsignaled: AtomicBool,
     room: Lock<room::Room>,
-    waker: Waker,
+    pub signals: Signals,
     object: Owned<dyn CqObject>,
     device: Device,
 }
@@ -166,23 +163,24 @@ impl<L: Level> Cq<L> {
             .at_most(vector.unwrap_or(0), limits.completion_vectors.saturating_sub(1))?;
         let new = device.control().create_cq(&CqSpec { capacity, vector })?;
         let is_fenced = device.idler().is_some() || device.cpu_fence().is_none();
-        let core = device.services().private.counted_at(|identity, place| {
-            // SAFETY: the core keeps the device, the object, the word and the waker in place, its
-            // queue pairs keep the core, and its identity is its own.
-            let (poller, waker) = unsafe {
-                let waker = place.byte_add(offset_of!(CqCore, waker)).cast();
+        let core = device.services().private.counted_at(|identity, _| {
+            // SAFETY: the core keeps the device and the object in place, and its identity is its own.
+            let (poller, signals) = unsafe {
                 (
-                    Poller::new(device.tables(), identity, Access::attention_in(place), waker),
-                    Waker::new(&*new.object, device.cpu_fence()),
+                    Poller::new(device.tables(), identity, L::SAFE),
+                    Signals::new(
+                        if is_fenced { FENCED } else { 0 },
+                        &*new.object,
+                        device.cpu_fence(),
+                    ),
                 )
             };
             CqCore {
-                access: Access::new(Reader { ring: new.ring.ring, poller }, is_fenced),
+                access: Access::new(Reader { ring: new.ring.ring, poller }),
                 dropped: retire::Retired::new(),
-                failed: retire::Retired::new(),
                 has_unsignaled: AtomicBool::new(false),
                 room: Lock::new(room::Room::new(new.ring.capacity)),
-                waker,
+                signals,
                 object: new.object,
                 device: device.clone(),
             }

@@ -1,100 +1,110 @@
 //! Polling for one completion.
 //!
-//! Only the look at an empty ring is inlined into the caller. Each family then has a function of
-//! its own for what is common, which makes no call and so keeps all in registers.
+//! The caller only takes its turn, and calls a function that is compiled for the CQ's family.
 
-use super::{Cq, Reader};
-use crate::families::dispatch;
-use crate::queue::{Completes, Entry, Poller};
+use super::access::{Reader, Turn};
+use super::{Cq, CqCore};
+use crate::families::CompletionRing;
+use crate::families::rings::{Variant, by_ring};
+use crate::queue::{Completed, Completes};
 use crate::{Level, Result};
+
+type Polled<L> = Result<Option<<L as Level>::Completion>>;
 
 impl<L: Level> Cq<L> {
     /// Takes the oldest completion, if there is one.
     ///
     /// A request that failed is a completion too: see its status. An error here means that the
-    /// card wrote an entry that fits no request. That entry is skipped, and polling can go on.
+    /// card wrote a CQE that fits no request. That CQE is skipped, and polling can go on.
     #[inline]
     pub fn poll(&mut self) -> Result<Option<L::Completion>> {
-        if let Some(mut turn) = unsafe { self.handle.core.quick_turn() } {
-            return turn.with(
-                #[inline]
-                |Reader { ring, poller }| {
-                    dispatch!(CompletionRing, ring, ring => match ring.peek() {
-                        Some(entry) => take::<L, _>(poller, ring, entry),
-                        None => Ok(None),
-                    })
-                },
-            );
-        }
-        self.poll_slowly()
-    }
-
-    /// Polls a queue that another thread may be using, that may have requests to flush, or whose
-    /// software card has to be stepped.
-    #[cold]
-    #[inline(never)]
-    pub(super) fn poll_slowly(&mut self) -> Result<Option<L::Completion>> {
-        self.idle();
-        // SAFETY: the queue is borrowed exclusively.
-        unsafe { self.handle.core.turn() }.map_or(Ok(None), |mut turn| turn.with(take_any::<L>))
-    }
-
-    /// Steps a software card, if the ring is empty.
-    pub(super) fn idle(&mut self) {
-        let is_empty = |reader: &mut Reader| dispatch!(CompletionRing, &reader.ring, ring => ring.peek().is_none());
-        let Some(platform) = self.device().idler() else { return };
-        // SAFETY: the queue is borrowed exclusively.
-        if unsafe { self.handle.core.turn() }.is_some_and(|mut turn| turn.with(is_empty)) {
-            platform.idle();
+        let core = &*self.handle.core;
+        // SAFETY: the queue is borrowed exclusively, and a quick turn finds no backlog.
+        unsafe {
+            core.quick_turn().map_or_else(|| poll_slowly::<L>(core), |turn| poll_ring::<L>(turn))
         }
     }
 }
 
-/// Takes the oldest completion, of whatever kind.
-pub(super) fn take_any<L: Level>(
-    Reader { ring, poller }: &mut Reader,
-) -> Result<Option<L::Completion>> {
-    dispatch!(CompletionRing, ring, ring => match ring.peek() {
-        _ if poller.is_flushing() => take_rare::<L>(poller, ring),
-        Some(entry) => take::<L, _>(poller, ring, entry),
-        None => Ok(None),
-    })
-}
-
+/// # Safety
+///
+/// The caller has the `Cq` to itself.
+#[cold]
 #[inline(never)]
-fn take<L: Level, R: Completes>(
-    poller: &mut Poller,
-    ring: &mut R,
-    entry: R::Entry,
-) -> Result<Option<L::Completion>> {
-    match poller.run(entry).and_then(|run| run.one(L::SAFE, ring, entry)) {
-        Some(done) => Ok(Some(L::complete(done))),
-        None => take_other::<L, R>(poller, ring, entry),
+unsafe fn poll_slowly<L: Level>(core: &CqCore) -> Polled<L> {
+    // SAFETY: the caller's duty is the same, and the ring is polled only if there is no backlog.
+    unsafe {
+        core.in_slow_turn(|mut turn| match turn.with(|reader| reader.poller.has_backlog()) {
+            true => poll_any::<L>(turn),
+            false => poll_ring::<L>(turn),
+        })
     }
 }
 
-#[inline(never)]
-fn take_other<L: Level, R: Completes>(
-    poller: &mut Poller,
-    ring: &mut R,
-    entry: R::Entry,
-) -> Result<Option<L::Completion>> {
-    let done = if entry.is_good_send() {
-        poller.quick_send(L::SAFE, ring, entry)
-    } else {
-        poller.quick_receive(ring, entry)
-    };
-    match done {
-        Some(done) => Ok(Some(L::complete(done))),
-        None => take_rare::<L>(poller, ring),
+/// # Safety
+///
+/// There is no backlog.
+#[inline]
+unsafe fn poll_ring<L: Level>(mut turn: Turn<'_>) -> Polled<L> {
+    let polls =
+        &const { by_ring!(CompletionRing, R => poll_one::<L, R> as unsafe fn(Turn<'_>) -> _) };
+    // SAFETY: the function is for this ring, and the caller vouches for the rest.
+    unsafe { polls.get(turn.with(|reader| reader.ring.row()))(turn) }
+}
+
+/// # Safety
+///
+/// The ring is an `R`, and there is no backlog.
+unsafe fn poll_one<L: Level, R: Completes + Variant<CompletionRing>>(
+    mut turn: Turn<'_>,
+) -> Polled<L> {
+    let mut found = None;
+    // SAFETY: the caller's duty is the same, and the CQ is of this level.
+    turn.with(|Reader { ring, poller }| unsafe {
+        poller.run::<R, true>(R::of(ring), L::SAFE, 1, |completed| found = Some(completed))
+    });
+    match found {
+        Some(completed) => Ok(Some(L::complete(completed))),
+        None if turn.with(|reader| reader.is_empty()) => Ok(None),
+        None => poll_any::<L>(turn),
     }
 }
 
 #[cold]
 #[inline(never)]
-fn take_rare<L: Level>(
-    poller: &mut Poller,
-    ring: &mut impl Completes,
-) -> Result<Option<L::Completion>> {
-    Ok(poller.poll(L::SAFE, ring)?.map(L::complete))
+fn poll_any<L: Level>(mut turn: Turn<'_>) -> Polled<L> {
+    let core = turn.0;
+    Ok(turn.with(|reader| core.poll_any(reader))?.map(L::complete))
+}
+
+impl CqCore {
+    /// Polls a queue that another thread may be using, or that may have a backlog. If `poll` finds
+    /// nothing on a software card, the card is stepped and it runs again.
+    ///
+    /// # Safety
+    ///
+    /// The caller has the `Cq` to itself.
+    pub(super) unsafe fn in_slow_turn<R>(
+        &self,
+        mut poll: impl FnMut(Turn<'_>) -> Result<Option<R>>,
+    ) -> Result<Option<R>> {
+        let mut idler = self.device.idler();
+        loop {
+            // SAFETY: the caller's duty is the same.
+            let found = unsafe { self.turn() }.map_or(Ok(None), &mut poll)?;
+            match idler.take() {
+                Some(platform) if found.is_none() => platform.idle(),
+                _ => return Ok(found),
+            }
+        }
+    }
+
+    /// Takes the oldest completion, of whatever kind.
+    #[inline(never)]
+    pub(super) fn poll_any(&self, reader: &mut Reader) -> Result<Option<Completed>> {
+        let (poller, ring) = reader.split();
+        let polled = poller.poll(ring, &self.signals);
+        self.note_backlog(poller);
+        polled
+    }
 }

@@ -4,18 +4,21 @@
 //! and no request pays for that. A ring has spare room for those in proportion to its capacity, so
 //! the thread that creates one QP too many makes it grow.
 
+use core::mem;
 use core::time::Duration;
 
 use super::access::Reader;
 use super::room::Room;
 use super::{Cq, CqCore};
 use crate::backend::Deadline;
-use crate::families::dispatch;
-use crate::queue::{Completes, Entry, RESIZE_POLL, Role};
+use crate::families::{CompletionRing, dispatch};
+use crate::queue::{Completes, MOST_IN_A_RING};
 use crate::{Error, Features, Level, Quantity, Result};
 
 /// How long a card may take to leave the old ring, or another thread to let go of it.
 const TIMEOUT: Duration = Duration::from_secs(5);
+/// How often a wait looks whether that has happened.
+const RESIZE_POLL: Duration = Duration::from_micros(100);
 
 impl<L: Level> Cq<L> {
     /// Changes the capacity while traffic goes on. No completion is lost: a capacity under what is
@@ -26,16 +29,35 @@ impl<L: Level> Cq<L> {
         info.features.require(Features::CQ_RESIZE)?;
         // SAFETY: the queue is borrowed exclusively.
         unsafe { core.lock() }.with(|reader| {
-            let mut room = core.room.lock(core.device.clock());
-            let waiting = dispatch!(CompletionRing, &reader.ring, ring => {
-                let entries = (0..).map_while(|ahead| ring.peek_at(ahead));
-                entries.filter(|entry| entry.role() == Role::Request).count()
-            });
+            let (poller, ring) = reader.split();
+            poller.empty_ring(ring);
+            let (waiting, mut room) = (poller.backlog_len(), core.room.lock(core.device.clock()));
             let least = (waiting as u64).max(room.reserved.into()).max(1);
             Quantity::CqCapacity.within(capacity, least, info.limits.cq_capacity)?;
             let for_qps = info.family.cq_capacity_for(room.qps).min(room.capacity);
             core.move_ring(reader, &mut room, capacity.max(for_qps))
         })
+    }
+}
+
+impl Reader {
+    /// Moves the CQEs that come before the old ring's end to the backlog. If that end has come, it
+    /// changes to the `new` ring and returns true.
+    fn try_to_move(&mut self, new: &mut CompletionRing) -> bool {
+        for _ in 0..MOST_IN_A_RING {
+            // A CQE that comes after this look may be the one that ends the ring.
+            let is_empty = self.is_empty();
+            if dispatch!(CompletionRing, (&mut self.ring, &mut *new), (old, new) => old.hand_over(new), else false)
+            {
+                mem::swap(&mut self.ring, new);
+                return true;
+            }
+            let (poller, ring) = self.split();
+            if is_empty || !ring.match_oldest(poller) {
+                break;
+            }
+        }
+        false
     }
 }
 
@@ -50,11 +72,12 @@ impl CqCore {
         if capacity <= room.capacity && capacity > room.capacity / 2 {
             return Ok(());
         }
-        let new = self.object.resize(capacity)?;
+        let mut new = self.object.resize(capacity)?;
         (room.is_stuck, room.capacity) = (true, room.capacity.min(new.capacity));
         let deadline = Deadline::after(self.device.clock(), TIMEOUT);
-        dispatch!(CompletionRing, (&mut reader.ring, new.ring), (old, new) => old.move_to(new, deadline),
-            else Err(Error::Invalid("the new ring is of another family")))?;
+        deadline.wait_for("the end of a completion queue's resize", RESIZE_POLL, || {
+            Ok(reader.try_to_move(&mut new.ring).then_some(()))
+        })?;
         (room.is_stuck, room.capacity) = (false, new.capacity);
         self.object.resized();
         Ok(())
@@ -67,7 +90,7 @@ impl CqCore {
             let mut room = self.room.lock(clock);
             // The lock may be this very thread's, inside a `drain`. Then the ring can grow only
             // afterwards, so that is asked for early.
-            let ahead = if self.access.is_locked() { room.qps / 2 } else { 0 };
+            let ahead = if self.is_locked() { room.qps / 2 } else { 0 };
             if family.cq_capacity_for(room.qps + ahead) <= room.capacity {
                 return Ok(());
             }

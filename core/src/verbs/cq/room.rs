@@ -4,6 +4,7 @@ use core::cell::Cell;
 
 use super::{CqCore, CqHandle};
 use crate::backend::{Counted, List};
+use crate::families::Quirks;
 use crate::{Error, Level, Result};
 
 /// A shared receive queue needs its room once, however many of its queue pairs complete here.
@@ -82,7 +83,7 @@ impl Reservation {
         room.qps += u32::from(is_new_qp);
         drop(room);
         let this = Self { entries: needed, shared, qps: is_new_qp.into(), cq: cq.core.clone() };
-        if cfg!(feature = "bnxt_re") && is_new_qp {
+        if Quirks::ANY.has_terminal_cqes && is_new_qp {
             this.cq.keep_room_for_failures()?;
         }
         Ok(this)

@@ -5,20 +5,10 @@ use core::time::Duration;
 use super::Cq;
 use crate::backend::Deadline;
 use crate::sync::Relaxed;
-use crate::{Error, Level, Result};
+use crate::{Error, Level, Notify, Result};
 
 /// How often a wait looks at a queue that has no events.
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
-
-/// Which completion an armed queue raises its event for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-pub enum Notify {
-    /// The next one.
-    Any,
-    /// The next that failed, or that received a [solicited](crate::Request::solicited) message.
-    Solicited,
-}
 
 impl<L: Level> Cq<L> {
     /// Asks for one event. A completion that came before this call may raise none, so poll again
@@ -35,7 +25,7 @@ impl<L: Level> Cq<L> {
     fn arm_for(&mut self, notify: Notify, is_watched: bool) {
         let core = &self.handle.core;
         core.object.watch(is_watched);
-        core.waker.arm();
+        core.signals.arm();
         // SAFETY: the queue is borrowed exclusively.
         unsafe { core.arm(notify) };
     }
@@ -45,9 +35,9 @@ impl<L: Level> Cq<L> {
     pub fn take_event(&mut self) -> Result<bool> {
         let events = self.handle.core.object.take_events()?;
         self.handle.core.access.events.fetch_add(events, Relaxed);
-        let has_come = events != 0 || self.handle.core.waker.is_armed() && self.has_flushes();
+        let has_come = events != 0 || self.handle.core.signals.is_armed() && self.has_flushes();
         if has_come {
-            self.handle.core.waker.disarm();
+            self.handle.core.signals.disarm();
         }
         Ok(has_come)
     }
@@ -56,7 +46,7 @@ impl<L: Level> Cq<L> {
     fn has_flushes(&mut self) -> bool {
         let core = &self.handle.core;
         // SAFETY: the queue is borrowed exclusively.
-        core.access.is_flushing()
+        core.may_have_flushes()
             && unsafe { core.try_turn() }
                 .is_none_or(|mut turn| turn.with(|it| it.poller.has_flushes()))
     }

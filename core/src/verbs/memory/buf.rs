@@ -25,7 +25,7 @@ const OVERSIZED: usize = 1;
 
 /// All that is known of a buffer. It lies in private memory.
 #[derive(Debug)]
-pub(crate) struct Header {
+pub(super) struct Header {
     start: NonNull<u8>,
     len: u32,
     lkey: Lkey,
@@ -123,17 +123,18 @@ impl Buf {
         buf
     }
 
+    /// What a queue keeps in its place. The buffer must then be forgotten.
     #[inline]
-    pub(crate) fn into_raw(self) -> NonNull<Header> {
-        ManuallyDrop::new(self).0
+    pub(crate) fn as_raw(&self) -> NonNull<()> {
+        self.0.cast()
     }
 
     /// # Safety
     ///
-    /// The header came from `into_raw`, is taken back once, and the card is done with its bytes.
+    /// It came from `as_raw`, is taken back once, and the card is done with its bytes.
     #[inline]
-    pub(crate) unsafe fn from_raw(header: NonNull<Header>) -> Self {
-        Self(header)
+    pub(crate) unsafe fn from_raw(raw: NonNull<()>) -> Self {
+        Self(raw.cast())
     }
 
     #[inline]
@@ -199,7 +200,7 @@ impl Buf {
         while let Some(next) = last.header().next {
             last.0 = next;
         }
-        last.link(Some(rest.into_raw()));
+        last.link(Some(ManuallyDrop::new(rest).0));
         self
     }
 

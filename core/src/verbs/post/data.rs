@@ -1,11 +1,89 @@
-//! The local memory of a request, at either level.
+//! The local memory of a work request, at either level.
 
 use core::marker::PhantomData;
 
-use crate::queue::{Payload, likely};
+use crate::memory::Counted;
+use crate::queue::{Action, Payload, Work, likely};
 use crate::raw::{Raw, Sge};
-use crate::verbs::memory::buf::{Chain, Extent};
-use crate::{Buf, Error, Level, Quantity, Result, Safe};
+use crate::verbs::MrCore;
+use crate::verbs::memory::buf::Extent;
+use crate::verbs::memory::window::Bind;
+use crate::{Buf, Error, Level, Safe, Window};
+
+/// What a work request has on this side.
+#[derive(Debug)]
+pub(in crate::verbs) enum Data<'a> {
+    Memory(Payload<'a>),
+    Buf(Buf),
+    /// A bind's window and region.
+    Window(&'a Window, &'a Counted<MrCore>),
+}
+
+impl From<Buf> for Data<'_> {
+    #[inline]
+    fn from(buf: Buf) -> Self {
+        Self::Buf(buf)
+    }
+}
+
+impl From<Sge> for Data<'_> {
+    #[inline]
+    fn from(sge: Sge) -> Self {
+        Self::Memory(Payload::One(sge))
+    }
+}
+
+impl<'a> Data<'a> {
+    /// The payload, unless it is a bind, a chain, an SGE that is empty or too long, or a buffer of
+    /// another domain than `pd`.
+    #[inline(always)]
+    pub(super) fn plain(&self, pd: usize, extent: Extent) -> Option<Payload<'a>> {
+        let sge = match self {
+            Self::Memory(Payload::One(sge)) => *sge,
+            Self::Memory(payload) => return Some(*payload),
+            Self::Buf(buf) => buf.single(pd, extent)?,
+            Self::Window(..) => return None,
+        };
+        likely(sge.len.cast_signed() > 0).then_some(Payload::One(sge))
+    }
+
+    #[inline]
+    pub(super) fn into_buf(self) -> Option<Buf> {
+        if let Self::Buf(buf) = self { Some(buf) } else { None }
+    }
+}
+
+/// A work request for a queue of either side.
+#[derive(Debug)]
+pub(in crate::verbs) struct Wr<'a> {
+    pub work: Work<'a>,
+    pub data: Data<'a>,
+}
+
+impl<'a> Wr<'a> {
+    #[inline]
+    pub fn receive(id: u64, data: Data<'a>) -> Self {
+        Self { work: Work::new(id, Action::Recv), data }
+    }
+
+    pub(super) fn bind(&self) -> Option<Bind<'a>> {
+        match (&self.data, self.work.action) {
+            (&Data::Window(window, region), Action::Bind { access, to, .. }) => {
+                Some(Bind { window, region, access, to })
+            }
+            _ => None,
+        }
+    }
+
+    /// Its work, in which a bind has the key that follows its window's present one.
+    pub(super) fn with_next_key(&self) -> Work<'a> {
+        let mut work = self.work;
+        if let (Data::Window(window, _), Action::Bind { to, .. }) = (&self.data, &mut work.action) {
+            to.rkey = window.next_rkey();
+        }
+        work
+    }
+}
 
 /// What a send or a write carries.
 ///
@@ -13,9 +91,7 @@ use crate::{Buf, Error, Level, Quantity, Result, Safe};
 /// registration. More goes as a [`Buf`], or at the raw level as an [`Sge`] or a slice of them.
 #[derive(Debug)]
 pub struct Gather<'a, L: Level = Safe> {
-    /// Unused if there is a buffer.
-    pub(super) payload: Payload<'a>,
-    pub(super) buf: Option<Buf>,
+    pub(super) data: Data<'a>,
     level: PhantomData<L>,
 }
 
@@ -26,42 +102,8 @@ pub struct Scatter<'a, L: Level = Safe>(pub(super) Gather<'a, L>);
 
 impl<'a, L: Level> Gather<'a, L> {
     #[inline]
-    pub(super) fn of(payload: Payload<'a>) -> Self {
-        Self { payload, buf: None, level: PhantomData }
-    }
-
-    /// See [`Request::rebuilt`](super::Request::rebuilt).
-    #[inline]
-    pub(super) fn rebuilt(self) -> Self {
-        Self { payload: self.payload, buf: self.buf, level: PhantomData }
-    }
-
-    /// The payload, unless it is a chain, an entry that is empty or too long, or a buffer of another domain than `pd`.
-    #[inline]
-    pub(super) fn plain(&self, pd: usize, extent: Extent) -> Option<Payload<'a>> {
-        let payload = match &self.buf {
-            Some(buf) => Payload::One(buf.single(pd, extent)?),
-            None => self.payload,
-        };
-        match payload {
-            Payload::One(sge) if !likely(sge.len.cast_signed() > 0) => None,
-            _ => Some(payload),
-        }
-    }
-
-    /// The payload, whatever it is. A buffer's entries, of which there may be `most`, go in `chain`.
-    pub(super) fn resolve<'b>(
-        &self,
-        pd: usize,
-        extent: Extent,
-        most: (Quantity, u32),
-        chain: &'b mut Chain,
-    ) -> Result<Payload<'b>>
-    where
-        'a: 'b,
-    {
-        let Some(buf) = &self.buf else { return Ok(self.payload) };
-        buf.list(pd, extent, most, chain).map(|()| Payload::List(chain))
+    fn of(payload: Payload<'a>) -> Self {
+        Self { data: Data::Memory(payload), level: PhantomData }
     }
 
     /// No bytes.
@@ -77,11 +119,10 @@ impl<'a, L: Level> Gather<'a, L> {
     }
 }
 
-impl<L: Level> Scatter<'_, L> {
-    /// See [`Request::rebuilt`](super::Request::rebuilt).
+impl<'a, L: Level> Scatter<'a, L> {
     #[inline]
-    pub(in crate::verbs) fn rebuilt(self) -> Self {
-        Self(self.0.rebuilt())
+    pub(in crate::verbs) fn into_data(self) -> Data<'a> {
+        self.0.data
     }
 
     /// No room: enough for an empty message, or for a write with an immediate.
@@ -125,7 +166,7 @@ macro_rules! registered {
 }
 
 registered! {
-    ['a] buf: Buf => Safe, Self { payload: Payload::NONE, buf: Some(buf), level: PhantomData };
+    ['a] buf: Buf => Safe, Self { data: Data::Buf(buf), level: PhantomData };
     ['a] sge: Sge => Raw, Self::of(Payload::One(sge));
     ['a] sges: &'a [Sge] => Raw, Self::of(Payload::List(sges));
     ['a, const N: usize] sges: &'a [Sge; N] => Raw, Self::of(Payload::List(sges));

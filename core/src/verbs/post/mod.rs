@@ -1,15 +1,21 @@
-//! Posting: requests, and the queues that take them.
+//! Posting: work requests, and the queues that take them.
+//!
+//! A post is one call, so that it adds little code and stack to its caller. Each constructor of a
+//! [`Request`] names functions that are compiled for just that kind of request, one for each family.
+//! Whatever is rare or wrong goes to one general function instead.
 
+mod batch;
+mod check;
 mod data;
-mod intake;
 mod poster;
 mod recv;
 mod request;
 mod send;
 mod stage;
 
+pub(super) use data::{Data, Wr};
 pub use data::{Gather, Rejected, Scatter};
-pub(super) use intake::{Intake, Offers};
+pub(super) use poster::Poster;
 pub use recv::RecvQueue;
 pub(super) use recv::{posts_receives, submits_receives};
 pub use request::Request;

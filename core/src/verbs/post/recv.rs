@@ -1,9 +1,11 @@
 //! The receive half of a queue pair, and the methods for posting that it shares with others.
 
-use super::{Intake, Offers, Rejected, Scatter};
-use crate::backend::RecvRing;
-use crate::families::dispatch;
-use crate::queue::{Ring, Side, Window};
+use core::mem::ManuallyDrop;
+
+use super::{Data, Poster, Rejected, Scatter, Wr};
+use crate::families::rings::Variant;
+use crate::families::{RecvRing, dispatch};
+use crate::queue::{Cursor, Payload, PostCursor, Ring, Side};
 use crate::raw::Raw;
 use crate::verbs::qp::Lease;
 use crate::{Level, Qpn, Receiving, Reliable, Result, Safe, Transport};
@@ -12,8 +14,7 @@ use crate::{Level, Qpn, Receiving, Reliable, Result, Safe, Transport};
 #[derive(Debug)]
 pub struct RecvQueue<T: Transport = Reliable, L: Level = Safe> {
     ring: RecvRing,
-    window: Window,
-    intake: Intake<T, L>,
+    poster: Poster<T, L>,
     pub(in crate::verbs) lease: Lease,
 }
 
@@ -22,57 +23,120 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
     ///
     /// The ring is that of `lease`'s queue pair, which is new and gets no other receive half.
     pub(in crate::verbs) unsafe fn new(ring: RecvRing, lease: Lease) -> Self {
-        // SAFETY: the lease keeps the track alive.
-        let window = unsafe { Window::new(lease.track(Side::Recv)) };
-        Self { ring, window, intake: Intake::new(&lease.pd, lease.sizes.recv_sges.max(1)), lease }
+        // SAFETY: the lease keeps the work queue alive.
+        let cursor = unsafe { PostCursor::new(lease.queue(Side::Recv)) };
+        let poster = Poster::for_receives(cursor, &lease.pd, lease.sizes.recv_sges.max(1));
+        Self { ring, poster, lease }
     }
 
     /// # Safety
     ///
-    /// The queue pair and its track have been reset.
+    /// The queue pair and its work queue have been reset.
     pub(in crate::verbs) unsafe fn restart(&mut self) {
         dispatch!(RecvRing, &mut self.ring, ring => ring.reset());
-        // SAFETY: the lease keeps the track alive, and this window replaces the only other.
-        self.window = unsafe { Window::new(self.lease.track(Side::Recv)) };
+        // SAFETY: the lease keeps the work queue alive, and this cursor replaces the only other.
+        self.poster.cursor = unsafe { PostCursor::new(self.lease.queue(Side::Recv)) };
     }
 
     /// The queue pair's number.
     pub fn qpn(&self) -> Qpn {
-        self.lease.track(Side::Recv).qpn
+        self.lease.queue(Side::Recv).qpn
     }
 
     /// How many more receives may be posted before one has to be polled.
     pub fn room(&self) -> u32 {
-        self.lease.sizes.recv_depth - self.window.outstanding()
+        self.poster.cursor.room()
     }
 }
 
-/// Gives a queue its unsafe `submit` and `submit_all`. `$offers` joins `$ring` with the rest of `$this`.
+impl<T: Transport, L: Level, C> Poster<T, L, C> {
+    /// Posts a receive of one SGE or buffer, which arrives in registers.
+    #[inline(always)]
+    pub unsafe fn receive_one<R>(
+        &mut self,
+        ring: &mut R,
+        id: u64,
+        into: impl Into<Data<'static>>,
+    ) -> Result<(), Rejected>
+    where
+        C: Cursor<R>,
+    {
+        // SAFETY: the copy is forgotten, and so is the original if its buffer has been posted. The
+        // caller vouches for the rest.
+        unsafe {
+            let into = ManuallyDrop::new(into);
+            let copy = Wr::receive(id, core::ptr::read(&*into).into());
+            if self.post_plain(ring, &mut ManuallyDrop::new(copy)) {
+                return Ok(());
+            }
+            self.receive_one_slowly(ring, id, ManuallyDrop::into_inner(into))
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    unsafe fn receive_one_slowly<R>(
+        &mut self,
+        ring: &mut R,
+        id: u64,
+        into: impl Into<Data<'static>>,
+    ) -> Result<(), Rejected>
+    where
+        C: Cursor<R>,
+    {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.post_any(ring, Wr::receive(id, into.into()), true) }
+    }
+
+    /// Each family has a function of its own, so that it saves no registers for another's sake.
+    #[inline(never)]
+    pub unsafe fn receive_all<'a, R>(
+        &mut self,
+        ring: &mut R,
+        receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
+    ) -> Result<(), Rejected>
+    where
+        C: Cursor<R>,
+    {
+        let receives = receives.map(|(id, into)| Wr::receive(id, into.into().into_data()));
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.post_all(ring, receives, false) }
+    }
+}
+
+/// Gives a queue that has a `ring` of that kind and a `poster` its unsafe `submit` and `submit_all`.
 macro_rules! submits_receives {
-    ($queue:ident: $kind:ident, |$this:ident, $ring:ident| $offers:expr) => {
+    ($queue:ident: $kind:ident) => {
         impl<T: Transport, L: Level> $queue<T, L> {
-            /// All that is rare or wrong leaves by one call, which nothing follows.
             #[inline]
             pub(in crate::verbs) unsafe fn submit(&mut self, id: u64, into: Scatter<'_, L>) -> Result<(), Rejected> {
-                let $this = self;
-                // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
+                // SAFETY: the caller's duty is the same.
                 unsafe {
-                    dispatch!($kind, &mut $this.ring, $ring => {
-                        let queue = $offers;
-                        if queue.is_inlined() && let Some(checked) = $this.intake.plain(&queue, &into) {
-                            $this.intake.submit(queue, id, into, checked);
-                            return Ok(());
-                        }
-                    });
-                    $this.submit_any(id, into.rebuilt())
+                    match into.into_data() {
+                        Data::Buf(buf) if L::SAFE => self.submit_one(id, buf),
+                        Data::Memory(Payload::One(sge)) if !L::SAFE => self.submit_one(id, sge),
+                        list => self.submit_list(id, list),
+                    }
                 }
             }
 
-            #[cold]
+            #[inline]
+            unsafe fn submit_one<M: Into<Data<'static>>>(&mut self, id: u64, into: M) -> Result<(), Rejected> {
+                type Post<Q, M> = unsafe fn(&mut Q, u64, M) -> Result<(), Rejected>;
+                let posts = &const {
+                    $crate::families::rings::by_ring!($kind, R => (|this, id, into| {
+                        // SAFETY: the ring is an `R`, and the caller vouches for the memory.
+                        unsafe { this.poster.receive_one::<R>(Variant::of(&mut this.ring), id, into) }
+                    }) as Post<Self, M>)
+                };
+                // SAFETY: the function is for this ring, and the caller vouches for the memory.
+                unsafe { posts.get(self.ring.row())(self, id, into) }
+            }
+
             #[inline(never)]
-            unsafe fn submit_any(&mut self, id: u64, into: Scatter<'_, L>) -> Result<(), Rejected> {
-                // SAFETY: the caller's duty is the same.
-                unsafe { self.submit_all(core::iter::once((id, into))) }
+            unsafe fn submit_list(&mut self, id: u64, list: Data<'_>) -> Result<(), Rejected> {
+                // SAFETY: the ring is the poster's, and the caller vouches for the memory.
+                dispatch!($kind, &mut self.ring, ring => unsafe { self.poster.post_any(ring, Wr::receive(id, list), true) })
             }
 
             #[inline]
@@ -80,16 +144,15 @@ macro_rules! submits_receives {
                 &mut self,
                 receives: impl Iterator<Item = (u64, impl Into<Scatter<'a, L>>)>,
             ) -> Result<(), Rejected> {
-                let $this = self;
-                // SAFETY: the intake has the ring's size, and the caller vouches for the memory.
-                dispatch!($kind, &mut $this.ring, $ring => unsafe { $this.intake.submit_all($offers, receives) })
+                // SAFETY: the ring is the poster's, and the caller vouches for the memory.
+                dispatch!($kind, &mut self.ring, ring => unsafe { self.poster.receive_all(ring, receives) })
             }
         }
     };
 }
 pub(in crate::verbs) use submits_receives;
 
-submits_receives!(RecvQueue: RecvRing, |queue, ring| (&mut queue.window, ring));
+submits_receives!(RecvQueue: RecvRing);
 
 /// Gives a queue that has `submit` and `submit_all` its methods for posting at both levels.
 macro_rules! posts_receives {

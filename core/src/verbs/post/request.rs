@@ -1,12 +1,14 @@
 //! Requests for a send queue.
 
-use core::marker::PhantomData;
+use core::fmt;
 
+use super::data::{Data, Wr};
+use super::send::Posts;
 use super::{Gather, Scatter};
-use crate::queue::{Action, Bind, Target, Work};
+use crate::queue::{Action, Bound, Payload, Work, verb};
 use crate::{
     Access, Acknowledged, Connected, Datagram, Destination, Level, Reliable, Remote, Rkey, Safe,
-    Span, Srqn, Transport, Window, Xrc,
+    Span, Srqn, Transport, Window, WindowKind, Xrc,
 };
 
 /// A request for a send queue. Each transport has only the constructors that it can run.
@@ -28,32 +30,46 @@ use crate::{
 /// assert_eq!((read.id(), read.data()), (7, &42u64.to_ne_bytes()[..]));
 /// # Ok::<(), Error>(())
 /// ```
-#[derive(Debug)]
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<'a, T: Transport = Reliable, L: Level = Safe> {
-    pub(super) work: Work<'a>,
-    pub(super) data: Gather<'a, L>,
-    transport: PhantomData<T>,
+    pub(super) wr: Wr<'a>,
+    pub(super) posts: &'static Posts<T, L>,
+}
+
+impl<T: Transport, L: Level> fmt::Debug for Request<'_, T, L> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.debug_tuple("Request").field(&self.wr.work).field(&self.wr.data).finish()
+    }
 }
 
 impl<'a, T: Transport, L: Level> Request<'a, T, L> {
+    /// A request that sends its data. `VERB` is the action's.
     #[inline]
-    fn new(action: Action<'a>, target: Target<'a>, data: Gather<'a, L>) -> Self {
-        let work = Work { id: 0, action, target, signaled: true, solicited: false, fenced: false };
-        Self { work, data, transport: PhantomData }
+    fn sending<const VERB: u8>(action: Action<'a>, data: Gather<'a, L>) -> Self {
+        match data.data {
+            data @ Data::Memory(Payload::Inline(_)) => {
+                Self::new(action, data, Posts::of::<VERB, true>())
+            }
+            _ => Self::registered::<VERB>(action, data),
+        }
     }
 
-    /// The same request, put together anew. Passing this to a call keeps the original in registers
-    /// on every other path.
+    /// A request whose data is not inline. `VERB` is the action's.
     #[inline]
-    pub(super) fn rebuilt(self) -> Self {
-        Self { work: self.work, data: self.data.rebuilt(), transport: PhantomData }
+    fn registered<const VERB: u8>(action: Action<'a>, Gather { data, .. }: Gather<'a, L>) -> Self {
+        let is_one = matches!(data, Data::Buf(_) | Data::Memory(Payload::One(_)));
+        Self::new(action, data, if is_one { Posts::of::<VERB, false>() } else { Posts::none() })
+    }
+
+    #[inline]
+    fn new(action: Action<'a>, data: Data<'a>, posts: &'static Posts<T, L>) -> Self {
+        Self { wr: Wr { work: Work::new(0, action), data }, posts }
     }
 
     /// Sets the number that its completion carries.
     #[inline]
     pub fn id(mut self, id: u64) -> Self {
-        self.work.id = id;
+        self.wr.work.id = id;
         self
     }
 
@@ -64,14 +80,14 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     /// by itself every half ring, at the end of a batch, for a bind, and for a pool's last buffer.
     #[inline]
     pub fn signaled(mut self, signaled: bool) -> Self {
-        self.work.signaled = signaled;
+        self.wr.work.signaled = signaled;
         self
     }
 
     /// Wakes a peer that waits for [solicited](crate::Notify::Solicited) messages.
     #[inline]
     pub fn solicited(mut self, solicited: bool) -> Self {
-        self.work.solicited = solicited;
+        self.wr.work.solicited = solicited;
         self
     }
 }
@@ -80,19 +96,19 @@ impl<'a, T: Connected, L: Level> Request<'a, T, L> {
     /// Sends a message into the peer's next receive.
     #[inline]
     pub fn send(data: impl Into<Gather<'a, L>>) -> Self {
-        Self::new(Action::Send, Target::Peer, data.into())
+        Self::sending::<{ verb::SEND }>(Action::Send, data.into())
     }
 
     /// Sends a message, and a number that comes in the peer's completion.
     #[inline]
     pub fn send_with_immediate(data: impl Into<Gather<'a, L>>, immediate: u32) -> Self {
-        Self::new(Action::SendImmediate(immediate), Target::Peer, data.into())
+        Self::sending::<{ verb::SEND_IMMEDIATE }>(Action::SendImmediate(immediate), data.into())
     }
 
     /// Writes the peer's memory, without its notice.
     #[inline]
     pub fn write(data: impl Into<Gather<'a, L>>, to: Remote) -> Self {
-        Self::new(Action::Write(to), Target::Peer, data.into())
+        Self::sending::<{ verb::WRITE }>(Action::Write(to), data.into())
     }
 
     /// Writes the peer's memory, and then completes its next receive with a number.
@@ -102,24 +118,26 @@ impl<'a, T: Connected, L: Level> Request<'a, T, L> {
         to: Remote,
         immediate: u32,
     ) -> Self {
-        Self::new(Action::WriteImmediate(to, immediate), Target::Peer, data.into())
+        Self::sending::<{ verb::WRITE_IMMEDIATE }>(
+            Action::WriteImmediate(immediate, to),
+            data.into(),
+        )
     }
 
     /// Puts a window over `span`. Once it is posted, [`Window::remote`] has the new key.
     #[inline]
     pub fn bind(window: &'a Window, span: Span<'a>, access: Access) -> Self {
         let Span { region, offset, len } = span;
-        Self::new(
-            Action::Bind(Bind { window, region, offset, len, access }),
-            Target::Peer,
-            Gather::none(),
-        )
+        let (address, lkey) = (region.address() + offset as u64, region.keys.local);
+        let to = Bound { address, len: len as u64, lkey, rkey: window.next_rkey() };
+        let action = Action::Bind { is_type_2: window.kind() == WindowKind::Type2, access, to };
+        Self::new(action, Data::Window(window, region), Posts::none())
     }
 
     /// Takes back the key of a local window of type 2.
     #[inline]
     pub fn invalidate(rkey: Rkey) -> Self {
-        Self::new(Action::Invalidate(rkey), Target::Peer, Gather::none())
+        Self::new(Action::Invalidate(rkey), Data::Memory(Payload::NONE), Posts::none())
     }
 }
 
@@ -127,13 +145,13 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
     /// Sends a message that also takes back the key of the peer's window of type 2.
     #[inline]
     pub fn send_with_invalidate(data: impl Into<Gather<'a, L>>, rkey: Rkey) -> Self {
-        Self::new(Action::SendInvalidate(rkey), Target::Peer, data.into())
+        Self::sending::<{ verb::SEND_INVALIDATE }>(Action::SendInvalidate(rkey), data.into())
     }
 
     /// Reads the peer's memory.
     #[inline]
     pub fn read(into: impl Into<Scatter<'a, L>>, from: Remote) -> Self {
-        Self::new(Action::Read(from), Target::Peer, into.into().0)
+        Self::registered::<{ verb::READ }>(Action::Read(from), into.into().0)
     }
 
     /// Stores `swap` in the peer's eight aligned bytes if they hold `compare`. The eight bytes of
@@ -145,20 +163,21 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
         compare: u64,
         swap: u64,
     ) -> Self {
-        Self::new(Action::CompareSwap { at, compare, swap }, Target::Peer, old.into().0)
+        let action = Action::CompareSwap { rkey: at.rkey, address: at.address, compare, swap };
+        Self::registered::<{ verb::COMPARE_SWAP }>(action, old.into().0)
     }
 
     /// Adds to the peer's eight aligned bytes. The eight bytes of `old` get what they held, in the
     /// CPU's byte order.
     #[inline]
     pub fn fetch_add(old: impl Into<Scatter<'a, L>>, at: Remote, add: u64) -> Self {
-        Self::new(Action::FetchAdd { at, add }, Target::Peer, old.into().0)
+        Self::registered::<{ verb::FETCH_ADD }>(Action::FetchAdd { at, add }, old.into().0)
     }
 
     /// Holds it back until the reads and atomics before it have finished.
     #[inline]
     pub fn fenced(mut self, fenced: bool) -> Self {
-        self.work.fenced = fenced;
+        self.wr.work.fenced = fenced;
         self
     }
 }
@@ -167,7 +186,7 @@ impl<'a, L: Level> Request<'a, Datagram, L> {
     /// Sends a datagram, of at most the port's MTU.
     #[inline]
     pub fn datagram(data: impl Into<Gather<'a, L>>, to: Destination<'a>) -> Self {
-        Self::new(Action::Send, Target::Datagram(to), data.into())
+        Self::sending::<{ verb::DATAGRAM }>(to.action(None), data.into())
     }
 
     /// Sends a datagram, and a number that comes in the peer's completion.
@@ -177,7 +196,7 @@ impl<'a, L: Level> Request<'a, Datagram, L> {
         to: Destination<'a>,
         immediate: u32,
     ) -> Self {
-        Self::new(Action::SendImmediate(immediate), Target::Datagram(to), data.into())
+        Self::sending::<{ verb::DATAGRAM }>(to.action(Some(immediate)), data.into())
     }
 }
 
@@ -186,7 +205,7 @@ impl<L: Level> Request<'_, Xrc, L> {
     /// Every request that leaves the card needs one.
     #[inline]
     pub fn via(mut self, srqn: Srqn) -> Self {
-        self.work.target = Target::Xrc(srqn);
+        (self.wr.work.srqn, self.wr.work.has_srqn) = (srqn, true);
         self
     }
 }

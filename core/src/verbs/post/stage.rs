@@ -1,14 +1,16 @@
 //! Requests that are written now and rung for later, and descriptors as bytes.
 
 use core::fmt;
+use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{Request, SendQueue};
+use super::{Poster, Request, SendQueue};
 use crate::families::dispatch;
-use crate::queue::{DESCRIPTOR_UNIT, Descriptors, Note, Outline, SIGNALED, Sends};
+use crate::queue::{Cursor, DESCRIPTOR_UNIT, Descriptors, Outline, PostedWr, Ring};
 use crate::raw::Raw;
-use crate::verbs::completion::Summary;
+use crate::types::Summary;
+use crate::verbs::memory::buf::Chain;
 use crate::{Error, Quantity, Reliable, Result, Transport};
 
 /// No send queue has larger entries.
@@ -62,7 +64,7 @@ impl Eq for Descriptor {}
 
 impl fmt::Debug for Descriptor {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Descriptor({})", crate::decode::Hex(self))
+        write!(f, "Descriptor({})", crate::layout::Hex(self))
     }
 }
 
@@ -110,7 +112,7 @@ pub struct Staged<'a, T: Transport = Reliable> {
 impl<T: Transport> SendQueue<T, Raw> {
     /// Starts writing requests without ringing the doorbell. [`Staged`] has an example.
     pub fn stage(&mut self) -> Staged<'_, T> {
-        Staged { first: self.poster.window.head(), queue: self }
+        Staged { first: self.poster.cursor.head(), queue: self }
     }
 
     /// Checks a request as a post would, and returns its descriptor instead of posting it.
@@ -118,8 +120,10 @@ impl<T: Transport> SendQueue<T, Raw> {
     /// The request's identifier is not in it. A window's key does not advance when the descriptor of
     /// its bind is posted.
     pub fn describe(&self, request: &Request<'_, T, Raw>) -> Result<Descriptor> {
-        let (work, payload) = (&request.work, request.data.payload);
-        self.poster.check(work, payload)?;
+        let mut chain = Chain::new();
+        let (payload, _) =
+            self.poster.limits.any(Poster::<T, Raw>::RULES, &request.wr, &mut chain)?;
+        let work = &request.wr.with_next_key();
         let mut descriptor = Descriptor { bytes: [0; _], len: 0 };
         dispatch!(SendRing, &self.ring, ring => {
             Quantity::BufferBytes.at_most(*ring.sizes().end() as u64, MAX_DESCRIPTOR as u64)?;
@@ -138,9 +142,8 @@ impl<T: Transport> Staged<'_, T> {
     ///
     /// As for a raw [`SendQueue`]'s `post`, from now on. This value is not forgotten.
     pub unsafe fn add(&mut self, request: Request<'_, T, Raw>) -> Result<()> {
-        let SendQueue { ring, poster, .. } = &mut *self.queue;
-        // SAFETY: the ring is the poster's, and the caller vouches for the memory.
-        unsafe { Ok(dispatch!(SendRing, ring, ring => poster.submit_any(ring, request, false))?) }
+        // SAFETY: the caller vouches for the memory.
+        Ok(unsafe { self.queue.submit_any(&mut ManuallyDrop::new(request.wr), false) }?)
     }
 
     /// Writes a descriptor to the ring, whose completion carries `id`.
@@ -156,23 +159,21 @@ impl<T: Transport> Staged<'_, T> {
     /// pair is reset or closed. This value is not forgotten.
     pub unsafe fn add_descriptor(&mut self, id: u64, bytes: &[u8]) -> Result<()> {
         let SendQueue { ring, poster, .. } = &mut *self.queue;
-        let window = &mut poster.window;
+        let cursor = &mut poster.cursor;
         dispatch!(SendRing, ring, ring => {
             let (least, most) = ring.sizes().into_inner();
             Quantity::BufferBytes.within(bytes.len() as u64, least as u64, most as u64)?;
             if !bytes.len().is_multiple_of(DESCRIPTOR_UNIT) {
                 return Err(Error::Invalid("a descriptor's size must be a multiple of 16 bytes"));
             }
-            window.reserve(ring)?;
+            cursor.reserve(ring)?;
             let Outline { opcode, len, signaled } = ring.outline(bytes, T::SERVICE);
-            let (sequence, summary) = (window.head(), Summary::new(id, len, opcode));
-            // SAFETY: the window is open, the size fits, and the caller vouches for the rest.
+            let wr = PostedWr { summary: Summary::new(id, len, opcode), buf: None };
+            let sequence = cursor.head();
+            // SAFETY: the cursor is open, the size fits, and the caller vouches for the rest.
             unsafe {
-                if let Some(mark) = ring.mark() {
-                    window.mark(mark | if signaled { SIGNALED } else { 0 });
-                }
-                let note = || window.push(sequence, Note { summary, buf: None }, false);
-                ring.write_descriptor(sequence, bytes, T::SERVICE, note);
+                let record = cursor.record(ring.mark(), signaled, (wr, false));
+                ring.write_descriptor(sequence, bytes, T::SERVICE, record);
             }
         });
         Ok(())
@@ -180,7 +181,7 @@ impl<T: Transport> Staged<'_, T> {
 
     /// How many requests have been added.
     pub fn len(&self) -> usize {
-        self.queue.poster.window.head().wrapping_sub(self.first) as usize
+        self.queue.poster.cursor.head().wrapping_sub(self.first) as usize
     }
 
     /// Whether none has. Then no doorbell rings.
@@ -195,9 +196,9 @@ impl<T: Transport> Staged<'_, T> {
 impl<T: Transport> Drop for Staged<'_, T> {
     fn drop(&mut self) {
         if !self.is_empty() {
-            let head = self.queue.poster.window.head();
+            let SendQueue { ring, poster, .. } = &mut *self.queue;
             // SAFETY: a request has been written since the last ring.
-            dispatch!(SendRing, &mut self.queue.ring, ring => unsafe { ring.ring(head) });
+            dispatch!(SendRing, ring, ring => unsafe { poster.cursor.ring(ring) });
         }
     }
 }

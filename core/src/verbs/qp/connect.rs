@@ -6,11 +6,11 @@ mod serialize;
 
 pub use endpoint::Endpoint;
 
-use super::{Attribute, transitions};
+use super::transitions;
 use crate::backend::Service;
 use crate::{
-    Connected, Error, Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Path, PortInfo, QpAttributes,
-    QpControl, QpState, Result, RoceVersions, Route, Transport,
+    Attribute, Connected, Error, Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Path, PortInfo,
+    QpAttributes, QpControl, QpState, Result, RoceVersions, Route, Transport,
 };
 
 /// The most reads and atomics that a connection has in flight, unless told otherwise.

@@ -2,9 +2,9 @@
 
 use core::marker::PhantomData;
 
-use super::{Lease, Machine as QpStateMachine};
+use super::{Lease, QpStateMachine};
 use crate::backend::Private;
-use crate::queue::Track;
+use crate::queue::WorkQueue;
 use crate::{
     Datagram, Device, Error, Gid, Lid, QpAttributes, QpState, Qpn, Reliable, Result, Transport,
 };
@@ -43,8 +43,8 @@ impl<T: Transport> QpControl<T> {
         }
     }
 
-    fn tracks(&self) -> &[Track] {
-        self.lease().map_or(&[], |lease| &lease.tracks)
+    fn queues(&self) -> &[WorkQueue] {
+        self.lease().map_or(&[], |lease| &lease.queues)
     }
 
     /// The queue pair's number.
@@ -80,13 +80,13 @@ impl<T: Transport> QpControl<T> {
         if to == QpState::Reset && self.lease().is_some() {
             return Err(Error::Invalid("a reset must empty the queues: use `QueuePair::reset`"));
         }
-        self.machine().modify(self.tracks(), to, changes).map(|()| self.found_in(to))
+        self.machine().modify(self.queues(), to, changes).map(|()| self.found_in(to))
     }
 
     /// Takes a queue pair that has been reset to the state that it was created in, where it takes
     /// receives.
     pub fn init(&self) -> Result<()> {
-        self.machine().init(self.tracks())
+        self.machine().init(self.queues())
     }
 }
 

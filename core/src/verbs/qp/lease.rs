@@ -3,12 +3,12 @@
 use core::mem;
 use core::ops::Deref;
 
-use super::Machine;
+use super::QpStateMachine;
 use super::stranded::Stranded;
 use crate::backend::{Counted, Lock};
-use crate::queue::{Side, Track};
+use crate::queue::{Side, WorkQueue};
 use crate::sync::{AcqRel, AtomicBool, AtomicU32, Relaxed};
-use crate::verbs::cq::{CqCore, Reservation, Retiree, Retiring};
+use crate::verbs::cq::{CqCore, Reader, Reservation, Retiree, Retiring};
 use crate::verbs::memory::window::BoundWindows;
 use crate::verbs::srq::SrqCore;
 use crate::{Error, Pd, QpSizes, QpState, Result};
@@ -19,25 +19,23 @@ pub(super) const SIDES: [Side; 2] = [Side::Send, Side::Recv];
 #[derive(Debug)]
 pub(in crate::verbs) struct QpCore {
     /// First, so that the queue pair is destroyed before what it was created from.
-    pub(super) machine: Machine,
-    pub(super) tracks: [Track; 2],
+    pub(super) machine: QpStateMachine,
+    pub(super) queues: [WorkQueue; 2],
     pub(super) cqs: [Reservation; 2],
     pub(super) srq: Option<Counted<SrqCore>>,
     pub pd: Pd,
     pub sizes: QpSizes,
     pub windows: Lock<BoundWindows>,
     pub(super) retiring: [Retiring; 2],
-    /// How each side tells its poller of a failure, and whether it is doing so.
-    pub(super) failing: [(Retiring, AtomicBool); 2],
     /// How many leases there are.
     pub(super) users: AtomicU32,
-    /// Whether the tracks are in the device's table.
-    pub(super) is_seated: AtomicBool,
+    /// Whether the work queues are in the device's table.
+    pub(super) is_in_table: AtomicBool,
 }
 
 impl QpCore {
-    pub fn track(&self, side: Side) -> &Track {
-        &self.tracks[side as usize]
+    pub fn queue(&self, side: Side) -> &WorkQueue {
+        &self.queues[side as usize]
     }
 
     #[inline]
@@ -45,15 +43,19 @@ impl QpCore {
         &self.cqs[side as usize].cq
     }
 
-    /// For the poller that has taken a [`Retiree::Failed`]: the state by now.
-    pub fn take_failure(&self, side: Side) -> QpState {
-        self.failing[side as usize].1.swap(false, AcqRel);
-        self.track(side).state()
+    /// Takes one side off its CQ, whose reader that is, and out of the device's table.
+    ///
+    /// # Safety
+    ///
+    /// It is in the table, the card has stopped it, and nothing posts to it.
+    pub unsafe fn leave_cq(&self, reader: &mut Reader, side: Side) {
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.cq(side).remove(reader, &self.pd.device().tables().qps, self.queue(side)) }
     }
 
     pub(super) fn stop(&self) -> Result<Stranded> {
         let stranded = Stranded::by(self);
-        self.machine.stop(&self.tracks, self.srq.is_some()).map(|()| stranded)
+        self.machine.stop(&self.queues, self.srq.is_some()).map(|()| stranded)
     }
 
     /// Stops a queue pair that will not be used again. If the card refuses a reset, it may still
@@ -62,7 +64,7 @@ impl QpCore {
         match self.stop() {
             // The card has not flushed a shared receive yet, which destroying it would lose.
             Err(error @ Error::Timeout { .. }) => Err(error),
-            Err(error) => self.machine.abort(&self.tracks).map_err(|_| error),
+            Err(error) => self.machine.abort(&self.queues).map_err(|_| error),
             Ok(stranded) => {
                 stranded.complete(self);
                 Ok(())
@@ -77,15 +79,7 @@ impl QpCore {
 }
 
 impl Drop for QpCore {
-    /// It has been stopped and has left its pollers, or has never had a request.
     fn drop(&mut self) {
-        for track in &self.tracks {
-            // SAFETY: the card has stopped, and there is no poller.
-            while let Some(note) = unsafe { track.abandon() } {
-                // SAFETY: the request will never complete, so its buffer is ours.
-                unsafe { note.discard() }
-            }
-        }
         self.release_windows();
     }
 }
@@ -109,25 +103,21 @@ impl Lease {
         if !self.pd.device().info().family.flushes_in_software() {
             return;
         }
-        for side in SIDES {
-            let (node, is_listed) = &self.failing[side as usize];
-            self.track(side).set_state(QpState::Error);
-            if self.is_seated.load(Relaxed) && !is_listed.swap(true, AcqRel) {
-                // SAFETY: the flag keeps the node to one use, and the retiree holds the core.
-                unsafe {
-                    self.cqs[side as usize].retire(node, Retiree::Failed(self.0.clone(), side))
-                };
+        for queue in &self.queues {
+            queue.set_state(QpState::Error);
+            if self.is_in_table.load(Relaxed) {
+                queue.report_failure();
             }
         }
     }
 
-    /// Lets the pollers find the tracks.
-    pub(super) fn seat(&self) -> Result<()> {
+    /// Lets the pollers find the work queues.
+    pub(super) fn enter_table(&self) -> Result<()> {
         let device = self.pd.device();
-        let seats = SIDES.map(|side| (self.track(side), self.cqs[side as usize].owner()));
-        // SAFETY: the core stays in place, and a seated one is dropped only after it has retired.
-        unsafe { device.tables().qps.insert(device.services(), &seats) }?;
-        self.is_seated.store(true, Relaxed);
+        let entries = SIDES.map(|side| (self.queue(side), self.cqs[side as usize].owner()));
+        // SAFETY: the core stays in place, and is dropped only after it has left the table.
+        unsafe { device.tables().qps.insert(device.services(), &entries) }?;
+        self.is_in_table.store(true, Relaxed);
         Ok(())
     }
 }
@@ -142,7 +132,7 @@ impl Deref for Lease {
 
 impl Drop for Lease {
     fn drop(&mut self) {
-        if self.users.fetch_sub(1, AcqRel) != 1 || !self.is_seated.load(Relaxed) {
+        if self.users.fetch_sub(1, AcqRel) != 1 || !self.is_in_table.load(Relaxed) {
             return;
         }
         // A group that cannot be left fails the destruction, which then leaks the rings alone.

@@ -3,7 +3,7 @@
 use super::config::Home;
 use super::transitions;
 use crate::backend::{List, Lock, Owned, QpObject, Service, Transition, stopped};
-use crate::queue::Track;
+use crate::queue::WorkQueue;
 use crate::{Device, Error, Features, Gid, Lid, Psn, QpAttributes, QpState, Qpn, Result};
 
 /// What we remember of a QP, so that most steps need not query the card.
@@ -22,7 +22,7 @@ struct CachedAttrs {
     leave: Option<fn(&QpStateMachine) -> Result<()>>,
 }
 
-/// The `tracks` that its methods take are the queue pair's own, which posting reads the state from.
+/// The `queues` that its methods take are the queue pair's own, which posting reads the state from.
 #[derive(Debug)]
 pub(in crate::verbs) struct QpStateMachine {
     pub object: Owned<dyn QpObject>,
@@ -31,8 +31,6 @@ pub(in crate::verbs) struct QpStateMachine {
     pub home: Home,
     pub device: Device,
 }
-
-pub(in crate::verbs) type Machine = QpStateMachine;
 
 impl QpStateMachine {
     pub fn new(device: &Device, object: Owned<dyn QpObject>, service: Service, home: Home) -> Self {
@@ -93,15 +91,15 @@ impl QpStateMachine {
     }
 
     /// Leaves the reset state.
-    pub fn init(&self, tracks: &[Track]) -> Result<()> {
+    pub fn init(&self, queues: &[WorkQueue]) -> Result<()> {
         self.modify(
-            tracks,
+            queues,
             QpState::Init,
             &self.home.attributes(self.service, self.device.info().features),
         )
     }
 
-    pub fn modify(&self, tracks: &[Track], to: QpState, changes: &QpAttributes) -> Result<()> {
+    pub fn modify(&self, queues: &[WorkQueue], to: QpState, changes: &QpAttributes) -> Result<()> {
         let mut cached = self.cached.lock(self.device.clock());
         // The card leaves these states by itself, and another user may have moved a shared queue pair.
         let is_sending = matches!(cached.state, QpState::ReadyToSend | QpState::SendDrained);
@@ -123,9 +121,9 @@ impl QpStateMachine {
             QpState::Reset => Self::fresh_psn(&self.device, cached.psn),
             _ => changes.send_psn.unwrap_or(cached.psn),
         };
-        for track in tracks {
-            track.set_connection(cached.psn, all.mtu);
-            track.set_state(to);
+        for queue in queues {
+            queue.set_connection(cached.psn, all.mtu);
+            queue.set_state(to);
         }
         Ok(())
     }
@@ -151,24 +149,24 @@ impl QpStateMachine {
     }
 
     /// Makes sure that the card no longer touches the queue pair's memory.
-    pub fn stop(&self, tracks: &[Track], shares_receives: bool) -> Result<()> {
+    pub fn stop(&self, queues: &[WorkQueue], shares_receives: bool) -> Result<()> {
         let state = self.last_state();
         if shares_receives && !matches!(state, QpState::Reset | QpState::Init) {
             // A reset alone would lose a shared receive that a message was arriving in.
-            stopped(self.modify(tracks, QpState::Error, &QpAttributes::new()))?;
+            stopped(self.modify(queues, QpState::Error, &QpAttributes::new()))?;
         }
         if state != QpState::Reset {
-            stopped(self.modify(tracks, QpState::Reset, &QpAttributes::new()))?;
+            stopped(self.modify(queues, QpState::Reset, &QpAttributes::new()))?;
         }
-        tracks.iter().for_each(|track| track.set_state(QpState::Reset));
+        queues.iter().for_each(|queue| queue.set_state(QpState::Reset));
         Ok(())
     }
 
     /// Destroys a queue pair that could not be stopped. It then counts as reset.
-    pub fn abort(&self, tracks: &[Track]) -> Result<()> {
+    pub fn abort(&self, queues: &[WorkQueue]) -> Result<()> {
         self.object.close()?;
         self.cached.lock(self.device.clock()).state = QpState::Reset;
-        tracks.iter().for_each(|track| track.set_state(QpState::Reset));
+        queues.iter().for_each(|queue| queue.set_state(QpState::Reset));
         Ok(())
     }
 

@@ -1,6 +1,5 @@
 //! Queue pairs.
 
-mod attributes;
 mod config;
 mod connect;
 mod control;
@@ -12,13 +11,12 @@ mod transitions;
 
 use core::ops::Deref;
 
-pub use attributes::{AlternatePath, Attribute, Migration, QpAttributes, QpState};
-pub use config::{QpConfig, QpSizes};
+pub use config::QpConfig;
 pub use connect::Endpoint;
 pub(super) use control::Holder;
 pub use control::QpControl;
 pub(super) use lease::{Lease, QpCore};
-pub(super) use machine::Machine;
+pub(super) use machine::QpStateMachine;
 pub use teardown::{Cqs, Drained};
 
 use super::cq::Reservation;
@@ -26,12 +24,12 @@ use super::post::posts_receives;
 use super::srq::SrqCore;
 use crate::backend::{Counted, Lock, NewQp, QpSpec, Service};
 use crate::families::dispatch;
-use crate::queue::{Ring, Sends, Side, Track};
+use crate::queue::{Ring, Side, WorkQueue};
 use crate::raw::{Descriptor, Raw, Staged};
 use crate::sync::{AtomicBool, AtomicU32};
 use crate::{
-    CqHandle, Error, Level, Pd, Qpn, Receiving, RecvQueue, Rejected, Reliable, Request, Result,
-    Safe, Scatter, SendQueue, SrqHandle, Transport,
+    CqHandle, Error, Level, Pd, QpSizes, Qpn, Receiving, RecvQueue, Rejected, Reliable, Request,
+    Result, Safe, Scatter, SendQueue, SrqHandle, Transport,
 };
 
 /// A queue pair: a send queue, a receive queue and the state of their connection.
@@ -133,7 +131,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         let this = Self::assemble(pd, made, [sends, receives], srq, (sizes, config));
         if let Ok(this) = &this {
             this.control.init()?;
-            this.send.lease.seat()?;
+            this.send.lease.enter_table()?;
         }
         this
     }
@@ -149,34 +147,47 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
     ) -> Result<Self> {
         let (device, NewQp { object, key, rings }) = (pd.device(), made?);
         let (private, qpn) = (device.services().private, Qpn(object.id().number));
-        let mut send = Track::new(private, key, qpn, Side::Send, sizes.send_depth)?;
-        send.hint = dispatch!(SendRing, &rings.send, ring => ring.hint());
-        if T::SERVICE == Service::Datagram {
-            // SAFETY: nothing else has the track yet.
-            unsafe { send.allow_holds(private) }?;
-        }
-        let mut recv = Track::new(private, key, qpn, Side::Recv, sizes.recv_depth)?;
-        send.set_shape(dispatch!(SendRing, &rings.send, ring => ring.shape()));
+        let shared = srq.map(|srq| &*srq.slots);
+        // SAFETY: the core holds the CQs and the SRQ beside the work queues.
+        let (mut send, mut recv) = unsafe {
+            (
+                WorkQueue::new(
+                    private,
+                    (key, qpn, Side::Send),
+                    sizes.send_depth,
+                    None,
+                    &sends.cq.signals,
+                )?,
+                WorkQueue::new(
+                    private,
+                    (key, qpn, Side::Recv),
+                    sizes.recv_depth,
+                    shared,
+                    &receives.cq.signals,
+                )?,
+            )
+        };
+        send.shape = dispatch!(SendRing, &rings.send, ring => ring.shape());
         recv.shape = srq.map_or_else(
             || dispatch!(RecvRing, &rings.recv, ring => ring.shape()),
             |srq| srq.shape,
         );
-        if let Some(srq) = srq {
-            // SAFETY: the core holds the shared queue beside the track.
-            recv = unsafe { recv.sharing(&srq.slots) };
+        if T::SERVICE == Service::Datagram {
+            recv.is_datagram = true;
+            // SAFETY: nothing else has the work queue yet.
+            unsafe { send.allow_holds(private) }?;
         }
         let core = private.counted(QpCore {
-            machine: Machine::new(device, object, T::SERVICE, config.home),
-            tracks: [send, recv],
+            machine: QpStateMachine::new(device, object, T::SERVICE, config.home),
+            queues: [send, recv],
             cqs: [sends, receives],
             srq: srq.cloned(),
             pd: pd.clone(),
             sizes: rings.sizes,
             windows: Lock::default(),
             retiring: Default::default(),
-            failing: Default::default(),
             users: AtomicU32::new(0),
-            is_seated: AtomicBool::new(false),
+            is_in_table: AtomicBool::new(false),
         })?;
         // SAFETY: the rings are this new queue pair's, and each gets one half.
         let (send, recv) = unsafe {

@@ -29,10 +29,9 @@ impl Stranded {
     /// Has the kernel complete that receive, as a failure. The QP is reset before and after.
     ///
     /// It takes a port that is up. Without one the receive stays out until its SRQ is dropped.
-    pub fn complete(self, qp: &QpCore) {
-        if let Some(gid_index) = self.0.filter(|_| cfg!(feature = "rxe")) {
-            _ = qp.refuse_a_write(gid_index);
-        }
+    /// It returns false if there was nothing to try.
+    pub fn complete(self, qp: &QpCore) -> bool {
+        self.0.inspect(|&gid_index| _ = qp.refuse_a_write(gid_index)).is_some()
     }
 }
 

@@ -3,7 +3,7 @@
 use super::lease::SIDES;
 use super::{Lease, QueuePair};
 use crate::backend::Counted;
-use crate::queue::{Done, Side};
+use crate::queue::{Completed, Side, WorkQueue};
 use crate::sync::Relaxed;
 use crate::{CloseError, Cq, Error, Level, Result, Safe, Status, Transport, raw};
 
@@ -46,26 +46,29 @@ struct Stopped<'a, 'b, T: Transport, L: Level> {
 }
 
 impl<T: Transport, L: Level> Stopped<'_, '_, T, L> {
-    fn empty(&mut self, deliver: &mut dyn FnMut(Done)) {
+    /// Hands over every completion of one side, and then runs `finish` before any poll can.
+    fn empty(&mut self, side: Side, deliver: &mut dyn FnMut(Completed), finish: fn(&WorkQueue)) {
         let lease = &self.qp.send.lease;
-        for side in SIDES {
-            let (track, Ok(cq)) = (lease.track(side), self.cqs.of(lease, side)) else { continue };
-            let mut reader = cq.lock();
-            reader.with(|it| it.clean(L::SAFE, track, false, deliver));
-            // SAFETY: we have the poller, and the card has stopped.
-            while let Some(note) = unsafe { track.abandon() } {
-                deliver(Done::flushed(note, track));
+        let (queue, Ok(cq)) = (lease.queue(side), self.cqs.of(lease, side)) else { return };
+        let mut locked = cq.lock();
+        // SAFETY: it is that CQ's queue, the card has stopped it, and we have its poster.
+        unsafe {
+            locked.with(|reader| reader.collect(&lease.cq(side).signals, queue));
+            while let Some(completed) = locked.with(|reader| reader.poller.take(queue)) {
+                deliver(completed);
             }
         }
+        finish(queue);
     }
 }
 
 impl<T: Transport, L: Level> Drop for Stopped<'_, '_, T, L> {
     fn drop(&mut self) {
-        self.empty(&mut Done::discard);
-        self.qp.send.lease.tracks.iter().for_each(|track| track.reset());
-        // SAFETY: the queue pair and its tracks have just been reset.
+        // SAFETY: each work queue is emptied and then reset under its CQ's lock. Nothing posts.
         unsafe {
+            for side in SIDES {
+                self.empty(side, &mut |it| drop(L::complete(it)), |queue| queue.reset());
+            }
             self.qp.send.restart();
             self.qp.recv.restart();
         }
@@ -109,9 +112,14 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             each(completion);
         };
         let mut stopped = Stopped { qp: self, cqs };
-        stopped.empty(&mut deliver);
-        stranded.complete(&stopped.qp.send.lease);
-        stopped.empty(&mut |done| deliver(done.into_flushed()));
+        SIDES.into_iter().for_each(|side| stopped.empty(side, &mut deliver, |_| {}));
+        if stranded.complete(&stopped.qp.send.lease) {
+            let mut flush = |mut completed: Completed| {
+                completed.completion.summary = completed.completion.summary.failed(Status::Flushed);
+                deliver(completed);
+            };
+            stopped.empty(Side::Recv, &mut flush, |_| {});
+        }
         Ok(drained)
     }
 
@@ -130,18 +138,19 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             cqs.check(lease)?;
             lease.machine.detach_all()?;
             lease.stop_for_good()?;
-            this.reset(cqs)?;
+            this.reset(Cqs(&mut *cqs.0, cqs.1.as_deref_mut()))?;
             let lease = &this.send.lease;
             lease.release_windows();
             // Another thread may be given the number as soon as the card frees it.
-            if lease.is_seated.swap(false, Relaxed) {
-                // SAFETY: the tracks are seated, and their pollers forgot them in the reset.
-                lease
-                    .tracks
-                    .iter()
-                    .for_each(|track| unsafe { lease.pd.device().tables().qps.remove(track) });
+            if lease.is_in_table.swap(false, Relaxed) {
+                for side in SIDES {
+                    // SAFETY: the work queue was in the table, and has been stopped.
+                    cqs.of(lease, side)?
+                        .lock()
+                        .with(|reader| unsafe { lease.leave_cq(reader, side) });
+                }
             }
-            lease.machine.object.close().or_else(|error| lease.seat().and(Err(error)))
+            lease.machine.object.close().or_else(|error| lease.enter_table().and(Err(error)))
         })
     }
 }

@@ -5,12 +5,12 @@ use core::ptr::NonNull;
 
 use super::{SendRing, request};
 use crate::Opcode;
-use crate::backend::Service;
 use crate::families::bnxt_re::layout::{
     FIXED_WQE_SLOTS, HEADER_SLOTS, SLOT_SIZE, SendWqe, WqeControl, WqeOpcode as O,
 };
 use crate::layout::Layout;
 use crate::queue::{Descriptors, Outline, Payload, Work};
+use crate::types::Service;
 
 const ATOMIC_BYTES: u32 = 8;
 
@@ -54,14 +54,14 @@ impl Descriptors for SendRing {
         _: u32,
         bytes: &[u8],
         service: Service,
-        note: impl FnOnce(),
+        record: impl FnOnce(),
     ) {
         let opcode = WqeControl::read_padded(bytes).get(WqeControl::OPCODE);
         // SAFETY: the caller has opened the entry, and the bytes are whole slots that fit it. A
         // reliable queue pair has a search area.
         unsafe {
             self.next.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            note();
+            record();
             if service == Service::Reliable {
                 self.search.note(self.bell.index(), opcode, meaning(bytes).1);
             }

@@ -11,12 +11,12 @@ use core::ptr::NonNull;
 
 use search::Search;
 
-use super::bell::{Bell, GatedPage};
+use super::bell::Bell;
 use super::layout::{FIXED_WQE_SLOTS, HEADER_SLOTS, SLOT_SIZE, VARIABLE_MAX_SGES};
 use super::queues::{Nudge, SendGeometry};
+use crate::layouts;
 use crate::memory::Doorbell;
-use crate::queue::{self, Gate, Payload, Target, Work};
-use crate::{Mtu, Psn, layouts};
+use crate::queue::{self, Action, Payload, Shape, Work, WorkQueue, likely};
 
 /// Room for the longest request.
 pub(super) type Aside = [u128; HEADER_SLOTS + VARIABLE_MAX_SGES];
@@ -32,12 +32,14 @@ layouts! {
         /// How many requests came before it, modulo the ring's entries.
         COUNT: u16 = word(0)[31:16];
     }
+}
 
-    /// What a completion needs to know of its queue.
-    pub(super) struct Hint[4, Little] {
-        ENTRIES: u32 = word(0)[23:0];
-        VARIABLE: bool = word(0)[24];
-    }
+/// A send queue's [`Shape`].
+#[derive(Clone, Copy)]
+pub(super) struct Counting {
+    /// What its CQEs count requests modulo.
+    pub entries: u32,
+    pub is_variable: bool,
 }
 
 #[derive(Debug)]
@@ -51,7 +53,7 @@ pub struct SendRing {
     /// Whether the open run is one request, which goes aside.
     is_aside: bool,
     search: Search,
-    doorbell: GatedPage,
+    doorbell: Doorbell,
     start: NonNull<u8>,
     aside: NonNull<u8>,
     geometry: SendGeometry,
@@ -84,7 +86,7 @@ impl SendRing {
             is_aside: false,
             // SAFETY: the caller's duty is the same.
             search: unsafe { Search::new(start, &geometry) },
-            doorbell: GatedPage::new(doorbell),
+            doorbell,
             start,
             aside: aside.cast(),
             geometry,
@@ -131,18 +133,20 @@ impl SendRing {
     unsafe fn settle_and_ring(&mut self) {
         self.settle();
         // SAFETY: the doorbell is this queue's, and the caller vouches for the requests.
-        unsafe { self.doorbell.ring_slowly(self.bell) }
+        unsafe { self.bell.ring(&self.doorbell) }
     }
 }
 
 impl queue::Ring for SendRing {
-    fn begin(&mut self, first: Psn, mtu: Mtu) {
-        self.search.begin(first, mtu);
+    const FLUSHES_IN_SOFTWARE: bool = true;
+
+    fn shape(&self) -> Shape {
+        Shape::new(Counting { entries: self.geometry.entries, is_variable: self.is_variable })
     }
 
-    unsafe fn use_gate(&mut self, gate: &Gate) {
-        // SAFETY: the caller's duty is the same.
-        unsafe { self.doorbell.use_gate(gate) }
+    fn begin(&mut self, queue: &WorkQueue) {
+        let (first, mtu) = queue.connection();
+        self.search.begin(first, mtu);
     }
 
     fn open(&mut self, head: u32, mut room: u32) -> u32 {
@@ -161,7 +165,6 @@ impl queue::Ring for SendRing {
         let longest = if self.is_variable { self.geometry.most_slots } else { 1 };
         let short_of_end = (entries - 1 - index) / longest.max(1);
         self.is_aside = short_of_end == 0;
-        self.doorbell.divert(self.is_aside);
         self.next = match self.is_aside {
             true => self.aside,
             // SAFETY: the index is inside the ring.
@@ -174,42 +177,47 @@ impl queue::Ring for SendRing {
         (self.bell, self.count, self.is_aside) = (self.bell.restarted(), 0, false);
         self.nudge = self.nudge.map(|(nudge, _)| (nudge, queue::FIRST));
     }
-}
-
-impl queue::Sends for SendRing {
-    fn hint(&self) -> u32 {
-        let hint = Hint::ZERO.with(Hint::ENTRIES, self.geometry.entries);
-        u32::from_le_bytes(hint.with(Hint::VARIABLE, self.is_variable).0)
-    }
 
     #[inline]
     fn mark(&self) -> Option<u32> {
         Some(self.count << Mark::COUNT.shift() | (self.bell.0 & Mark::HALF_START.mask()) as u32)
     }
 
-    #[inline]
-    unsafe fn write(&mut self, _: u32, work: &Work<'_>, payload: Payload<'_>, note: impl FnOnce()) {
-        // The request is written before anything is counted. Otherwise a post needs more registers,
-        // which every family's post would then save.
+    #[inline(always)]
+    unsafe fn write(
+        &mut self,
+        sequence: u32,
+        work: &Work<'_>,
+        payload: Payload<'_>,
+        alone: bool,
+        record: impl FnOnce(),
+    ) {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe { request::write(self.next, work, payload) };
-        note();
+        record();
         let (index, slots) = (self.bell.index(), request::slots(payload));
-        if let Target::Peer = work.target {
+        if !matches!(work.action, Action::Datagram { .. }) {
             let len = (!work.action.is_local()).then_some(payload.bytes() as u32);
-            // SAFETY: only a reliable queue pair has a peer, and the index is the open entry's.
+            // SAFETY: the QP is reliable, and the index is the open entry's.
             unsafe { self.search.note(index, request::opcode(&work.action), len) };
         }
-        // SAFETY: the request has filled those slots.
-        unsafe { self.advance(slots) };
+        // SAFETY: the request has filled those slots, and the caller vouches for it.
+        unsafe {
+            self.advance(slots);
+            if alone {
+                self.ring(sequence.wrapping_add(1));
+            }
+        }
     }
 
     #[inline]
     unsafe fn ring(&mut self, _head: u32) {
         // SAFETY: the doorbell is this queue's, and the caller vouches for the requests.
         unsafe {
-            if !self.doorbell.try_ring(self.bell) {
-                self.settle_and_ring();
+            if likely(!self.is_aside) {
+                self.bell.ring(&self.doorbell)
+            } else {
+                self.settle_and_ring()
             }
         }
     }

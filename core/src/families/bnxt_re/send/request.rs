@@ -8,9 +8,9 @@ use crate::families::bnxt_re::layout::{
 };
 use crate::families::bnxt_re::queues::address_number;
 use crate::queue::{
-    Action, Bind, Payload, SHORT_COPY, Segments, Target, Work, copy_short, copy_words,
+    Action, Address, Bound, Payload, SHORT_COPY, Segments, Work, copy_short, copy_words,
 };
-use crate::{Access, Remote, WindowKind};
+use crate::{Access, Qpn, Remote, Rkey};
 
 const HEADER_BYTES: usize = HEADER_SLOTS * SLOT_SIZE;
 
@@ -25,24 +25,25 @@ impl RegionAccess {
     }
 }
 
-#[inline]
+#[inline(always)]
 pub(super) fn opcode(action: &Action<'_>) -> WqeOpcode {
     match action {
-        Action::Send => WqeOpcode::SEND,
-        Action::SendImmediate(_) => WqeOpcode::SEND_IMMEDIATE,
+        Action::Send | Action::Datagram { immediate: None, .. } => WqeOpcode::SEND,
+        Action::SendImmediate(_) | Action::Datagram { .. } => WqeOpcode::SEND_IMMEDIATE,
         Action::SendInvalidate(_) => WqeOpcode::SEND_INVALIDATE,
         Action::Write(_) => WqeOpcode::WRITE,
         Action::WriteImmediate(..) => WqeOpcode::WRITE_IMMEDIATE,
         Action::Read(_) => WqeOpcode::READ,
         Action::CompareSwap { .. } => WqeOpcode::COMPARE_SWAP,
         Action::FetchAdd { .. } => WqeOpcode::FETCH_ADD,
-        Action::Bind(_) => WqeOpcode::BIND,
+        Action::Bind { .. } => WqeOpcode::BIND,
         Action::Invalidate(_) => WqeOpcode::LOCAL_INVALIDATE,
+        Action::Recv => WqeOpcode::RECEIVE,
     }
 }
 
 /// How many slots a request with that payload fills.
-#[inline]
+#[inline(always)]
 pub(super) fn slots(payload: Payload<'_>) -> usize {
     let inline = (payload.bytes() as usize + (SLOT_SIZE - 1)) >> SLOT_SIZE.ilog2();
     HEADER_SLOTS + if payload.is_inline() { inline } else { payload.sges().len() }
@@ -51,7 +52,7 @@ pub(super) fn slots(payload: Payload<'_>) -> usize {
 /// # Safety
 ///
 /// `entry` has room for the request's [`slots`], and the card does not own it.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write(entry: NonNull<u8>, work: &Work<'_>, payload: Payload<'_>) {
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -90,47 +91,50 @@ unsafe fn copy(mut bytes: &[u8], mut to: NonNull<u8>) {
     }
 }
 
-#[inline]
+#[inline(always)]
 fn header(work: &Work<'_>, payload: Payload<'_>) -> [u8; HEADER_BYTES] {
-    let flags = WqeControl::ZERO
-        .with(WqeControl::OPCODE, opcode(&work.action))
-        .with(WqeControl::SIGNALED, work.signaled)
-        .with(WqeControl::FENCE, work.fenced)
-        .with(WqeControl::SOLICITED, work.solicited);
-    let control = flags
-        .with(WqeControl::INLINE, payload.is_inline())
-        .with(WqeControl::SIZE_SLOTS, slots(payload) as u8);
-    let len = payload.bytes() as u32;
-    match work.action {
-        Action::Send => send(control, len, 0, work.target),
-        Action::SendImmediate(word) => send(control, len, word, work.target),
-        Action::SendInvalidate(rkey) => send(control, len, rkey.0, work.target),
-        Action::Write(at) | Action::Read(at) => rdma(control, len, 0, at),
-        Action::WriteImmediate(at, word) => rdma(control, len, word, at),
-        Action::CompareSwap { at, compare, swap } => atomic(control, at, compare, swap),
-        Action::FetchAdd { at, add } => atomic(control, at, 0, add),
-        Action::Bind(window) => bind(flags, window),
-        Action::Invalidate(rkey) => {
-            InvalidateWqe::ZERO
-                .with(InvalidateWqe::CONTROL, flags)
-                .with(InvalidateWqe::KEY, rkey.0)
-                .0
+    let (action, len) = (&work.action, payload.bytes() as u32);
+    let sized = (!action.is_local()).then_some((payload.is_inline(), slots(payload)));
+    let control = control(work, opcode(action), sized.unwrap_or_default());
+    match (*action, action.remote(), action.operands()) {
+        (_, Some(at), Some((operand, compare))) => atomic(control, at, compare, operand),
+        (_, Some(at), None) => rdma(control, len, action.word(), at),
+        (Action::Datagram { qpn, qkey, to, .. }, ..) => {
+            datagram(send(control, len, action.word()), to, qpn, qkey)
         }
+        (Action::Bind { is_type_2, access, to }, ..) => bind(control, is_type_2, access, to),
+        (Action::Invalidate(rkey), ..) => invalidate(control, rkey),
+        _ => send(control, len, action.word()).0,
     }
 }
 
 #[inline]
-fn send(control: WqeControl, len: u32, word: u32, target: Target<'_>) -> [u8; HEADER_BYTES] {
-    let mut header = SendWqe::ZERO
+fn control(work: &Work<'_>, opcode: WqeOpcode, (is_inline, slots): (bool, usize)) -> WqeControl {
+    WqeControl::ZERO
+        .with(WqeControl::OPCODE, opcode)
+        .with(WqeControl::SIGNALED, work.signaled)
+        .with(WqeControl::FENCE, work.fenced)
+        .with(WqeControl::SOLICITED, work.solicited)
+        .with(WqeControl::INLINE, is_inline)
+        .with(WqeControl::SIZE_SLOTS, slots as u8)
+}
+
+#[inline]
+fn send(control: WqeControl, len: u32, word: u32) -> SendWqe {
+    SendWqe::ZERO
         .with(SendWqe::CONTROL, control)
         .with(SendWqe::IMMEDIATE, word)
-        .with(SendWqe::LENGTH, len);
-    if let Target::Datagram(to) = target {
-        header.set(SendWqe::QKEY, to.qkey);
-        header.set(SendWqe::DESTINATION_QPN, to.qpn);
-        header.set(SendWqe::AH, address_number(&to.address.vector));
-    }
-    header.0
+        .with(SendWqe::LENGTH, len)
+}
+
+#[inline]
+fn datagram(header: SendWqe, to: &Address, qpn: Qpn, qkey: u32) -> [u8; HEADER_BYTES] {
+    let header = header.with(SendWqe::QKEY, qkey).with(SendWqe::DESTINATION_QPN, qpn);
+    header.with(SendWqe::AH, address_number(&to.vector)).0
+}
+
+fn invalidate(control: WqeControl, rkey: Rkey) -> [u8; HEADER_BYTES] {
+    InvalidateWqe::ZERO.with(InvalidateWqe::CONTROL, control).with(InvalidateWqe::KEY, rkey.0).0
 }
 
 #[inline]
@@ -155,15 +159,15 @@ fn atomic(control: WqeControl, at: Remote, compare: u64, operand: u64) -> [u8; H
     header.0
 }
 
-fn bind(control: WqeControl, bind: Bind<'_>) -> [u8; HEADER_BYTES] {
+fn bind(control: WqeControl, is_type_2: bool, access: Access, to: Bound) -> [u8; HEADER_BYTES] {
     let header = BindWqe::ZERO
         .with(BindWqe::CONTROL, control)
-        .with(BindWqe::ACCESS, RegionAccess::of(bind.access))
-        .with(BindWqe::ZERO_BASED, bind.access.contains(Access::ZERO_BASED))
-        .with(BindWqe::TYPE_2, bind.window.kind() == WindowKind::Type2)
-        .with(BindWqe::REGION, bind.lkey())
-        .with(BindWqe::KEY, bind.rkey())
-        .with(BindWqe::START, bind.address())
-        .with(BindWqe::LENGTH, bind.len as u64);
+        .with(BindWqe::ACCESS, RegionAccess::of(access))
+        .with(BindWqe::ZERO_BASED, access.contains(Access::ZERO_BASED))
+        .with(BindWqe::TYPE_2, is_type_2)
+        .with(BindWqe::REGION, to.lkey)
+        .with(BindWqe::KEY, to.rkey)
+        .with(BindWqe::START, to.address)
+        .with(BindWqe::LENGTH, to.len);
     header.0
 }

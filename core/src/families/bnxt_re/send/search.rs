@@ -40,7 +40,7 @@ impl Search {
     /// # Safety
     ///
     /// The queue pair is reliable, and the index is inside its ring.
-    #[inline]
+    #[inline(always)]
     pub unsafe fn note(&mut self, index: u32, opcode: WqeOpcode, len: Option<u32>) {
         let first = Psn(self.psn);
         let packets = len.map_or(0, |len| (len.saturating_sub(1) >> self.mtu_shift) + 1);

@@ -18,7 +18,7 @@ use crate::hal::Region;
 use crate::mad::{
     BUFFER_BYTES, BUFFERS, GENERAL_QKEY, MadCqe, MadQueue, MadRings, Outcome, Packet,
 };
-use crate::queue::{Completes, FIRST, Receives, Ring};
+use crate::queue::{Completes, FIRST, Ring};
 use crate::sync::Relaxed;
 use crate::types::Sge;
 use crate::{Access, Event, Notify, Psn, QpAttributes, QpState, Qpn, Result};
@@ -220,7 +220,7 @@ impl<F: Family> MadRings for Rings<F> {
         dispatch!(RecvRing, &mut self.recv, ring => {
             ring.open(sequence, 1);
             // SAFETY: the ring has room for every buffer, and this is the card's until it completes.
-            unsafe { ring.post(sequence, &[sge]) }
+            unsafe { ring.post_receive(sequence, sge) }
         });
     }
 

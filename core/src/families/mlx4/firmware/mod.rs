@@ -266,8 +266,7 @@ impl Family for Mlx4 {
 
     fn next_mad_cqe(ring: &mut CompletionRing) -> Option<MadCqe> {
         let CompletionRing::Mlx4(ring) = ring else { return None };
-        let entry = ring.peek()?.copy();
-        ring.consume();
+        let entry = ring.pop(|cqe| cqe.copy())?;
         Some(MadCqe {
             qpn: entry.get(Cqe::QPN),
             is_send: entry.get(Cqe::IS_SEND),

@@ -11,7 +11,7 @@ use crate::families::mlx4::layout::{
 use crate::hal::barrier;
 use crate::memory::store;
 use crate::queue::{Payload, SHORT_COPY, copy_short};
-use crate::raw::Sge;
+use crate::types::Sge;
 
 /// Whether there are inline bytes, and at `offset` they end in the block that they start in.
 #[inline]
@@ -20,8 +20,8 @@ pub(super) fn is_one_piece(offset: usize, bytes: &[u8]) -> bool {
 }
 
 /// Does as [`write`] does, for inline bytes that are [one piece](is_one_piece).
-#[inline]
-pub(super) unsafe fn one_piece(entry: NonNull<u8>, offset: usize, bytes: &[u8]) -> usize {
+#[inline(always)]
+unsafe fn one_piece(entry: NonNull<u8>, offset: usize, bytes: &[u8]) -> usize {
     const { assert!(WQE_BLOCK <= SHORT_COPY) };
     let end = (offset + InlineSegment::SIZE + bytes.len() + SEGMENT_SIZE - 1) & !(SEGMENT_SIZE - 1);
     // SAFETY: the caller vouches for the room, and the piece stays inside its block.
@@ -38,7 +38,7 @@ pub(super) unsafe fn one_piece(entry: NonNull<u8>, offset: usize, bytes: &[u8]) 
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the payload fits it.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     unsafe {

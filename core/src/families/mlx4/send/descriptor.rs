@@ -4,12 +4,12 @@ use core::ops::RangeInclusive;
 use core::ptr::NonNull;
 
 use super::{SendRing, data, request};
-use crate::backend::Service;
 use crate::families::hcr::descriptor::outline;
 use crate::families::mlx4::layout::{ControlSegment as Control, SEGMENT_SIZE, SIGNALED, WQE_BLOCK};
 use crate::hal::barrier;
 use crate::layout::Layout;
 use crate::queue::{Descriptors, Outline, Payload, Work};
+use crate::types::Service;
 
 impl Descriptors for SendRing {
     fn sizes(&self) -> RangeInclusive<usize> {
@@ -37,7 +37,7 @@ impl Descriptors for SendRing {
         sequence: u32,
         bytes: &[u8],
         _: Service,
-        note: impl FnOnce(),
+        record: impl FnOnce(),
     ) {
         let (entry, control) = (self.next, Control::read_padded(bytes).with(Control::OWNER, false));
         // SAFETY: the caller has opened the entry, and the bytes are whole segments that fit it.
@@ -52,7 +52,7 @@ impl Descriptors for SendRing {
                     at.cast::<u32>().write_volatile(u32::from_ne_bytes(*first));
                 }
             }
-            note();
+            record();
             self.hand_over(entry, sequence, control, bytes.len());
         }
     }

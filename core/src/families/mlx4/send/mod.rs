@@ -133,7 +133,7 @@ impl SendRing {
 
     /// Hands over a request that is posted alone. It is pushed if it is `whole` and fits the
     /// register, and rung for otherwise.
-    #[inline]
+    #[inline(always)]
     unsafe fn launch(
         &mut self,
         entry: NonNull<u8>,
@@ -152,7 +152,7 @@ impl SendRing {
                 self.push(entry, bytes);
             } else {
                 self.hand_over(entry, sequence, control, bytes);
-                queue::Sends::ring(self, sequence.wrapping_add(1));
+                queue::Ring::ring(self, sequence.wrapping_add(1));
             }
         }
     }
@@ -257,40 +257,15 @@ impl queue::Ring for SendRing {
         }
         (self.long, self.stamped) = (None, FIRST);
     }
-}
 
-impl queue::Sends for SendRing {
-    #[inline]
+    #[inline(always)]
     unsafe fn write(
         &mut self,
         sequence: u32,
         work: &Work<'_>,
         payload: Payload<'_>,
-        note: impl FnOnce(),
-    ) {
-        // SAFETY: the caller has opened the entry, and checked that the request fits it.
-        unsafe {
-            let entry = self.next;
-            let bytes = data::write(entry, request::write_headers(entry, work), payload);
-            note();
-            self.hand_over(entry, sequence, request::control(work), bytes);
-        }
-    }
-
-    #[inline]
-    unsafe fn ring(&mut self, _head: u32) {
-        barrier::before_handover();
-        // SAFETY: the doorbell is this queue's, and its requests are sound.
-        unsafe { self.doorbell.write32(self.ringing.0) }
-    }
-
-    #[inline]
-    unsafe fn post(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        note: impl FnOnce(),
+        alone: bool,
+        record: impl FnOnce(),
     ) {
         // Pushing pays only when the card then has nothing left to fetch.
         let whole = match work.action {
@@ -300,28 +275,30 @@ impl queue::Sends for SendRing {
             }
             _ => payload.is_inline() && !payload.is_none(),
         };
-        // SAFETY: as for `write` and `ring`.
+        // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe {
             let entry = self.next;
             let offset = request::write_headers(entry, work);
-            let bytes = match payload {
-                Payload::Inline(bytes) if likely(data::is_one_piece(offset, bytes)) => {
-                    data::one_piece(entry, offset, bytes)
-                }
-                Payload::Inline(bytes) => {
-                    note();
-                    return self.post_inline(
-                        sequence,
-                        request::control(work),
-                        offset,
-                        bytes,
-                        whole,
-                    );
-                }
-                _ => data::write(entry, offset, payload),
-            };
-            note();
-            self.launch(entry, sequence, request::control(work), bytes, whole);
+            if let Payload::Inline(bytes) = payload
+                && alone
+                && !likely(data::is_one_piece(offset, bytes))
+            {
+                record();
+                return self.post_inline(sequence, request::control(work), offset, bytes, whole);
+            }
+            let bytes = data::write(entry, offset, payload);
+            record();
+            match alone {
+                true => self.launch(entry, sequence, request::control(work), bytes, whole),
+                false => self.hand_over(entry, sequence, request::control(work), bytes),
+            }
         }
+    }
+
+    #[inline]
+    unsafe fn ring(&mut self, _head: u32) {
+        barrier::before_handover();
+        // SAFETY: the doorbell is this queue's, and its requests are sound.
+        unsafe { self.doorbell.write32(self.ringing.0) }
     }
 }

@@ -5,8 +5,8 @@ use crate::families::mlx4::layout::{
     ControlSegment, DataSegment, InlineSegment, MlxSegment, SEGMENT_SIZE, SendOpcode, WQE_BLOCK,
 };
 use crate::hal::barrier;
-use crate::queue::{Ring, Sends};
-use crate::raw::Sge;
+use crate::queue::Ring;
+use crate::types::Sge;
 
 /// The size of an entry that holds the longest headers.
 const ENTRY: usize = 2 * WQE_BLOCK;

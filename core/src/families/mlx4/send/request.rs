@@ -6,39 +6,29 @@ use crate::families::hcr::segments::put_remote;
 use crate::families::mlx4::layout::{
     BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, SIGNALED, SendOpcode,
 };
-use crate::queue::{Action, Bind, Segments, Target, Work};
-use crate::{Access, WindowKind};
+use crate::queue::{Action, Address, Bound, Segments, Work};
+use crate::{Access, Qpn, Rkey};
 
 /// The control segment of `work`, but for its size and its owner bit.
-#[inline]
+#[inline(always)]
 pub(super) fn control(work: &Work<'_>) -> ControlSegment {
-    let (opcode, immediate) = match work.action {
-        Action::Send => (SendOpcode::SEND, 0),
-        Action::SendImmediate(value) => (SendOpcode::SEND_IMMEDIATE, value),
-        Action::SendInvalidate(rkey) => (SendOpcode::SEND_INVALIDATE, rkey.0),
-        Action::Write(_) => (SendOpcode::WRITE, 0),
-        Action::WriteImmediate(_, value) => (SendOpcode::WRITE_IMMEDIATE, value),
-        Action::Read(_) => (SendOpcode::READ, 0),
-        Action::CompareSwap { .. } => (SendOpcode::COMPARE_SWAP, 0),
-        Action::FetchAdd { .. } => (SendOpcode::FETCH_ADD, 0),
-        Action::Bind(_) => (SendOpcode::BIND, 0),
-        Action::Invalidate(_) => (SendOpcode::LOCAL_INVALIDATE, 0),
-    };
-    let mut control = ControlSegment::ZERO
-        .with(ControlSegment::OPCODE, opcode)
-        .with(ControlSegment::FENCE, work.fenced)
-        .with(ControlSegment::COMPLETION, if work.signaled { SIGNALED } else { 0 })
-        .with(ControlSegment::SOLICITED, work.solicited)
-        // A key must not change under an earlier request that still uses it.
-        .with(
-            ControlSegment::STRONG_ORDER,
-            matches!(work.action, Action::Bind(_) | Action::Invalidate(_)),
-        )
-        .with(ControlSegment::IMMEDIATE, immediate);
-    if let Target::Xrc(srqn) = work.target {
-        control.set(ControlSegment::XRC_SRQN, srqn);
+    // A key must not change under an earlier request that still uses it.
+    let is_ordered = work.action.is_local();
+    ControlSegment::of(work, SendOpcode::of(&work.action), work.action.word(), is_ordered)
+}
+
+impl ControlSegment {
+    #[inline]
+    fn of(work: &Work<'_>, opcode: SendOpcode, immediate: u32, is_ordered: bool) -> Self {
+        Self::ZERO
+            .with(Self::XRC_SRQN, work.srqn)
+            .with(Self::OPCODE, opcode)
+            .with(Self::FENCE, work.fenced)
+            .with(Self::COMPLETION, if work.signaled { SIGNALED } else { 0 })
+            .with(Self::SOLICITED, work.solicited)
+            .with(Self::STRONG_ORDER, is_ordered)
+            .with(Self::IMMEDIATE, immediate)
     }
-    control
 }
 
 /// Writes all between the control segment and the payload, and returns where the payload goes.
@@ -46,36 +36,37 @@ pub(super) fn control(work: &Work<'_>) -> ControlSegment {
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the request fits it.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     let mut segments = unsafe { Segments::new(entry, ControlSegment::SIZE) };
-    if let Target::Datagram(to) = work.target {
-        let segment = DatagramSegment(to.address.vector.0);
-        segments
-            .put(segment.with(DatagramSegment::QPN, to.qpn).with(DatagramSegment::QKEY, to.qkey));
-    }
-    put_remote(&mut segments, &work.action);
     match work.action {
-        Action::Bind(request) => segments.put(bind(&request)),
-        Action::Invalidate(rkey) => {
-            segments.put(InvalidateSegment::ZERO.with(InvalidateSegment::KEY, rkey))
-        }
-        _ => {}
+        Action::Datagram { qpn, qkey, to, .. } => segments.put(datagram(to, qpn, qkey)),
+        Action::Bind { is_type_2, access, to } => segments.put(bind(is_type_2, access, to)),
+        Action::Invalidate(rkey) => segments.put(invalidate(rkey)),
+        _ => put_remote(&mut segments, &work.action),
     }
     segments.offset()
 }
 
 #[inline]
-fn bind(request: &Bind<'_>) -> BindSegment {
+fn datagram(to: &Address, qpn: Qpn, qkey: u32) -> DatagramSegment {
+    DatagramSegment(to.vector.0).with(DatagramSegment::QPN, qpn).with(DatagramSegment::QKEY, qkey)
+}
+
+fn invalidate(rkey: Rkey) -> InvalidateSegment {
+    InvalidateSegment::ZERO.with(InvalidateSegment::KEY, rkey)
+}
+
+fn bind(is_type_2: bool, access: Access, to: Bound) -> BindSegment {
     BindSegment::ZERO
-        .with(BindSegment::REMOTE_READ, request.access.contains(Access::REMOTE_READ))
-        .with(BindSegment::REMOTE_WRITE, request.access.contains(Access::REMOTE_WRITE))
-        .with(BindSegment::REMOTE_ATOMIC, request.access.contains(Access::REMOTE_ATOMIC))
-        .with(BindSegment::ZERO_BASED, request.access.contains(Access::ZERO_BASED))
-        .with(BindSegment::TYPE_2, request.window.kind() == WindowKind::Type2)
-        .with(BindSegment::NEW_RKEY, request.rkey())
-        .with(BindSegment::LKEY, request.lkey())
-        .with(BindSegment::ADDRESS, request.address())
-        .with(BindSegment::LENGTH, request.len as u64)
+        .with(BindSegment::REMOTE_READ, access.contains(Access::REMOTE_READ))
+        .with(BindSegment::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE))
+        .with(BindSegment::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC))
+        .with(BindSegment::ZERO_BASED, access.contains(Access::ZERO_BASED))
+        .with(BindSegment::TYPE_2, is_type_2)
+        .with(BindSegment::NEW_RKEY, to.rkey)
+        .with(BindSegment::LKEY, to.lkey)
+        .with(BindSegment::ADDRESS, to.address)
+        .with(BindSegment::LENGTH, to.len)
 }

@@ -269,8 +269,8 @@ impl Family for Mthca {
 
     fn next_mad_cqe(ring: &mut CompletionRing) -> Option<MadCqe> {
         let entry = match ring {
-            CompletionRing::Tavor(ring) => (ring.peek()?.copy(), ring.consume()).0,
-            CompletionRing::Arbel(ring) => (ring.peek()?.copy(), ring.consume()).0,
+            CompletionRing::Tavor(ring) => ring.pop(|cqe| cqe.copy())?,
+            CompletionRing::Arbel(ring) => ring.pop(|cqe| cqe.copy())?,
             #[allow(unreachable_patterns, reason = "it is reachable with a second family")]
             _ => return None,
         };

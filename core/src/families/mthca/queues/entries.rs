@@ -15,6 +15,15 @@ pub(in crate::families::mthca) struct Entries {
     pub count: u32,
 }
 
+/// A work queue's [`Shape`]: where its WQEs lie. The ring lives for as long as the queue is in a table.
+#[derive(Clone, Copy)]
+pub(in crate::families::mthca) struct Placing {
+    /// The offset by which the card names the first.
+    pub offset: u32,
+    pub log_stride: u32,
+    pub start: NonNull<u8>,
+}
+
 /// Puts an entry's offset in the first word of a link or a doorbell, which has none yet. Its low six
 /// bits are zero, and other fields use them.
 #[inline]
@@ -69,11 +78,8 @@ impl Entries {
     }
 
     pub fn shape(&self) -> Shape {
-        Shape {
-            start: Some(self.start),
-            offset: self.offset_of(self.start),
-            log_stride: self.stride.ilog2(),
-        }
+        let (offset, log_stride) = (self.offset_of(self.start), self.stride.ilog2());
+        Shape::new(Placing { offset, log_stride, start: self.start })
     }
 
     /// Makes each entry's link that of `template`, leading to the entry after it.

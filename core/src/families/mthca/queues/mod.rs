@@ -12,7 +12,7 @@ mod slots;
 use core::ptr::NonNull;
 
 pub use address::{address_vector, inline_address, registered_address, static_rate};
-pub(super) use entries::{Entries, with_offset};
+pub(super) use entries::{Entries, Placing, with_offset};
 pub(super) use geometry::inline_in;
 pub use geometry::{QpGeometry, RingGeometry, cq_entries, srq_geometry};
 pub(super) use slots::RECORD_PAGE_PRIVATE;

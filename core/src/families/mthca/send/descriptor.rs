@@ -7,11 +7,11 @@ use core::ops::RangeInclusive;
 use core::ptr::NonNull;
 
 use super::{SendRing, request};
-use crate::backend::Service;
 use crate::families::hcr::descriptor::outline;
 use crate::families::mthca::layout::{MAX_WQE, NextSegment as Next, SEGMENT_SIZE};
 use crate::layout::Layout;
 use crate::queue::{Descriptors, Outline, Payload, Work};
+use crate::types::Service;
 
 impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
     fn sizes(&self) -> RangeInclusive<usize> {
@@ -42,7 +42,7 @@ impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
         sequence: u32,
         bytes: &[u8],
         _: Service,
-        note: impl FnOnce(),
+        record: impl FnOnce(),
     ) {
         let (mut first, rest) =
             (Next::read_padded(bytes), bytes.get(Next::SIZE..).unwrap_or_default());
@@ -51,7 +51,7 @@ impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
         // SAFETY: the caller has opened the entry, and the bytes fit it.
         unsafe {
             self.next.add(Next::SIZE).as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len());
-            note();
+            record();
             self.append(sequence, (opcode, first), fenced, bytes.len());
         }
     }

@@ -17,7 +17,7 @@ use crate::Qpn;
 use crate::families::hcr::segments::publish_count;
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
-use crate::queue::{self, Payload, Shape, Work, copy_words, likely};
+use crate::queue::{self, Payload, Shape, Work, WorkQueue, copy_words, likely};
 
 /// What a link or a doorbell says of a request.
 #[derive(Clone, Copy)]
@@ -131,7 +131,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
     }
 
     /// Links the request at `next` as one of a batch.
-    #[inline]
+    #[inline(always)]
     unsafe fn append(
         &mut self,
         sequence: u32,
@@ -150,12 +150,12 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
             }
             self.link(sequence, own, fenced, bytes, false);
             if ARBEL && !likely(batched + 1 != ARBEL_MAX_SENDS) {
-                queue::Sends::ring(self, sequence.wrapping_add(1));
+                queue::Ring::ring(self, sequence.wrapping_add(1));
             }
         }
     }
 
-    #[inline]
+    #[inline(always)]
     unsafe fn launch(
         &mut self,
         sequence: u32,
@@ -212,7 +212,12 @@ impl<const ARBEL: bool> queue::Ring for SendRing<ARBEL> {
         self.entries.shape()
     }
 
-    /// The ring has as many entries as its track has slots, so a run never passes its end.
+    /// Each send is marked with its offset, as its CQE will have it.
+    fn begin(&mut self, queue: &WorkQueue) {
+        queue.set_marks(|index| self.entries.offset_of(self.entries.at(index)).to_be());
+    }
+
+    /// The ring has as many entries as its work queue has slots, so a run never passes its end.
     fn open(&mut self, head: u32, room: u32) -> u32 {
         self.next = self.entries.at(head);
         room
@@ -225,23 +230,30 @@ impl<const ARBEL: bool> queue::Ring for SendRing<ARBEL> {
             unsafe { publish_count(self.record, 0) }
         }
     }
-}
 
-impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
-    #[inline]
+    #[inline(always)]
     unsafe fn write(
         &mut self,
         sequence: u32,
         work: &Work<'_>,
         payload: Payload<'_>,
-        note: impl FnOnce(),
+        alone: bool,
+        record: impl FnOnce(),
     ) {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe {
-            let bytes =
-                request::write_payload(self.next, request::write_headers(self.next, work), payload);
-            note();
-            self.append(sequence, request::describe(work), work.fenced, bytes);
+            let offset = request::write_headers(self.next, work);
+            if alone && !likely(request::is_short(payload)) {
+                record();
+                let own = request::describe(work);
+                return self.post_long(sequence, own, work.fenced, offset, payload);
+            }
+            let bytes = request::write_payload(self.next, offset, payload);
+            record();
+            match alone {
+                true => self.launch(sequence, request::describe(work), work.fenced, bytes),
+                false => self.append(sequence, request::describe(work), work.fenced, bytes),
+            }
         }
     }
 
@@ -251,33 +263,6 @@ impl<const ARBEL: bool> queue::Sends for SendRing<ARBEL> {
         if count != 0 {
             // SAFETY: that many requests have been written.
             unsafe { self.announce(self.first, count, head) }
-        }
-    }
-
-    #[inline]
-    unsafe fn post(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        note: impl FnOnce(),
-    ) {
-        // SAFETY: as for `write` and `ring`.
-        unsafe {
-            let offset = request::write_headers(self.next, work);
-            if !likely(request::is_short(payload)) {
-                note();
-                return self.post_long(
-                    sequence,
-                    request::describe(work),
-                    work.fenced,
-                    offset,
-                    payload,
-                );
-            }
-            let bytes = request::write_payload(self.next, offset, payload);
-            note();
-            self.launch(sequence, request::describe(work), work.fenced, bytes);
         }
     }
 }

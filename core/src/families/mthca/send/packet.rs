@@ -6,7 +6,7 @@ use crate::families::mthca::layout::{
 };
 use crate::memory::store;
 use crate::queue::Ring;
-use crate::raw::Sge;
+use crate::types::Sge;
 
 /// The inline bytes that the card replaces by the invariant CRC.
 const ICRC_BYTES: usize = 4;

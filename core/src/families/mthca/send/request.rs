@@ -2,33 +2,36 @@
 
 use core::ptr::NonNull;
 
+use crate::Qpn;
 use crate::families::hcr::segments::put_remote;
 use crate::families::mthca::layout::{
     ArbelDatagramSegment, DataSegment, InlineSegment, NextSegment, SEGMENT_SIZE, SendOpcode,
 };
 use crate::memory::store;
-use crate::queue::{Action, Payload, SHORT_COPY, Segments, Target, Work, copy_short};
+use crate::queue::{Action, Address, Payload, SHORT_COPY, Segments, Work, copy_short};
 
 /// The opcode, and the request's own half of its first segment. The verbs have refused whatever
 /// the family lacks.
-#[inline]
+#[inline(always)]
 pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
-    let (opcode, immediate) = match work.action {
-        Action::Send => (SendOpcode::SEND, 0),
-        Action::SendImmediate(value) => (SendOpcode::SEND_IMMEDIATE, value),
-        Action::Write(_) => (SendOpcode::WRITE, 0),
-        Action::WriteImmediate(_, value) => (SendOpcode::WRITE_IMMEDIATE, value),
-        Action::Read(_) => (SendOpcode::READ, 0),
-        Action::CompareSwap { .. } => (SendOpcode::COMPARE_SWAP, 0),
-        Action::FetchAdd { .. } => (SendOpcode::FETCH_ADD, 0),
-        Action::SendInvalidate(_) | Action::Bind(_) | Action::Invalidate(_) => (SendOpcode::NOP, 0),
-    };
-    let segment = NextSegment::ZERO
+    (SendOpcode::of(&work.action), own_half(work, work.action.word()))
+}
+
+#[inline]
+fn own_half(work: &Work<'_>, immediate: u32) -> NextSegment {
+    NextSegment::ZERO
         .with(NextSegment::ALWAYS_SET, true)
         .with(NextSegment::SIGNALED, work.signaled)
         .with(NextSegment::SOLICITED, work.solicited)
-        .with(NextSegment::IMMEDIATE, immediate);
-    (opcode, segment)
+        .with(NextSegment::IMMEDIATE, immediate)
+}
+
+/// The variants differ only in the part that the address handle has made.
+#[inline]
+fn datagram(to: &Address, qpn: Qpn, qkey: u32) -> ArbelDatagramSegment {
+    ArbelDatagramSegment(to.vector.0)
+        .with(ArbelDatagramSegment::QPN, qpn)
+        .with(ArbelDatagramSegment::QKEY, qkey)
 }
 
 /// Writes all between the first segment and the payload, and returns where the payload goes.
@@ -36,25 +39,19 @@ pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
 /// # Safety
 ///
 /// `entry` is a send queue entry that the card does not own, and the request fits it.
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize {
     // SAFETY: the caller vouches for the room.
     let mut segments = unsafe { Segments::new(entry, NextSegment::SIZE) };
-    if let Target::Datagram(to) = work.target {
-        // The variants differ only in the part that the address handle has made.
-        let segment = ArbelDatagramSegment(to.address.vector.0);
-        segments.put(
-            segment
-                .with(ArbelDatagramSegment::QPN, to.qpn)
-                .with(ArbelDatagramSegment::QKEY, to.qkey),
-        );
+    if let Action::Datagram { qpn, qkey, to, .. } = work.action {
+        segments.put(datagram(to, qpn, qkey));
     }
     put_remote(&mut segments, &work.action);
     segments.offset()
 }
 
 /// Whether [`write_payload`] copies it with no call.
-#[inline]
+#[inline(always)]
 pub(super) fn is_short(payload: Payload<'_>) -> bool {
     !matches!(payload, Payload::Inline(bytes) if bytes.len() > SHORT_COPY)
 }
@@ -64,7 +61,7 @@ pub(super) fn is_short(payload: Payload<'_>) -> bool {
 /// # Safety
 ///
 /// As for [`write_headers`].
-#[inline]
+#[inline(always)]
 pub(super) unsafe fn write_payload(
     entry: NonNull<u8>,
     offset: usize,

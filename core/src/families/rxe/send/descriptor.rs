@@ -6,9 +6,9 @@ use core::ptr::NonNull;
 
 use super::{SendRing, fill};
 use crate::Opcode;
-use crate::backend::Service;
 use crate::families::rxe::layout::{Request, RequestCode, Segment};
 use crate::queue::{DESCRIPTOR_UNIT, Descriptors, Outline, Payload, Work};
+use crate::types::Service;
 
 impl Descriptors for SendRing {
     fn sizes(&self) -> RangeInclusive<usize> {
@@ -49,9 +49,9 @@ impl Descriptors for SendRing {
         sequence: u32,
         bytes: &[u8],
         _: Service,
-        note: impl FnOnce(),
+        record: impl FnOnce(),
     ) {
-        note();
+        record();
         let entry = self.take_entry().cast::<u8>();
         // SAFETY: the caller has checked that the ring has room, and that the bytes fit an entry.
         unsafe {

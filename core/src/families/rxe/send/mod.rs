@@ -10,8 +10,8 @@ use super::layout::{
     Transfer,
 };
 use super::queues::{Doorbells, Queue, address_number};
-use crate::Remote;
-use crate::queue::{self, Action, Payload, Target, Work};
+use crate::Qpn;
+use crate::queue::{self, Action, Payload, Work};
 
 #[derive(Debug)]
 pub struct SendRing {
@@ -35,31 +35,29 @@ impl SendRing {
 }
 
 impl queue::Ring for SendRing {
-    /// The doorbell is a system call, which dwarfs the rest.
-    #[inline]
-    fn is_inlined(&self) -> bool {
-        false
-    }
-
     fn open(&mut self, _head: u32, room: u32) -> u32 {
         room
     }
 
     /// The kernel has moved its own index up to ours.
     fn reset(&mut self) {}
-}
 
-impl queue::Sends for SendRing {
     unsafe fn write(
         &mut self,
         sequence: u32,
         work: &Work<'_>,
         payload: Payload<'_>,
-        note: impl FnOnce(),
+        alone: bool,
+        record: impl FnOnce(),
     ) {
-        note();
+        record();
         // SAFETY: the caller has checked that the ring has room, and that the payload fits an entry.
-        unsafe { fill(self.take_entry(), sequence, work, payload) }
+        unsafe {
+            fill(self.take_entry(), sequence, work, payload);
+            if alone {
+                self.ring(sequence.wrapping_add(1));
+            }
+        }
     }
 
     #[inline]
@@ -72,7 +70,6 @@ impl queue::Sends for SendRing {
 /// # Safety
 ///
 /// The request and its payload fit `entry`, which the kernel does not read yet.
-#[inline]
 unsafe fn fill(entry: NonNull<Request>, sequence: u32, work: &Work<'_>, payload: Payload<'_>) {
     // SAFETY: the caller vouches for the room.
     unsafe {
@@ -95,56 +92,45 @@ unsafe fn fill(entry: NonNull<Request>, sequence: u32, work: &Work<'_>, payload:
     }
 }
 
-#[inline]
 fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
-    let (opcode, word) = match work.action {
-        Action::Send => (RequestCode::Send, 0),
-        Action::SendImmediate(value) => (RequestCode::SendImmediate, value.to_be()),
+    let action = &work.action;
+    let (opcode, word) = match *action {
+        Action::Send | Action::Datagram { immediate: None, .. } | Action::Recv => {
+            (RequestCode::Send, 0)
+        }
+        Action::SendImmediate(_) | Action::Datagram { .. } => {
+            (RequestCode::SendImmediate, action.word().to_be())
+        }
         Action::SendInvalidate(rkey) => (RequestCode::SendInvalidate, rkey.0),
         Action::Write(_) => (RequestCode::Write, 0),
-        Action::WriteImmediate(_, value) => (RequestCode::WriteImmediate, value.to_be()),
+        Action::WriteImmediate(value, _) => (RequestCode::WriteImmediate, value.to_be()),
         Action::Read(_) => (RequestCode::Read, 0),
         Action::CompareSwap { .. } => (RequestCode::CompareSwap, 0),
         Action::FetchAdd { .. } => (RequestCode::FetchAdd, 0),
         // There are no windows here, so the verbs have refused a bind.
-        Action::Bind(_) => (RequestCode::Bind, 0),
+        Action::Bind { .. } => (RequestCode::Bind, 0),
         Action::Invalidate(rkey) => (RequestCode::Invalidate, rkey.0),
     };
-    let (mut operands, mut remote_address) = (Operands { none: [0; _] }, 0);
-    let atomic = |at: Remote, compare_or_add, swap| AtomicOperands {
-        address: at.address,
-        compare_or_add,
-        swap,
-        rkey: at.rkey.0,
-    };
-    match work.action {
-        Action::Write(at) | Action::WriteImmediate(at, _) | Action::Read(at) => {
-            operands.remote = RemoteOperands { address: at.address, rkey: at.rkey.0 };
-            remote_address = at.address;
+    let mut operands = Operands { none: [0; _] };
+    let (address, rkey) = action.remote().map_or((0, 0), |at| (at.address, at.rkey.0));
+    match *action {
+        Action::CompareSwap { compare, swap, .. } => {
+            operands.atomic = AtomicOperands { address, compare_or_add: compare, swap, rkey }
         }
-        Action::CompareSwap { at, compare, swap } => {
-            (operands.atomic, remote_address) = (atomic(at, compare, swap), at.address)
+        Action::FetchAdd { add, .. } => {
+            operands.atomic = AtomicOperands { address, compare_or_add: add, swap: 0, rkey }
         }
-        Action::FetchAdd { at, add } => {
-            (operands.atomic, remote_address) = (atomic(at, add, 0), at.address)
+        Action::Datagram { qpn: Qpn(qpn), qkey, to, .. } => {
+            let address_number = address_number(&to.vector);
+            operands.datagram = DatagramOperands { qpn, qkey, pkey_index: 0, address_number };
         }
-        _ => {}
-    }
-    if let Target::Datagram(to) = work.target {
-        let address_number = address_number(&to.address.vector);
-        operands.datagram =
-            DatagramOperands { qpn: to.qpn.0, qkey: to.qkey, pkey_index: 0, address_number };
+        _ => operands.remote = RemoteOperands { address, rkey },
     }
     let flag = |set: bool, flag: u32| if set { flag } else { 0 };
     let flags = flag(work.fenced, Request::FENCED)
         | flag(work.signaled, Request::SIGNALED)
         | flag(work.solicited, Request::SOLICITED)
         | flag(payload.is_inline() && !payload.is_none(), Request::INLINE);
-    let segments = match payload {
-        Payload::One(_) => 1,
-        Payload::List(sges) => sges.len(),
-        Payload::Inline(_) | Payload::InlineList(_) => 0,
-    };
     Request {
         tag: sequence.into(),
         reserved: 0,
@@ -153,8 +139,8 @@ fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
         word,
         operands,
         status_and_state: 0,
-        remote_address,
+        remote_address: address,
         progress: [0; _],
-        transfer: Transfer::new(payload.bytes() as u32, segments),
+        transfer: Transfer::new(payload.bytes() as u32, payload.sges().len()),
     }
 }

@@ -11,9 +11,10 @@ use core::cell::Cell;
 use core::mem::{self, ManuallyDrop};
 use core::ptr::NonNull;
 
+use super::Bind;
 use crate::backend::{Counted, List, Lock, Object, Owned};
 use crate::memory::Inner;
-use crate::queue::{Bind, Hold, Side};
+use crate::queue::{Hold, Side};
 use crate::sync::{AcqRel, Acquire, AtomicBool, AtomicU8, AtomicU32, Relaxed, Release};
 use crate::verbs::MrCore;
 use crate::verbs::cq::CqCore;
@@ -245,11 +246,11 @@ impl Bind<'_> {
     }
 
     unsafe fn note(&self, qp: &QpCore) -> Result<Hold> {
-        let (window, track) = (&self.window.core, qp.track(Side::Send));
-        let (private, qpn) = (qp.pd.device().services().private, track.qpn);
+        let (window, queue) = (&self.window.core, qp.queue(Side::Send));
+        let (private, qpn) = (qp.pd.device().services().private, queue.qpn);
         window.require_renewed(qpn)?;
         // SAFETY: the caller is the poster.
-        unsafe { track.allow_holds(private) }?;
+        unsafe { queue.allow_holds(private) }?;
         if !window.is_bound_by(qpn) {
             qp.windows.lock(qp.pd.device().clock()).add(window, qpn)?;
         }
@@ -265,7 +266,7 @@ impl Bind<'_> {
             cq: Cell::new(Some(qp.cq(Side::Send).clone())),
             region: Cell::new(Some(self.region.clone())),
             posted_on: NonNull::from(&**self.region),
-            is_empty: self.len == 0 && window.kind == WindowKind::Type1,
+            is_empty: self.to.len == 0 && window.kind == WindowKind::Type1,
         };
         let binding = NonNull::from(state.bindings.push(private, binding)?);
         self.region.posted_binds.fetch_add(1, Relaxed);

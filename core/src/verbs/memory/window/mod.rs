@@ -9,7 +9,7 @@ pub(in crate::verbs) use stale::StaleQpns;
 
 use super::region::MrCore;
 use crate::backend::Counted;
-use crate::queue::Bind;
+use crate::queue::Bound;
 use crate::sync::Relaxed;
 use crate::{Access, CloseError, Error, Pd, Remote, Result, Rkey, WindowKind};
 
@@ -102,6 +102,15 @@ impl Window {
     }
 }
 
+/// A request that puts a window over part of a region.
+#[derive(Clone, Copy)]
+pub(in crate::verbs) struct Bind<'a> {
+    pub window: &'a Window,
+    pub region: &'a Counted<MrCore>,
+    pub access: Access,
+    pub to: Bound,
+}
+
 impl Bind<'_> {
     /// Refuses a bind that a queue pair of the domain with that identity cannot run.
     pub(crate) fn check(&self, pd: usize) -> Result<()> {
@@ -129,7 +138,7 @@ impl Bind<'_> {
     /// Takes note that the bind has been posted.
     pub(crate) fn commit(&self) {
         let mut state = self.window.core.state();
-        state.address = if self.access.contains(Access::ZERO_BASED) { 0 } else { self.address() };
-        self.window.core.rkey.store(self.rkey().0, Relaxed);
+        state.address = if self.access.contains(Access::ZERO_BASED) { 0 } else { self.to.address };
+        self.window.core.rkey.store(self.to.rkey.0, Relaxed);
     }
 }

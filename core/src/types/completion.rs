@@ -4,10 +4,9 @@ use core::fmt;
 use core::mem::transmute;
 
 use crate::layout::{Field, Value};
-use crate::queue::Extra;
 use crate::{Error, Lid, Qpn, Result, Rkey};
 
-/// What a work queue notes of a request. A send that succeeds is reported by copying it whole.
+/// What a work queue keeps of a request. A send that succeeds is reported by copying it whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[repr(C)]
 pub(crate) struct Summary {
@@ -70,6 +69,16 @@ impl Summary {
     }
 }
 
+/// The word that may come with a message.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Extra {
+    None,
+    Immediate(u32),
+    Invalidated(Rkey),
+    /// On a failed completion, the card's own code for the error.
+    VendorCode(u32),
+}
+
 /// What a completion's spare word holds.
 #[derive(Clone, Copy)]
 enum ExtraKind {
@@ -84,6 +93,13 @@ enum ExtraKind {
 #[repr(C)]
 pub struct Completion {
     pub(crate) summary: Summary,
+    details: Details,
+}
+
+/// All of a completion but its [`Summary`].
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
+pub(crate) struct Details {
     /// The queue pair, and above it the spare word. Whole numbers take a send the fewest stores.
     numbers: u64,
     /// A [`Source`].
@@ -93,33 +109,46 @@ pub struct Completion {
 impl Completion {
     #[inline]
     pub(crate) fn new(summary: Summary, qpn: Qpn) -> Self {
-        Self { summary, numbers: qpn.0.into(), source: 0 }
+        Self { summary, details: Details { numbers: qpn.0.into(), source: 0 } }
+    }
+
+    pub(crate) fn split(self) -> (Summary, Details) {
+        (self.summary, self.details)
+    }
+
+    pub(crate) fn join(summary: Summary, details: Details) -> Self {
+        Self { summary, details }
     }
 
     #[inline]
-    pub(crate) fn with(self, extra: Extra, source: Source) -> Self {
+    pub(crate) fn with(mut self, extra: Extra) -> Self {
         let (kind, word) = match extra {
             Extra::None => (ExtraKind::None, 0),
             Extra::Immediate(value) => (ExtraKind::Immediate, value),
             Extra::Invalidated(rkey) => (ExtraKind::Invalidated, rkey.0),
             Extra::VendorCode(code) => (ExtraKind::VendorCode, code),
         };
+        self.summary = self.summary.with(Facts::EXTRA, kind as u8);
+        self.details.numbers = u64::from(word) << u32::BITS | u64::from(self.qpn().0);
+        self
+    }
+
+    #[inline]
+    pub(crate) fn with_source(mut self, source: Source) -> Self {
         let packed = Packed::ZERO
             .with(Packed::QPN, source.qpn)
             .with(Packed::PATH_BITS, source.path_bits)
             .with(Packed::HAS_ROUTE_HEADER, source.has_route_header)
             .with(Packed::LID, source.lid)
             .with(Packed::SERVICE_LEVEL, source.service_level);
-        Self {
-            summary: self.summary.with(Facts::EXTRA, kind as u8),
-            numbers: u64::from(word) << u32::BITS | u64::from(self.qpn().0),
-            source: u64::from_le_bytes(packed.0),
-        }
+        self.details.source = u64::from_le_bytes(packed.0);
+        self
     }
 
     #[inline]
     fn word(&self, kind: ExtraKind) -> Option<u32> {
-        (self.summary.get(Facts::EXTRA) == kind as u8).then_some((self.numbers >> u32::BITS) as u32)
+        (self.summary.get(Facts::EXTRA) == kind as u8)
+            .then_some((self.details.numbers >> u32::BITS) as u32)
     }
 }
 
@@ -163,7 +192,7 @@ impl Completion {
     /// The local queue pair.
     #[inline]
     pub fn qpn(&self) -> Qpn {
-        Qpn(self.numbers as u32)
+        Qpn(self.details.numbers as u32)
     }
 
     /// What the request was. Unlike in C, this holds for a failed one too.
@@ -217,7 +246,7 @@ impl Completion {
     /// Where a datagram came from. For any other completion it means nothing.
     #[inline]
     pub fn source(&self) -> Source {
-        let packed = Packed(self.source.to_le_bytes());
+        let packed = Packed(self.details.source.to_le_bytes());
         Source {
             qpn: packed.get(Packed::QPN),
             lid: packed.get(Packed::LID),
@@ -255,6 +284,16 @@ pub struct Source {
 impl Source {
     pub(crate) const NONE: Self =
         Self { qpn: Qpn(0), lid: Lid(0), service_level: 0, path_bits: 0, has_route_header: false };
+}
+
+/// Which completion an armed queue raises its event for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[cfg_attr(feature = "defmt", derive(defmt::Format))]
+pub enum Notify {
+    /// The next one.
+    Any,
+    /// The next that failed, or that received a [solicited](crate::Request::solicited) message.
+    Solicited,
 }
 
 /// The kind of a request.

@@ -1,3 +1,0 @@
-//! These have moved to `types`.
-
-pub use crate::types::{AlternatePath, Attribute, Migration, QpAttributes, QpState};
