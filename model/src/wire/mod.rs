@@ -19,13 +19,15 @@ mod opcode;
 #[cfg(test)]
 mod tests;
 
+#[doc(inline)]
+pub use bareverbs::headers::{Deth, Grh, Lrh};
 pub(crate) use crc::variant_crc;
 pub(crate) use envelope::{
     ETHER_TYPE_IPV4, ETHER_TYPE_IPV6, ETHER_TYPE_VLAN, Envelope, Link, Network, PROTOCOL_UDP,
     internet_checksum,
 };
 pub(crate) use frame::{Frame, Headers, Packet, Unreadable};
-pub use headers::{Aeth, AtomicEth, Bth, Deth, Ethernet, Grh, Ipv4, Lrh, Reth, Udp, VlanTag};
+pub use headers::{Aeth, AtomicEth, Bth, Ethernet, Ipv4, Reth, Udp, VlanTag};
 pub use opcode::{AckKind, Nak, Opcode, Transport};
 pub(crate) use opcode::{Family, Position};
 
