@@ -4,23 +4,11 @@ use super::layout::*;
 use crate::decode::walk::{Walk, Walked, names, schemas};
 use crate::layout::Schema;
 
-pub const LAYOUTS: &[&Schema] = schemas![
-    AtomicSegment,
-    CommandRegister,
-    DataSegment,
-    Eqe,
-    InlineSegment,
-    MadModifier,
-    MadReceiveInfo,
-    MapRecord,
-    MttEntry,
-    MulticastEntry,
-    MulticastMember,
-    OptionalMask,
-    QueryAdapter,
-    RemoteSegment,
+pub const LAYOUTS: &[&Schema] = schemas! {
+    AtomicSegment, CommandRegister, DataSegment, Eqe, InlineSegment, MadModifier, MadReceiveInfo,
+    MapRecord, MttEntry, MulticastEntry, MulticastMember, OptionalMask, QueryAdapter, RemoteSegment,
     WriteMtt,
-];
+};
 
 /// The largest stride of a work queue.
 pub const MAX_STRIDE: usize = 1024;
