@@ -1,4 +1,4 @@
-//! The control path of any device, as an enum.
+//! The control path of any device and of any QP, as enums.
 //!
 //! A linker keeps every method that is in a vtable. A `match` makes static calls instead, so a
 //! program that creates no SRQ, say, does not link the code for one.
@@ -9,7 +9,10 @@ use core::time::Duration;
 use super::*;
 use crate::families::{Driver, families};
 use crate::hal::{CpuFence, Platform};
-use crate::{Error, Event, Family, GidEntry, Path, PortInfo, Profile, Qpn, Result, WindowKind};
+use crate::{
+    Error, Event, Family, Gid, GidEntry, Lid, Path, PortInfo, Profile, QpAttributes, QpState, Qpn,
+    Result, WindowKind,
+};
 
 macro_rules! any_control {
     (() $($(#[$doc:meta])* $vis:vis $family:ident $feature:literal $module:ident $rings:tt;)*) => {
@@ -17,6 +20,14 @@ macro_rules! any_control {
         pub(crate) enum AnyControl {
             $(#[cfg(feature = $feature)] $family(Private<<crate::families::$module::$family as Driver>::Control>),)*
             Foreign(Private<dyn Control>),
+        }
+
+        /// A [`QpObject`]: one of our own drivers', or an adapter's.
+        #[derive(Debug)]
+        #[allow(missing_docs, private_interfaces, reason = "an adapter only uses `into`")]
+        pub enum AnyQp {
+            $(#[cfg(feature = $feature)] $family(Owned<<crate::families::$module::$family as Driver>::Qp>),)*
+            Foreign(Owned<dyn QpObject>),
         }
 
         impl AnyControl {
@@ -32,10 +43,10 @@ macro_rules! any_control {
         }
 
         macro_rules! each {
-            ($any:expr, $control:ident => $body:expr) => {
+            ($any:expr, $inner:ident => $body:expr) => {
                 match $any {
-                    $(#[cfg(feature = $feature)] AnyControl::$family($control) => $body,)*
-                    AnyControl::Foreign($control) => $body,
+                    $(#[cfg(feature = $feature)] Self::$family($inner) => $body,)*
+                    Self::Foreign($inner) => $body,
                 }
             };
         }
@@ -47,8 +58,8 @@ families!(any_control, ());
 macro_rules! forward {
     ($(fn $name:ident($($argument:ident: $type:ty),*) -> $result:ty;)*) => {$(
         #[inline]
-        pub fn $name(&self $(, $argument: $type)*) -> $result {
-            each!(self, control => control.$name($($argument),*))
+        pub(crate) fn $name(&self $(, $argument: $type)*) -> $result {
+            each!(self, inner => inner.$name($($argument),*))
         }
     )*};
 }
@@ -85,5 +96,23 @@ impl AnyControl {
     pub unsafe fn register(&self, spec: &MrSpec) -> Result<NewMr> {
         // SAFETY: the caller's duty is the same.
         unsafe { each!(self, control => control.register(spec)) }
+    }
+}
+
+impl AnyQp {
+    forward! {
+        fn id() -> Id;
+        fn close() -> Result<()>;
+        fn modify(step: &Transition<'_>) -> Result<()>;
+        fn query() -> Result<(QpState, QpAttributes)>;
+        fn state() -> Result<QpState>;
+        fn attach(group: Gid, lid: Lid) -> Result<()>;
+        fn detach(group: Gid, lid: Lid) -> Result<()>;
+    }
+}
+
+impl<T: QpObject> From<Owned<T>> for AnyQp {
+    fn from(qp: Owned<T>) -> Self {
+        Self::Foreign(qp.into())
     }
 }

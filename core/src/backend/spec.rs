@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::{
-    AddressVector, CompletionRing, CqObject, Id, MrObject, Object, Owned, QpObject, RecvRing,
+    AddressVector, AnyQp, CompletionRing, CqObject, Id, MrObject, Object, Owned, RecvRing,
     SendRing, SharedRing, SrqObject,
 };
 use crate::hal::BusAddr;
@@ -150,7 +150,7 @@ pub struct QpRings {
 #[derive(Debug)]
 pub struct NewQp {
     /// The queue pair. Its number is the QPN.
-    pub object: Owned<dyn QpObject>,
+    pub object: AnyQp,
     /// What its completions carry to name it; for most families, the QPN.
     pub key: u32,
     /// Its rings.

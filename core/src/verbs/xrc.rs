@@ -3,7 +3,7 @@
 use core::ops::Deref;
 
 use super::qp::{Holder, QpStateMachine};
-use crate::backend::{Counted, Id, Object, Owned, Service};
+use crate::backend::{AnyQp, Counted, Id, Object, Owned, Service};
 use crate::{CloseError, Device, Error, Features, QpConfig, QpControl, Qpn, Result, Xrc};
 
 struct Core {
@@ -71,12 +71,10 @@ impl XrcDomain {
         if existing.is_some() {
             home.port = object.query()?.1.port.filter(|&port| port != 0).unwrap_or(home.port);
         }
-        let machine = device.services().private.boxed(QpStateMachine::new(
-            device,
-            object,
-            Service::XrcReceive,
-            home,
-        ))?;
+        let mut machine =
+            QpStateMachine::new(device, AnyQp::Foreign(object), Service::XrcReceive, home);
+        machine.refresh = Some(AnyQp::query);
+        let machine = device.services().private.boxed(machine)?;
         Ok(XrcReceiver { control: QpControl::new(Holder::Bare(machine)), _domain: self.clone() })
     }
 

@@ -83,7 +83,7 @@ fn imports(tokens: &[TokenTree], module: &[String]) -> Vec<Path> {
     let mut found = Vec::new();
     for (at, token) in tokens.iter().enumerate() {
         let before = |back, text| is(tokens, at.wrapping_sub(back), text);
-        let is_start = !(before(1, ":") && before(2, ":")) && !before(1, "in");
+        let is_start = !(before(1, "in") || before(1, ":") && before(2, ":"));
         if is_start && is(tokens, at + 1, ":") && (before(0, "crate") || before(0, "super")) {
             for path in tree(&tokens[at..], Vec::new()) {
                 let up = path.iter().take_while(|it| *it == "super").count();

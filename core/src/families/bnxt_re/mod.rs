@@ -36,6 +36,7 @@ impl Driver for BnxtRe {
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = firmware::Firmware;
+    type Qp = firmware::Qp;
     type Watcher = trace::CommandWatcher;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {

@@ -33,6 +33,7 @@ impl Driver for Mlx4 {
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = Firmware<firmware::Mlx4>;
+    type Qp = hcr::firmware::qp::Qp<firmware::Mlx4>;
     type Watcher = hcr::trace::CommandWatcher<firmware::Mlx4>;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {

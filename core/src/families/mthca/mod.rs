@@ -44,6 +44,7 @@ impl Driver for Mthca {
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = Firmware<firmware::Mthca>;
+    type Qp = hcr::firmware::qp::Qp<firmware::Mthca>;
     type Watcher = hcr::trace::CommandWatcher<firmware::Mthca>;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {

@@ -14,7 +14,7 @@ pub(crate) use completion::CompletionRing;
 pub(crate) use recv::{RecvRing, SharedRing};
 pub(crate) use send::SendRing;
 
-use crate::backend::Control;
+use crate::backend::{Control, QpObject};
 use crate::decode::walk::Catalog;
 use crate::families::{Driver, Match, Measured, Opened, Quirks};
 use crate::hal::Platform;
@@ -32,6 +32,7 @@ impl Driver for Rxe {
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = dyn Control;
+    type Qp = dyn QpObject;
     type Watcher = ();
 
     fn identify(_: u16, _: u16) -> Option<Match> {

@@ -2,9 +2,11 @@
 
 use super::config::Home;
 use super::transitions;
-use crate::backend::{List, Lock, Owned, QpObject, Service, Transition, stopped};
+use crate::backend::{AnyQp, List, Lock, Service, Transition, stopped};
 use crate::queue::WorkQueue;
 use crate::{Device, Error, Features, Gid, Lid, Psn, QpAttributes, QpState, Qpn, Result};
+
+type Query = fn(&AnyQp) -> Result<(QpState, QpAttributes)>;
 
 /// What we remember of a QP, so that most steps need not query the card.
 #[derive(Debug)]
@@ -25,15 +27,18 @@ struct CachedAttrs {
 /// The `queues` that its methods take are the queue pair's own, which posting reads the state from.
 #[derive(Debug)]
 pub(in crate::verbs) struct QpStateMachine {
-    pub object: Owned<dyn QpObject>,
+    pub object: AnyQp,
     cached: Lock<CachedAttrs>,
+    /// For a QP that other users may also modify: how to read what they have done. It is a
+    /// pointer, so that only programs with such a QP link the query.
+    pub refresh: Option<Query>,
     pub service: Service,
     pub home: Home,
     pub device: Device,
 }
 
 impl QpStateMachine {
-    pub fn new(device: &Device, object: Owned<dyn QpObject>, service: Service, home: Home) -> Self {
+    pub fn new(device: &Device, object: AnyQp, service: Service, home: Home) -> Self {
         let psn = Self::fresh_psn(device, Psn(object.id().number));
         let cached = CachedAttrs {
             state: QpState::Reset,
@@ -43,7 +48,14 @@ impl QpStateMachine {
             groups: List::default(),
             leave: None,
         };
-        Self { object, cached: Lock::new(cached), service, home, device: device.clone() }
+        Self {
+            object,
+            cached: Lock::new(cached),
+            refresh: None,
+            service,
+            home,
+            device: device.clone(),
+        }
     }
 
     /// A sequence number that stale packets of an earlier connection are unlikely to have.
@@ -103,8 +115,8 @@ impl QpStateMachine {
         let mut cached = self.cached.lock(self.device.clock());
         // The card leaves these states by itself, and another user may have moved a shared queue pair.
         let is_sending = matches!(cached.state, QpState::ReadyToSend | QpState::SendDrained);
-        if self.service == Service::XrcReceive {
-            (cached.state, cached.attributes) = self.object.query()?;
+        if let Some(refresh) = self.refresh {
+            (cached.state, cached.attributes) = refresh(&self.object)?;
         } else if is_sending && !matches!(to, QpState::Reset | QpState::Error) {
             cached.state = self.object.state()?;
         }

@@ -4,7 +4,9 @@ use super::DEFAULT_PKEY;
 use super::card::{Card, Way};
 use super::commands::naming;
 use super::pages::{PAGE, PageList, Use};
-use crate::backend::{DmaBuffer, Id, Lock, NewQp, Object, QpObject, QpSpec, Service, Transition};
+use crate::backend::{
+    AnyQp, DmaBuffer, Id, Lock, NewQp, Object, QpObject, QpSpec, Service, Transition,
+};
 use crate::driver::events::Queue;
 use crate::families::bnxt_re::layout::{
     self, CreateQp, FIXED_MAX_SGES, ModifyQp, Opcode, QpAccess, QpAnswer, QpChanges, QpKind,
@@ -79,7 +81,7 @@ pub fn create(card: &'static Card, spec: &QpSpec) -> Result<NewQp> {
         let handle = users.reserve()?;
         users.assign(handle, qpn.0);
     }
-    Ok(NewQp { object: qp.into(), key, rings })
+    Ok(NewQp { object: AnyQp::BnxtRe(qp), key, rings })
 }
 
 impl Object for Qp {

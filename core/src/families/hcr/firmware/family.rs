@@ -4,9 +4,9 @@
 use super::card::{Card, Mapped, Started};
 use super::events::Wiring;
 use super::plan::Plan;
-use super::qp::Fixed;
+use super::qp::{Fixed, Qp};
 use crate::backend::{
-    CompletionRing, DmaBuffer, Id, NewAddress, NewRing, NewWindow, Object, Owned, Private,
+    AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, NewWindow, Object, Owned, Private,
     QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
@@ -22,6 +22,8 @@ use crate::{
 /// card's lock.
 pub trait Family: Sized + Send + Sync + 'static {
     const NAME: crate::Family;
+    /// Its variant of [`AnyQp`].
+    const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp;
     const LOCKS: Locks;
     /// Whether the command register has a toggle bit.
     const TOGGLES: bool;

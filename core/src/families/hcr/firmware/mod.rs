@@ -105,7 +105,7 @@ unsafe impl<F: Family> Control for Firmware<F> {
             number.tagged = number.index;
         }
         let (qp, rings) = qp::Qp::new(number, qp::Role::User(spec.service), spec, 0)?;
-        Ok(NewQp { key: qp.id().number, object: self.card.own(qp)?.into(), rings })
+        Ok(NewQp { key: qp.id().number, object: F::ANY_QP(self.card.own(qp)?), rings })
     }
 
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {

@@ -14,8 +14,8 @@ use super::layout::{
 };
 use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
 use crate::backend::{
-    CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned, Private,
-    QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
+    AnyQp, CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned,
+    Private, QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::Family;
@@ -23,7 +23,7 @@ use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::{Register, Wiring};
 use crate::families::hcr::firmware::management;
 use crate::families::hcr::firmware::plan::{Kind, Plan};
-use crate::families::hcr::firmware::qp::Fixed;
+use crate::families::hcr::firmware::qp::{Fixed, Qp};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::hal::{Mmio, Region};
@@ -52,6 +52,7 @@ pub(crate) struct Mlx4 {
 #[allow(irrefutable_let_patterns, reason = "they are refutable with a second family")]
 impl Family for Mlx4 {
     const NAME: crate::Family = crate::Family::Mlx4;
+    const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp = AnyQp::Mlx4;
     const LOCKS: Locks =
         Locks { ownership: Some(OWNERSHIP_REGISTER), semaphore: Some(SEMAPHORE_REGISTER) };
     const TOGGLES: bool = true;

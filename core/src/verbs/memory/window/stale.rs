@@ -4,7 +4,7 @@
 //! window is replaced, but not while another QP has one of its binds outstanding. Until then, its
 //! domain gives no QP that number.
 
-use crate::backend::{List, Lock, NewQp, Owned, QpSpec};
+use crate::backend::{AnyQp, List, Lock, NewQp, QpSpec};
 use crate::{Pd, Qpn, Result};
 
 /// Each number, with the identity of its window.
@@ -29,7 +29,7 @@ impl Pd {
             let new = device.control().create_qp(spec)?;
             let qpn = Qpn(new.object.id().number);
             if self.stale_qpns().lock(device.clock()).iter().all(|stale| stale.0 != qpn) {
-                return unfit.iter().try_for_each(Owned::close).map(|()| new);
+                return unfit.iter().try_for_each(AnyQp::close).map(|()| new);
             }
             unfit.push(device.services().private, new.object)?;
         }
