@@ -9,6 +9,8 @@ use bareverbs_model::{CardSpec, HostOptions, Model};
 pub struct Row {
     /// What its tests' names start with.
     pub name: &'static str,
+    /// The kind of card.
+    pub model: Model,
     /// The card.
     pub card: CardSpec,
     /// The machine around it.
@@ -33,6 +35,7 @@ impl Row {
         let (card, host, profile) = (CardSpec::new(model), HostOptions::new(), Profile::new());
         Self {
             name,
+            model,
             card,
             host,
             profile,
@@ -119,3 +122,13 @@ pub const ALL: &[Row] = &[
         ..BNXT_RE
     },
 ];
+
+// Every model has a row that runs every test.
+const _: () = {
+    let (mut covered, mut index) = (0u32, 0);
+    while index < ALL.len() {
+        covered |= (ALL[index].long as u32) << ALL[index].model as u32;
+        index += 1;
+    }
+    assert!(covered.count_ones() as usize == Model::ALL.len(), "a model has no row");
+};

@@ -101,7 +101,7 @@ fn raw_bytes_and_words_give_the_same_fields_and_an_assumption_is_told() {
 
 #[test]
 fn every_family_lists_its_decoders_and_reads_a_completion() {
-    for family in ["mlx4", "mthca", "bnxt_re", "rxe"] {
+    for family in bareverbs::Family::ALL.iter().map(|family| family.name()) {
         assert!(text(&format!("decode {family}"), "").contains("recv-wqe"));
         assert!(text(&format!("decode {family} cqe"), [0; 96]).contains("Cqe at 0x00"));
     }

@@ -14,7 +14,8 @@ use std::{format, io, thread};
 
 use super::socket::{ACCEPT_RETRY, Socket};
 use super::{Event, ServeError, User, lock};
-use crate::switch::{Direction, Fare, Jack};
+use crate::subnet::Jack;
+use crate::switch::{Direction, Fare};
 use crate::wire::LinkLayer;
 use crate::{Error, Fabric};
 

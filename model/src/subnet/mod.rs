@@ -3,6 +3,7 @@
 mod agent;
 mod counters;
 mod forwarding;
+mod link;
 mod mad;
 mod managed;
 mod manager;
@@ -12,6 +13,7 @@ mod settings;
 mod tests;
 
 pub(crate) use forwarding::PortSet;
+pub(crate) use link::{Jack, Links};
 pub(crate) use managed::{ManagedSwitch, SWITCH_PORTS};
 pub(crate) use manager::Assignment;
 pub(crate) use port::{Identity, Port, PortEvent, RoceGid};

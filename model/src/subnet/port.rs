@@ -5,11 +5,10 @@ use alloc::vec::Vec;
 
 use bareverbs::{Gid, Guid, Lid, Mtu};
 
-use super::PortState;
 use super::counters::Counters;
 use super::mad::{Data, PortInfo, description};
 use super::settings::{LINK_LOCAL_PREFIX, Settings};
-use crate::switch::{Jack, Switch};
+use super::{Jack, Links, PortState};
 use crate::wire::LinkLayer;
 
 /// SL mapping, a system image GUID and client reregistration.
@@ -113,7 +112,7 @@ impl Port {
 
     /// Whether [`follow_link`](Self::follow_link) would change nothing, and no event waits.
     #[inline]
-    pub(crate) fn is_settled(&self, switch: &Switch) -> bool {
+    pub(crate) fn is_settled(&self, switch: &impl Links) -> bool {
         !self.settings.retrain
             && self.events == 0
             && self.reported_active == (self.state() == PortState::Active)
@@ -122,7 +121,7 @@ impl Port {
     }
 
     /// Brings the port and the switch to agree about the link. Returns whether it changed.
-    pub(crate) fn follow_link(&mut self, switch: &mut Switch) -> bool {
+    pub(crate) fn follow_link(&mut self, switch: &mut impl Links) -> bool {
         if core::mem::take(&mut self.settings.retrain) {
             switch.set_signal(self.jack, false);
         }

@@ -74,16 +74,17 @@ impl Switch {
     #[cold]
     pub(super) fn befall(&mut self, from: Jack, frame: &Frame) -> Option<Fault> {
         let lane = Lrh::read_from(frame.bytes()).map(|lrh| lrh.get(Lrh::LANE));
-        if from.layer == LinkLayer::InfiniBand && lane == Some(MANAGEMENT_LANE) {
+        if from.layer() == LinkLayer::InfiniBand && lane == Some(MANAGEMENT_LANE) {
             return None;
         }
-        if self.socket(from.number).up
+        if self.socket(from.number()).up
             && let Some(Fault::LinkFlap(time)) =
-                self.faults.strike(from.number, |fault| matches!(fault, Fault::LinkFlap(_)))
+                self.faults.strike(from.number(), |fault| matches!(fault, Fault::LinkFlap(_)))
         {
-            self.socket(from.number).down_until = Some(self.now.saturating_add(nanoseconds(time)));
-            self.train(from.number, true);
+            self.socket(from.number()).down_until =
+                Some(self.now.saturating_add(nanoseconds(time)));
+            self.train(from.number(), true);
         }
-        self.faults.strike(from.number, Fault::is_mishap)
+        self.faults.strike(from.number(), Fault::is_mishap)
     }
 }

@@ -15,7 +15,7 @@ use core::fmt;
 use core::time::Duration;
 
 use crate::Fault;
-use crate::subnet::{Assignment, ManagedSwitch, PortSet, SWITCH_PORTS};
+use crate::subnet::{Assignment, Jack, Links, ManagedSwitch, PortSet, SWITCH_PORTS};
 use crate::wire::{Frame, LinkLayer, variant_crc};
 use bridge::Bridge;
 use faults::WireFaults;
@@ -59,23 +59,6 @@ pub struct Statistics {
 pub(crate) type Tap = Box<dyn FnMut(&Captured<'_>) + Send>;
 /// A tap that tells whether it wants more.
 pub(crate) type Recorder = Box<dyn FnMut(&Captured<'_>) -> bool + Send>;
-
-/// A port of the switch, as the card that is plugged into it knows it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Jack {
-    number: u8,
-    layer: LinkLayer,
-}
-
-impl Jack {
-    pub(crate) fn layer(self) -> LinkLayer {
-        self.layer
-    }
-
-    pub(crate) fn number(self) -> u8 {
-        self.number
-    }
-}
 
 /// Where a card wants a frame to go. Its loopback passes here too, for taps and faults to see.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -187,7 +170,7 @@ impl Switch {
             queue: VecDeque::new(),
             held: None,
         });
-        Some(Jack { number, layer })
+        Some(Jack::new(number, layer))
     }
 
     /// Plugs in a wire that leads out of the fabric. It is served by `inject` and `receive`, and
@@ -195,7 +178,7 @@ impl Switch {
     #[cfg(any(test, all(feature = "serve", target_os = "linux")))]
     pub(crate) fn attach_outside(&mut self, layer: LinkLayer) -> Option<Jack> {
         let jack = self.attach(layer)?;
-        self.socket(jack.number).outside = true;
+        self.socket(jack.number()).outside = true;
         self.send_singly();
         self.set_signal(jack, true);
         Some(jack)
@@ -206,15 +189,8 @@ impl Switch {
     }
 
     pub(crate) fn set_cable(&mut self, jack: Jack, plugged: bool) {
-        self.socket(jack.number).plugged = plugged;
-        self.train(jack.number, true);
-    }
-
-    /// Tells whether the card's end of the link is switched on.
-    pub(crate) fn set_signal(&mut self, jack: Jack, signal: bool) {
-        if core::mem::replace(&mut self.socket(jack.number).signal, signal) != signal {
-            self.train(jack.number, true);
-        }
+        self.socket(jack.number()).plugged = plugged;
+        self.train(jack.number(), true);
     }
 
     /// Takes a link up if it is `allowed` and can be, and down otherwise.
@@ -227,26 +203,14 @@ impl Switch {
         }
         socket.trainings = socket.trainings.wrapping_add(1);
         socket.held = None;
-        let jack = Jack { number, layer: socket.layer };
+        let jack = Jack::new(number, socket.layer);
         while let Some(frame) = self.receive(jack) {
             self.recycle(frame);
         }
-        match jack.layer {
+        match jack.layer() {
             LinkLayer::InfiniBand => self.infiniband.set_link(number, up),
             _ => self.bridge.forget(number),
         }
-    }
-
-    /// While the link is up, a number that differs from the last time that it was.
-    #[inline]
-    pub(crate) fn training(&self, jack: Jack) -> Option<u32> {
-        let socket = self.behind(jack);
-        socket.up.then_some(socket.trainings)
-    }
-
-    #[inline]
-    pub(crate) fn signal(&self, jack: Jack) -> bool {
-        self.behind(jack).signal
     }
 
     #[inline]
@@ -256,7 +220,7 @@ impl Switch {
 
     #[inline]
     fn behind(&self, jack: Jack) -> &Socket {
-        &self.sockets[usize::from(jack.number) - 1]
+        &self.sockets[usize::from(jack.number()) - 1]
     }
 
     /// Whether packets may travel as [trains](Frame), because nothing looks at single ones. A board
@@ -269,10 +233,6 @@ impl Switch {
     /// Ends the trains for good.
     pub(crate) fn send_singly(&mut self) {
         self.singly = true;
-    }
-
-    pub(crate) fn assignment(&self, jack: Jack) -> Option<Assignment> {
-        self.infiniband.assignment(jack.number)
     }
 
     /// How many more frames the port may send now.
@@ -297,7 +257,7 @@ impl Switch {
     /// The next frame for the port, to be given back to `recycle`.
     #[inline]
     pub(crate) fn receive(&mut self, jack: Jack) -> Option<Frame> {
-        let Queued { frame, payer } = self.socket(jack.number).queue.pop_front()?;
+        let Queued { frame, payer } = self.socket(jack.number()).queue.pop_front()?;
         if let Some(payer) = payer {
             self.socket(payer).in_flight -= frame.packets();
         }
@@ -317,24 +277,24 @@ impl Switch {
 
     pub(crate) fn send(&mut self, from: Jack, mut frame: Frame, direction: Direction, fare: Fare) {
         self.statistics.packets += frame.packets() as u64;
-        self.capture(from.layer, &mut frame);
+        self.capture(from.layer(), &mut frame);
         let mishap = if self.faults.any() { self.befall(from, &frame) } else { None };
-        let mut ports = match (direction, from.layer) {
-            _ if !self.socket(from.number).up => PortSet::default(),
+        let mut ports = match (direction, from.layer()) {
+            _ if !self.socket(from.number()).up => PortSet::default(),
             (Direction::Back, _) => PortSet::default(),
-            (_, LinkLayer::Ethernet) => self.bridge.route(from.number, frame.bytes()),
+            (_, LinkLayer::Ethernet) => self.bridge.route(from.number(), frame.bytes()),
             _ => {
-                let (ports, rewritten) = self.infiniband.route(from.number, &mut frame);
+                let (ports, rewritten) = self.infiniband.route(from.number(), &mut frame);
                 if rewritten {
-                    self.capture(from.layer, &mut frame);
+                    self.capture(from.layer(), &mut frame);
                 }
                 ports
             }
         };
         if direction != Direction::Out {
-            ports = ports.with(from.number);
+            ports = ports.with(from.number());
         }
-        let payer = (fare == Fare::Credit).then_some(from.number);
+        let payer = (fare == Fare::Credit).then_some(from.number());
         match mishap {
             Some(Fault::PacketLoss) => {
                 self.statistics.lost += 1;
@@ -343,18 +303,18 @@ impl Switch {
             Some(Fault::PacketDuplication) => {
                 self.statistics.duplicated += 1;
                 let copy = self.copy(&frame);
-                self.deliver(from.layer, ports, copy, payer, false);
+                self.deliver(from.layer(), ports, copy, payer, false);
             }
             Some(Fault::PacketReordering) => self.statistics.reordered += 1,
             Some(Fault::PacketCorruption) => {
                 self.statistics.corrupted += 1;
-                if !self.faults.corrupt(from.layer, &mut frame) {
+                if !self.faults.corrupt(from.layer(), &mut frame) {
                     return self.recycle(frame);
                 }
             }
             _ => {}
         }
-        self.deliver(from.layer, ports, frame, payer, mishap == Some(Fault::PacketReordering));
+        self.deliver(from.layer(), ports, frame, payer, mishap == Some(Fault::PacketReordering));
     }
 
     fn copy(&mut self, frame: &Frame) -> Frame {
@@ -472,5 +432,28 @@ impl Socket {
         if let Some((frame, _)) = self.held.take() {
             self.queue.push_back(Queued { frame, payer: None });
         }
+    }
+}
+
+impl Links for Switch {
+    fn set_signal(&mut self, jack: Jack, signal: bool) {
+        if core::mem::replace(&mut self.socket(jack.number()).signal, signal) != signal {
+            self.train(jack.number(), true);
+        }
+    }
+
+    #[inline]
+    fn training(&self, jack: Jack) -> Option<u32> {
+        let socket = self.behind(jack);
+        socket.up.then_some(socket.trainings)
+    }
+
+    #[inline]
+    fn signal(&self, jack: Jack) -> bool {
+        self.behind(jack).signal
+    }
+
+    fn assignment(&self, jack: Jack) -> Option<Assignment> {
+        self.infiniband.assignment(jack.number())
     }
 }

@@ -45,6 +45,7 @@ mod lifetimes;
 mod memory;
 mod node;
 mod objects;
+mod plain;
 mod polling;
 mod posting;
 mod queues;

@@ -1,50 +1,19 @@
 //! One of the two machines: its device, and the queues that its links share.
 
-use std::alloc::GlobalAlloc;
 use std::time::Duration;
 
-use bareverbs::hal::{Clock, CpuFence, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
+use bareverbs::hal::Interrupt;
 use bareverbs::{Cq, Cqs, Device, Notify, Pd, Profile};
-use bareverbs_model::{Card, Host, HostOptions};
+use bareverbs_model::{Card, HostOptions};
 use fastrand::Rng;
 
 use crate::ledger::Inboxes;
 use crate::memory::{Memory, PARTS, Stock};
+use crate::plain::PlainHost;
 use crate::queues::{Kind, Shared};
 
 /// How many completion queues a node has.
 pub const CQS: usize = 3;
-
-/// A host that is not stepped by polls. Only then does a poll take the path that it takes on a real card.
-struct Unstepped(Host);
-
-// SAFETY: every call but `cpu_fence` goes on to the host.
-unsafe impl Platform for Unstepped {
-    fn config(&self) -> &dyn PciConfig {
-        self.0.config()
-    }
-
-    fn bar(&self, index: u8) -> Option<&dyn Mmio> {
-        self.0.bar(index)
-    }
-
-    fn dma(&self) -> &dyn DmaAlloc {
-        self.0.dma()
-    }
-
-    fn private(&self) -> &(dyn GlobalAlloc + Sync) {
-        self.0.private()
-    }
-
-    fn clock(&self) -> &dyn Clock {
-        self.0.clock()
-    }
-
-    fn cpu_fence(&self) -> Option<CpuFence> {
-        // SAFETY: the simulation has one thread.
-        Some(unsafe { CpuFence::one_cpu() })
-    }
-}
 
 /// Opens a card in a random host. Its counters may be close to a wrap.
 pub fn open(card: &Card, profile: Profile, random: &mut Rng) -> Device {
@@ -55,7 +24,8 @@ pub fn open(card: &Card, profile: Profile, random: &mut Rng) -> Device {
     let (host, profile) = (card.host_with(options).unwrap(), profile.first_index(first));
     let device = match random.bool() {
         true => Device::open_with(host, &profile).unwrap(),
-        false => Device::open_with(Unstepped(host), &profile).unwrap(),
+        // SAFETY: the simulation has one thread, and opens one device on this host.
+        false => Device::open_with(unsafe { PlainHost::new(host) }, &profile).unwrap(),
     };
     device.wait_until_active(1, Duration::from_secs(10)).unwrap();
     device

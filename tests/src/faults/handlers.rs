@@ -63,7 +63,7 @@ struct Scene {
 impl Scene {
     /// Runs `body` with MSI-X, and with INTx on a card that has a pin.
     fn each(lab: &Lab, body: impl Fn(&Lab, &mut Self) -> Outcome) -> Outcome {
-        let has_pin = lab.a.info().family != Family::BnxtRe;
+        let has_pin = Habits::of(&lab.a).has_pin;
         for interrupt in [Interrupt::MsiX].into_iter().chain(has_pin.then_some(Interrupt::Pin)) {
             let row = Row { host: lab.row.host.interrupt(interrupt), loopback: false, ..lab.row };
             Lab::run(row, |lab| body(lab, &mut Self::new(lab, interrupt == Interrupt::Pin)?))?;

@@ -170,7 +170,7 @@ fn an_address_handle_is_freed_once_its_datagrams_have_ended<L: Kit>(lab: &Lab) -
     post(&mut a, true)?;
     a.ok(0)?;
     let idle = lab.cards[0].resources();
-    assert!(idle == before || lab.a.info().family == Family::Mthca, "{idle:?}");
+    assert!(idle == before || Habits::of(&lab.a).stores_addresses, "{idle:?}");
 
     // One at a time, in a batch of completions, and by a reset.
     for signaled in [false, true] {

@@ -60,7 +60,7 @@ fn with_few_srqs(lab: &Lab, profile: Profile) -> Outcome<Result<Device>> {
                 caps.set(Mthca::LOG_RESERVED_QPS, 10);
             })
         }
-        _ => open_edited(
+        Family::BnxtRe => open_edited(
             lab,
             lab.row.card,
             profile,
@@ -70,6 +70,7 @@ fn with_few_srqs(lab: &Lab, profile: Profile) -> Outcome<Result<Device>> {
                 needs.set(BackingStoreNeeds::SRQ_MAX, 960 + u32::from(kept));
             },
         ),
+        other => panic!("this test must learn where {other}'s firmware reports its SRQs"),
     }
 }
 

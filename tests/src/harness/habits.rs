@@ -15,28 +15,46 @@ pub struct Habits {
     pub marks_resize: bool,
     /// How often it sends again after a timeout, when it is asked for 7 times.
     pub most_retries: u8,
+    /// The card can interrupt through an INTx pin.
+    pub has_pin: bool,
+    /// Address handles may live in DMA memory, which the driver keeps for the next ones.
+    pub stores_addresses: bool,
+    /// The name of the decoder for the WQE of an RDMA write.
+    pub write_decoder: &'static str,
 }
+
+/// The length makes a family without a row an error.
+const HABITS: [(Family, Habits); Family::ALL.len()] = [
+    (Family::Mlx4, Habits { marks_resize: true, ..USUAL }),
+    (Family::Mthca, Habits { stores_addresses: true, write_decoder: "rdma-wqe", ..USUAL }),
+    (
+        Family::BnxtRe,
+        Habits {
+            merges_sends: true,
+            has_send_error_state: false,
+            reports_established: false,
+            marks_resize: true,
+            has_pin: false,
+            ..USUAL
+        },
+    ),
+    (Family::Rxe, Habits { most_retries: 6, has_pin: false, ..USUAL }),
+];
+
+const USUAL: Habits = Habits {
+    merges_sends: false,
+    has_send_error_state: true,
+    reports_established: true,
+    marks_resize: false,
+    most_retries: 7,
+    has_pin: true,
+    stores_addresses: false,
+    write_decoder: "wqe",
+};
 
 impl Habits {
     pub fn of(device: &Device) -> Self {
-        let usual = Self {
-            merges_sends: false,
-            has_send_error_state: true,
-            reports_established: true,
-            marks_resize: false,
-            most_retries: 7,
-        };
-        match device.info().family {
-            Family::Mlx4 => Self { marks_resize: true, ..usual },
-            Family::BnxtRe => Self {
-                merges_sends: true,
-                has_send_error_state: false,
-                reports_established: false,
-                marks_resize: true,
-                ..usual
-            },
-            Family::Rxe => Self { most_retries: 6, ..usual },
-            _ => usual,
-        }
+        let row = HABITS.iter().find(|(family, _)| *family == device.info().family);
+        row.expect("each family has one row").1
     }
 }

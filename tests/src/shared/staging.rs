@@ -86,7 +86,7 @@ fn the_card_runs_what_is_changed_in_a_decoded_descriptor(bed: &Bed) -> Outcome {
     let (mut a, b) = Plan::of(QpConfig::reliable().inline_bytes(16)).connect::<Raw>(bed)?;
     let (memory, family) = (b.pd.expose(4, Access::REMOTE)?, bed.a.info().family);
     let mut descriptor = a.qp.describe_send(&Request::write(b"ours", memory.remote()))?;
-    let decoder = Decoder::new(family, if family == Family::Mthca { "rdma-wqe" } else { "wqe" })?;
+    let decoder = Decoder::new(family, Habits::of(&bed.a).write_decoder)?;
     let parts: Vec<_> = decoder.decode(&descriptor)?.parts().collect();
     let key = Value::Number(memory.remote().rkey.0.into());
     assert_eq!(parts.iter().find_map(|part| part.get("RKEY")), Some(key));

@@ -70,7 +70,7 @@ fn whole_life(card: &Card) -> Result<(), Error> {
 
 #[test]
 fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let outcomes = at_each_step(model, REFUSAL, just_open);
         // Old mlx4 firmware refuses `MOD_STAT_CFG`, so that one is let pass.
         let passed = outcomes.iter().filter(|outcome| outcome.is_ok()).count();
@@ -87,14 +87,14 @@ fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
 
 #[test]
 fn a_refused_command_of_closing_is_made_up_for_by_a_reset() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         at_each_step(model, REFUSAL, |card| Ok(try_open(card, &Profile::small())?.close()?));
     }
 }
 
 #[test]
 fn a_hung_command_times_out_and_its_late_answer_touches_nothing() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for outcome in at_each_step(model, HANG, just_open) {
             assert!(matches!(outcome, Err(Error::Timeout { millis: 60_000, .. })), "{outcome:?}");
         }
@@ -104,7 +104,7 @@ fn a_hung_command_times_out_and_its_late_answer_touches_nothing() {
 
 #[test]
 fn memory_that_runs_out_at_any_step_leaks_nothing() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for outcome in at_each_step(model, Fault::Allocation, whole_life) {
             assert!(
                 matches!(outcome, Err(Error::Dma { .. } | Error::OutOfMemory { .. })),
@@ -116,7 +116,7 @@ fn memory_that_runs_out_at_any_step_leaks_nothing() {
 
 #[test]
 fn a_card_that_is_pulled_out_at_any_access_leaks_nothing() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for outcome in at_each_step(model, Fault::Removal, just_open) {
             let absent = Error::timeout("the card's reset", Duration::from_secs(2));
             assert!(outcome == Err(Error::DeviceGone) || outcome == Err(absent), "{outcome:?}");
@@ -126,7 +126,7 @@ fn a_card_that_is_pulled_out_at_any_access_leaks_nothing() {
 
 #[test]
 fn a_failed_or_removed_card_gives_one_fatal_event_and_then_errors() {
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         for break_it in [Card::fail, Card::remove] {
             let card = plug(model);
             let device = open(&card);
@@ -149,7 +149,7 @@ fn a_failed_or_removed_card_gives_one_fatal_event_and_then_errors() {
 
 #[test]
 fn a_resize_that_never_ends_times_out_and_the_card_is_stopped_before_a_ring_is_freed() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let mut cq = open(&card).create_cq(8).unwrap();
         card.inject(Fault::CommandHang { opcode: Some(Opcode::MODIFY_CQ.0) }, When::Always);
@@ -167,7 +167,7 @@ fn a_resize_that_never_ends_times_out_and_the_card_is_stopped_before_a_ring_is_f
 
 #[test]
 fn a_close_that_the_card_refuses_hands_back_a_live_handle() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let cq = open(&card).create_cq(8).unwrap();
         card.inject(REFUSAL, When::Nth(1));
@@ -199,7 +199,7 @@ fn a_card_that_another_function_or_a_flash_update_holds_is_not_reset() {
 #[test]
 fn the_memory_of_a_card_that_cannot_be_stopped_is_never_freed() {
     const BUS_MASTER: u32 = 1 << 2;
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         let card = plug(model);
         let mut board = Board::new(&card, 4096, 1 << 20, 1 << 16);
         board.stuck = BUS_MASTER;
@@ -237,7 +237,7 @@ fn a_card_whose_port_is_ethernet_is_refused_by_name() {
 
 #[test]
 fn no_figure_from_the_firmware_causes_a_panic_or_a_leak() {
-    MODELS.iter().copied().for_each(tell_every_lie);
+    HCR_MODELS.iter().copied().for_each(tell_every_lie);
 }
 
 fn tell_every_lie(model: Model) {

@@ -7,6 +7,8 @@ mod management;
 mod memory;
 mod mthca;
 mod objects;
+#[path = "../../sim/src/plain.rs"]
+mod plain;
 mod platforms;
 mod restart;
 
@@ -26,10 +28,8 @@ const PATIENCE: Duration = Duration::from_secs(5);
 /// The size of a message: a few pages, and a few packets.
 const SIZE: usize = 9000;
 const PAGE_SIZES: [usize; 3] = [4 << 10, 16 << 10, 64 << 10];
-/// The cards that these tests know the firmware of.
-const MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel];
-/// Every card.
-const ALL_MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel, Model::BnxtRe];
+/// The cards with Mellanox's command register, whose firmware commands these tests know.
+const HCR_MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel];
 
 fn plug(spec: impl Into<CardSpec>) -> Card {
     Fabric::new().add(spec).unwrap()
@@ -85,7 +85,7 @@ fn loop_back(device: &Device, port: u8, rounds: usize) -> Result<(), Error> {
 
 #[test]
 fn a_card_carries_traffic_with_every_page_size_entry_size_and_interrupt() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for (page_size, interrupt) in
             PAGE_SIZES.into_iter().zip([Interrupt::MsiX, Interrupt::Pin, Interrupt::None])
         {
@@ -105,7 +105,7 @@ fn a_card_carries_traffic_with_every_page_size_entry_size_and_interrupt() {
 
 #[test]
 fn closing_takes_everything_back_from_the_firmware_and_the_card_opens_again() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         for _ in 0..3 {
             let device = open(&card);
@@ -122,7 +122,7 @@ fn closing_takes_everything_back_from_the_firmware_and_the_card_opens_again() {
 
 #[test]
 fn both_ports_come_up_and_report_their_cables() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(CardSpec::new(model).ports(2));
         let device = open(&card);
         (1..=2).for_each(|port| loop_back(&device, port, 1).unwrap());
@@ -144,7 +144,7 @@ fn both_ports_come_up_and_report_their_cables() {
 
 #[test]
 fn a_port_without_a_manager_says_so() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = Fabric::with(FabricOptions::new().subnet_manager(false)).add(model).unwrap();
         let outcome = open(&card).wait_until_active(1, Duration::from_millis(5));
         assert_matches!(outcome, Err(Error::NoSubnetManager { port: 1, .. }));
@@ -153,7 +153,7 @@ fn a_port_without_a_manager_says_so() {
 
 #[test]
 fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for (interrupt, lost) in
             [(Interrupt::MsiX, false), (Interrupt::Pin, false), (Interrupt::MsiX, true)]
         {
@@ -179,7 +179,7 @@ fn an_interrupt_ends_a_wait_at_once_and_a_lost_one_only_delays_it() {
 
 #[test]
 fn event_and_completion_counters_wrap() {
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         for first in [(1 << 24) - 5, (1 << 31) - 5, u32::MAX - 5] {
             let card = plug(model);
             let device = try_open(&card, &Profile::small().first_index(first)).unwrap();
@@ -214,7 +214,7 @@ fn a_card_that_cannot_be_driven_is_refused_by_name_and_left_alone() {
 #[test]
 fn a_profile_past_the_cards_limits_is_refused_with_the_limit() {
     let small = Profile::small();
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let has_xrc = offers(&open(&card), Features::XRC);
         for (name, profile) in [

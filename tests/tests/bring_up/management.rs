@@ -121,7 +121,7 @@ impl Subnet {
 
 #[test]
 fn a_manager_finds_each_port_by_a_directed_route_and_brings_it_up() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let subnet = Subnet::new(model, false);
         for (port, exit) in [(1, 2), (2, 3)] {
             let node = subnet.ask(PERMISSIVE, &directed(GET, NODE_INFO, exit)).unwrap();
@@ -157,7 +157,7 @@ fn a_manager_finds_each_port_by_a_directed_route_and_brings_it_up() {
 
 #[test]
 fn only_what_is_for_the_agents_is_answered_and_the_rings_wrap() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let subnet = Subnet::new(model, true);
         let lid = subnet.lid();
         let mut onward = directed(GET, NODE_INFO, 2);
@@ -174,7 +174,7 @@ fn only_what_is_for_the_agents_is_answered_and_the_rings_wrap() {
 
 #[test]
 fn counters_are_read_on_qp1_with_and_without_a_global_route() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let subnet = Subnet::new(model, true);
         let mut request = mad(PERFORMANCE, GET, PORT_COUNTERS);
         request[65] = 1;
@@ -195,7 +195,7 @@ fn counters_are_read_on_qp1_with_and_without_a_global_route() {
 
 #[test]
 fn a_trap_of_the_firmware_goes_on_to_the_manager() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let mut subnet = Subnet::new(model, true);
         let (port, trap) = (subnet.device.port(1).unwrap(), mad(SUBNET, TRAP, 2));
         subnet.from = Lid(0);
@@ -210,7 +210,7 @@ fn a_trap_of_the_firmware_goes_on_to_the_manager() {
 
 #[test]
 fn a_thread_that_waits_answers_the_manager_meanwhile() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let subnet = Subnet::new(model, true);
         let mut cq = subnet.device.create_cq(1).unwrap();
         subnet.send(subnet.lid(), None, &mad(SUBNET, GET, NODE_INFO));
@@ -221,7 +221,7 @@ fn a_thread_that_waits_answers_the_manager_meanwhile() {
 
 #[test]
 fn answers_go_on_after_a_flood_and_a_datagram_of_the_wrong_size() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let subnet = Subnet::new(model, true);
         let (lid, request) = (subnet.lid(), mad(PERFORMANCE, GET, 1));
         let still_answers = || {
@@ -241,7 +241,7 @@ fn answers_go_on_after_a_flood_and_a_datagram_of_the_wrong_size() {
 
 #[test]
 fn a_datagram_that_the_firmware_refuses_is_dropped_and_counted() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let subnet = Subnet::new(model, true);
         let (lid, request) = (subnet.lid(), mad(PERFORMANCE, GET, 1));
         let mut count = 0;

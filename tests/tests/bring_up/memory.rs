@@ -13,7 +13,7 @@ fn needs(card: &Card, page_size: usize, profile: &Profile) -> MemoryNeeds {
 
 #[test]
 fn a_card_opens_in_regions_of_just_the_sizes_that_the_query_gives() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for page_size in PAGE_SIZES {
             for (ports, profile) in
                 [(1, Profile::small()), (2, Profile::small()), (2, Profile::new())]
@@ -53,7 +53,7 @@ fn lent(card: &Card) -> usize {
 fn full_tables_take_what_the_query_gives_but_for_a_few_pages_of_padding() {
     let (count, pages) = (70, 1500);
     let profile = Profile::small().qps(count).cqs(count).srqs(count).regions(count).pages(pages);
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         for page_size in PAGE_SIZES {
             let card = plug(model);
             let needs = needs(&card, page_size, &profile);
@@ -90,7 +90,7 @@ fn full_tables_take_what_the_query_gives_but_for_a_few_pages_of_padding() {
 
 #[test]
 fn the_small_profile_needs_well_under_a_mebibyte_beyond_the_firmwares_own() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let needs = needs(&plug(model), 4096, &Profile::small());
         assert!(needs.dma_bytes < 256 << 10 && needs.private_bytes < 12 << 10, "{needs:?}");
     }
@@ -99,7 +99,7 @@ fn the_small_profile_needs_well_under_a_mebibyte_beyond_the_firmwares_own() {
 #[test]
 fn a_firmware_area_that_does_not_fit_is_named_by_its_whole_size() {
     // Tavor's firmware runs in the card's own memory.
-    for &model in MODELS.iter().filter(|&&model| model != Model::MthcaTavor) {
+    for &model in HCR_MODELS.iter().filter(|&&model| model != Model::MthcaTavor) {
         let card = plug(CardSpec::new(model).firmware_pages(5000));
         let error =
             Profile::small().memory(&mut Board::new(&card, 4096, 1 << 20, 1 << 16)).unwrap_err();

@@ -11,7 +11,7 @@ const VARIANTS: [Model; 2] = [Model::MthcaTavor, Model::MthcaArbel];
 #[test]
 fn each_variant_exchanges_data_with_the_other_and_with_an_mlx4_card() {
     let fabric = Fabric::new();
-    let cards: Vec<_> = MODELS.iter().map(|&model| fabric.add(model).unwrap()).collect();
+    let cards: Vec<_> = HCR_MODELS.iter().map(|&model| fabric.add(model).unwrap()).collect();
     let devices: Vec<_> = cards.iter().map(|card| card.open().unwrap()).collect();
     for (from, to) in [(0, 1), (1, 0), (0, 2), (2, 0), (1, 2), (2, 1)] {
         let [(near_pd, mut near_cq, mut near), (far_pd, mut far_cq, mut far)] =

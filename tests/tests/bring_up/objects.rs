@@ -20,7 +20,7 @@ fn exhaust<T>(limit: u32, mut create: impl FnMut() -> Result<T, Error>) {
 
 #[test]
 fn a_profile_gives_exactly_its_figures_and_what_is_freed_can_be_had_again() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let profile = Profile::small().pds(3).cqs(5).qps(33).srqs(4).regions(65).xrc_domains(2);
         let device = try_open(&card, &profile).unwrap();
@@ -49,7 +49,7 @@ fn a_profile_gives_exactly_its_figures_and_what_is_freed_can_be_had_again() {
 
 #[test]
 fn a_region_with_more_pages_than_are_left_is_refused_and_unpinned() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let pd = open(&card).create_pd().unwrap();
         let mut memory = vec![0; 3000 * 4096];
@@ -66,7 +66,7 @@ fn a_region_with_more_pages_than_are_left_is_refused_and_unpinned() {
 
 #[test]
 fn a_reused_entry_has_a_new_key_or_queue_pair_number() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let device = try_open(&plug(model), &Profile::small().qps(1).regions(1)).unwrap();
         let (pd, mut cq) = (device.create_pd().unwrap(), device.create_cq(32).unwrap());
         let keys: HashSet<_> =
@@ -83,7 +83,7 @@ fn a_reused_entry_has_a_new_key_or_queue_pair_number() {
 
 #[test]
 fn a_query_gives_back_what_was_set() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(CardSpec::new(model).ports(2));
         let device = open(&card);
         let (pd, cq) = (device.create_pd().unwrap(), device.create_cq(32).unwrap());
@@ -145,7 +145,7 @@ fn groups_that_share_a_hash_keep_their_members_through_joins_and_leaves() {
     const GROUPS: usize = 16;
     const LID: Lid = Lid(0xc001);
     let gid = |group: usize| Gid((0xff12 << 112 | (group * group * 0x9e37) as u128).to_be_bytes());
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let device =
             try_open(&card, &Profile::small().multicast_groups(GROUPS as u32).group_members(2))
@@ -208,7 +208,7 @@ fn groups_that_share_a_hash_keep_their_members_through_joins_and_leaves() {
 
 #[test]
 fn events_that_nobody_takes_end_in_one_overflow_and_the_card_goes_on() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let device = open(&card);
         events(&device);
@@ -229,7 +229,7 @@ fn events_that_nobody_takes_end_in_one_overflow_and_the_card_goes_on() {
 
 #[test]
 fn threads_share_the_command_register_and_the_interrupt() {
-    for &model in MODELS {
+    for &model in HCR_MODELS {
         let card = plug(model);
         let device = open(&card);
         std::thread::scope(|scope| {

@@ -5,7 +5,7 @@ use super::*;
 /// The cards refuse a doorbell record or a ring that is not aligned.
 #[test]
 fn memory_that_starts_four_bytes_past_a_multiple_of_eight_gives_aligned_records() {
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         let card = plug(model);
         let board = Board::skewed(&card, 4096, [4 << 20, 1 << 17], 4);
         loop_back(&Device::open_with(board, &Profile::small()).unwrap(), 1, 3).unwrap();
@@ -19,7 +19,7 @@ fn memory_that_starts_four_bytes_past_a_multiple_of_eight_gives_aligned_records(
 fn a_region_may_pass_four_gibibytes_and_an_entry_may_not() -> Result<(), Error> {
     const WRAP: usize = 1 << 32;
     let mut memory = vec![0u8; WRAP + 100];
-    for (&model, mark) in ALL_MODELS.iter().zip(1..) {
+    for (&model, mark) in Model::ALL.iter().zip(1..) {
         let card = plug(model);
         let host = card.host_with(HostOptions::new().page_size(64 << 10)).unwrap();
         let device = Device::open_with(host, &Profile::small().pages(1 << 18))?;
@@ -48,7 +48,7 @@ fn a_region_may_pass_four_gibibytes_and_an_entry_may_not() -> Result<(), Error> 
 /// The host takes freed memory out of the card's reach, so any access to it is a violation.
 #[test]
 fn a_closed_card_touches_no_memory_whatever_arrives() -> Result<(), Error> {
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         let fabric = Fabric::new();
         let cards = [(); 2].map(|()| fabric.add(model).unwrap());
         let [near, far] = cards.each_ref().map(|card| {

@@ -1,49 +1,20 @@
 //! A warm restart: the last driver never closed the card, which still runs on its memory.
 
-use std::alloc::GlobalAlloc;
 use std::mem;
-use std::sync::Arc;
 
-use bareverbs::hal::{Clock, DmaAlloc, Mmio, PciConfig, Platform};
+use bareverbs::hal::Platform;
 use bareverbs::{Cq, Exposed, QueuePair, Status};
-use bareverbs_model::Host;
 
+use super::plain::PlainHost;
 use super::*;
 
 const COMMAND: u16 = 4;
 const BUS_MASTER: u32 = 1 << 2;
 
-/// A host that outlives its drivers.
-#[derive(Clone)]
-struct Machine(Arc<Host>);
-
-// SAFETY: every call goes on to the host, and a forgotten driver never touches the card again.
-unsafe impl Platform for Machine {
-    fn config(&self) -> &dyn PciConfig {
-        self.0.config()
-    }
-
-    fn bar(&self, index: u8) -> Option<&dyn Mmio> {
-        self.0.bar(index)
-    }
-
-    fn dma(&self) -> &dyn DmaAlloc {
-        self.0.dma()
-    }
-
-    fn private(&self) -> &(dyn GlobalAlloc + Sync) {
-        self.0.private()
-    }
-
-    fn clock(&self) -> &dyn Clock {
-        self.0.clock()
-    }
-}
-
 /// A card that was left running, with a peer that may write its memory.
 struct Crashed {
     card: Card,
-    machine: Machine,
+    machine: PlainHost,
     target: &'static Exposed,
     peer: (QueuePair, Cq),
 }
@@ -51,7 +22,8 @@ struct Crashed {
 impl Crashed {
     fn new(model: Model) -> Result<Self, Error> {
         let card = plug(model);
-        let machine = Machine(Arc::new(card.host().unwrap()));
+        // SAFETY: each test has one thread, and a forgotten driver never touches the card again.
+        let machine = unsafe { PlainHost::new(card.host().unwrap()) };
         let devices = [
             Device::open_with(machine.clone(), &Profile::small())?,
             open(&card.fabric().add(model).unwrap()),
@@ -86,7 +58,7 @@ impl Crashed {
 
 #[test]
 fn a_card_that_was_left_running_opens_and_forgets_its_old_memory() {
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         let mut crashed = Crashed::new(model).unwrap();
         let device = Device::open_with(crashed.machine.clone(), &Profile::small()).unwrap();
         loop_back(&device, 1, 2).unwrap();
@@ -96,7 +68,7 @@ fn a_card_that_was_left_running_opens_and_forgets_its_old_memory() {
 
 #[test]
 fn a_card_that_was_left_running_is_stopped_by_an_open_that_fails_however_early() {
-    for &model in ALL_MODELS {
+    for &model in Model::ALL {
         for (step, measures) in (1..6).map(|step| (step, false)).chain([(1, true), (2, true)]) {
             let mut crashed = Crashed::new(model).unwrap();
             crashed.card.inject(Fault::Allocation, When::Nth(step));

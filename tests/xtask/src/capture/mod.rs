@@ -56,6 +56,9 @@ const WIRES: [Wire; 7] = [
 ];
 
 pub fn run() -> Result<()> {
+    for model in Model::ALL {
+        ensure!(WIRES.iter().any(|wire| wire.model == *model), "{model} has no row in `WIRES`");
+    }
     let tshark = TSHARK.unpack()?;
     let folder = workspace::target().join("capture");
     fs::create_dir_all(&folder)?;

@@ -1,9 +1,12 @@
 //! `cargo xtask api`: compares all that is public with the listings in `tests/api`.
+//!
+//! The cards' hardware layouts outnumber the verbs, so each family's are listed apart, in `layouts`.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 use std::path::Path;
 
 use anyhow::{Result, ensure};
+use bareverbs::Family;
 use serde_json::Value;
 use xshell::{Shell, cmd};
 
@@ -48,11 +51,20 @@ pub fn run(args: &Args) -> Result<()> {
     let program = workspace::build(CLI.cargo)?;
     let command = [flags(&sh, &program)?, members(&sh, &program)?].concat();
     let mut differences = compare(&sh, "command", &command, args.bless)?;
+    let mut unmet = sh.read_dir(sh.create_dir("tests/api/layouts")?)?;
     for name in LIBRARIES {
         let json = folder.join("doc").join(name.replace('-', "_")).with_extension("json");
-        let lines = [features(&sh, name)?, items(&json)?].concat();
-        differences += compare(&sh, name, &lines, args.bless)?;
+        let mut listings = BTreeMap::<_, Vec<_>>::new();
+        for line in [features(&sh, name)?, items(&json)?].concat() {
+            let layouts = layouts_of(&line).map(|family| format!("layouts/{family}"));
+            listings.entry(layouts.unwrap_or(name.into())).or_default().push(line);
+        }
+        for (listing, lines) in listings {
+            differences += compare(&sh, &listing, &lines, args.bless)?;
+            unmet.retain(|path| path.file_stem() != Path::new(&listing).file_name());
+        }
     }
+    ensure!(unmet.is_empty(), "nothing that these list is public any more: {unmet:?}");
     ensure!(
         differences == 0,
         "{differences} lines of the public API differ. A line that has gone breaks programs; \
@@ -60,6 +72,13 @@ pub fn run(args: &Args) -> Result<()> {
     );
     println!("The public API is as listed.");
     Ok(())
+}
+
+/// The family among whose hardware layouts the item of `line` is. Its path is the line's first.
+fn layouts_of(line: &str) -> Option<Family> {
+    let (_, path) = line.split_once("bareverbs::")?;
+    let (module, _) = path.split_once("::layout")?;
+    Family::ALL.iter().copied().find(|family| family.name() == module)
 }
 
 /// A line for each item, and one for each type that lists the traits that it implements.

@@ -1,22 +1,28 @@
-//! Every boot and every check. A new family is a function here and a script in
-//! `tests/guest/families`.
+//! Every boot and every check. A family is a file beside this one, a row in [`FAMILIES`], and a
+//! script in `tests/guest/families`.
 
 mod bnxt_re;
 mod linux;
+mod mlx4;
 mod mthca;
+mod rxe;
 mod verbs;
 
 use std::time::Duration;
 
+use bareverbs::Family;
 use clap::ValueEnum;
 
 use super::kernel::Kernel;
-use super::plan::{Boot, Check, check, group};
+use super::plan::{Boot, Check, check};
+
+/// Each family's boots. The length makes a family without a row an error.
+const FAMILIES: [fn() -> Vec<Boot>; Family::ALL.len()] =
+    [mlx4::boots, mthca::boots, bnxt_re::boots, rxe::boots];
 
 /// All boots on all kernels, in the order in which they start.
 pub fn boots() -> Vec<Boot> {
-    let rxe = vec![rxe(), linux::rxe(rxe()), verbs::rxe(rxe())];
-    let boots = [mlx4(), mthca::boots(), bnxt_re::boots(), rxe].concat();
+    let boots = FAMILIES.map(|boots| boots()).concat();
     let on = |&kernel| {
         boots.iter().cloned().map(move |mut boot| {
             boot.checks.retain(|check| check.kernels.contains(&kernel));
@@ -139,15 +145,6 @@ fn managed(boot: Boot) -> Boot {
     Boot { name: format!("{}-opensm", boot.name), serve_flags: vec!["--no-sm"], checks, ..boot }
 }
 
-/// The kernel's Soft-RoCE needs no model, so this boot checks the rig and `verbs-check` themselves.
-fn rxe() -> Boot {
-    let checks = [
-        vec![check("active", "active"), check("corruption", "corruption")],
-        [traffic(), uc(), srq()].concat(),
-    ];
-    Boot { name: "rxe".into(), family: "rxe", checks: checks.concat(), ..Boot::default() }
-}
-
 /// What no stock tool does: one check for each of these rules of `verbs-rules`.
 fn rules(names: &str) -> Vec<Check> {
     let one = |name| Check {
@@ -157,73 +154,22 @@ fn rules(names: &str) -> Vec<Check> {
     names.split(' ').map(one).collect()
 }
 
-/// Every parameter of `mlx4_core` that changes what it asks of an InfiniBand card.
-const OTHER_PROFILE: &str =
-    "msi_x=2 log_num_mgm_entry_size=7 log_mtts_per_seg=3 enable_4k_uar=1 enable_qos=1";
+#[cfg(test)]
+mod tests {
+    use bareverbs_model::Model;
 
-fn mlx4() -> Vec<Boot> {
-    let boot = |name: &str, checks: &[Vec<Check>]| Boot {
-        name: name.into(),
-        family: "mlx4",
-        cards: vec!["model:mlx4"; 2],
-        checks: checks.concat(),
-        ..Boot::default()
-    };
-    let with = |name, parameters, checks| group(name, &[("PARAMETERS", parameters)], checks);
-    let everything = || [traffic(), uc(), srq(), xrc()].concat();
-    let reload = |interrupt| vec![check("reload", &format!("reload {interrupt}"))];
-    let mut small_entries = [brief(), rules("resize")].concat();
-    small_entries.iter_mut().for_each(|check| check.expected.push("but not enabled"));
-    const TRANSPORTS: linux::Transports = &["rc", "uc", "ud", "xrc"];
-    let is_abi_3 = check("version", "grep -x 3 /sys/class/infiniband_verbs/uverbs1/abi_version");
-    let mut abi_3 =
-        with("abi-3", "enable_64b_cqe_eqe=0", [vec![is_abi_3], linux::peers(TRANSPORTS)].concat());
-    abi_3.iter_mut().for_each(|check| check.expected.push("but not enabled"));
-    let across = [traffic(), rules("multicast")].concat();
-    vec![
-        boot(
-            "mlx4",
-            &[
-                vec![check("active", "active")],
-                group("two-cards", &[], everything()),
-                group("one-card", &[ONE_CARD], everything()),
-                vec![check("timestamps", "pingpong rc -t; grep 'Average.* = [1-9]' pingpong.out")],
-                rules("inline huge-pages many-queues multicast resize overrun flush chains"),
-                rules("qp-events srq-events migration"),
-                vec![
-                    check("corruption", "corruption"),
-                    check("flap", "flap"),
-                    check("killed", "killed"),
-                    check("reset", "reset_card"),
-                    check("replug", "replug"),
-                ],
-                group("msix", &[], reload("MSI")),
-                with("intx", "msi_x=0", [brief(), reload("IO-APIC")].concat()),
-                with("small-entries", "enable_64b_cqe_eqe=0", small_entries),
-                with("other-profile", OTHER_PROFILE, [brief(), rules("multicast")].concat()),
-            ],
-        ),
-        Boot {
-            cards: vec!["model:mlx4,ports=2,cqe=32,blueflame=off"; 2],
-            ..boot(
-                "mlx4-two-ports",
-                &[
-                    group("second", &[("PORT_A", "2"), ("PORT_B", "2")], brief()),
-                    group("across", &[ONE_CARD, ("PORT_B", "2")], across),
-                ],
-            )
-        },
-        Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
-        pyverbs(boot("mlx4", &[]), "cqex"),
-        managed(boot("mlx4", &[])),
-        linux::vfio_managed(boot("mlx4", &[])),
-        verbs::uverbs(boot("mlx4", &[]), &["CQ overrun", "fw status = 0x21", "has MWs bound"]),
-        verbs::vfio(boot("mlx4", &[])),
-        linux::vfio(boot("mlx4", &[]), TRANSPORTS),
-        linux::uverbs(
-            boot("mlx4", &[]),
-            TRANSPORTS,
-            [vec![linux::failed_mapping(2)], abi_3, vec![linux::unplug()]].concat(),
-        ),
-    ]
+    use super::*;
+
+    #[test]
+    fn each_model_boots_under_its_stock_driver_and_both_adapters() {
+        let boots = boots();
+        for model in Model::ALL {
+            let name = model.name().trim_start_matches("model:");
+            for wanted in ["", "-uverbs", "-vfio"].map(|way| format!("{name}{way}")) {
+                let found = boots.iter().find(|boot| boot.name == wanted);
+                let boot = found.unwrap_or_else(|| panic!("there is no boot {wanted}"));
+                assert!(boot.cards.iter().any(|card| card.starts_with(model.name())), "{wanted}");
+            }
+        }
+    }
 }
