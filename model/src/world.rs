@@ -10,6 +10,7 @@ use crate::fault::tally;
 use crate::function::FrontEnd;
 use crate::subnet::PortSet;
 use crate::switch::Switch;
+use crate::transport::Recheck;
 use crate::{CardSpec, Error, Fault, FaultSpec, When, families};
 
 /// The most steps that one call takes, so that no driver can keep the lock for ever.
@@ -144,8 +145,10 @@ impl World {
         (0..STEP_BUDGET).take_while(|_| self.step()).count() != 0
     }
 
-    pub(crate) fn recheck(&mut self) {
-        self.seats.iter_mut().for_each(|seat| seat.front.recheck());
+    /// Has the cards look for receives that were posted to failed queue pairs.
+    pub(crate) fn recheck(&mut self, which: Recheck) {
+        let fronts = self.seats.iter_mut().map(|seat| &mut seat.front);
+        fronts.filter(|front| front.needs_recheck()).for_each(|front| front.recheck(which));
         self.next_recheck = self.now.saturating_add(RECHECK_PERIOD);
     }
 
@@ -167,7 +170,7 @@ impl World {
     /// Runs each timer up to `end` at its own time, unless `done` says to stop sooner.
     pub(crate) fn advance(&mut self, end: u64, mut done: impl FnMut(&mut Self) -> bool) {
         if end >= self.next_recheck {
-            self.recheck();
+            self.recheck(Recheck::All);
             if self.held {
                 let (switch, now) = (&mut self.switch, self.now);
                 self.seats.iter_mut().for_each(|seat| seat.front.flush_failed(switch, now));

@@ -14,6 +14,7 @@ use crate::bus::Unplugged;
 use crate::fault::Faults;
 use crate::subnet::Port;
 use crate::switch::Switch;
+use crate::transport::Recheck;
 use crate::{Bus, BusError, CardSpec, Fault, Rule};
 use config::{Config, Header};
 pub use log::Command;
@@ -70,7 +71,7 @@ pub(crate) trait FrontEnd: Send {
     fn needs_recheck(&self) -> bool;
 
     /// Looks at those queues at the next step.
-    fn recheck(&mut self);
+    fn recheck(&mut self, which: Recheck);
 
     /// Reports a fatal error of the whole card, and stops.
     fn fail(&mut self);

@@ -14,6 +14,7 @@ use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
 use crate::function::Function;
 use crate::function::config::{self, Config};
 use crate::time::nanoseconds;
+use crate::transport::Recheck;
 use crate::world::World;
 use crate::{Card, Error, lock};
 use memory::Memory;
@@ -189,8 +190,13 @@ unsafe impl Platform for Host {
         let fabric = &self.card.fabric;
         let mut world = fabric.world();
         self.wire_interrupt(world.card(self.card.index).function());
-        world.recheck();
-        let (end, busy) = (world.now.saturating_add(nanoseconds(timeout)), world.run());
+        world.recheck(Recheck::Some);
+        let (end, mut busy) = (world.now.saturating_add(nanoseconds(timeout)), world.run());
+        if !self.is_interrupted(&mut world) {
+            // The driver is about to sleep, so none of its failed queue pairs may be passed over.
+            world.recheck(Recheck::All);
+            busy |= world.run();
+        }
         if !self.is_interrupted(&mut world) && world.next_timer().is_none_or(|timer| timer > end) {
             // Only another thread can end this wait early, so it gets a little real time to.
             let real = (timeout / REAL_WAIT_DIVISOR).min(MAX_REAL_WAIT);
@@ -218,7 +224,7 @@ unsafe impl Platform for Host {
 
     fn idle(&self) {
         let busy = self.card.fabric.change(|world| {
-            world.recheck();
+            world.recheck(Recheck::Some);
             let busy = world.run();
             match world.next_timer() {
                 Some(timer) if !busy => world.now = world.now.max(timer),

@@ -8,7 +8,7 @@ use bareverbs::{Psn, Qpn};
 use super::directory::Directory;
 use super::output::envelope;
 use super::qp::{Context, Qp, SpareWqes};
-use super::schedule::Schedule;
+use super::schedule::{Recheck, Schedule};
 use super::{Attributes, Host, Path, QpError, Service, State};
 use crate::subnet::{Port, PortState};
 use crate::switch::Switch;
@@ -158,17 +158,14 @@ impl<Q> Engine<Q> {
 
     /// Whether a queue pair in the error state has a receive queue of its own.
     pub(crate) fn any_failed(&self) -> bool {
-        !self.table.schedule.failed.is_empty()
+        self.table.schedule.any_failed()
     }
 
     /// Looks again at those receive queues, for cards whose receives have no doorbell.
-    pub(crate) fn recheck_failed(&mut self) {
-        if !self.any_failed() {
-            return;
+    pub(crate) fn recheck_failed(&mut self, which: Recheck) {
+        for qpn in self.table.schedule.take_rechecks(which) {
+            self.doorbell(qpn);
         }
-        let failed = core::mem::take(&mut self.table.schedule.failed);
-        failed.iter().for_each(|&qpn| _ = self.doorbell(qpn));
-        self.table.schedule.failed = failed;
     }
 
     /// Sends a plain Ethernet frame. Returns false if there is no room for it now.

@@ -24,6 +24,7 @@ pub(crate) use attributes::{Address, Attributes, Global, Path, QpError, Service,
 pub(crate) use bareverbs::Status;
 pub(crate) use engine::Engine;
 pub(crate) use host::{Access, Host, MemoryFault, QpEvent};
+pub(crate) use schedule::Recheck;
 pub(crate) use work::{Datagram, Operation, Received, ReceivedKind, RecvWqe, Remote, SendWqe, Sge};
 
 /// Sequence numbers on the wire have 24 bits.

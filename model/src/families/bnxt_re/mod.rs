@@ -40,7 +40,7 @@ use super::Row;
 use crate::function::{FrontEnd, Function};
 use crate::subnet::Port;
 use crate::switch::Switch;
-use crate::transport::Engine;
+use crate::transport::{Engine, Recheck};
 use crate::wire::LinkLayer;
 use crate::{CardSpec, Error, Rule};
 
@@ -199,7 +199,7 @@ impl FrontEnd for Card {
         false
     }
 
-    fn recheck(&mut self) {}
+    fn recheck(&mut self, _: Recheck) {}
 
     fn fail(&mut self) {
         use layout::{EntryKind, FunctionEvent, FunctionFailure};

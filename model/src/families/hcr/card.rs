@@ -20,7 +20,7 @@ use crate::function::config::Header;
 use crate::function::{FrontEnd, Function};
 use crate::subnet::{Identity, Port};
 use crate::switch::Switch;
-use crate::transport::{Engine, Host, State};
+use crate::transport::{Engine, Host, Recheck, State};
 use crate::wire::LinkLayer;
 use crate::{CardSpec, Error};
 
@@ -181,9 +181,15 @@ impl<F: Family> Card<F> {
     /// Fails every queue pair that depends on something broken.
     fn bury_casualties(&mut self) {
         while let Some(casualty) = self.hca.objects.casualties.pop() {
-            let victims = self.engine.qps().filter(|(_, qp)| qp.depends_on(casualty));
-            for qpn in victims.map(|(qpn, _)| qpn).collect::<Vec<_>>() {
-                if self.engine.state(qpn) != Some(State::Error) {
+            let victims = match casualty {
+                Casualty::Qp(qpn) => Vec::from([qpn]),
+                Casualty::Cq(_) | Casualty::Srq(_) => {
+                    let users = self.engine.qps().filter(|(_, qp)| qp.depends_on(casualty));
+                    users.map(|(qpn, _)| qpn).collect()
+                }
+            };
+            for qpn in victims {
+                if self.engine.state(qpn).is_some_and(|state| state != State::Error) {
                     self.engine.fail(qpn);
                     self.hca.raise(EventType::QP_FATAL, qpn.0);
                 }
@@ -253,11 +259,11 @@ where
     }
 
     fn needs_recheck(&self) -> bool {
-        self.engine.any_failed()
+        !self.spec.model.has_receive_doorbell() && self.engine.any_failed()
     }
 
-    fn recheck(&mut self) {
-        self.engine.recheck_failed();
+    fn recheck(&mut self, which: Recheck) {
+        self.engine.recheck_failed(which);
     }
 
     fn fail(&mut self) {

@@ -80,7 +80,7 @@ fn the_error_state_flushes_everything_in_order_and_what_is_posted_later() {
     rig.run();
     rig.cards[0].expect(100, &[]);
     assert!(rig.cards[0].engine.any_failed());
-    rig.cards[0].engine.recheck_failed();
+    rig.cards[0].engine.recheck_failed(crate::transport::Recheck::Some);
     rig.run();
     assert_eq!(rig.cards[0].front.sent, (0..=100).map(|tag| (tag, Flushed)).collect::<Vec<_>>());
     assert_eq!(
