@@ -9,6 +9,7 @@ use core::time::Duration;
 
 use super::QpCore;
 use crate::backend::Deadline;
+use crate::families::Quirks;
 use crate::{Access, Gather, Psn, QpAttributes, QpConfig, QpState, Remote, Request, Result, Rkey};
 
 /// How long the kernel may take to pass one packet to itself.
@@ -31,7 +32,11 @@ impl Stranded {
     /// It takes a port that is up. Without one the receive stays out until its SRQ is dropped.
     /// It returns false if there was nothing to try.
     pub fn complete(self, qp: &QpCore) -> bool {
-        self.0.inspect(|&gid_index| _ = qp.refuse_a_write(gid_index)).is_some()
+        // The constant keeps a second, raw QP out of programs that have no such family.
+        self.0
+            .filter(|_| Quirks::ANY.strands_receives)
+            .inspect(|&gid_index| _ = qp.refuse_a_write(gid_index))
+            .is_some()
     }
 }
 
