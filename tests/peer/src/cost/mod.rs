@@ -34,7 +34,7 @@ pub enum Level {
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    #[arg(long, value_delimiter = ',', required = true)]
+    #[arg(long, value_delimiter = ',')]
     cases: Vec<Case>,
     #[arg(long, value_delimiter = ',', required = true)]
     levels: Vec<Level>,

@@ -16,6 +16,8 @@ const NINE: [&str; 9] =
 /// A whole request and reply, which is reported beside them.
 const REPLY: &str = "reply";
 const QUEUES: [&str; 6] = ["1", "2", "10", "100", "1000", "10000"];
+/// Among more QPs than this, polls are only timed: valgrind takes minutes to map so many rings.
+const MOST_COUNTED_QPS: u32 = 100;
 
 // Each card has its own target for the mean of the raw level's instructions.
 /// How many times fewer instructions than C the raw level takes in its worst case.
@@ -92,15 +94,32 @@ impl Args {
         }
     }
 
-    /// What the program runs, in its order.
-    fn runs(&self) -> impl Iterator<Item = (&str, Level)> {
-        self.cases().into_iter().flat_map(|case| self.levels().iter().map(move |&it| (case, it)))
+    fn plan(&self, is_counted: bool) -> Plan<'_> {
+        let mut cases = self.cases();
+        cases.retain(|case| {
+            !(is_counted && case.parse().is_ok_and(|qps: u32| qps > MOST_COUNTED_QPS))
+        });
+        Plan { cases, levels: self.levels() }
+    }
+}
+
+/// What one run of the program measures.
+struct Plan<'a> {
+    cases: Vec<&'a str>,
+    levels: &'a [Level],
+}
+
+impl<'a> Plan<'a> {
+    /// In the program's order.
+    fn runs(&self) -> impl Iterator<Item = (&'a str, Level)> {
+        self.cases.iter().flat_map(|&case| self.levels.iter().map(move |&level| (case, level)))
     }
 
     fn for_peer(&self, card: &Card) -> Vec<String> {
-        let levels: Vec<_> = self.levels().iter().map(|level| level.name()).collect();
-        let (cases, levels) = (self.cases().join(","), levels.join(","));
-        ["cost", &card.name, "--cases", &cases, "--levels", &levels].map(String::from).into()
+        let levels: Vec<_> = self.levels.iter().map(|level| level.name()).collect();
+        let cases = self.cases.iter().map(|case| format!("--cases={case}"));
+        let start = ["cost".into(), card.name.clone(), format!("--levels={}", levels.join(","))];
+        start.into_iter().chain(cases).collect()
     }
 }
 
@@ -108,10 +127,10 @@ impl Args {
 struct Figures<'a>(Vec<((&'a str, Level), f64)>);
 
 impl<'a> Figures<'a> {
-    fn new(args: &'a Args, figures: impl Iterator<Item = Result<f64>>) -> Result<Self> {
+    fn new(plan: &Plan<'a>, figures: impl Iterator<Item = Result<f64>>) -> Result<Self> {
         let figures = figures.collect::<Result<Vec<_>>>()?;
-        ensure!(figures.len() == args.runs().count(), "the program left a case out");
-        Ok(Self(args.runs().zip(figures).collect()))
+        ensure!(figures.len() == plan.runs().count(), "the program left a case out");
+        Ok(Self(plan.runs().zip(figures).collect()))
     }
 
     fn get(&self, case: &str, level: Level) -> Option<f64> {
@@ -201,19 +220,20 @@ fn judge(card: &Card, counts: &Figures<'_>, times: Option<&Figures<'_>>) -> bool
 pub fn run(args: &Args) -> Result<()> {
     ensure!(!args.tsv || args.levels().len() == 1, "--tsv prints one level");
     let (sh, peer) = (workspace::shell()?, &Peer::build(&args.choice, true)?);
+    let (counted, timed) = (args.plan(true), args.plan(false));
     // Counts do not depend on what else runs, but times do.
     let profiles: Vec<_> = thread::scope(|scope| {
         let start = |card| {
-            let (card, run): (&Card, _) = (card, args.for_peer(card));
+            let (card, run): (&Card, _) = (card, counted.for_peer(card));
             scope.spawn(move || callgrind::run(peer, &card.name, &run))
         };
         let runs: Vec<_> = peer.cards.iter().map(start).collect();
         runs.into_iter().map(|run| run.join().expect("no count panics")).collect()
     });
     let time = |card| {
-        let command = peer.command(&sh, &[]).args(args.for_peer(card));
+        let command = peer.command(&sh, &[]).args(timed.for_peer(card));
         let lines = command.args(["--time", &args.rounds.to_string()]).read()?;
-        Figures::new(args, lines.lines().map(|line| Ok(line.parse()?)))
+        Figures::new(&timed, lines.lines().map(|line| Ok(line.parse()?)))
     };
 
     if args.tsv {
@@ -222,15 +242,16 @@ pub fn run(args: &Args) -> Result<()> {
     let (mut all_met, mut panels) = (true, Vec::new());
     for (card, profiles) in peer.cards.iter().zip(profiles) {
         let (name, profiles) = (&card.name, profiles?);
-        let counts = Figures::new(args, profiles.iter().map(callgrind::Profile::instructions))?;
+        let counts = Figures::new(&counted, profiles.iter().map(callgrind::Profile::instructions))?;
         let times = (!args.no_time).then(|| time(card)).transpose()?;
         if let Some(times) = times.as_ref().filter(|_| args.tsv) {
-            for (((case, _), count), (_, time)) in counts.0.iter().zip(&times.0) {
-                println!("{name}\t{case}\t{count:.1}\t{time:.1}");
+            for &((case, level), time) in &times.0 {
+                let count = counts.get(case, level).map_or(String::new(), |it| format!("{it:.1}"));
+                println!("{name}\t{case}\t{count}\t{time:.1}");
             }
             continue;
         }
-        for ((case, level), profile) in args.runs().zip(&profiles).filter(|_| args.annotate) {
+        for ((case, level), profile) in counted.runs().zip(&profiles).filter(|_| args.annotate) {
             println!("{name}, {case}, {}", level.name());
             profile.annotate()?;
         }
