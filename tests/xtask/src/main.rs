@@ -1,6 +1,7 @@
 //! Rigs and measurements that need QEMU or C.
 
 mod boards;
+mod caller;
 mod capture;
 mod cross;
 mod debian;
@@ -35,7 +36,9 @@ enum Task {
     /// Boot Linux, Hermit and a board on one subnet, and move checked data between them
     Fabric(fabric::Args),
     /// Measure the driver's code on Cortex-M, and check that posting and polling cannot panic
-    Size(size::Args),
+    Size,
+    /// Measure what a line that posts or polls adds to its caller, at each mix of optimisation levels
+    Caller(caller::Args),
     /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
@@ -62,7 +65,8 @@ fn main() -> ExitCode {
         Task::Boards(args) => boards::run(&args),
         Task::Hermit(args) => hermit::run(&args),
         Task::Fabric(args) => fabric::run(&args),
-        Task::Size(args) => size::run(&args),
+        Task::Size => size::run(),
+        Task::Caller(args) => caller::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
         Task::Api(args) => release::api::run(&args),

@@ -74,7 +74,7 @@ pub fn run(args: &Args) -> Result<()> {
     ensure!(failures == 0, "{failures} boots failed; their logs are in target/boards/runs");
     if boards.iter().any(|board| board.name == CORTEX_M.name) {
         println!();
-        size::run(&size::Args { allow_known_misses: true })?;
+        size::run()?;
     }
     Ok(())
 }

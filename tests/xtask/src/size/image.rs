@@ -65,7 +65,7 @@ impl Image {
 
     /// Those of its sources that are a family's own.
     pub fn sources_of(&self, family: &str) -> Vec<&Path> {
-        let folder = Path::new("src").join(family);
+        let folder = Path::new("src/families").join(family);
         let all = self.sources.iter().map(PathBuf::as_path);
         all.filter(|path| path.ancestors().any(|it| it.ends_with(&folder))).collect()
     }
