@@ -2,28 +2,13 @@
 
 use std::fmt;
 
-use bareverbs::{Device, Profile};
 use pci_types::{ConfigRegionAccess, PciAddress, PciHeader};
 
-use crate::{Error, Function, machine};
-
-/// A card that [`cards`] found. It is shown as `15b3:1003 at 01:00.0`.
+/// A card that [`cards`](crate::cards) found. It is shown as `15b3:1003 at 01:00.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Card {
     pub(crate) address: PciAddress,
     id: (u16, u16),
-}
-
-/// The cards of the selected families, open or not, in the order of their PCI addresses.
-///
-/// ```no_run
-/// for card in bareverbs_hermit::cards()? {
-///     println!("{card} has the GUID {}", card.open()?.info().node_guid);
-/// }
-/// # Ok::<(), bareverbs_hermit::Error>(())
-/// ```
-pub fn cards() -> Result<Vec<Card>, Error> {
-    Ok(scan(machine::this()?))
 }
 
 /// The firmware has numbered the buses behind every bridge, so trying all numbers finds them all.
@@ -54,31 +39,6 @@ impl Card {
     /// Its PCI vendor and device numbers.
     pub fn id(&self) -> (u16, u16) {
         self.id
-    }
-
-    /// Resets it, and brings it up with the default [`Profile`].
-    pub fn open(&self) -> Result<Device, Error> {
-        self.open_with(&Profile::new())
-    }
-
-    /// As [`open`](Self::open), for as many objects as `profile` says.
-    pub fn open_with(&self, profile: &Profile) -> Result<Device, Error> {
-        Ok(Device::open_with(self.claim()?, profile)?)
-    }
-
-    /// Takes the card and maps its registers, but does not bring it up. That is for whatever
-    /// takes a [`Platform`](bareverbs::hal::Platform).
-    ///
-    /// ```no_run
-    /// use bareverbs::{Device, Profile};
-    ///
-    /// let mut function = bareverbs_hermit::cards()?[0].claim()?;
-    /// println!("{:?}", Profile::small().memory(&mut function)?);
-    /// let device = Device::open_with(function, &Profile::small())?;
-    /// # Ok::<(), bareverbs_hermit::Error>(())
-    /// ```
-    pub fn claim(&self) -> Result<Function, Error> {
-        Function::claim(machine::this()?, *self)
     }
 }
 

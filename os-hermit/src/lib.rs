@@ -39,12 +39,14 @@ mod error;
 mod function;
 mod machine;
 mod memory;
+mod open;
 
 use bareverbs::{Device, Profile};
 
-pub use card::{Card, cards};
+pub use card::Card;
 pub use error::Error;
 pub use function::Function;
+pub use open::cards;
 
 /// Resets the first card that is free and can be driven, and brings it up with the default
 /// [`Profile`]. A second call opens the next card.

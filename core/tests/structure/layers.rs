@@ -1,4 +1,4 @@
-//! Imports between the core's layers run one way.
+//! Imports between a crate's layers run one way.
 
 use std::collections::HashMap;
 
@@ -8,7 +8,9 @@ use crate::source::{self, Source, inside, is};
 
 /// Top to bottom. A module may import from its own row and from those below. The longest match
 /// counts, and `*` is any module.
-const LAYERS: &[&[&str]] = &[
+pub type Layers = &'static [&'static [&'static str]];
+
+const LAYERS: Layers = &[
     // The tools. A family's own, and its raw commands, are among them.
     &[
         "exchange",
@@ -45,17 +47,17 @@ fn split(text: &str, separator: &str) -> Path {
 fn may_import_anything(file: &str) -> bool {
     let path = split(file, "/");
     let is_row = path.len() == 3 && path[0] == "families" && path[2] == "mod.rs";
-    is_row || ["lib.rs", "families/mod.rs"].contains(&file)
+    is_row || ["lib.rs", "main.rs", "families/mod.rs"].contains(&file)
 }
 
-/// A module's or an item's row of [`LAYERS`].
-fn layer(path: &[String]) -> usize {
+/// A module's or an item's row of `layers`.
+fn layer(layers: Layers, path: &[String]) -> usize {
     let is_folder = |it: &str| it == "hcr" || bareverbs::Family::ALL.iter().any(|f| f.name() == it);
     let fits = |pattern: &Path| {
         pattern.len() <= path.len()
             && pattern.iter().zip(path).all(|(a, b)| a == b || a == "*" && is_folder(b))
     };
-    let rows = LAYERS.iter().enumerate();
+    let rows = layers.iter().enumerate();
     let patterns = rows.flat_map(|(row, all)| all.iter().map(move |it| (split(it, "::"), row)));
     let best = patterns.filter(|it| fits(&it.0)).max_by_key(|(pattern, row)| (pattern.len(), *row));
     best.unwrap_or_else(|| panic!("{} is in no layer", path.join("::"))).1
@@ -118,7 +120,7 @@ fn root_names(sources: &[Source]) -> HashMap<String, String> {
     paths.into_iter().map(|path| (path[path.len() - 1].clone(), path[0].clone())).collect()
 }
 
-fn upward(sources: &[Source], root_names: &HashMap<String, String>) -> Vec<String> {
+fn upward(layers: Layers, sources: &[Source], root_names: &HashMap<String, String>) -> Vec<String> {
     let mut found = Vec::new();
     for Source { path: file, tokens } in sources.iter().filter(|it| !may_import_anything(&it.path))
     {
@@ -127,7 +129,7 @@ fn upward(sources: &[Source], root_names: &HashMap<String, String>) -> Vec<Strin
             if let Some(owner) = root_names.get(&path[0]) {
                 path.insert(0, owner.clone());
             }
-            if layer(&path) < layer(&module) {
+            if layer(layers, &path) < layer(layers, &module) {
                 found.push(format!("{file}: {}", path.join("::")));
             }
         }
@@ -135,10 +137,19 @@ fn upward(sources: &[Source], root_names: &HashMap<String, String>) -> Vec<Strin
     found
 }
 
+/// Checks a crate whose `lib.rs`, if it has one, re-exports each item by name.
+#[track_caller]
+pub fn assert_one_way(sources: &[Source], layers: Layers) {
+    let paths = sources.iter().filter(|it| it.path == "lib.rs").flat_map(|it| uses(&it.tokens));
+    let root_names = paths.map(|path| (path[path.len() - 1].clone(), path[0].clone())).collect();
+    let found = upward(layers, sources, &root_names);
+    assert!(found.is_empty(), "these imports run upward:\n{}", found.join("\n"));
+}
+
 #[test]
 fn no_module_imports_from_a_layer_above_its_own() {
     let sources = source::read("src");
-    let found = upward(&sources, &root_names(&sources));
+    let found = upward(LAYERS, &sources, &root_names(&sources));
     assert!(found.is_empty(), "these imports run upward:\n{}", found.join("\n"));
 }
 
@@ -148,7 +159,7 @@ fn an_upward_import_is_found_however_it_is_written() {
         pub(in crate::verbs) fn f(_: super::trace::Window, _: super::icm::Table) {}";
     let sources = [Source::new("families/hcr/a.rs", text)];
     assert_eq!(
-        upward(&sources, &root_names(&source::read("src"))),
+        upward(LAYERS, &sources, &root_names(&source::read("src"))),
         ["verbs::Device", "decode::self", "families::mlx4", "families::hcr::trace::Window"]
             .map(|path| format!("families/hcr/a.rs: {path}"))
     );

@@ -11,12 +11,12 @@ pub struct Source {
     pub tokens: Vec<TokenTree>,
 }
 
-/// Every Rust file under `folder`, but for those named `tests.rs`.
+/// Every Rust file under `folder`, but for those named `tests.rs` or in a folder `tests`.
 pub fn read(folder: &str) -> Vec<Source> {
     let (root, mut sources) = (Path::new(env!("CARGO_MANIFEST_DIR")).join(folder), Vec::new());
     let mut pending = vec![root.clone()];
     while let Some(path) = pending.pop() {
-        if path.is_dir() {
+        if path.is_dir() && !path.ends_with("tests") {
             pending.extend(fs::read_dir(path).unwrap().map(|entry| entry.unwrap().path()));
         } else if path.extension().is_some_and(|it| it == "rs") && !path.ends_with("tests.rs") {
             let name = path.strip_prefix(&root).unwrap().to_str().unwrap();

@@ -3,7 +3,7 @@
 use core::sync::atomic::AtomicU32;
 
 use crate::Status;
-use crate::raw::Sge;
+use crate::types::Sge;
 
 /// Set in the tag of a receive. A completion that failed has nothing else to tell its side by.
 pub const RECEIVE_TAG: u64 = 1 << 32;
