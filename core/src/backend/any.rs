@@ -1,4 +1,4 @@
-//! The control path of any device and of any QP, as enums.
+//! The control path of any device, QP and MR, as enums.
 //!
 //! A linker keeps every method that is in a vtable. A `match` makes static calls instead, so a
 //! program that creates no SRQ, say, does not link the code for one.
@@ -14,6 +14,24 @@ use crate::{
     Result, WindowKind,
 };
 
+macro_rules! objects {
+    ($($(#[$doc:meta])* $name:ident: $kind:ident { $($feature:literal $family:ident $type:ty,)* })*) => {$(
+        $(#[$doc])*
+        #[derive(Debug)]
+        #[allow(missing_docs, private_interfaces, reason = "an adapter only uses `into`")]
+        pub enum $name {
+            $(#[cfg(feature = $feature)] $family(Owned<$type>),)*
+            Foreign(Owned<dyn $kind>),
+        }
+
+        impl<T: $kind> From<Owned<T>> for $name {
+            fn from(object: Owned<T>) -> Self {
+                Self::Foreign(object.into())
+            }
+        }
+    )*};
+}
+
 macro_rules! any_control {
     (() $($(#[$doc:meta])* $vis:vis $family:ident $feature:literal $module:ident $rings:tt;)*) => {
         /// A [`Control`]: one of our own drivers, or an adapter's.
@@ -22,12 +40,11 @@ macro_rules! any_control {
             Foreign(Private<dyn Control>),
         }
 
-        /// A [`QpObject`]: one of our own drivers', or an adapter's.
-        #[derive(Debug)]
-        #[allow(missing_docs, private_interfaces, reason = "an adapter only uses `into`")]
-        pub enum AnyQp {
-            $(#[cfg(feature = $feature)] $family(Owned<<crate::families::$module::$family as Driver>::Qp>),)*
-            Foreign(Owned<dyn QpObject>),
+        objects! {
+            /// A [`QpObject`]: one of our own drivers', or an adapter's.
+            AnyQp: QpObject { $($feature $family <crate::families::$module::$family as Driver>::Qp,)* }
+            /// An [`MrObject`], likewise.
+            AnyMr: MrObject { $($feature $family <crate::families::$module::$family as Driver>::Mr,)* }
         }
 
         impl AnyControl {
@@ -111,8 +128,16 @@ impl AnyQp {
     }
 }
 
-impl<T: QpObject> From<Owned<T>> for AnyQp {
-    fn from(qp: Owned<T>) -> Self {
-        Self::Foreign(qp.into())
+impl AnyMr {
+    forward! {
+        fn close() -> Result<()>;
+    }
+
+    /// # Safety
+    ///
+    /// As for [`MrObject::reregister`].
+    pub(crate) unsafe fn reregister(&self, old: &MrSpec, new: &MrSpec) -> Result<Keys> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { each!(self, region => region.reregister(old, new)) }
     }
 }

@@ -10,7 +10,7 @@ mod object;
 mod spec;
 
 pub(crate) use any::AnyControl;
-pub use any::AnyQp;
+pub use any::{AnyMr, AnyQp};
 pub use control::{Control, Services, Setup};
 pub use host::Host;
 pub(crate) use object::stopped;

@@ -3,8 +3,8 @@
 use core::ptr::NonNull;
 
 use super::{
-    AddressVector, AnyQp, CompletionRing, CqObject, Id, MrObject, Object, Owned, RecvRing,
-    SendRing, SharedRing, SrqObject,
+    AddressVector, AnyMr, AnyQp, CompletionRing, CqObject, Id, Object, Owned, RecvRing, SendRing,
+    SharedRing, SrqObject,
 };
 use crate::hal::BusAddr;
 use crate::types::Service;
@@ -66,7 +66,7 @@ pub struct Keys {
 #[derive(Debug)]
 pub struct NewMr {
     /// The region.
-    pub object: Owned<dyn MrObject>,
+    pub object: AnyMr,
     /// Its keys.
     pub keys: Keys,
 }

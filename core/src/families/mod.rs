@@ -20,7 +20,7 @@ use core::fmt;
 pub(crate) use rings::dispatch;
 pub use rings::{CompletionRing, RecvRing, SendRing, SharedRing};
 
-use crate::backend::{Control, Private, QpObject, Setup};
+use crate::backend::{Control, MrObject, Private, QpObject, Setup};
 use crate::decode::walk::Catalog;
 use crate::hal::Platform;
 use crate::trace::recorder::Watcher;
@@ -58,8 +58,9 @@ pub(crate) trait Driver {
 
     /// The control path of a card that [`open`](Self::open) has brought up.
     type Control: Control + ?Sized;
-    /// The QPs that it creates.
+    /// The QPs and the MRs that it creates.
     type Qp: QpObject + ?Sized;
+    type Mr: MrObject + ?Sized;
     /// Finds the firmware commands among a card's register accesses.
     type Watcher: Watcher + Default;
 

@@ -33,6 +33,7 @@ impl Allocator {
         Ok(Private { pointer: NonNull::slice_from_raw_parts(first, len), allocator: self })
     }
 
+    #[inline(never)]
     pub(super) fn allocate(self, layout: Layout) -> Result<NonNull<u8>> {
         if layout.size() == 0 {
             return Ok(layout.dangling_ptr());
@@ -45,6 +46,7 @@ impl Allocator {
     /// # Safety
     ///
     /// `allocate` gave `block` for `layout`, and it is not used again.
+    #[inline(never)]
     pub(super) unsafe fn free(self, block: NonNull<u8>, layout: Layout) {
         if layout.size() != 0 {
             // SAFETY: the caller's duty is the same.

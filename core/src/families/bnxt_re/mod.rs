@@ -37,6 +37,7 @@ impl Driver for BnxtRe {
 
     type Control = firmware::Firmware;
     type Qp = firmware::Qp;
+    type Mr = firmware::Key;
     type Watcher = trace::CommandWatcher;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {

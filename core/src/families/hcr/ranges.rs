@@ -1,5 +1,7 @@
 //! Runs of entries in the memory translation table.
 
+use core::cell::Cell;
+use core::cmp::Ordering;
 use core::ops::Range;
 
 use crate::Result;
@@ -69,10 +71,16 @@ impl Ranges {
     /// Puts one hole, or none if it is empty, in the place of some.
     fn replace(&mut self, old: Range<usize>, hole: (u32, u32)) {
         let end = old.start + usize::from(hole.0 != hole.1);
-        if end != old.end {
-            self.holes.copy_within(old.end..self.len, end);
-            self.len = self.len + end - old.end;
+        // `copy_within` would bring `memmove` into a small image.
+        let holes = Cell::from_mut(&mut *self.holes).as_slice_of_cells();
+        let later = holes.get(old.end..self.len).unwrap_or_default();
+        let moves = later.iter().zip(holes.get(end..).unwrap_or_default());
+        match end.cmp(&old.end) {
+            Ordering::Less => moves.for_each(|(from, to)| to.set(from.get())),
+            Ordering::Greater => moves.rev().for_each(|(from, to)| to.set(from.get())),
+            Ordering::Equal => {}
         }
+        self.len = self.len + end - old.end;
         self.holes.get_mut(old.start..end).unwrap_or_default().fill(hole);
     }
 }

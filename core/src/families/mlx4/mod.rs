@@ -34,6 +34,7 @@ impl Driver for Mlx4 {
 
     type Control = Firmware<firmware::Mlx4>;
     type Qp = hcr::firmware::qp::Qp<firmware::Mlx4>;
+    type Mr = hcr::firmware::keys::Region<firmware::Mlx4>;
     type Watcher = hcr::trace::CommandWatcher<firmware::Mlx4>;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {

@@ -45,6 +45,7 @@ impl Driver for Mthca {
 
     type Control = Firmware<firmware::Mthca>;
     type Qp = hcr::firmware::qp::Qp<firmware::Mthca>;
+    type Mr = hcr::firmware::keys::Region<firmware::Mthca>;
     type Watcher = hcr::trace::CommandWatcher<firmware::Mthca>;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {

@@ -14,7 +14,7 @@ pub(crate) use completion::CompletionRing;
 pub(crate) use recv::{RecvRing, SharedRing};
 pub(crate) use send::SendRing;
 
-use crate::backend::{Control, QpObject};
+use crate::backend::{Control, MrObject, QpObject};
 use crate::decode::walk::Catalog;
 use crate::families::{Driver, Match, Measured, Opened, Quirks};
 use crate::hal::Platform;
@@ -33,6 +33,7 @@ impl Driver for Rxe {
 
     type Control = dyn Control;
     type Qp = dyn QpObject;
+    type Mr = dyn MrObject;
     type Watcher = ();
 
     fn identify(_: u16, _: u16) -> Option<Match> {

@@ -3,7 +3,7 @@
 use core::mem;
 use core::ptr::NonNull;
 
-use crate::backend::{Counted, DmaBuffer, Keys, MrObject, MrSpec, Owned};
+use crate::backend::{AnyMr, Counted, DmaBuffer, Keys, MrSpec};
 use crate::sync::{Acquire, AtomicU32};
 use crate::types::Sge;
 use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
@@ -13,7 +13,7 @@ pub(crate) const MAX_MESSAGE: u32 = i32::MAX as u32;
 
 #[derive(Debug)]
 pub(crate) struct MrCore {
-    object: Owned<dyn MrObject>,
+    object: AnyMr,
     /// The memory, if the region allocated it.
     memory: Option<DmaBuffer>,
     pub keys: Keys,

@@ -4,7 +4,7 @@ use super::card::{Card, State};
 use super::commands::naming;
 use super::pages::{PAGE_SHIFT, PageList, Use};
 use crate::backend::{
-    Id, Keys, Lock, MrObject, MrSpec, NewAddress, NewMr, NewWindow, Object, Owned,
+    AnyMr, Id, Keys, Lock, MrObject, MrSpec, NewAddress, NewMr, NewWindow, Object, Owned,
 };
 use crate::driver::numbers::Numbers;
 use crate::driver::pages::{Pages, Pinned};
@@ -120,7 +120,7 @@ pub unsafe fn register(card: &'static Card, spec: &MrSpec) -> Result<NewMr> {
     card.state().commands.run(Opcode::REGISTER_MR, command)?;
     *region.memory.lock(card.function.clock()) = Some((list, pinned));
     let keys = Keys { local: Lkey(region.key), remote: Rkey(region.key) };
-    Ok(NewMr { object: region.into(), keys })
+    Ok(NewMr { object: AnyMr::BnxtRe(region), keys })
 }
 
 pub fn create_window(card: &'static Card, pd: Id, kind: WindowKind) -> Result<NewWindow> {

@@ -26,6 +26,7 @@ use core::time::Duration;
 pub(super) use bring_up::{measure, open};
 use card::{ADDRESSES, Card};
 use function::Function;
+pub(super) use keys::Key;
 pub(super) use qp::Qp;
 pub(super) use survey::OTHER_GENERATION;
 

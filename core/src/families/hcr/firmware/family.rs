@@ -3,11 +3,12 @@
 
 use super::card::{Card, Mapped, Started};
 use super::events::Wiring;
+use super::keys::Region;
 use super::plan::Plan;
 use super::qp::{Fixed, Qp};
 use crate::backend::{
-    AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, NewWindow, Object, Owned, Private,
-    QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, NewWindow, Object, Owned,
+    Private, QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::function::Locks;
@@ -22,8 +23,9 @@ use crate::{
 /// card's lock.
 pub trait Family: Sized + Send + Sync + 'static {
     const NAME: crate::Family;
-    /// Its variant of [`AnyQp`].
+    /// Its variants of [`AnyQp`] and [`AnyMr`].
     const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp;
+    const ANY_MR: fn(Owned<Region<Self>>) -> AnyMr;
     const LOCKS: Locks;
     /// Whether the command register has a toggle bit.
     const TOGGLES: bool;

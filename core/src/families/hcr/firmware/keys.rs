@@ -91,10 +91,8 @@ pub unsafe fn register<F: Family>(card: &'static Card<F>, spec: &MrSpec) -> Resu
     // SAFETY: the caller's duty is the same.
     let backing = unsafe { Backing::new(card, spec) }?.hand_over(&number, spec)?;
     let keys = number.keys();
-    Ok(NewMr {
-        object: card.own(Region { backing: Lock::new(Some(backing)), number })?.into(),
-        keys,
-    })
+    let region = card.own(Region { backing: Lock::new(Some(backing)), number })?;
+    Ok(NewMr { object: F::ANY_MR(region), keys })
 }
 
 impl<F: Family> Region<F> {

@@ -27,6 +27,8 @@ const LOG_MAX_READS: u8 = 7;
 
 /// What has numbers, or entries in a table. Objects are handed numbers of those before `Eq`.
 #[derive(Clone, Copy, PartialEq, Eq)]
+// As a whole word, it lets a small CPU copy a `Number` in fewer instructions.
+#[repr(u32)]
 pub enum Kind {
     Qp,
     Srq,

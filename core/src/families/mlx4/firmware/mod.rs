@@ -14,16 +14,17 @@ use super::layout::{
 };
 use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
 use crate::backend::{
-    AnyQp, CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned,
-    Private, QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object,
+    Owned, Private, QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec,
+    Transition,
 };
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::firmware::Family;
 use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::{Register, Wiring};
 use crate::families::hcr::firmware::management;
 use crate::families::hcr::firmware::plan::{Kind, Plan};
 use crate::families::hcr::firmware::qp::{Fixed, Qp};
+use crate::families::hcr::firmware::{Family, keys};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::hal::{Mmio, Region};
@@ -53,6 +54,7 @@ pub(crate) struct Mlx4 {
 impl Family for Mlx4 {
     const NAME: crate::Family = crate::Family::Mlx4;
     const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp = AnyQp::Mlx4;
+    const ANY_MR: fn(Owned<keys::Region<Self>>) -> AnyMr = AnyMr::Mlx4;
     const LOCKS: Locks =
         Locks { ownership: Some(OWNERSHIP_REGISTER), semaphore: Some(SEMAPHORE_REGISTER) };
     const TOGGLES: bool = true;

@@ -13,15 +13,15 @@ use super::layout::{
 };
 use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
 use crate::backend::{
-    AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, Object, Owned, Private, QpRings,
-    QpSpec, Records, SendRing, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, Object, Owned, Private,
+    QpRings, QpSpec, Records, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::firmware::Family;
 use crate::families::hcr::firmware::card::{self, Started};
 use crate::families::hcr::firmware::events::Wiring;
 use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan};
 use crate::families::hcr::firmware::qp::{Fixed, Qp};
+use crate::families::hcr::firmware::{Family, keys};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::mad::{BUFFERS, MadCqe, PERMISSIVE, Packet};
@@ -71,6 +71,7 @@ impl Mthca {
 impl Family for Mthca {
     const NAME: crate::Family = crate::Family::Mthca;
     const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp = AnyQp::Mthca;
+    const ANY_MR: fn(Owned<keys::Region<Self>>) -> AnyMr = AnyMr::Mthca;
     const LOCKS: Locks = Locks { ownership: None, semaphore: None };
     const TOGGLES: bool = false;
     const QUIET_TAKE_BACK: bool = false;
