@@ -72,6 +72,7 @@ impl DmaBuffer {
 }
 
 impl Drop for DmaBuffer {
+    #[inline(never)]
     fn drop(&mut self) {
         // SAFETY: the block came from this source, is taken once, and its owner is done with it.
         unsafe { self.source.free(ManuallyDrop::take(&mut self.block)) }

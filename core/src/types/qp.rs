@@ -119,7 +119,8 @@ macro_rules! attributes {
         impl QpAttributes {
             /// No attributes.
             pub fn new() -> Self {
-                Self::default()
+                const NONE: QpAttributes = QpAttributes { $($field: None,)* };
+                NONE
             }
 
             $(

@@ -17,19 +17,19 @@ const TIMEOUT: Duration = Duration::from_secs(60);
 const FIRST_PAUSE: Duration = Duration::from_micros(4);
 const LONGEST_PAUSE: Duration = Duration::from_millis(100);
 
-/// A command and its immediate inputs.
+/// A command and its modifiers. It is small enough to be passed in registers.
 #[derive(Clone, Copy)]
 pub struct Command {
     opcode: Opcode,
     variant: u8,
+    is_staged: bool,
     number: u32,
-    input: u64,
 }
 
 impl Opcode {
     /// This command, with `number` as its input modifier.
     pub(crate) const fn on(self, number: u32) -> Command {
-        Command { opcode: self, variant: 0, number, input: 0 }
+        Command { opcode: self, variant: 0, is_staged: false, number }
     }
 
     /// This command, with no input.
@@ -48,9 +48,9 @@ impl Command {
         Self { variant, ..self }
     }
 
-    /// Sets the input parameter.
-    pub const fn input(self, input: u64) -> Self {
-        Self { input, ..self }
+    /// Makes the input mailbox its input parameter.
+    pub const fn staged(self) -> Self {
+        Self { is_staged: true, ..self }
     }
 }
 
@@ -99,9 +99,9 @@ impl Commands {
         Ok(Self { function, toggle: toggles.then_some(false), mailboxes })
     }
 
-    /// Runs a command, and returns its immediate result.
-    pub fn run(&mut self, command: Command) -> Result<u64> {
-        self.execute(command, 0)?;
+    /// Runs a command with an immediate `input`, and returns its immediate result.
+    pub fn run(&mut self, command: Command, input: u64) -> Result<u64> {
+        self.order_with(command, input)?;
         let half = |at| u64::from(self.read_register(CommandRegister::OUTPUT.offset() + at));
         let result = half(0) << 32 | half(4);
         // A card that has gone in the meantime reads as all ones.
@@ -109,14 +109,20 @@ impl Commands {
     }
 
     /// Runs a command that has no result.
+    #[inline(never)]
     pub fn order(&mut self, command: Command) -> Result<()> {
-        self.execute(command, 0)
+        self.order_with(command, 0)
+    }
+
+    /// The same with an immediate `input`, which a staged command ignores.
+    pub fn order_with(&mut self, command: Command, input: u64) -> Result<()> {
+        self.execute(command, input, 0)
     }
 
     /// Runs a command that takes `input` in its mailbox.
     pub fn send(&mut self, command: Command, input: &[u8]) -> Result<()> {
         self.stage(input);
-        self.order(self.staged(command))
+        self.order(command.staged())
     }
 
     /// Runs a command that answers in its mailbox.
@@ -158,16 +164,17 @@ impl Commands {
         }
     }
 
-    /// Points a command at the input mailbox.
-    pub fn staged(&self, command: Command) -> Command {
-        command.input(self.mailboxes.bus().0)
+    /// Runs a command whose answer stays in the output mailbox.
+    #[inline(never)]
+    pub fn fetch(&mut self, command: Command) -> Result<()> {
+        self.fetch_with(command, 0)
     }
 
-    /// Runs a command whose answer stays in the output mailbox.
-    pub fn fetch(&mut self, command: Command) -> Result<()> {
+    /// The same with an immediate `input`.
+    pub fn fetch_with(&mut self, command: Command, input: u64) -> Result<()> {
         // SAFETY: the mailbox has that size, and no command is running.
         unsafe { self.outbox().write_bytes(0, MAILBOX_SIZE) };
-        self.execute(command, self.mailboxes.bus().offset(MAILBOX_SIZE).0)
+        self.execute(command, input, self.mailboxes.bus().offset(MAILBOX_SIZE).0)
     }
 
     /// A copy of part of the output mailbox. It is zero past the end.
@@ -200,13 +207,14 @@ impl Commands {
         self.function.registers.read32(COMMAND_REGISTER + offset).swap_bytes()
     }
 
-    fn execute(&mut self, command: Command, output: u64) -> Result<()> {
+    fn execute(&mut self, command: Command, input: u64, output: u64) -> Result<()> {
+        let input = if command.is_staged { self.mailboxes.bus().0 } else { input };
         let name = command.opcode.label();
         self.function.check()?;
         self.await_idle(name)?;
         self.toggle = self.toggle.map(|last| !last);
         let register = CommandRegister::ZERO
-            .with(CommandRegister::INPUT, command.input)
+            .with(CommandRegister::INPUT, input)
             .with(CommandRegister::INPUT_MODIFIER, command.number)
             .with(CommandRegister::OUTPUT, output)
             .with(CommandRegister::TOKEN, POLL_TOKEN)

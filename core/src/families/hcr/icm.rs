@@ -35,7 +35,7 @@ fn lend(
         records += 1;
         done += 1 << shift;
     }
-    commands.order(commands.staged(opcode.on(records as u32)))
+    commands.order(opcode.on(records as u32).staged())
 }
 
 /// Puts `bytes` at `address` in context memory. The caller keeps them until they are unmapped.
@@ -206,7 +206,7 @@ impl Table {
             && let Some(block) = memory
         {
             let pages = (block.size() >> ICM_PAGE_SHIFT) as u32;
-            commands.order(Opcode::UNMAP_ICM.on(pages).input(address))?;
+            commands.order_with(Opcode::UNMAP_ICM.on(pages), address)?;
             *memory = None;
         }
         Ok(())

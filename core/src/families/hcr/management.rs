@@ -40,7 +40,7 @@ impl Agent for MadIfc<'_> {
             variant = MAD_IFC_RECEIVE_INFO;
         }
         let command = Opcode::MAD_IFC.on(u32::from_be_bytes(modifier.0)).variant(variant);
-        self.commands.fetch(self.commands.staged(command))?;
+        self.commands.fetch(command.staged())?;
         self.commands.copy_answer(0, &mut mad.0);
         Ok(())
     }

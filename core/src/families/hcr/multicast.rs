@@ -128,7 +128,7 @@ impl Groups {
     fn find(&self, commands: &mut Commands, group: Gid) -> Result<Found> {
         let broken = |value| Error::BadCard { what: "a broken multicast chain at entry", value };
         commands.stage(&group.0);
-        let mut index = u32::from(commands.run(commands.staged(Opcode::MGID_HASH.plain()))? as u16);
+        let mut index = u32::from(commands.run(Opcode::MGID_HASH.plain().staged(), 0)? as u16);
         let (mut previous, mut valid) = (None, 0..self.buckets);
         for _ in 0..=self.links.taken() {
             if !valid.contains(&index) {
@@ -166,7 +166,7 @@ impl Groups {
             head.set(MulticastEntry::MEMBERS, 0);
         }
         commands.put(0, &head.0);
-        commands.order(commands.staged(Opcode::WRITE_MCG.on(index)))
+        commands.order(Opcode::WRITE_MCG.on(index).staged())
     }
 
     fn relink(&self, commands: &mut Commands, index: u32, next: u32) -> Result<()> {

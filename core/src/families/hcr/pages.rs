@@ -76,7 +76,7 @@ impl Translations {
                 }
                 // The padding is an absent page, inside the list's last segment.
                 let even = (batch.end - first).next_multiple_of(2);
-                commands.order(commands.staged(Opcode::WRITE_MTT.on(even)))
+                commands.order(Opcode::WRITE_MTT.on(even).staged())
             }),
         };
         written.inspect_err(|_| self.free.give(list.entries.clone()))?;

@@ -102,7 +102,7 @@ fn find<F: Family>(
 
 fn auxiliary_pages(commands: &mut Commands, plan: &Plan) -> Result<u16> {
     let Some(bytes) = plan.icm_bytes else { return Ok(0) };
-    let pages = commands.run(Opcode::SET_ICM_SIZE.plain().input(bytes))?;
+    let pages = commands.run(Opcode::SET_ICM_SIZE.plain(), bytes)?;
     let value = pages.try_into().unwrap_or(u32::MAX);
     pages
         .try_into()

@@ -174,7 +174,7 @@ impl<F: Family> Card<F> {
 
     fn map_events(&self, unmap: u32) -> Result<()> {
         let wanted = events::wanted(self.plan.features, F::ASKS_FOR_FATAL);
-        self.state().commands.order(Opcode::MAP_EQ.on(self.plan.eqn | unmap).input(wanted))
+        self.state().commands.order_with(Opcode::MAP_EQ.on(self.plan.eqn | unmap), wanted)
     }
 
     /// Drains the event queue, and then looks at it.

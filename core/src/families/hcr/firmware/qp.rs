@@ -101,7 +101,7 @@ impl<F: Family> Qp<F> {
         let port = step.changes.port.unwrap_or(self.port.load(Relaxed));
         F::stage_step(self.number.card, commands, &self.fixed, port, step)?;
         let notify = if step.changes.notify_drained == Some(true) { NOTIFY_DRAINED } else { 0 };
-        commands.order(commands.staged(opcode.on(self.fixed.qpn.0 | notify)))?;
+        commands.order(opcode.on(self.fixed.qpn.0 | notify).staged())?;
         self.port.store(port, Relaxed);
         Ok(())
     }

@@ -91,16 +91,16 @@ impl<'a> Command<'a> {
         fits(self.output.as_deref().unwrap_or_default())?;
         let command = self.opcode.on(self.input_modifier).variant(self.op_modifier);
         let commands = &mut state.lock(device.clock()).commands;
-        let command = match self.input {
-            Input::Immediate(value) => command.input(value),
+        let (command, input) = match self.input {
+            Input::Immediate(value) => (command, value),
             Input::Mailbox(bytes) => {
                 fits(bytes)?;
                 commands.stage(bytes);
-                commands.staged(command)
+                (command.staged(), 0)
             }
         };
-        let Some(output) = self.output else { return commands.run(command) };
-        commands.fetch(command)?;
+        let Some(output) = self.output else { return commands.run(command, input) };
+        commands.fetch_with(command, input)?;
         commands.copy_answer(0, output);
         Ok(0)
     }

@@ -39,8 +39,8 @@ impl<F: Family> Object for Srq<F> {
 
 impl<F: Family> SrqObject for Srq<F> {
     fn set_limit(&self, limit: u32) -> Result<()> {
-        let command = Opcode::ARM_SRQ.on(self.number.index).input(limit.into());
-        self.number.card.state().commands.order(command)
+        let command = Opcode::ARM_SRQ.on(self.number.index);
+        self.number.card.state().commands.order_with(command, limit.into())
     }
 
     fn limit(&self) -> Result<u32> {

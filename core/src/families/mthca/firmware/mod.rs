@@ -124,7 +124,7 @@ impl Family for Mthca {
         commands.order(Opcode::CONF_SPECIAL_QP.on(0).variant(SPECIAL_QP0))?;
         commands.order(Opcode::CONF_SPECIAL_QP.on(0).variant(SPECIAL_QP1))?;
         self.context.lent_pages(|index| {
-            commands.order(Opcode::UNMAP_ICM.on(1).input(self.figures.record_page(plan, index)))
+            commands.order_with(Opcode::UNMAP_ICM.on(1), self.figures.record_page(plan, index))
         })
     }
 
