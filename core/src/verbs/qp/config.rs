@@ -2,8 +2,7 @@
 
 use core::marker::PhantomData;
 
-pub use crate::types::QpSizes;
-use crate::types::Service;
+use crate::types::{QpSizes, Service};
 use crate::verbs::memory::buf::MAX_SGES;
 use crate::{
     Access, Connected, Datagram, DeviceInfo, Features, QpAttributes, Quantity, Reliable, Result,
