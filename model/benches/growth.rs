@@ -63,15 +63,15 @@ const ROWS: &[Row] = &[
     Row { name: "xrc", what: "drop N XRC receivers", needs: Features::XRC, run: drop_receivers },
     Row {
         name: "srq-one",
-        what: "drop an SRQ's one QP with N entries waiting, and poll once",
+        what: "drop an SRQ's QP with N entries waiting, and poll the N of another QP between them",
         needs: Features::SHARED_RECEIVE,
-        run: |bed, entries| drop_sharers(bed, 1, entries),
+        run: drop_one_sharer,
     },
     Row {
         name: "srq-many",
         what: "drop an SRQ's N QPs with an entry waiting for each, and poll once",
         needs: Features::SHARED_RECEIVE,
-        run: |bed, qps| drop_sharers(bed, qps, 1),
+        run: drop_sharers,
     },
     Row {
         name: "healthy",
@@ -154,6 +154,22 @@ impl Bed {
         Ok(qps)
     }
 
+    /// An SRQ, and its QPs, which have taken turns to receive that many messages each.
+    fn sharing(&mut self, count: usize, each: usize) -> Outcome<(Srq, Vec<QueuePair>)> {
+        let mut srq: Srq = self.near.pd.create_srq((count * each) as u32)?;
+        let mut qps = Vec::new();
+        for _ in 0..count {
+            let (End { pd, cq, .. }, config) = (&self.near, QpConfig::reliable().depth(1));
+            qps.push(self.connect(pd.create_qp_with_srq(cq, cq, &srq, config)?)?);
+        }
+        for id in 0..count * each {
+            srq.post(id as u64, self.near.pool.take()?)?;
+            self.peers[id % count].post_send(Request::send(self.far.pool.take()?))?;
+            self.far.expect(1, Status::Success)?;
+        }
+        Ok((srq, qps))
+    }
+
     /// Fills each QP with writes, and checks that all have arrived, so that their completions wait.
     fn write(&mut self, qps: &mut [QueuePair]) -> Outcome {
         let mut arrived = vec![0; qps.len() * DEPTH * BYTES];
@@ -218,18 +234,17 @@ fn drop_receivers(bed: &mut Bed, count: usize) -> Outcome<Duration> {
     })
 }
 
-fn drop_sharers(bed: &mut Bed, count: usize, entries_each: usize) -> Outcome<Duration> {
-    let mut srq: Srq = bed.near.pd.create_srq((count * entries_each) as u32)?;
-    let mut qps = Vec::new();
-    for index in 0..count {
-        let (End { pd, cq, .. }, config) = (&bed.near, QpConfig::reliable().depth(1));
-        qps.push(bed.connect(pd.create_qp_with_srq(cq, cq, &srq, config)?)?);
-        for id in 0..entries_each as u64 {
-            srq.post(id, bed.near.pool.take()?)?;
-            bed.peers[index].post_send(Request::send(bed.far.pool.take()?))?;
-            bed.far.expect(1, Status::Success)?;
-        }
-    }
+fn drop_one_sharer(bed: &mut Bed, entries: usize) -> Outcome<Duration> {
+    let (_srq, mut qps) = bed.sharing(2, entries)?;
+    timed(|| {
+        qps.pop();
+        bed.near.expect(entries, Status::Success)?;
+        bed.near.expect_none()
+    })
+}
+
+fn drop_sharers(bed: &mut Bed, count: usize) -> Outcome<Duration> {
+    let (_srq, qps) = bed.sharing(count, 1)?;
     timed(|| {
         drop(qps);
         bed.near.expect_none()

@@ -99,8 +99,12 @@ impl Core {
     fn build(sh: &Shell, checkout: &Path, level: &str) -> Result<Self> {
         let (cargo, folder) = (env!("CARGO"), checkout.join("target/caller"));
         // Level 1 is what a debug build gives its dependencies.
-        let assertions = if ["0", "1"].contains(&level) { "on" } else { "off" };
-        cmd!(sh, "{cargo} rustc --quiet --lib --manifest-path {checkout}/core/Cargo.toml --target-dir {folder} -- -Copt-level={level} -Cdebug-assertions={assertions} -Zno-codegen")
+        let assertions = ["0", "1"].contains(&level);
+        let level = if level == "z" { "'z'" } else { level };
+        // Through the profile, so that a build script sees what it would in a user's build.
+        let settings = [format!("opt-level={level}"), format!("debug-assertions={assertions}")];
+        let settings = settings.map(|it| format!("--config=profile.dev.package.bareverbs.{it}"));
+        cmd!(sh, "{cargo} rustc --quiet --lib --manifest-path {checkout}/core/Cargo.toml --target-dir {folder} {settings...} -- -Zno-codegen")
             .quiet()
             .envs([("RUSTC_BOOTSTRAP", "bareverbs"), ("CARGO_INCREMENTAL", "0")])
             .run()?;
