@@ -39,6 +39,9 @@ const LINES: [(&str, &str); 11] = [
     ("poll_into", "found += cq.poll_into(batch)?"),
 ];
 
+/// A batch's loop is compiled for its iterator and may be inlined, so this line is only reported.
+const UNLIMITED: &str = "post_sends";
+
 /// Each level's name, its type, and how a request gets its memory.
 const LEVELS: [(&str, &str, &str); 2] =
     [("safe", "Safe", "pool.take()?"), ("raw", "raw::Raw", "sge")];
@@ -171,7 +174,7 @@ fn measure(sh: &Shell, core: &Core, mix: &str, lines: &[(&str, &str)]) -> Result
             let each = |size: fn(Cost) -> u64| size(more).saturating_sub(size(few)).div_ceil(MORE);
             let (code, stack) = (each(|it| it.code), each(|it| it.stack));
             print!(" {code:10} {stack:10}");
-            if code > LIMIT.code || stack > LIMIT.stack {
+            if *line != UNLIMITED && (code > LIMIT.code || stack > LIMIT.stack) {
                 over.push(format!("{level} {line} in {mix}"));
             }
         }
