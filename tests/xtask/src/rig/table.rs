@@ -165,7 +165,8 @@ mod tests {
         let boots = boots();
         for model in Model::ALL {
             let name = model.name().trim_start_matches("model:");
-            for wanted in ["", "-uverbs", "-vfio"].map(|way| format!("{name}{way}")) {
+            for wanted in ["", "-uverbs", "-verbs", "-verbs-vfio"].map(|way| format!("{name}{way}"))
+            {
                 let found = boots.iter().find(|boot| boot.name == wanted);
                 let boot = found.unwrap_or_else(|| panic!("there is no boot {wanted}"));
                 assert!(boot.cards.iter().any(|card| card.starts_with(model.name())), "{wanted}");
