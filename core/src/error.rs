@@ -222,36 +222,54 @@ fn rights(access: Access) -> impl fmt::Display {
     fmt::from_fn(move |f| bitflags::parser::to_writer(&access, f))
 }
 
-/// A number that has a limit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[cfg_attr(feature = "defmt", derive(defmt::Format))]
-#[non_exhaustive]
-#[allow(missing_docs, reason = "`Display` has the words")]
-pub enum Quantity {
-    Port,
-    GidIndex,
-    PkeyIndex,
-    CompletionVector,
-    CqCapacity,
-    QpsPerCq,
-    SendDepth,
-    RecvDepth,
-    SrqDepth,
-    SrqLimit,
-    SendSges,
-    RecvSges,
-    InlineBytes,
-    MessageBytes,
-    AtomicBytes,
-    RegionBytes,
-    RangeEnd,
-    BufferBytes,
-    BufferCount,
-    ServiceLevel,
-    PathBits,
-    FlowLabel,
-    Vlan,
-    QueueNumber,
+/// Declares an enum in which each variant has a phrase: its documentation, and what `Display` shows.
+macro_rules! phrases {
+    ($(#[$attribute:meta])* $name:ident { $($variant:ident: $text:literal,)* }) => {
+        $(#[$attribute])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
+        #[non_exhaustive]
+        pub enum $name {
+            $(#[doc = $text] $variant,)*
+        }
+
+        impl fmt::Display for $name {
+            fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+                f.write_str([$($text),*][*self as usize])
+            }
+        }
+    };
+}
+pub(crate) use phrases;
+
+phrases! {
+    /// A number that has a limit.
+    Quantity {
+        Port: "the port number",
+        GidIndex: "the GID index",
+        PkeyIndex: "the P_Key index",
+        CompletionVector: "the completion vector",
+        CqCapacity: "the completion queue's capacity",
+        QpsPerCq: "the number of queue pairs on a completion queue of that capacity",
+        SendDepth: "the send queue's depth",
+        RecvDepth: "the receive queue's depth",
+        SrqDepth: "the shared receive queue's depth",
+        SrqLimit: "the shared receive queue's limit",
+        SendSges: "the number of gather entries",
+        RecvSges: "the number of scatter entries",
+        InlineBytes: "the inline size in bytes",
+        MessageBytes: "the message size in bytes",
+        AtomicBytes: "the size of an atomic's result buffer",
+        RegionBytes: "the region's size in bytes",
+        RangeEnd: "the end of the range",
+        BufferBytes: "the buffer's size in bytes",
+        BufferCount: "the number of buffers",
+        ServiceLevel: "the service level",
+        PathBits: "the source path bits",
+        FlowLabel: "the flow label",
+        Vlan: "the VLAN",
+        QueueNumber: "the queue number",
+    }
 }
 
 impl Quantity {
@@ -276,37 +294,6 @@ impl Quantity {
             return Err(Error::TooSmall { what: self, asked, limit: least });
         }
         self.at_most(asked, most)
-    }
-}
-
-impl fmt::Display for Quantity {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Port => "the port number",
-            Self::GidIndex => "the GID index",
-            Self::PkeyIndex => "the P_Key index",
-            Self::CompletionVector => "the completion vector",
-            Self::CqCapacity => "the completion queue's capacity",
-            Self::QpsPerCq => "the number of queue pairs on a completion queue of that capacity",
-            Self::SendDepth => "the send queue's depth",
-            Self::RecvDepth => "the receive queue's depth",
-            Self::SrqDepth => "the shared receive queue's depth",
-            Self::SrqLimit => "the shared receive queue's limit",
-            Self::SendSges => "the number of gather entries",
-            Self::RecvSges => "the number of scatter entries",
-            Self::InlineBytes => "the inline size in bytes",
-            Self::MessageBytes => "the message size in bytes",
-            Self::AtomicBytes => "the size of an atomic's result buffer",
-            Self::RegionBytes => "the region's size in bytes",
-            Self::RangeEnd => "the end of the range",
-            Self::BufferBytes => "the buffer's size in bytes",
-            Self::BufferCount => "the number of buffers",
-            Self::ServiceLevel => "the service level",
-            Self::PathBits => "the source path bits",
-            Self::FlowLabel => "the flow label",
-            Self::Vlan => "the VLAN",
-            Self::QueueNumber => "the queue number",
-        })
     }
 }
 

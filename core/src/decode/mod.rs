@@ -37,7 +37,7 @@ use core::fmt;
 pub use dump::{Dump, DumpError};
 pub use error::Error;
 pub use part::{Field, Part, Value};
-use walk::{Catalog, Extent, Recipe, Walk};
+use walk::{Catalog, Recipe, Walk};
 
 use crate::Family;
 use crate::families::{Driver, with_driver};
@@ -131,7 +131,7 @@ impl Decoder {
         }
         let stride = match self.way {
             _ if bytes.is_empty() => return Err(Error::Empty),
-            Way::Recipe(&Recipe { extent: Extent::Entries(size), .. }) => size,
+            Way::Recipe(&Recipe { stride: Some(size), .. }) => size,
             _ => bytes.len(),
         };
         if !bytes.len().is_multiple_of(stride) {

@@ -5,6 +5,7 @@ use super::{Error, Part};
 use crate::layout::{ByteOrder, Layout, Schema};
 
 pub(crate) type Walked = Result<(), Error>;
+pub(crate) type Walker = fn(&mut Walk<'_, '_>) -> Walked;
 
 /// All that can be decoded for one family.
 pub(crate) struct Catalog {
@@ -18,27 +19,23 @@ pub(crate) struct Catalog {
 pub(crate) struct Recipe {
     pub name: &'static str,
     pub description: &'static str,
-    pub extent: Extent,
-    pub walk: fn(&mut Walk<'_, '_>) -> Walked,
-}
-
-pub(crate) enum Extent {
-    One,
-    /// Any number of entries of this size.
-    Entries(usize),
+    /// The size of each entry, if there may be any number of them.
+    pub stride: Option<usize>,
+    pub walk: Walker,
 }
 
 impl Recipe {
-    pub const fn one(
-        name: &'static str,
-        description: &'static str,
-        walk: fn(&mut Walk<'_, '_>) -> Walked,
-    ) -> Self {
-        Self { name, description, extent: Extent::One, walk }
+    pub const fn one(name: &'static str, description: &'static str, walk: Walker) -> Self {
+        Self { name, description, stride: None, walk }
+    }
+
+    /// For bytes that are one layout.
+    pub const fn of<L: Layout>(name: &'static str, description: &'static str) -> Self {
+        Self::one(name, description, |walk| walk.take::<L>())
     }
 
     pub const fn entries(self, size: usize) -> Self {
-        Self { extent: Extent::Entries(size), ..self }
+        Self { stride: Some(size), ..self }
     }
 }
 

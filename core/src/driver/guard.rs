@@ -5,14 +5,29 @@ use core::ptr::NonNull;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Release};
 
-use crate::backend::{Allocator, Dma};
-use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Platform};
+use crate::backend::{Allocator, Dma, Private, Services};
+use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Mmio, Platform};
 use crate::pci::Config;
 use crate::{Error, Result};
 
 const RUNNING: u8 = 0;
 const STOPPED: u8 = 1;
 const RUNAWAY: u8 = 2;
+
+/// Boxes a value that the card's objects refer to, with a reference that lasts as long as the box.
+///
+/// # Safety
+///
+/// The box is dropped after everything that has the reference.
+pub unsafe fn pinned<T>(
+    platform: &'static dyn Platform,
+    value: T,
+) -> Result<(Private<T>, &'static T)> {
+    let boxed = Allocator(platform.private()).boxed(value)?;
+    // SAFETY: a box never moves its value, and the caller keeps it.
+    let reference = unsafe { Private::as_ptr(&boxed).as_ref() };
+    Ok((boxed, reference))
+}
 
 /// A card's platform, whose memory is freed only while the card can be stopped.
 pub struct Guard {
@@ -40,6 +55,16 @@ impl Guard {
     /// DMA memory that is leaked, not freed, if the card cannot be stopped.
     pub fn dma(&'static self) -> Dma {
         Dma { source: self, limit: BusAddr::MAX }
+    }
+
+    pub fn services(&'static self) -> Services {
+        Services { private: self.private(), dma: self.dma(), clock: self.clock() }
+    }
+
+    /// The BAR with that index, which must have at least `bytes`.
+    pub fn bar(&self, index: u8, bytes: usize) -> Result<&'static dyn Mmio> {
+        let bar = self.platform.bar(index).filter(|bar| bar.size() >= bytes);
+        bar.ok_or(Error::MissingBar { index, bytes })
     }
 
     /// Fails if the card is known to have failed.

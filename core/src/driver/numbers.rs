@@ -9,8 +9,8 @@ pub struct Numbers {
     first: u32,
     count: u32,
     used: Private<[u32]>,
-    /// No word before this one has a free bit.
-    search_from: usize,
+    /// No place before this one is free.
+    search_from: u32,
     /// The place after the last one that `take_in_rotation` gave.
     cursor: u32,
     taken: u32,
@@ -30,29 +30,29 @@ impl Numbers {
     }
 
     pub fn take(&mut self) -> Result<u32> {
-        let mut words = self.used.iter_mut().enumerate().skip(self.search_from);
-        let free = words.find(|(_, word)| **word != u32::MAX).filter(|_| self.taken < self.count);
-        let (index, word) = free.ok_or(Error::Exhausted { what: self.what, limit: self.count })?;
-        let bit = word.trailing_ones();
-        *word |= 1 << bit;
-        self.search_from = index;
-        self.taken += 1;
+        self.search_from = self.claim(self.search_from)?;
         self.turn = self.turn.wrapping_add(1);
-        Ok(self.first + index as u32 * u32::BITS + bit)
+        Ok(self.first + self.search_from)
     }
 
     /// Takes the next free number after the last one, so that a number waits for every other.
     /// The [`turn`](Self::turn) then counts the wraps.
     pub fn take_in_rotation(&mut self) -> Result<u32> {
+        let place = self.claim(self.cursor)?;
+        self.turn = self.turn.wrapping_add((place < self.cursor).into());
+        self.cursor = place + 1;
+        Ok(self.first + place)
+    }
+
+    /// Takes the first free place from `start` on, or else the first of all.
+    fn claim(&mut self, start: u32) -> Result<u32> {
         let exhausted = Error::Exhausted { what: self.what, limit: self.count };
-        let place = self.free_from(self.cursor).or_else(|| self.free_from(0)).ok_or(exhausted)?;
+        let place = self.free_from(start).or_else(|| self.free_from(0)).ok_or(exhausted)?;
         if let Some(word) = self.used.get_mut((place / u32::BITS) as usize) {
             *word |= 1 << (place % u32::BITS);
         }
-        self.turn = self.turn.wrapping_add((place < self.cursor).into());
-        self.cursor = place + 1;
         self.taken += 1;
-        Ok(self.first + place)
+        Ok(place)
     }
 
     /// The first free place from `start` on.
@@ -72,7 +72,7 @@ impl Numbers {
         let (index, bit) = ((place / u32::BITS) as usize, 1 << (place % u32::BITS));
         if let Some(word) = self.used.get_mut(index).filter(|word| **word & bit != 0) {
             *word &= !bit;
-            self.search_from = self.search_from.min(index);
+            self.search_from = self.search_from.min(place);
             self.taken -= 1;
         }
     }

@@ -25,24 +25,24 @@ use crate::decode::walk::Catalog;
 use crate::hal::Platform;
 use crate::trace::recorder::Watcher;
 #[cfg(feature = "json")]
-use crate::trace::timeline::Explainer;
+use crate::trace::timeline::AnyExplainer;
 use crate::{MemoryNeeds, Profile, Result};
 
 /// The table of families. It calls the macro `$then` with `$arguments` and then its rows.
 ///
 /// A row has the visibility of `bareverbs::<module>`, the variant of `Family`, the cargo feature,
-/// the module, and the variants of the ring enums. A post tries the rings in this order.
+/// the module, and the variants of the ring enums. New rows go last: `Family as u8` follows their order.
 macro_rules! families {
     ($($then:tt)::+, $arguments:tt) => {
         $($then)::+! { $arguments
             /// Mellanox ConnectX, ConnectX-2 and ConnectX-3.
             pub Mlx4 "mlx4" mlx4 [Mlx4];
-            /// Broadcom NetXtreme.
-            pub BnxtRe "bnxt_re" bnxt_re [BnxtRe];
             /// Mellanox InfiniHost: Tavor, Arbel and Sinai.
             pub Mthca "mthca" mthca [Arbel in arbel, Tavor in tavor];
             /// Soft-RoCE, the software device of Linux.
             pub(crate) Rxe "rxe" rxe [Rxe];
+            /// Broadcom NetXtreme.
+            pub BnxtRe "bnxt_re" bnxt_re [BnxtRe];
         }
     };
 }
@@ -76,7 +76,7 @@ pub(crate) trait Driver {
 
     /// Names the registers and commands in the trace of a card with those PCI IDs.
     #[cfg(feature = "json")]
-    fn explainer(vendor: u16, device: u16) -> Option<alloc::boxed::Box<dyn Explainer>>;
+    fn explainer(vendor: u16, device: u16) -> Option<AnyExplainer>;
 }
 
 /// A card that has been brought up.
@@ -103,11 +103,17 @@ pub(crate) struct Quirks {
     pub has_terminal_cqes: bool,
     /// A QP that stops in the middle of a message keeps the WQE that it took from its SRQ.
     pub strands_receives: bool,
+    /// A port may be on Ethernet, where peers are found by GID and each GID has a RoCE version.
+    pub has_roce: bool,
 }
 
 impl Quirks {
-    pub const NONE: Self =
-        Self { flushes_in_software: false, has_terminal_cqes: false, strands_receives: false };
+    pub const NONE: Self = Self {
+        flushes_in_software: false,
+        has_terminal_cqes: false,
+        strands_receives: false,
+        has_roce: false,
+    };
 
     /// The quirks of all the families in this build together. Code behind one that is false is
     /// left out of the program.
@@ -118,6 +124,7 @@ impl Quirks {
             any.flushes_in_software |= quirks.flushes_in_software;
             any.has_terminal_cqes |= quirks.has_terminal_cqes;
             any.strands_receives |= quirks.strands_receives;
+            any.has_roce |= quirks.has_roce;
             index += 1;
         }
         any

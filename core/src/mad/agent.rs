@@ -27,22 +27,16 @@ pub trait Agent {
         self.process(&mut mad, None)?;
         match mad.get(Mad::STATUS) {
             0 => Ok(mad.get(Mad::DATA)),
-            status => {
-                Err(Error::BadCard { what: "a management query's status", value: status.into() })
-            }
+            status => Err(Error::bad_card("a management query's status", status.into())),
         }
     }
 
-    /// Entry `index` of a table that comes in blocks of `N`-byte entries.
-    fn entry<const N: usize>(&mut self, attribute: AttributeId, index: u16) -> Result<[u8; N]> {
-        let (block, place) =
-            (usize::from(index) / (DATA_BYTES / N), usize::from(index) % (DATA_BYTES / N));
-        Ok(self
-            .get(attribute, block as u32)?
-            .as_chunks()
-            .0
-            .get(place)
-            .map_or([0; N], |&entry| entry))
+    /// Entry `index` of a table that comes in blocks, and whose entries are numbers of `bytes`.
+    fn entry(&mut self, attribute: AttributeId, index: u16, bytes: usize) -> Result<u64> {
+        let offset = usize::from(index) * bytes;
+        let block = self.get(attribute, (offset / DATA_BYTES) as u32)?;
+        let entry = block.iter().skip(offset % DATA_BYTES).take(bytes);
+        Ok(entry.fold(0, |number, &byte| number << 8 | u64::from(byte)))
     }
 
     fn node_info(&mut self) -> Result<NodeInfo> {
@@ -58,8 +52,7 @@ pub trait Agent {
         let port = self.smp_port_info()?;
         let mtu = |field| {
             let code = port.get(field);
-            Mtu::from_code(code)
-                .ok_or(Error::BadCard { what: "an unknown MTU", value: code.into() })
+            Mtu::from_code(code).ok_or(Error::bad_card("an unknown MTU", code.into()))
         };
         let mut info = PortInfo::blank(LinkLayer::InfiniBand);
         info.state = PortState::from_code(port.get(SmpPortInfo::STATE));
@@ -81,23 +74,23 @@ pub trait Agent {
     }
 
     fn gid(&mut self, index: u16) -> Result<Option<GidEntry>> {
-        let guid: [u8; 8] = self.entry(AttributeId::GUIDS, index)?;
-        if guid == [0; 8] {
+        let guid = self.entry(AttributeId::GUIDS, index, 8)?;
+        if guid == 0 {
             return Ok(None);
         }
         let mut gid = Gid::default();
         gid.0[..8].copy_from_slice(&self.smp_port_info()?.get(SmpPortInfo::GID_PREFIX));
-        gid.0[8..].copy_from_slice(&guid);
+        gid.0[8..].copy_from_slice(&guid.to_be_bytes());
         Ok(Some(GidEntry::new(index, gid, GidKind::InfiniBand)))
     }
 
     fn pkey(&mut self, index: u16) -> Result<u16> {
-        self.entry(AttributeId::PKEYS, index).map(u16::from_be_bytes)
+        self.entry(AttributeId::PKEYS, index, 2).map(|pkey| pkey as u16)
     }
 
     /// The virtual lane that carries a service level.
     fn lane(&mut self, service_level: u8) -> Result<u8> {
-        let [pair] = self.entry(AttributeId::LANES, (service_level / 2).into())?;
+        let pair = self.entry(AttributeId::LANES, (service_level / 2).into(), 1)? as u8;
         Ok(if service_level.is_multiple_of(2) { pair >> 4 } else { pair & 0xf })
     }
 }

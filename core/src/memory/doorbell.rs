@@ -4,6 +4,7 @@ use core::fmt;
 use core::ptr::NonNull;
 
 use crate::hal::Mmio;
+use crate::{Error, Result};
 
 /// A place in a register window: a plain store on a real card, and a call on any other.
 #[derive(Clone, Copy)]
@@ -19,6 +20,12 @@ unsafe impl Send for Doorbell {}
 unsafe impl Sync for Doorbell {}
 
 impl Doorbell {
+    /// The first `len` bytes of the doorbell page that the card has named.
+    pub(crate) fn in_page(window: &'static dyn Mmio, page: usize, len: usize) -> Result<Self> {
+        let outside = Error::bad_card("a doorbell page outside its BAR", page as u32);
+        Self::new(window, page, len).ok_or(outside)
+    }
+
     /// The `size` bytes at `offset`, if the window holds them.
     pub fn new(window: &'static dyn Mmio, offset: usize, size: usize) -> Option<Self> {
         (offset.checked_add(size)? <= window.size()).then(|| {

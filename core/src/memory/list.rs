@@ -78,6 +78,8 @@ impl<T> List<T> {
 impl<T> Drop for List<T> {
     /// One node at a time, because recursion would use stack in proportion to the length.
     fn drop(&mut self) {
-        while self.remove(|_| true) {}
+        while let Some(mut node) = self.0.take() {
+            self.0 = node.next.take();
+        }
     }
 }

@@ -6,51 +6,22 @@ use core::net::{Ipv4Addr, Ipv6Addr};
 
 use crate::{Error, Result};
 
-/// How many of each object a card is opened for, by [`Device::open_with`](crate::Device::open_with).
-///
-/// The card keeps its tables in the host's memory, so a smaller profile needs less of it. Figures that
-/// you do not set shrink to what the card allows, and [`Limits`](crate::Limits) has the outcome.
-/// One that you set is kept, or refused with the card's limit named.
-///
-/// ```
-/// use bareverbs::Profile;
-///
-/// let profile = Profile::small().qps(100).srqs(0);
-/// assert_ne!(profile, Profile::small());
-/// ```
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[must_use]
-pub struct Profile {
-    pub(crate) pds: u32,
-    pub(crate) regions: u32,
-    pub(crate) pages: u32,
-    pub(crate) cqs: u32,
-    pub(crate) qps: u32,
-    pub(crate) reads_in: u8,
-    pub(crate) srqs: u32,
-    pub(crate) xrc_domains: u32,
-    pub(crate) multicast_groups: u32,
-    pub(crate) group_members: u32,
-    pub(crate) ethernet_mtu: u16,
-    pub(crate) ipv4: Option<Ipv4Addr>,
-    pub(crate) ipv6: Option<Ipv6Addr>,
-    pub(crate) first_index: u32,
-    /// A bit for each [`Figure`] that the user has set.
-    set: u16,
-}
-
-macro_rules! setters {
-    ($($(#[$doc:meta])* $field:ident: $type:ty;)*) => {$(
-        $(#[$doc])*
-        pub const fn $field(self, $field: $type) -> Self {
-            Self { $field, ..self }
-        }
-    )*};
-}
-
-/// Declares the figures that a card limits, with their setters.
+/// Declares the figures that a card limits, each with its default and its value for a board.
 macro_rules! figures {
-    ($($(#[$doc:meta])* $figure:ident, $field:ident: $type:ty;)*) => {
+    (
+        $(#[$attribute:meta])* pub struct Profile;
+        $($(#[$doc:meta])* $figure:ident, $field:ident: $type:ty = $default:expr, $small:expr;)*
+    ) => {
+        $(#[$attribute])*
+        pub struct Profile {
+            $(pub(crate) $field: $type,)*
+            pub(crate) ipv4: Option<Ipv4Addr>,
+            pub(crate) ipv6: Option<Ipv6Addr>,
+            pub(crate) first_index: u32,
+            /// A bit for each [`Figure`] that the user has set.
+            set: u16,
+        }
+
         #[derive(Clone, Copy, PartialEq, Eq)]
         enum Figure {
             $($figure,)*
@@ -68,6 +39,17 @@ macro_rules! figures {
         }
 
         impl Profile {
+            /// The default, for a server: 8,192 queue pairs, 1,024 completion queues, 16,384 regions and
+            /// three million pages.
+            pub const fn new() -> Self {
+                Self { $($field: $default,)* ipv4: None, ipv6: None, first_index: 0, set: 0 }
+            }
+
+            /// For a board: 8 queue pairs, 8 completion queues, 32 regions and 2,000 pages.
+            pub const fn small() -> Self {
+                Self { $($field: $small,)* ..Self::new() }
+            }
+
             $(
                 $(#[$doc])*
                 pub const fn $field(self, $field: $type) -> Self {
@@ -93,80 +75,63 @@ macro_rules! figures {
 }
 
 figures! {
+    /// How many of each object a card is opened for, by [`Device::open_with`](crate::Device::open_with).
+    ///
+    /// The card keeps its tables in the host's memory, so a smaller profile needs less of it. Figures that
+    /// you do not set shrink to what the card allows, and [`Limits`](crate::Limits) has the outcome.
+    /// One that you set is kept, or refused with the card's limit named.
+    ///
+    /// ```
+    /// use bareverbs::Profile;
+    ///
+    /// let profile = Profile::small().qps(100).srqs(0);
+    /// assert_ne!(profile, Profile::small());
+    /// ```
+    #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+    #[must_use]
+    pub struct Profile;
+
     /// Protection domains.
-    Pds, pds: u32;
+    Pds, pds: u32 = 4096, 8;
     /// Memory regions and windows together.
-    Regions, regions: u32;
+    Regions, regions: u32 = 16384, 32;
     /// Pages in all regions and rings together. Memory that is contiguous on the bus may count
     /// as fewer, larger pages.
-    Pages, pages: u32;
+    Pages, pages: u32 = 3 << 20, 2000;
     /// Completion queues. Each XRC domain takes one as well.
-    Cqs, cqs: u32;
+    Cqs, cqs: u32 = 1024, 8;
     /// Queue pairs, XRC receivers included.
-    Qps, qps: u32;
+    Qps, qps: u32 = 8192, 8;
     /// Reads and atomics that one queue pair answers at a time.
-    ReadsIn, reads_in: u8;
+    ReadsIn, reads_in: u8 = 16, 4;
     /// Shared receive queues.
-    Srqs, srqs: u32;
+    Srqs, srqs: u32 = 1024, 2;
     /// XRC domains.
-    XrcDomains, xrc_domains: u32;
+    XrcDomains, xrc_domains: u32 = 64, 1;
     /// Multicast groups that have members.
-    MulticastGroups, multicast_groups: u32;
+    MulticastGroups, multicast_groups: u32 = 64, 4;
     /// Queue pairs in one multicast group.
-    GroupMembers, group_members: u32;
+    GroupMembers, group_members: u32 = 56, 8;
     /// On Ethernet, the network's MTU. The default is 1500, which allows RoCE packets of 1024 bytes.
-    EthernetMtu, ethernet_mtu: u16;
+    EthernetMtu, ethernet_mtu: u16 = 1500, 1500;
 }
 
 impl Profile {
-    /// The default, for a server: 8,192 queue pairs, 1,024 completion queues, 16,384 regions and
-    /// three million pages.
-    pub const fn new() -> Self {
-        Self {
-            pds: 4096,
-            regions: 16384,
-            pages: 3 << 20,
-            cqs: 1024,
-            qps: 8192,
-            reads_in: 16,
-            srqs: 1024,
-            xrc_domains: 64,
-            multicast_groups: 64,
-            group_members: 56,
-            ethernet_mtu: 1500,
-            ipv4: None,
-            ipv6: None,
-            first_index: 0,
-            set: 0,
-        }
+    /// On Ethernet, the port's IPv4 address, for which it answers ARP. It always has a link-local
+    /// IPv6 address, and by default no other.
+    pub const fn ipv4(self, ipv4: Option<Ipv4Addr>) -> Self {
+        Self { ipv4, ..self }
     }
 
-    /// For a board: 8 queue pairs, 8 completion queues, 32 regions and 2,000 pages.
-    pub const fn small() -> Self {
-        Self {
-            pds: 8,
-            regions: 32,
-            pages: 2000,
-            cqs: 8,
-            qps: 8,
-            reads_in: 4,
-            srqs: 2,
-            xrc_domains: 1,
-            multicast_groups: 4,
-            group_members: 8,
-            ..Self::new()
-        }
+    /// On Ethernet, a further IPv6 address for the port.
+    pub const fn ipv6(self, ipv6: Option<Ipv6Addr>) -> Self {
+        Self { ipv6, ..self }
     }
 
-    setters! {
-        /// On Ethernet, the port's IPv4 address, for which it answers ARP. It always has a link-local
-        /// IPv6 address, and by default no other.
-        ipv4: Option<Ipv4Addr>;
-        /// On Ethernet, a further IPv6 address for the port.
-        ipv6: Option<Ipv6Addr>;
-        /// For tests: where the counters of event and completion queues start, such as near their wrap.
-        #[doc(hidden)]
-        first_index: u32;
+    /// For tests: where the counters of event and completion queues start, such as near their wrap.
+    #[doc(hidden)]
+    pub const fn first_index(self, first_index: u32) -> Self {
+        Self { first_index, ..self }
     }
 
     fn is_set(&self, figure: Figure) -> bool {

@@ -6,15 +6,12 @@ use core::ops::Range;
 use core::ptr::{self, NonNull};
 use core::time::Duration;
 
-use super::recorder::{Memory, Recorder};
+use super::recorder::{AnyWatcher, Blocks, Recorder};
 use super::{Event, Record, Space};
 use crate::hal::{
     BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Interrupt, Mmio, PciConfig, Platform,
 };
 use crate::sync::Lock;
-
-/// How many live blocks can be read. Drivers allocate their mailboxes before all else.
-const BLOCKS: usize = 24;
 
 /// A [`Platform`] that reports all that goes through its [`Mmio`], [`PciConfig`] and [`DmaAlloc`].
 ///
@@ -27,78 +24,47 @@ const BLOCKS: usize = 24;
 ///
 /// The [module's example](super) uses it.
 pub struct Traced<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> {
-    state: Lock<State<F>>,
+    recorder: Lock<Recorder<F>>,
     platform: P,
-}
-
-struct State<F> {
-    recorder: Recorder<F>,
-    blocks: Blocks,
-}
-
-struct Blocks([Option<DmaBlock>; BLOCKS]);
-
-impl Memory for Blocks {
-    fn read(&self, address: u64, into: &mut [u8]) -> bool {
-        let from = self.0.iter().flatten().find_map(|block| {
-            let offset = usize::try_from(address.checked_sub(block.bus().0)?).ok()?;
-            let fits = offset.checked_add(into.len())? <= block.layout().size();
-            // SAFETY: the offset is inside the block.
-            fits.then(|| unsafe { block.cpu().add(offset) })
-        });
-        let Some(from) = from else { return false };
-        crate::hal::barrier::after_ownership();
-        for (index, byte) in into.iter_mut().enumerate() {
-            // SAFETY: the byte is inside a block, which leaves this table before it is freed.
-            *byte = unsafe { from.add(index).read_volatile() };
-        }
-        true
-    }
 }
 
 impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Traced<P, F> {
     /// Wraps `platform`. `sink` gets each record. It must not use the card, whose lock is held.
     /// If it panics the program aborts, because a driver cannot stop half way through a command.
     pub fn new(platform: P, sink: F) -> Self {
-        let state = State { recorder: Recorder::new(sink), blocks: Blocks([const { None }; _]) };
-        Self { state: Lock::new(state), platform }
+        Self { recorder: Lock::new(Recorder::new(sink)), platform }
     }
 
     /// Sets the [`Record::card`] that tells this card from others in one file. The default is 1,
     /// and a reader takes up to 4096.
     #[must_use]
     pub fn card(mut self, number: u32) -> Self {
-        self.state.get_mut().recorder.card = number;
+        self.recorder.get_mut().card = number;
         self
     }
 
-    fn locked<T>(&self, action: impl FnOnce(&mut State<F>, &dyn Clock) -> T) -> T {
-        let clock = self.platform.clock();
-        action(&mut self.state.lock(clock), clock)
-    }
-
     fn note(&self, event: Event<'_>, change: impl FnOnce(&mut Blocks)) {
-        self.locked(|State { recorder, blocks }, clock| {
-            recorder.note(clock.now(), blocks, event);
-            change(blocks);
+        let mut recorder = self.recorder.lock(self.clock());
+        recorder.watch(self.clock(), |watcher, scene| {
+            watcher.look(scene);
+            (scene.emit)(event);
         });
+        change(&mut recorder.blocks);
     }
 
     fn read(&self, at: (Space, u64), access: &dyn Fn() -> u32) -> u32 {
-        self.locked(|State { recorder, blocks }, clock| {
-            let value = access();
-            recorder.read(clock.now(), blocks, at, &value.to_le_bytes());
-            value
-        })
+        let mut recorder = self.recorder.lock(self.clock());
+        let value = access();
+        recorder.watch(self.clock(), |it, scene| it.read(scene, at, &value.to_le_bytes()));
+        value
     }
 
     /// The record comes first, so that a write that hangs the machine is its trace's last line.
     fn write(&self, at: (Space, u64), data: &[u8], access: &dyn Fn()) {
-        self.locked(|State { recorder, blocks }, clock| {
-            recorder.write(clock.now(), blocks, at, data);
-            access();
-            recorder.look(clock.now(), blocks);
-        });
+        let mut recorder = self.recorder.lock(self.clock());
+        recorder.watch(self.clock(), |watcher, scene| watcher.write(scene, at, data));
+        access();
+        recorder.watch(self.clock(), AnyWatcher::look);
     }
 
     fn view<const N: u8>(&self) -> &View<P, F, N> {

@@ -2,26 +2,43 @@
 //!
 //! It only watches: it makes no access of its own, so it changes nothing that a card sees.
 
-use core::time::Duration;
-
 use super::{Channel, Event, Record, Space};
 use crate::Family;
 use crate::families::{Driver, families};
+use crate::hal::{Clock, DmaBlock};
 
 /// The BAR that holds the registers, in every family.
 const REGISTER_BAR: u8 = 0;
 /// The most bytes of one mailbox or message.
 pub const MAX_MESSAGE: usize = 4096;
+/// How many live blocks can be read. Drivers allocate their mailboxes before all else.
+const BLOCKS: usize = 24;
 
 /// Memory as the card sees it.
-pub trait Memory {
+pub struct Blocks(pub(super) [Option<DmaBlock>; BLOCKS]);
+
+impl Blocks {
     /// Copies the bytes at a bus address, and tells whether it could.
-    fn read(&self, address: u64, into: &mut [u8]) -> bool;
+    pub fn read(&self, address: u64, into: &mut [u8]) -> bool {
+        let from = self.0.iter().flatten().find_map(|block| {
+            let offset = usize::try_from(address.checked_sub(block.bus().0)?).ok()?;
+            let fits = offset.checked_add(into.len())? <= block.layout().size();
+            // SAFETY: the offset is inside the block.
+            fits.then(|| unsafe { block.cpu().add(offset) })
+        });
+        let Some(from) = from else { return false };
+        crate::hal::barrier::after_ownership();
+        for (index, byte) in into.iter_mut().enumerate() {
+            // SAFETY: the byte is inside a block, which leaves this table before it is freed.
+            *byte = unsafe { from.add(index).read_volatile() };
+        }
+        true
+    }
 }
 
 /// What a family's watcher can reach.
 pub struct Scene<'a> {
-    pub memory: &'a dyn Memory,
+    pub memory: &'a Blocks,
     pub emit: &'a mut dyn FnMut(Event<'_>),
 }
 
@@ -77,7 +94,7 @@ impl Watcher for () {}
 macro_rules! watchers {
     (() $($(#[$doc:meta])* $vis:vis $family:ident $feature:literal $module:ident $rings:tt;)*) => {
         #[allow(clippy::large_enum_variant, reason = "there may be no heap")]
-        enum AnyWatcher {
+        pub(super) enum AnyWatcher {
             /// The driver has not read the card's PCI IDs yet.
             Unidentified,
             Unknown,
@@ -112,6 +129,7 @@ pub(super) struct Recorder<F> {
     sink: F,
     /// The card's number in its records.
     pub card: u32,
+    pub blocks: Blocks,
     is_started: bool,
     watcher: AnyWatcher,
 }
@@ -119,39 +137,17 @@ pub(super) struct Recorder<F> {
 impl<F: FnMut(&Record<'_>)> Recorder<F> {
     /// For card 1.
     pub const fn new(sink: F) -> Self {
-        Self { sink, card: 1, is_started: false, watcher: AnyWatcher::Unidentified }
+        let blocks = Blocks([const { None }; _]);
+        Self { sink, card: 1, blocks, is_started: false, watcher: AnyWatcher::Unidentified }
     }
 
-    /// Records anything but an access, before it happens.
-    pub fn note(&mut self, time: Duration, memory: &dyn Memory, event: Event<'_>) {
-        self.watch(time, memory, |watcher, scene| {
-            watcher.look(scene);
-            (scene.emit)(event);
-        });
-    }
-
-    /// Records a read that has been made.
-    pub fn read(&mut self, time: Duration, memory: &dyn Memory, at: (Space, u64), data: &[u8]) {
-        self.watch(time, memory, |watcher, scene| watcher.read(scene, at, data));
-    }
-
-    /// Records a write that is about to be made. [`look`](Self::look) follows it.
-    pub fn write(&mut self, time: Duration, memory: &dyn Memory, at: (Space, u64), data: &[u8]) {
-        self.watch(time, memory, |watcher, scene| watcher.write(scene, at, data));
-    }
-
-    /// Records a reply that has appeared in memory.
-    pub fn look(&mut self, time: Duration, memory: &dyn Memory) {
-        self.watch(time, memory, AnyWatcher::look);
-    }
-
-    fn watch(
+    /// Records what `action` emits, with the present time.
+    pub fn watch(
         &mut self,
-        time: Duration,
-        memory: &dyn Memory,
+        clock: &dyn Clock,
         action: impl FnOnce(&mut AnyWatcher, &mut Scene<'_>),
     ) {
-        let Self { sink, card, is_started, watcher } = self;
+        let (Self { sink, card, blocks: memory, is_started, watcher }, time) = (self, clock.now());
         let emit = &mut |event: Event<'_>| or_abort(|| sink(&Record { time, card: *card, event }));
         if !core::mem::replace(is_started, true) {
             emit(Event::Start);
@@ -166,13 +162,15 @@ extern "C" fn or_abort(action: impl FnOnce()) {
 }
 
 impl AnyWatcher {
-    fn look(&mut self, scene: &mut Scene<'_>) {
+    /// Records a reply that has appeared in memory.
+    pub fn look(&mut self, scene: &mut Scene<'_>) {
         if let Some((watcher, _)) = self.get() {
             watcher.look(scene);
         }
     }
 
-    fn read(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
+    /// Records a read that has been made.
+    pub fn read(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
         self.look(scene);
         (scene.emit)(Event::Read { space, offset, data });
         if let (Self::Unidentified, Space::Config, 0, &[a, b, c, d, ..]) =
@@ -188,7 +186,8 @@ impl AnyWatcher {
         }
     }
 
-    fn write(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
+    /// Records a write that is about to be made. [`look`](Self::look) follows it.
+    pub fn write(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
         self.look(scene);
         match self.get() {
             Some((watcher, bar)) if space == Space::Bar(bar) => {

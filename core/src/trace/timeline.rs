@@ -26,10 +26,12 @@ pub type Register = (usize, usize, &'static str);
 #[derive(Debug, Default)]
 pub struct Timeline {
     start: Option<Duration>,
-    cards: BTreeMap<u32, Box<dyn Explainer>>,
+    cards: BTreeMap<u32, AnyExplainer>,
     /// The last mailbox, with its zeros back.
     mailbox: Vec<u8>,
 }
+
+pub type AnyExplainer = Box<dyn Explainer>;
 
 /// Explains the records of one card of a family, and remembers what later ones depend on.
 pub trait Explainer: fmt::Debug + Send + Sync + UnwindSafe + RefUnwindSafe {

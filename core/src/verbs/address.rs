@@ -2,16 +2,25 @@
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
+use crate::families::Quirks;
 use crate::mad::headers::Grh;
 use crate::{
-    Device, Error, GRH_BYTES, Gid, GidEntry, GidKind, LinkLayer, Path, Quantity, Result, Route,
-    Source,
+    Device, Error, GRH_BYTES, Gid, GidEntry, GidKind, LinkLayer, Path, PortInfo, Quantity, Result,
+    Route, Source,
 };
+
+impl PortInfo {
+    /// Whether the port is on Ethernet. A build with no family that has RoCE leaves that code out.
+    #[inline]
+    pub(super) fn is_roce(&self) -> bool {
+        Quirks::ANY.has_roce && self.link_layer == LinkLayer::Ethernet
+    }
+}
 
 impl Path {
     /// Refuses a path that the port cannot take.
     pub(crate) fn check(&self, device: &Device) -> Result<()> {
-        let ethernet = device.port(self.port)?.link_layer == LinkLayer::Ethernet;
+        let ethernet = device.port(self.port)?.is_roce();
         Quantity::ServiceLevel.at_most(self.service_level, if ethernet { 7u8 } else { 15 })?;
         Quantity::PathBits.at_most(self.path_bits, 0x7fu8)?;
         Quantity::Vlan.at_most(self.vlan.unwrap_or(0), 0xfffu16)?;
@@ -36,7 +45,7 @@ fn require_one_ip_version(local: GidEntry, peer: Gid) -> Result<()> {
         GidKind::RoceV1 => !peer.is_multicast() && !Ipv6Addr::from(peer).is_unicast_link_local(),
         GidKind::RoceV2 => true,
     };
-    if uses_ip && local.gid.is_ipv4() != peer.is_ipv4() {
+    if Quirks::ANY.has_roce && uses_ip && local.gid.is_ipv4() != peer.is_ipv4() {
         return Err(Error::Invalid(
             "one of the path's GIDs is an IPv4 address, and the other is not",
         ));
@@ -57,7 +66,7 @@ impl Device {
             return Ok(path);
         }
         let info = self.port(port)?;
-        let ethernet = info.link_layer == LinkLayer::Ethernet;
+        let ethernet = info.is_roce();
         if ethernet {
             // The card reports an 802.1Q tag here, whose priority is its top three bits.
             path.service_level >>= 1;

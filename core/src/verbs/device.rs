@@ -9,9 +9,7 @@ use crate::backend::{
 };
 use crate::hal::{Clock, CpuFence, Platform, Region};
 use crate::queue::{Table, Tables};
-use crate::{
-    CloseError, DeviceInfo, Error, Event, GidEntry, LinkLayer, PortInfo, Quantity, Result,
-};
+use crate::{CloseError, DeviceInfo, Error, Event, GidEntry, PortInfo, Quantity, Result};
 
 /// How often a wait looks at a port that is not active yet.
 const PORT_POLL: Duration = Duration::from_millis(1);
@@ -168,7 +166,7 @@ impl Device {
     /// On Linux, the addresses of the calling thread's network namespace come before all others.
     pub fn routable_gid(&self, port: u8) -> Result<GidEntry> {
         let info = self.port(port)?;
-        if info.link_layer == LinkLayer::InfiniBand {
+        if !info.is_roce() {
             return self.require_gid(port, 0);
         }
         self.best_gid(port, &info, &|_| true)?.ok_or(Error::NoGid { port, index: 0 })

@@ -19,12 +19,8 @@ pub(super) const CATALOG: Catalog = Catalog {
         Recipe::one("cqe", "completions of 32 bytes each", completion).entries(Cqe::SIZE),
         Recipe::one("eqe", "notifications and events of 16 bytes each", event)
             .entries(RingEntry::SIZE),
-        Recipe::one("qp", "a queue pair's state, as QUERY_QP answers", |walk| {
-            walk.take::<QpAnswer>()
-        }),
-        Recipe::one("srq", "a shared receive queue's state, as QUERY_SRQ answers", |walk| {
-            walk.take::<SrqAnswer>()
-        }),
+        Recipe::of::<QpAnswer>("qp", "a queue pair's state, as QUERY_QP answers"),
+        Recipe::of::<SrqAnswer>("srq", "a shared receive queue's state, as QUERY_SRQ answers"),
         Recipe::one("command", "a RoCE command", command),
         Recipe::one("answer", "a RoCE command's answer", answer),
         Recipe::one("request", "a firmware request (HWRM)", request),

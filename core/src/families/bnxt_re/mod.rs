@@ -30,8 +30,12 @@ pub(crate) struct BnxtRe;
 
 impl Driver for BnxtRe {
     /// See Linux's `bnxt_qplib_process_flush_list` and `bnxt_qplib_cq_process_terminal`.
-    const QUIRKS: Quirks =
-        Quirks { flushes_in_software: true, has_terminal_cqes: true, ..Quirks::NONE };
+    const QUIRKS: Quirks = Quirks {
+        flushes_in_software: true,
+        has_terminal_cqes: true,
+        has_roce: true,
+        ..Quirks::NONE
+    };
     const DOORBELL_BAR: u8 = DOORBELL_BAR;
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
@@ -62,10 +66,7 @@ impl Driver for BnxtRe {
     }
 
     #[cfg(feature = "json")]
-    fn explainer(
-        _: u16,
-        _: u16,
-    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+    fn explainer(_: u16, _: u16) -> Option<super::AnyExplainer> {
         Some(alloc::boxed::Box::new(BnxtRe))
     }
 }

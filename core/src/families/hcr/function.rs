@@ -8,7 +8,7 @@ use core::time::Duration;
 use super::layout::{
     ICM_PAGE_SIZE, REGISTER_BAR, RESET_QUIET_TIME, RESET_REGISTER, RESET_VALUE, UAR_BAR,
 };
-use crate::backend::{Deadline, Services};
+use crate::backend::Deadline;
 use crate::driver::guard::Guard;
 use crate::hal::{Mmio, Platform};
 use crate::pci::{Config, Enable, Saved};
@@ -46,21 +46,16 @@ pub struct Function {
 impl Function {
     /// Finds the card's registers, and changes nothing.
     pub fn new(platform: &'static dyn Platform, locks: Locks) -> Result<Self> {
-        let registers = platform.bar(REGISTER_BAR).filter(|bar| bar.size() >= REGISTER_BYTES);
+        let guard = Guard::new(platform);
         Ok(Self {
-            guard: Guard::new(platform),
-            registers: registers
-                .ok_or(Error::MissingBar { index: REGISTER_BAR, bytes: REGISTER_BYTES })?,
+            registers: guard.bar(REGISTER_BAR, REGISTER_BYTES)?,
+            guard,
             locks,
             saved: Config(platform.config()).save(),
             owned: AtomicBool::new(false),
             error_bar: AtomicU8::new(u8::MAX),
             error_offset: AtomicUsize::new(0),
         })
-    }
-
-    pub fn services(&'static self) -> Services {
-        Services { private: self.private(), dma: self.dma(), clock: self.clock() }
     }
 
     /// Takes the card from whoever had it last, resets it and lets it reach memory.
@@ -117,8 +112,7 @@ impl Function {
     pub fn doorbells(&self, log_pages: u8) -> Result<(&'static dyn Mmio, usize)> {
         let bytes = ICM_PAGE_SIZE.checked_shl(log_pages.into()).filter(|&bytes| bytes != 0);
         let bytes = bytes.unwrap_or(usize::MAX);
-        let window = self.platform.bar(UAR_BAR).filter(|bar| bar.size() >= bytes);
-        Ok((window.ok_or(Error::MissingBar { index: UAR_BAR, bytes })?, bytes))
+        Ok((self.bar(UAR_BAR, bytes)?, bytes))
     }
 
     /// Checks that `bytes` at a place that the firmware named lie inside a BAR.
@@ -127,7 +121,7 @@ impl Function {
             at.is_multiple_of(4) && at.checked_add(bytes).is_some_and(|end| end <= window.size())
         };
         let place = self.platform.bar(bar).zip(usize::try_from(offset).ok()).filter(fits);
-        place.ok_or(Error::BadCard { what: "a register outside its BARs", value: offset as u32 })
+        place.ok_or(Error::bad_card("a register outside its BARs", offset as u32))
     }
 
     /// Makes [`check`](Self::check) read the firmware's error buffer.

@@ -4,6 +4,7 @@
 pub mod layout;
 
 pub(crate) mod commands;
+pub(crate) mod cq_buffer;
 pub(crate) mod decode;
 pub(crate) mod descriptor;
 pub(crate) mod events;

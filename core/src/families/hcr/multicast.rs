@@ -99,8 +99,7 @@ impl Groups {
         let members = head.get(MulticastEntry::MEMBERS);
         let place = (0..members).find(|&place| member(place).get(MulticastMember::QPN) == qpn);
         let place = place.filter(|_| head.get(MulticastEntry::GID) == group);
-        let place = place
-            .ok_or(Error::BadCard { what: "a multicast group without its member", value: qpn.0 })?;
+        let place = place.ok_or(Error::bad_card("a multicast group without its member", qpn.0))?;
         if members > 1 {
             let last = member(members - 1);
             commands.put(member_offset(place), &last.0);
@@ -126,7 +125,7 @@ impl Groups {
 
     /// Finds the group's entry, or else the end of its chain.
     fn find(&self, commands: &mut Commands, group: Gid) -> Result<Found> {
-        let broken = |value| Error::BadCard { what: "a broken multicast chain at entry", value };
+        let broken = |value| Error::bad_card("a broken multicast chain at entry", value);
         commands.stage(&group.0);
         let mut index = u32::from(commands.run(Opcode::MGID_HASH.plain().staged(), 0)? as u16);
         let (mut previous, mut valid) = (None, 0..self.buckets);

@@ -38,7 +38,7 @@ pub fn decode(code: layout::QpState) -> Result<QpState> {
     let settled =
         if code == layout::QpState::SQ_DRAINING { layout::QpState::SQ_DRAINED } else { code };
     let state = QpState::ALL.into_iter().find(|&state| encode(state) == settled);
-    state.ok_or(Error::BadCard { what: "an unknown queue pair state", value: code.0.into() })
+    state.ok_or(Error::bad_card("an unknown queue pair state", code.0.into()))
 }
 
 pub fn encode_migration(migration: Migration) -> MigrationState {

@@ -1,26 +1,18 @@
 //! Finds the commands of mlx4 and mthca in the accesses to their command register.
 
-use core::marker::PhantomData;
-
-use super::firmware::Family;
 use super::layout::{COMMAND_REGISTER, CommandRegister as R, MAILBOX_SIZE, Opcode};
 use crate::trace::recorder::{Scene, Watcher, shadow};
 use crate::trace::{Channel, Event};
 
-pub struct CommandWatcher<F> {
+/// `TOGGLES` says whether the command register has a toggle bit.
+#[derive(Default)]
+pub struct CommandWatcher<const TOGGLES: bool> {
     /// What has been written.
     register: R,
     running: Option<R>,
-    family: PhantomData<fn(F)>,
 }
 
-impl<F> Default for CommandWatcher<F> {
-    fn default() -> Self {
-        Self { register: R::ZERO, running: None, family: PhantomData }
-    }
-}
-
-impl<F: Family> Watcher for CommandWatcher<F> {
+impl<const TOGGLES: bool> Watcher for CommandWatcher<TOGGLES> {
     fn command_name(channel: Channel, opcode: u16) -> Option<&'static str> {
         Opcode(opcode).name().filter(|_| channel == Channel::Register)
     }
@@ -40,23 +32,21 @@ impl<F: Family> Watcher for CommandWatcher<F> {
         if shadow(&mut seen.0, COMMAND_REGISTER, offset, data)
             && let Some(command) = self.running.filter(|command| !command.get(R::EVENT))
             && !seen.get(R::GO)
-            && (!F::TOGGLES || seen.get(R::TOGGLE) == command.get(R::TOGGLE))
+            && (!TOGGLES || seen.get(R::TOGGLE) == command.get(R::TOGGLE))
         {
-            self.end(scene, seen.get(R::STATUS).0);
+            self.running = None;
+            end(scene, &command, seen.get(R::STATUS).0);
         }
     }
 }
 
-impl<F> CommandWatcher<F> {
-    #[inline(never)]
-    fn end(&mut self, scene: &mut Scene<'_>, status: u8) {
-        let Some(command) = self.running.take() else { return };
-        let (address, room) =
-            (if status == 0 { command.get(R::OUTPUT) } else { 0 }, &mut [0; MAILBOX_SIZE]);
-        let (opcode, mailbox) = (command.get(R::OPCODE).0, scene.mailbox(address, room));
-        let (channel, status) = (Channel::Register, status.into());
-        (scene.emit)(Event::Reply { channel, opcode, status, message: &[], mailbox });
-    }
+#[inline(never)]
+fn end(scene: &mut Scene<'_>, command: &R, status: u8) {
+    let (address, room) =
+        (if status == 0 { command.get(R::OUTPUT) } else { 0 }, &mut [0; MAILBOX_SIZE]);
+    let (opcode, mailbox) = (command.get(R::OPCODE).0, scene.mailbox(address, room));
+    let (channel, status) = (Channel::Register, status.into());
+    (scene.emit)(Event::Reply { channel, opcode, status, message: &[], mailbox });
 }
 
 /// Not inlined, so that other accesses do not pay for a mailbox on the stack.

@@ -14,7 +14,7 @@ mod timeline;
 use crate::decode::walk::Catalog;
 use crate::families::hcr;
 pub use crate::families::hcr::firmware::raw::Command;
-use crate::families::hcr::firmware::{Firmware, bring_up};
+use crate::families::hcr::firmware::{Family, Firmware, bring_up};
 use crate::families::{Driver, Match, Measured, Opened, Quirks};
 use crate::hal::Platform;
 use crate::{Profile, Result};
@@ -28,14 +28,14 @@ pub(crate) use shared::SharedRing;
 pub(crate) struct Mlx4;
 
 impl Driver for Mlx4 {
-    const QUIRKS: Quirks = Quirks::NONE;
+    const QUIRKS: Quirks = Quirks { has_roce: true, ..Quirks::NONE };
     const DOORBELL_BAR: u8 = UAR_BAR;
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = Firmware<firmware::Mlx4>;
     type Qp = hcr::firmware::qp::Qp<firmware::Mlx4>;
     type Mr = hcr::firmware::keys::Region<firmware::Mlx4>;
-    type Watcher = hcr::trace::CommandWatcher<firmware::Mlx4>;
+    type Watcher = hcr::trace::CommandWatcher<{ firmware::Mlx4::TOGGLES }>;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {
         match Some(device).filter(|_| vendor == PCI_VENDOR)? {
@@ -59,10 +59,7 @@ impl Driver for Mlx4 {
     }
 
     #[cfg(feature = "json")]
-    fn explainer(
-        _: u16,
-        _: u16,
-    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+    fn explainer(_: u16, _: u16) -> Option<super::AnyExplainer> {
         Some(hcr::timeline::explainer(timeline::ConnectX::default()))
     }
 }

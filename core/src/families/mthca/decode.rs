@@ -23,16 +23,12 @@ pub(super) const CATALOG: Catalog = Catalog {
         Recipe::one("srq-wqe", "a shared receive queue's request", receive),
         Recipe::one("cqe", "completions of 32 bytes each", completion).entries(Cqe::SIZE),
         Recipe::one("eqe", "events of 32 bytes each", event).entries(Eqe::SIZE),
-        Recipe::one("qp", "a queue pair's context", |walk| walk.take::<QpContext>()),
-        Recipe::one("cq", "a completion queue's context", |walk| walk.take::<CqContext>()),
-        Recipe::one("eq", "an event queue's context", |walk| walk.take::<EqContext>()),
-        Recipe::one("tavor-srq", "a shared receive queue's context on Tavor", |walk| {
-            walk.take::<TavorSrqContext>()
-        }),
-        Recipe::one("arbel-srq", "a shared receive queue's context on Arbel", |walk| {
-            walk.take::<ArbelSrqContext>()
-        }),
-        Recipe::one("mpt", "a memory key's context", |walk| walk.take::<Mpt>()),
+        Recipe::of::<QpContext>("qp", "a queue pair's context"),
+        Recipe::of::<CqContext>("cq", "a completion queue's context"),
+        Recipe::of::<EqContext>("eq", "an event queue's context"),
+        Recipe::of::<TavorSrqContext>("tavor-srq", "a shared receive queue's context on Tavor"),
+        Recipe::of::<ArbelSrqContext>("arbel-srq", "a shared receive queue's context on Arbel"),
+        Recipe::of::<Mpt>("mpt", "a memory key's context"),
     ],
     ambiguous: &[
         (

@@ -17,7 +17,7 @@ mod timeline;
 use crate::decode::walk::Catalog;
 use crate::families::hcr;
 pub use crate::families::hcr::firmware::raw::Command;
-use crate::families::hcr::firmware::{Firmware, bring_up};
+use crate::families::hcr::firmware::{Family, Firmware, bring_up};
 use crate::families::{Driver, Match, Measured, Opened, Quirks};
 use crate::hal::Platform;
 use crate::{Profile, Result};
@@ -46,7 +46,7 @@ impl Driver for Mthca {
     type Control = Firmware<firmware::Mthca>;
     type Qp = hcr::firmware::qp::Qp<firmware::Mthca>;
     type Mr = hcr::firmware::keys::Region<firmware::Mthca>;
-    type Watcher = hcr::trace::CommandWatcher<firmware::Mthca>;
+    type Watcher = hcr::trace::CommandWatcher<{ firmware::Mthca::TOGGLES }>;
 
     fn identify(vendor: u16, device: u16) -> Option<Match> {
         Variant::of(vendor, device).map(|_| match Chip(device) {
@@ -65,10 +65,7 @@ impl Driver for Mthca {
     }
 
     #[cfg(feature = "json")]
-    fn explainer(
-        vendor: u16,
-        device: u16,
-    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+    fn explainer(vendor: u16, device: u16) -> Option<super::AnyExplainer> {
         Variant::of(vendor, device).map(hcr::timeline::explainer)
     }
 }

@@ -27,7 +27,7 @@ pub(crate) struct Rxe;
 
 impl Driver for Rxe {
     /// See Linux's `get_srq_wqe`.
-    const QUIRKS: Quirks = Quirks { strands_receives: true, ..Quirks::NONE };
+    const QUIRKS: Quirks = Quirks { strands_receives: true, has_roce: true, ..Quirks::NONE };
     const DOORBELL_BAR: u8 = 0;
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
@@ -49,10 +49,7 @@ impl Driver for Rxe {
     }
 
     #[cfg(feature = "json")]
-    fn explainer(
-        _: u16,
-        _: u16,
-    ) -> Option<alloc::boxed::Box<dyn crate::trace::timeline::Explainer>> {
+    fn explainer(_: u16, _: u16) -> Option<super::AnyExplainer> {
         None
     }
 }

@@ -38,10 +38,8 @@ impl Queue {
     /// The memory is aligned to a page, serves no other value, and outlives this one and every ring
     /// that is made from it.
     pub unsafe fn new(memory: NonNull<[u8]>) -> Result<Self> {
-        let misfit = Error::BadCard {
-            what: "a ring that does not fit its memory, of size",
-            value: memory.len() as u32,
-        };
+        let misfit =
+            Error::bad_card("a ring that does not fit its memory, of size", memory.len() as u32);
         let room = memory.len().checked_sub(size_of::<RingHeader>()).ok_or(misfit)?;
         let header = memory.cast::<RingHeader>();
         // SAFETY: the memory holds a header, whose shape never changes.
@@ -56,10 +54,8 @@ impl Queue {
 
     /// Refuses a ring that cannot hold `entries` of `bytes` each. One entry always stays free.
     fn holding(self, entries: u32, bytes: usize) -> Result<Self> {
-        let small = Error::BadCard {
-            what: "a ring that is smaller than was asked for, with entries",
-            value: self.mask,
-        };
+        let small =
+            Error::bad_card("a ring that is smaller than was asked for, with entries", self.mask);
         (entries <= self.mask && bytes <= 1 << self.log_stride).then_some(self).ok_or(small)
     }
 

@@ -4,62 +4,43 @@ use core::fmt;
 
 use super::Checked;
 use crate::Error;
+use crate::error::phrases;
 
-macro_rules! rules {
-    ($($name:ident: $text:literal,)*) => {
-        /// A rule that a port must keep.
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[cfg_attr(feature = "defmt", derive(defmt::Format))]
-        #[non_exhaustive]
-        pub enum Rule {
-            $(#[doc = $text] $name,)*
-        }
+phrases! {
+    /// A rule that a port must keep.
+    #[derive(Hash)]
+    Rule {
+        WindowSize: "`Mmio::size` must be the window's size in bytes",
+        ReadValue: "`Mmio::read32` must read the four bytes at a byte offset, anew each time",
+        WriteValue: "an `Mmio` write must store all its bytes at a byte offset, the low half first",
+        AccessWidth: "an `Mmio` write must change no byte outside its own four or eight",
+        ByteOrder: "`Mmio` values must be little-endian; the driver swaps what needs it",
+        PastTheEnd: "past the end of an `Mmio`, reads must give all ones and writes must be dropped",
+        DirectPointer: "`Mmio::direct` must point at the window's first byte, a multiple of eight",
 
-        impl Rule {
-            fn text(self) -> &'static str {
-                match self { $(Self::$name => $text,)* }
-            }
-        }
-    };
-}
+        PageSize: "`DmaAlloc::page_size` must be a power of two, 4096 or more, and never change",
+        DmaSupply: "`DmaAlloc::alloc` must supply a dozen pages",
+        BlockLayout: "a `DmaBlock` must have the size and alignment that were asked for",
+        PointerAlignment: "an allocation's pointer must have the alignment that was asked for",
+        BusAlignment: "a `DmaBlock`'s bus address must have the alignment that was asked for",
+        AddressLimit: "a `DmaBlock`'s last bus address must be at most the limit",
+        BusOverlap: "no two `DmaBlock`s may share a bus address",
+        Contents: "an allocation must keep what is written to it, and overlap no other",
+        Freeing: "memory that is freed must become available again",
+        MappedRange: "a `DmaMapping` must have the start and the size that were asked for",
+        MappedPages: "`DmaAlloc::page` must give the whole bus address of the start of each page",
+        PrivateSupply: "the private allocator must supply 2 KiB",
 
-rules! {
-    WindowSize: "`Mmio::size` must be the window's size in bytes",
-    ReadValue: "`Mmio::read32` must read the four bytes at a byte offset, anew each time",
-    WriteValue: "an `Mmio` write must store all its bytes at a byte offset, the low half first",
-    AccessWidth: "an `Mmio` write must change no byte outside its own four or eight",
-    ByteOrder: "`Mmio` values must be little-endian; the driver swaps what needs it",
-    PastTheEnd: "past the end of an `Mmio`, reads must give all ones and writes must be dropped",
-    DirectPointer: "`Mmio::direct` must point at the window's first byte, a multiple of eight",
+        ClockAdvances: "`Clock::now` must advance across pauses, here in microseconds",
+        ClockIsMonotonic: "`Clock::now` must never go back, here in microseconds",
 
-    PageSize: "`DmaAlloc::page_size` must be a power of two, 4096 or more, and never change",
-    DmaSupply: "`DmaAlloc::alloc` must supply a dozen pages",
-    BlockLayout: "a `DmaBlock` must have the size and alignment that were asked for",
-    PointerAlignment: "an allocation's pointer must have the alignment that was asked for",
-    BusAlignment: "a `DmaBlock`'s bus address must have the alignment that was asked for",
-    AddressLimit: "a `DmaBlock`'s last bus address must be at most the limit",
-    BusOverlap: "no two `DmaBlock`s may share a bus address",
-    Contents: "an allocation must keep what is written to it, and overlap no other",
-    Freeing: "memory that is freed must become available again",
-    MappedRange: "a `DmaMapping` must have the start and the size that were asked for",
-    MappedPages: "`DmaAlloc::page` must give the whole bus address of the start of each page",
-    PrivateSupply: "the private allocator must supply 2 KiB",
-
-    ClockAdvances: "`Clock::now` must advance across pauses, here in microseconds",
-    ClockIsMonotonic: "`Clock::now` must never go back, here in microseconds",
-
-    SameObjects: "each method of a `Platform` must return the same object every time",
-    CardIsPresent: "`PciConfig` must reach a PCI function, but its vendor reads as all ones",
-    ConfigByteOrder: "`PciConfig` values must be little-endian",
-    ConfigWrites: "`PciConfig` must write and read back the command register at byte offset 4",
-    BarNumbers: "`Platform::bar` must count registers, so a BAR of 64 bits takes two numbers",
-    CardStarts: "the card's firmware must start, which takes its BARs and right bus addresses",
-    CardAnswers: "the card must answer: check bus addresses, coherence and each access's width",
-}
-
-impl fmt::Display for Rule {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(self.text())
+        SameObjects: "each method of a `Platform` must return the same object every time",
+        CardIsPresent: "`PciConfig` must reach a PCI function, but its vendor reads as all ones",
+        ConfigByteOrder: "`PciConfig` values must be little-endian",
+        ConfigWrites: "`PciConfig` must write and read back the command register at byte offset 4",
+        BarNumbers: "`Platform::bar` must count registers, so a BAR of 64 bits takes two numbers",
+        CardStarts: "the card's firmware must start, which takes its BARs and right bus addresses",
+        CardAnswers: "the card must answer: check bus addresses, coherence and each access's width",
     }
 }
 

@@ -51,7 +51,7 @@ impl Pd {
     /// Allocates `len` zeroed bytes, from the start of a page, that peers may use as `access` says.
     /// With both [`BIND`](Access::BIND) and a remote right, it counts as two regions.
     pub fn expose(&self, len: usize, access: Access) -> Result<Exposed> {
-        let region = self.allocate_at(len, own_rights(access), |spec| self.new_address(spec))?;
+        let region = self.allocate_at(len, own_rights(access), &|spec| self.new_address(spec))?;
         let mut exposed = Exposed { region, for_windows: None };
         exposed.allow_windows(access).map(|()| exposed)
     }

@@ -87,7 +87,7 @@ impl Pd {
 
     /// Allocates `len` zeroed bytes of DMA memory and registers them. They are freed with the region.
     pub fn allocate(&self, len: usize, access: Access) -> Result<Mr> {
-        self.allocate_at(len, access, |spec| Ok(cpu_address(spec.start)))
+        self.allocate_at(len, access, &|spec| Ok(cpu_address(spec.start)))
     }
 
     /// The same, at the address that `place` chooses.
@@ -95,7 +95,7 @@ impl Pd {
         &self,
         len: usize,
         access: Access,
-        place: impl FnOnce(&MrSpec) -> Result<u64>,
+        place: &dyn Fn(&MrSpec) -> Result<u64>,
     ) -> Result<Mr> {
         let spec = self.describe(NonNull::dangling(), len, access)?;
         let memory = self.device().services().dma.pages(len)?;

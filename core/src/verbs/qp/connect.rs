@@ -9,8 +9,8 @@ pub use endpoint::Endpoint;
 use super::transitions;
 use crate::backend::Service;
 use crate::{
-    Attribute, Connected, Error, Gid, GidEntry, GidKind, Lid, LinkLayer, Mtu, Path, PortInfo,
-    QpAttributes, QpControl, QpState, Result, RoceVersions, Route, Transport,
+    Attribute, Connected, Error, Gid, GidEntry, GidKind, Lid, Mtu, Path, PortInfo, QpAttributes,
+    QpControl, QpState, Result, RoceVersions, Route, Transport,
 };
 
 /// The most reads and atomics that a connection has in flight, unless told otherwise.
@@ -31,10 +31,10 @@ impl<T: Transport> QpControl<T> {
     fn local_gids(&self, port: &PortInfo, may_move: bool) -> Result<[GidEntry; 2]> {
         let machine = self.machine();
         let (home, device) = (&machine.home, self.device());
-        if home.gid_index.is_some() || port.link_layer == LinkLayer::InfiniBand {
+        if home.gid_index.is_some() || !port.is_roce() {
             return device.require_gid(home.port, home.gid_index.unwrap_or(0)).map(|it| [it; 2]);
         }
-        let chosen = machine.default_gid();
+        let chosen = machine.cached().gid;
         let is_chosen = |it: &GidEntry| chosen.is_none_or(|gid| it.gid == gid);
         let latest = match device.best_gid(home.port, port, &is_chosen)? {
             Some(entry) => entry,
@@ -45,7 +45,7 @@ impl<T: Transport> QpControl<T> {
                 ));
             }
         };
-        machine.set_default_gid(latest.gid);
+        machine.cached().gid = Some(latest.gid);
         let is_twin = |it: &GidEntry| it.gid == latest.gid && it.kind == GidKind::RoceV1;
         Ok([latest, device.best_gid(home.port, port, &is_twin)?.unwrap_or(latest)])
     }
@@ -66,7 +66,7 @@ impl<T: Transport> QpControl<T> {
             mac: port.mac,
             roce: RoceVersions::of(latest.kind) | RoceVersions::of(earliest.kind),
             is_guessed: false,
-            ..Endpoint::new(port.lid, latest.gid, self.qpn(), machine.psn())
+            ..Endpoint::new(port.lid, latest.gid, self.qpn(), machine.cached().psn)
         })
     }
 
@@ -77,8 +77,7 @@ impl<T: Transport> QpControl<T> {
         let port = self.device().port(home.port)?;
         port.require_active(home.port)?;
         let mut path = Path::new(home.port, peer.lid);
-        let (ethernet, has_gid) =
-            (port.link_layer == LinkLayer::Ethernet, peer.gid != Gid::default());
+        let (ethernet, has_gid) = (port.is_roce(), peer.gid != Gid::default());
         if ethernet && !has_gid {
             return Err(Error::Invalid("a peer on Ethernet must give its GID"));
         }
@@ -102,7 +101,7 @@ impl<T: Transport> QpControl<T> {
     pub(super) fn start(&self, all: &mut QpAttributes, chosen: &QpAttributes) -> Result<()> {
         use QpState::{Init, ReadyToReceive, ReadyToSend, Reset};
         let machine = self.machine();
-        all.send_psn = Some(machine.psn());
+        all.send_psn = Some(machine.cached().psn);
         all.update(chosen);
         let rule = |from, to| transitions::rule(machine.service, from, to).unwrap_or_default();
         let ((first_needs, first_takes), (second_needs, _)) =
@@ -122,7 +121,8 @@ impl<T: Transport> QpControl<T> {
         each_step(&|from, to, changes| {
             transitions::check(self.device().info(), machine.service, (from, to), changes)
         })?;
-        match machine.last_state() {
+        let state = machine.cached().state;
+        match state {
             Reset => self.init()?,
             Init => {}
             state => return Err(Error::WrongState(state)),

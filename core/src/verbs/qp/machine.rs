@@ -1,5 +1,7 @@
 //! A queue pair as the control path sees it: its state, its attributes and its groups.
 
+use core::ops::DerefMut;
+
 use super::config::Home;
 use super::transitions;
 use crate::backend::{AnyQp, List, Lock, Service, Transition, stopped};
@@ -10,15 +12,15 @@ type Query = fn(&AnyQp) -> Result<(QpState, QpAttributes)>;
 
 /// What we remember of a QP, so that most steps need not query the card.
 #[derive(Debug)]
-struct CachedAttrs {
+pub(in crate::verbs) struct CachedAttrs {
     /// The state that it was last put or found in.
-    state: QpState,
+    pub state: QpState,
     /// Every attribute set since the last reset.
     attributes: QpAttributes,
     /// The first sequence number that it will send.
-    psn: Psn,
+    pub psn: Psn,
     /// The default GID that has been chosen for it since the last reset.
-    gid: Option<Gid>,
+    pub gid: Option<Gid>,
     groups: List<(Gid, Lid)>,
     /// Set by the first join, so that only programs that join link the code that leaves.
     leave: Option<fn(&QpStateMachine) -> Result<()>>,
@@ -70,33 +72,19 @@ impl QpStateMachine {
         Qpn(self.object.id().number)
     }
 
-    pub fn psn(&self) -> Psn {
-        self.cached.lock(self.device.clock()).psn
-    }
-
-    /// The default GID that has been chosen for it since the last reset.
-    pub fn default_gid(&self) -> Option<Gid> {
-        self.cached.lock(self.device.clock()).gid
-    }
-
-    pub fn set_default_gid(&self, gid: Gid) {
-        self.cached.lock(self.device.clock()).gid = Some(gid);
-    }
-
-    /// The state that it was last put or found in.
-    pub fn last_state(&self) -> QpState {
-        self.cached.lock(self.device.clock()).state
+    pub fn cached(&self) -> impl DerefMut<Target = CachedAttrs> {
+        self.cached.lock(self.device.clock())
     }
 
     /// The local GID of its connection, if it has one.
     pub fn gid_index(&self) -> Option<u16> {
-        Some(self.cached.lock(self.device.clock()).attributes.path?.route?.gid_index)
+        Some(self.cached().attributes.path?.route?.gid_index)
     }
 
     /// Asks the card. Not every driver can tell the path MTU back.
     pub fn query(&self) -> Result<(QpState, QpAttributes)> {
         let (state, mut found) = self.object.query()?;
-        let cached = self.cached.lock(self.device.clock());
+        let cached = self.cached();
         found.mtu = found.mtu.or(cached.attributes.mtu);
         found.reads_in = found.reads_in.or(cached.attributes.reads_in);
         Ok((state, found))
@@ -112,7 +100,7 @@ impl QpStateMachine {
     }
 
     pub fn modify(&self, queues: &[WorkQueue], to: QpState, changes: &QpAttributes) -> Result<()> {
-        let mut cached = self.cached.lock(self.device.clock());
+        let mut cached = self.cached();
         // The card leaves these states by itself, and another user may have moved a shared queue pair.
         let is_sending = matches!(cached.state, QpState::ReadyToSend | QpState::SendDrained);
         if let Some(refresh) = self.refresh {
@@ -162,7 +150,7 @@ impl QpStateMachine {
 
     /// Makes sure that the card no longer touches the queue pair's memory.
     pub fn stop(&self, queues: &[WorkQueue], shares_receives: bool) -> Result<()> {
-        let state = self.last_state();
+        let state = self.cached().state;
         if shares_receives && !matches!(state, QpState::Reset | QpState::Init) {
             // A reset alone would lose a shared receive that a message was arriving in.
             stopped(self.modify(queues, QpState::Error, &QpAttributes::new()))?;
@@ -177,7 +165,7 @@ impl QpStateMachine {
     /// Destroys a queue pair that could not be stopped. It then counts as reset.
     pub fn abort(&self, queues: &[WorkQueue]) -> Result<()> {
         self.object.close()?;
-        self.cached.lock(self.device.clock()).state = QpState::Reset;
+        self.cached().state = QpState::Reset;
         queues.iter().for_each(|queue| queue.set_state(QpState::Reset));
         Ok(())
     }
@@ -187,7 +175,7 @@ impl QpStateMachine {
         if !group.is_multicast() {
             return Err(Error::Invalid("that GID is not a multicast address"));
         }
-        let mut cached = self.cached.lock(self.device.clock());
+        let mut cached = self.cached();
         match cached.groups.iter().find(|joined| joined.0 == group) {
             Some(joined) if joined.1 == lid => return Ok(()),
             Some(_) => {
@@ -203,7 +191,7 @@ impl QpStateMachine {
     }
 
     pub fn detach(&self, group: Gid, lid: Lid) -> Result<()> {
-        let mut cached = self.cached.lock(self.device.clock());
+        let mut cached = self.cached();
         if !cached.groups.iter().any(|&joined| joined == (group, lid)) {
             return Err(Error::Invalid("the queue pair is not in that multicast group"));
         }
@@ -213,13 +201,13 @@ impl QpStateMachine {
     }
 
     pub fn detach_all(&self) -> Result<()> {
-        let leave = self.cached.lock(self.device.clock()).leave;
+        let leave = self.cached().leave;
         leave.map_or(Ok(()), |leave| leave(self))
     }
 
     fn detach_each(&self) -> Result<()> {
         loop {
-            let first = self.cached.lock(self.device.clock()).groups.iter().next().copied();
+            let first = self.cached().groups.first().copied();
             let Some((group, lid)) = first else { return Ok(()) };
             self.detach(group, lid)?;
         }

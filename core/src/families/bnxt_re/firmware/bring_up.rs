@@ -10,7 +10,7 @@ use core::time::Duration;
 
 use super::card::{ADDRESSES, Card, State};
 use super::commands::{Commands, naming};
-use super::ethernet::{Ethernet, Wiring};
+use super::ethernet::Ethernet;
 use super::events::Events;
 use super::function::Function;
 use super::neighbours::{self, Neighbours};
@@ -21,8 +21,9 @@ use super::ring::Ring;
 use super::store::Store;
 use super::survey::Survey;
 use super::{Firmware, Mac};
-use crate::backend::{Lock, Private, Services, Setup};
+use crate::backend::{Lock, Private, Setup};
 use crate::driver::events::{Backlog, EventCounts, Listener};
+use crate::driver::guard::pinned;
 use crate::driver::numbers::Numbers;
 use crate::families::bnxt_re::layout::{
     AllocateRing, AllocateStatistics, AutoMode, CommandHeader, ConfigureFunction, ConfigurePhy,
@@ -54,18 +55,6 @@ fn ring_entries(profile: &Profile) -> [u32; 2] {
     })
 }
 
-/// Boxes a value that the card's objects refer to, with a reference that lasts as long as the box.
-///
-/// # Safety
-///
-/// The box is dropped after everything that has the reference.
-unsafe fn pinned<T>(platform: &'static dyn Platform, value: T) -> Result<(Private<T>, &'static T)> {
-    let boxed = crate::backend::Allocator(platform.private()).boxed(value)?;
-    // SAFETY: a box never moves its value, and the caller keeps it.
-    let reference = unsafe { Private::as_ptr(&boxed).as_ref() };
-    Ok((boxed, reference))
-}
-
 pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened<Firmware>> {
     // SAFETY: each box outlives every later local, and then goes to `Firmware`, which drops it
     // after the card.
@@ -91,8 +80,7 @@ pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened
         .with(ConfigurePhy::AUTO_MODE, AutoMode::ALL_SPEEDS);
     state.requests.order(RequestKind::PORT_PHY_CFG, link)?;
 
-    let services =
-        Services { private: function.private(), dma: function.dma(), clock: function.clock() };
+    let services = function.services();
     let context = Context::new(services, function.doorbells, P5_DOORBELL_BASE, dialect)?;
     let (state, listener) = (Lock::new(state), Listener::default());
     let Survey { mac, port, mtu, .. } = survey;
@@ -215,9 +203,7 @@ fn start_function(state: &mut State, survey: &Survey) -> Result<u32> {
     };
     *contexts = [count(false)?, count(true)?];
     let [statistics, for_roce] = *contexts;
-    let wiring =
-        Wiring { mac: survey.mac, notifications, statistics, port_queue: survey.port_queue };
-    ethernet.start(requests, &wiring).map(|()| for_roce)
+    ethernet.start(requests, survey, notifications, statistics).map(|()| for_roce)
 }
 
 #[inline(never)]

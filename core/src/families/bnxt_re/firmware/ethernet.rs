@@ -1,10 +1,10 @@
 //! The least Ethernet side that lets RoCE frames in, and ARP in and out.
 
-use super::Mac;
 use super::function::Function;
 use super::interrupt::SoftInterrupt;
 use super::requests::Requests;
 use super::ring::Ring;
+use super::survey::Survey;
 use crate::Result;
 use crate::backend::{Dma, DmaBuffer};
 use crate::families::bnxt_re::layout::{
@@ -23,16 +23,9 @@ const RECEIVE_BUFFERS: u32 = 16;
 const TRANSMIT_BUFFERS: u32 = 8;
 /// The room for a frame that is sent.
 const SHORT_FRAME: usize = 64;
+const TRANSMIT_BYTES: usize = TRANSMIT_BUFFERS as usize * SHORT_FRAME;
 /// What a frame has beyond the MTU: its header, and a VLAN tag.
 const FRAME_OVERHEAD: u16 = 18;
-
-/// What the Ethernet rings refer to.
-pub struct Wiring {
-    pub mac: Mac,
-    pub notifications: u16,
-    pub statistics: u32,
-    pub port_queue: u8,
-}
 
 pub struct Ethernet {
     completions: Ring,
@@ -56,14 +49,8 @@ impl Ethernet {
 
     /// The size of each block of DMA memory that one takes.
     pub fn blocks(mtu: u16) -> [usize; 5] {
-        let [ring, _] = Ring::blocks(ENTRIES);
-        [
-            TRANSMIT_BUFFERS as usize * SHORT_FRAME + RECEIVE_BUFFERS as usize * Self::stride(mtu),
-            ring,
-            ring,
-            ring,
-            ring,
-        ]
+        let ([ring, _], received) = (Ring::blocks(ENTRIES), RECEIVE_BUFFERS as usize);
+        [TRANSMIT_BYTES + received * Self::stride(mtu), ring, ring, ring, ring]
     }
 
     pub fn new(dma: Dma, mtu: u16) -> Result<Self> {
@@ -83,19 +70,25 @@ impl Ethernet {
     }
 
     /// Makes the rings, and the VNIC that takes the frames for our address and for everyone.
-    pub fn start(&mut self, requests: &mut Requests, wiring: &Wiring) -> Result<()> {
+    pub fn start(
+        &mut self,
+        requests: &mut Requests,
+        survey: &Survey,
+        notifications: u16,
+        statistics: u32,
+    ) -> Result<()> {
         let ring = |kind| AllocateRing::ZERO.with(AllocateRing::KIND, kind);
-        let counted = |kind| ring(kind).with(AllocateRing::STATISTICS, wiring.statistics);
+        let counted = |kind| ring(kind).with(AllocateRing::STATISTICS, statistics);
         let completions = ring(RingKind::COMPLETION)
             .with(AllocateRing::HAS_NOTIFICATION_RING, true)
-            .with(AllocateRing::NOTIFICATION_RING, wiring.notifications);
+            .with(AllocateRing::NOTIFICATION_RING, notifications);
         self.completions.start(requests, completions)?;
         let interrupts = completions.with(AllocateRing::HANDLE, SoftInterrupt::HANDLE.into());
         self.interrupts.start(requests, interrupts)?;
         requests.function.soft_interrupt.use_ring(self.interrupts.id);
         let transmit = counted(RingKind::TRANSMIT)
             .with(AllocateRing::COMPLETION_RING, self.completions.id)
-            .with(AllocateRing::QUEUE, wiring.port_queue.into());
+            .with(AllocateRing::QUEUE, survey.port_queue.into());
         self.transmit.start(requests, transmit)?;
         let receive = counted(RingKind::RECEIVE)
             .with(AllocateRing::HAS_BUFFER_SIZE, true)
@@ -120,7 +113,7 @@ impl Ethernet {
             .with(AllocateFilter::RECEIVE, true)
             .with(AllocateFilter::OUTERMOST, true)
             .with(AllocateFilter::HAS_MAC, true)
-            .with(AllocateFilter::MAC, wiring.mac)
+            .with(AllocateFilter::MAC, survey.mac)
             .with(AllocateFilter::HAS_MASK, true)
             .with(AllocateFilter::MASK, [0xff; _])
             .with(AllocateFilter::HAS_VNIC, true)
@@ -146,8 +139,7 @@ impl Ethernet {
     }
 
     fn receive_offset(&self, buffer: u32) -> usize {
-        TRANSMIT_BUFFERS as usize * SHORT_FRAME
-            + buffer as usize * Self::stride(self.longest - FRAME_OVERHEAD)
+        TRANSMIT_BYTES + buffer as usize * Self::stride(self.longest - FRAME_OVERHEAD)
     }
 
     fn offer(&mut self, buffer: u32) {

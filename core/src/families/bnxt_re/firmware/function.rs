@@ -4,6 +4,7 @@ use core::ops::Deref;
 use core::time::Duration;
 
 use super::interrupt::SoftInterrupt;
+use crate::Result;
 use crate::backend::{Deadline, Doorbell};
 use crate::driver::guard::Guard;
 use crate::families::bnxt_re::layout::{
@@ -11,7 +12,6 @@ use crate::families::bnxt_re::layout::{
 };
 use crate::hal::{Mmio, Platform};
 use crate::pci::Enable;
-use crate::{Error, Result};
 
 /// The least size of the register BAR.
 const REGISTER_BYTES: usize = 1 << 12;
@@ -32,14 +32,10 @@ pub struct Function {
 impl Function {
     /// Finds the card's registers, and changes nothing.
     pub fn new(platform: &'static dyn Platform) -> Result<Self> {
-        let registers = platform.bar(REGISTER_BAR).filter(|bar| bar.size() >= REGISTER_BYTES);
-        let registers =
-            registers.ok_or(Error::MissingBar { index: REGISTER_BAR, bytes: REGISTER_BYTES })?;
-        let page = |bar| Some((bar, Doorbell::new(bar, P5_DOORBELL_BASE, layout::Doorbell::SIZE)?));
-        let bytes = P5_DOORBELL_BASE + layout::Doorbell::SIZE;
-        let (doorbells, doorbell) = (platform.bar(DOORBELL_BAR).and_then(page))
-            .ok_or(Error::MissingBar { index: DOORBELL_BAR, bytes })?;
         let (guard, soft_interrupt) = (Guard::new(platform), SoftInterrupt::default());
+        let registers = guard.bar(REGISTER_BAR, REGISTER_BYTES)?;
+        let doorbells = guard.bar(DOORBELL_BAR, P5_DOORBELL_BASE + layout::Doorbell::SIZE)?;
+        let doorbell = Doorbell::in_page(doorbells, P5_DOORBELL_BASE, layout::Doorbell::SIZE)?;
         Ok(Self { guard, registers, doorbells, doorbell, soft_interrupt })
     }
 

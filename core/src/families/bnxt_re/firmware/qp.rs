@@ -170,7 +170,7 @@ impl Qp {
 fn state_in(answer: &QpAnswer) -> Result<QpState> {
     let layout::QpState(code) = answer.get(QpAnswer::STATE);
     let state = QpState::ALL.get(usize::from(code)).copied();
-    state.ok_or(Error::BadCard { what: "an unknown queue pair state", value: code.into() })
+    state.ok_or(Error::bad_card("an unknown queue pair state", code.into()))
 }
 
 impl QpObject for Qp {

@@ -43,31 +43,34 @@ const SRQ: Kind = Kind {
     forget: |commands, _, number| commands.forget_events(Queue::Srq(Srqn(number))),
 };
 
+impl Kind {
+    /// Returns a new queue's handle and number. `create` is given the first, and returns the second.
+    fn create(
+        &self,
+        card: &Card,
+        create: impl FnOnce(&mut Commands, u64) -> Result<u32>,
+    ) -> Result<(u64, u32)> {
+        let commands = &mut card.state().commands;
+        let handle = (self.registry)(&mut commands.events).reserve()?;
+        let outcome = create(commands, handle);
+        let registry = (self.registry)(&mut commands.events);
+        let number = outcome.inspect_err(|_| _ = registry.free(handle as u32))?;
+        registry.assign(handle, number);
+        card.function.ring(bell(self.enable, number));
+        Ok((handle, number))
+    }
+}
+
 /// A CQ or an SRQ: a queue whose events come on the notification queue.
-struct Notifier {
+struct Notifier<M> {
     card: &'static Card,
     kind: &'static Kind,
     handle: u64,
     number: u32,
+    memory: M,
 }
 
-impl Notifier {
-    /// `create` is given the queue's handle, and returns its number.
-    fn new(
-        card: &'static Card,
-        kind: &'static Kind,
-        create: impl FnOnce(&mut Commands, u64) -> Result<u32>,
-    ) -> Result<Self> {
-        let commands = &mut card.state().commands;
-        let handle = (kind.registry)(&mut commands.events).reserve()?;
-        let outcome = create(commands, handle);
-        let registry = (kind.registry)(&mut commands.events);
-        let number = outcome.inspect_err(|_| _ = registry.free(handle as u32))?;
-        registry.assign(handle, number);
-        card.function.ring(bell(kind.enable, number));
-        Ok(Self { card, kind, handle, number })
-    }
-
+impl<M: Send + Sync + 'static> Object for Notifier<M> {
     fn id(&self) -> Id {
         Id { number: self.number, handle: 0 }
     }
@@ -95,25 +98,14 @@ impl Ring {
             buffer,
         })
     }
-
-    /// # Safety
-    ///
-    /// This value outlives what is returned, and is asked once.
-    unsafe fn poller(&self, queue: &Notifier) -> Result<NewRing> {
-        // SAFETY: the card owns the context, and the caller vouches for the rest.
-        unsafe { queue.card.context.cq_ring(queue.number, &self.buffer, CqStart::FIRST) }
-    }
 }
 
-pub struct Cq {
-    queue: Notifier,
-    /// The card's ring, and the one that a resize is leaving.
-    rings: Lock<(Ring, Option<Ring>)>,
-}
+/// Its memory is the card's ring, and the one that a resize is leaving.
+type Cq = Notifier<Lock<(Ring, Option<Ring>)>>;
 
 pub fn create_cq(card: &'static Card, capacity: u32) -> Result<NewCq> {
     let ring = Ring::new(card, capacity)?;
-    let queue = Notifier::new(card, &CQ, |commands, handle| {
+    let (handle, number) = CQ.create(card, |commands, handle| {
         let command = CreateCq::ZERO
             .with(CreateCq::HANDLE, handle)
             .with(CreateCq::NOTIFICATION_RING, commands.events.ring.id)
@@ -122,26 +114,17 @@ pub fn create_cq(card: &'static Card, capacity: u32) -> Result<NewCq> {
             .with(CreateCq::ADDRESS, ring.list.address);
         commands.run(Opcode::CREATE_CQ, command)
     })?;
-    // SAFETY: the object owns the ring.
-    let new = unsafe { ring.poller(&queue) };
-    let object = card.own(Cq { queue, rings: Lock::new((ring, None)) })?;
+    // SAFETY: the object owns the ring, and the card the context.
+    let new = unsafe { card.context.cq_ring(number, &ring.buffer, CqStart::FIRST) };
+    let object =
+        card.own(Cq { card, kind: &CQ, handle, number, memory: Lock::new((ring, None)) })?;
     Ok(NewCq { object: object.into(), ring: new? })
-}
-
-impl Object for Cq {
-    fn id(&self) -> Id {
-        self.queue.id()
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.queue.destroy()
-    }
 }
 
 impl CqObject for Cq {
     fn take_events(&self) -> Result<u32> {
-        let card = self.queue.card;
-        let take = || card.cq_events.take(self.queue.handle as u32);
+        let card = self.card;
+        let take = || card.cq_events.take(self.handle as u32);
         match card.try_drained(|_| take()).unwrap_or_else(take)? {
             0 => card.function.running().map(|()| 0),
             events => Ok(events),
@@ -149,24 +132,24 @@ impl CqObject for Cq {
     }
 
     fn watch(&self, is_watched: bool) {
-        self.queue.card.cq_events.watch(self.queue.handle as u32, is_watched);
+        self.card.cq_events.watch(self.handle as u32, is_watched);
     }
 
     fn raise(&self) {
-        let Card { cq_events, function, .. } = self.queue.card;
-        cq_events.count(self.queue.handle as u32);
+        let Card { cq_events, function, .. } = self.card;
+        cq_events.count(self.handle as u32);
         function.soft_interrupt.raise(function);
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {
-        let card = self.queue.card;
-        card.wait(timeout, &|_| card.cq_events.any(self.queue.handle as u32));
+        let card = self.card;
+        card.wait(timeout, &|_| card.cq_events.any(self.handle as u32));
         Ok(())
     }
 
     fn resize(&self, capacity: u32) -> Result<NewRing> {
-        let card = self.queue.card;
-        let (current, leaving) = &mut *self.rings.lock(card.function.clock());
+        let card = self.card;
+        let (current, leaving) = &mut *self.memory.lock(card.function.clock());
         if leaving.is_some() {
             return Err(Error::Invalid(
                 "the card never finished this completion queue's last resize",
@@ -174,9 +157,9 @@ impl CqObject for Cq {
         }
         let ring = Ring::new(card, capacity)?;
         // SAFETY: the object owns the ring if the card takes it, and the poller is dropped if not.
-        let new = unsafe { ring.poller(&self.queue) }?;
+        let new = unsafe { card.context.cq_ring(self.number, &ring.buffer, CqStart::FIRST) }?;
         let command = ResizeCq::ZERO
-            .with(ResizeCq::CQ, self.queue.number)
+            .with(ResizeCq::CQ, self.number)
             .with(ResizeCq::ENTRIES, ring.buffer.entries)
             .with(ResizeCq::LEVELS, ring.list.levels)
             .with(ResizeCq::ADDRESS, ring.list.address);
@@ -187,21 +170,17 @@ impl CqObject for Cq {
     }
 
     fn resized(&self) {
-        self.rings.lock(self.queue.card.function.clock()).1 = None;
+        self.memory.lock(self.card.function.clock()).1 = None;
     }
 }
 
-struct Srq {
-    queue: Notifier,
-    _list: PageList,
-    _memory: (DmaBuffer, RingGeometry),
-}
+type Srq = Notifier<(PageList, (DmaBuffer, RingGeometry))>;
 
 pub fn create_srq(card: &'static Card, spec: &SrqSpec) -> Result<NewSrq> {
     let memory = card.context.srq_memory(spec.depth)?;
     let (buffer, geometry) = &memory;
     let list = PageList::of(card.function.dma(), buffer, geometry.bytes(), Use::Ring)?;
-    let queue = Notifier::new(card, &SRQ, |commands, handle| {
+    let (handle, number) = SRQ.create(card, |commands, handle| {
         let command = CreateSrq::ZERO
             .with(CreateSrq::HANDLE, handle)
             .with(CreateSrq::NOTIFICATION_RING, commands.events.ring.id)
@@ -212,34 +191,24 @@ pub fn create_srq(card: &'static Card, spec: &SrqSpec) -> Result<NewSrq> {
         commands.run(Opcode::CREATE_SRQ, command)
     })?;
     // SAFETY: the object owns the memory, and the card the context.
-    let (ring, sges) = (unsafe { card.context.srq_ring(queue.number, &memory) }, geometry.sges());
-    Ok(NewSrq { object: card.own(Srq { queue, _list: list, _memory: memory })?.into(), ring, sges })
-}
-
-impl Object for Srq {
-    fn id(&self) -> Id {
-        self.queue.id()
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.queue.destroy()
-    }
+    let (ring, sges) = (unsafe { card.context.srq_ring(number, &memory) }, geometry.sges());
+    let object = card.own(Srq { card, kind: &SRQ, handle, number, memory: (list, memory) })?;
+    Ok(NewSrq { object: object.into(), ring, sges })
 }
 
 impl SrqObject for Srq {
     fn set_limit(&self, limit: u32) -> Result<()> {
-        let card = self.queue.card;
+        let card = self.card;
         // Taking the last event is what lets the queue raise another.
         card.state().commands.drain();
         card.function.running()?;
-        card.function
-            .ring(bell(DoorbellKind::SRQ_ARM, self.queue.number).with(Doorbell::INDEX, limit));
+        card.function.ring(bell(DoorbellKind::SRQ_ARM, self.number).with(Doorbell::INDEX, limit));
         Ok(())
     }
 
     fn limit(&self) -> Result<u32> {
         let answer: SrqAnswer =
-            self.queue.card.state().commands.query(Opcode::QUERY_SRQ, naming(self.queue.number))?;
+            self.card.state().commands.query(Opcode::QUERY_SRQ, naming(self.number))?;
         Ok(answer.get(SrqAnswer::LIMIT).into())
     }
 }

@@ -158,10 +158,10 @@ impl Plan {
             if u64::from(entries) * u64::from(entry_bytes) > MOST_BYTES
                 || mark.is_some_and(|at| at >= entry_bytes.into())
             {
-                return Err(Error::BadCard {
-                    what: "an impossible table, with entries of size",
-                    value: entry_bytes.into(),
-                });
+                return Err(Error::bad_card(
+                    "an impossible table, with entries of size",
+                    entry_bytes.into(),
+                ));
             }
             request.set(fields.present, true);
             request.set(fields.entry_size, entry_bytes);

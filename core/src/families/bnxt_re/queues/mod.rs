@@ -82,9 +82,7 @@ impl Context {
         offset: usize,
         dialect: Dialect,
     ) -> Result<Self> {
-        let outside =
-            Error::BadCard { what: "a doorbell page outside its BAR", value: offset as u32 };
-        let doorbell = Doorbell::new(window, offset, layout::Doorbell::SIZE).ok_or(outside)?;
+        let doorbell = Doorbell::in_page(window, offset, layout::Doorbell::SIZE)?;
         let count = dialect.limits.qps.min(Self::MAX_QPS);
         let numbers = Lock::new(Numbers::new(services.private, "queue pairs", 1, count)?);
         let keys = services.private.counted(Keys { numbers, clock: services.clock })?;
@@ -115,10 +113,7 @@ impl Context {
     /// The context, the buffer and the toggle outlive the ring, and the buffer serves no other.
     pub unsafe fn cq_ring(&self, cqn: u32, buffer: &CqBuffer, start: CqStart) -> Result<NewRing> {
         if start.index >= buffer.entries {
-            return Err(Error::BadCard {
-                what: "a first completion outside its ring",
-                value: start.index,
-            });
+            return Err(Error::bad_card("a first completion outside its ring", start.index));
         }
         // SAFETY: the start has been checked, and the caller vouches for the rest.
         let ring = unsafe { CompletionRing::new(cqn, buffer, start, self.doorbell) };

@@ -10,6 +10,7 @@ use super::plan::{Kind, Plan};
 use super::{Family, Firmware};
 use crate::backend::{Lock, Private, Setup};
 use crate::driver::events::{EventCounts, Listener};
+use crate::driver::guard::pinned;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::function::Function;
 use crate::families::hcr::icm::Areas;
@@ -23,7 +24,8 @@ pub fn open<F: Family>(
     platform: &'static dyn Platform,
     profile: &Profile,
 ) -> Result<Opened<Firmware<F>>> {
-    let (boxed, function) = find::<F>(platform)?;
+    // SAFETY: the box goes to `Firmware`, which drops it last.
+    let (boxed, function) = unsafe { pinned(platform, Function::new(platform, F::LOCKS)?) }?;
     let mut started = Started::new(function, F::TOGGLES)?;
     let (plan, family) = F::start(&mut started, profile)?;
     let pages = auxiliary_pages(&mut started.commands, &plan)?;
@@ -43,7 +45,8 @@ pub fn open<F: Family>(
 
 /// Starts the firmware just far enough to size everything.
 pub fn measure<F: Family>(platform: &'static dyn Platform, profile: &Profile) -> Result<Measured> {
-    let (_boxed, function) = find::<F>(platform)?;
+    // SAFETY: the box outlives every later local.
+    let (_boxed, function) = unsafe { pinned(platform, Function::new(platform, F::LOCKS)?) }?;
     let mut started = Started::new(function, F::TOGGLES)?;
     let (plan, family) = F::start(&mut started, profile)?;
     let area = started.areas.bytes();
@@ -89,24 +92,11 @@ fn key_bits(plan: &Plan) -> [u32; 2] {
     [plan.index_bits(Kind::Qp).into(), plan.index_bits(Kind::Srq).into()]
 }
 
-/// The function, and a reference that must not be used once the box is dropped.
-fn find<F: Family>(
-    platform: &'static dyn Platform,
-) -> Result<(Private<Function>, &'static Function)> {
-    let function = Function::new(platform, F::LOCKS)?;
-    let boxed = function.private().boxed(function)?;
-    // SAFETY: the box never moves its value, and both callers drop it after all that refers to it.
-    let function = unsafe { Private::as_ptr(&boxed).as_ref() };
-    Ok((boxed, function))
-}
-
 fn auxiliary_pages(commands: &mut Commands, plan: &Plan) -> Result<u16> {
     let Some(bytes) = plan.icm_bytes else { return Ok(0) };
     let pages = commands.run(Opcode::SET_ICM_SIZE.plain(), bytes)?;
     let value = pages.try_into().unwrap_or(u32::MAX);
-    pages
-        .try_into()
-        .map_err(|_| Error::BadCard { what: "an absurd need for auxiliary pages", value })
+    pages.try_into().or(Err(Error::bad_card("an absurd need for auxiliary pages", value)))
 }
 
 /// Allocates the open card's bookkeeping, and hands nothing over yet.
@@ -146,7 +136,10 @@ impl<F: Family> Firmware<F> {
     #[inline(never)]
     fn open_ports(&self, management: Private<Management<F>>) -> Result<()> {
         let (card, plan) = (self.card(), &*self.card.plan);
-        card.management.lock(card.function.clock()).insert(management).start()?;
+        card.management
+            .lock(card.function.clock())
+            .insert(management)
+            .start(&mut card.state().commands)?;
         // QP0 is ready by now for the manager's first question.
         (1..=plan.ports.len() as u8)
             .try_for_each(|port| card.family.enable_port(&mut card.state().commands, plan, port))

@@ -4,7 +4,7 @@ use core::ops::DerefMut;
 
 use super::Family;
 use super::events::EventQueue;
-use super::keys::OwnKey;
+use super::keys::{OwnKey, RegionSpec};
 use super::management::Management;
 use super::plan::{Kind, MAX_PORTS, NUMBER_BITS, Plan, TABLES};
 use crate::backend::{DmaBuffer, Id, Lock, Object, Owned, Private};
@@ -210,8 +210,8 @@ impl<F: Family> Card<F> {
     ) -> Result<Mapped<F>> {
         let pages = Pages::of_ring(block, |pages| self.list(pages))?;
         let key = number.map(|number| {
-            let range = (0, block.size() as u64);
-            let entry = F::region(self, number.tagged, pd, range, access, &pages.list);
+            let spec = RegionSpec { pd, start: 0, len: block.size() as u64, access };
+            let entry = F::region(&number, &spec, &pages.list);
             OwnKey::new(number, &entry)
         });
         Ok(Mapped { key: key.transpose()?, pages })
@@ -267,6 +267,10 @@ pub struct Mapped<F: Family> {
 }
 
 impl<F: Family> Mapped<F> {
+    pub fn card(&self) -> &'static Card<F> {
+        self.pages.card
+    }
+
     /// The block's key, if it has one.
     pub fn key(&self) -> Lkey {
         self.key.as_ref().map_or(Lkey(0), OwnKey::local)

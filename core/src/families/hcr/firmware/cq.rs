@@ -8,18 +8,19 @@ use super::card::{Card, Mapped, Number};
 use super::plan::Kind;
 use crate::backend::{CqObject, Id, Lock, NewRing, Object};
 use crate::driver::events::Queue;
+use crate::families::hcr::cq_buffer::CqBuffer;
 use crate::families::hcr::layout::{Opcode, Status};
 use crate::{Access, Cqn, Error, Result};
 
-struct Ring<F: Family> {
-    mapped: Mapped<F>,
-    buffer: F::CqBuffer,
+pub struct Ring<F: Family> {
+    pub mapped: Mapped<F>,
+    pub buffer: CqBuffer,
 }
 
 impl<F: Family> Ring<F> {
     fn new(card: &'static Card<F>, capacity: u32) -> Result<Self> {
         let (buffer, pd) = (card.family.cq_buffer(capacity)?, card.plan.own(Kind::Pd));
-        Ok(Self { mapped: card.map_ring(F::cq_memory(&buffer), pd, Access::LOCAL_WRITE)?, buffer })
+        Ok(Self { mapped: card.map_ring(&buffer.buffer, pd, Access::LOCAL_WRITE)?, buffer })
     }
 }
 
@@ -32,11 +33,9 @@ pub struct Cq<F: Family> {
 
 impl<F: Family> Cq<F> {
     pub fn new(number: Number<F>, capacity: u32) -> Result<(Self, NewRing)> {
-        let card = number.card;
-        let ring = Ring::new(card, capacity)?;
+        let ring = Ring::new(number.card, capacity)?;
         // SAFETY: the object owns the buffer and the records.
-        let (records, new) =
-            unsafe { F::start_cq(card, number.index, (&ring.buffer, &ring.mapped)) }?;
+        let (records, new) = unsafe { F::start_cq(number.index, &ring) }?;
         Ok((Self { rings: Lock::new((ring, None)), records, number }, new))
     }
 }
@@ -89,16 +88,15 @@ impl<F: Family> CqObject for Cq<F> {
         }
         let ring = Ring::new(card, capacity)?;
         // SAFETY: as in `new`; the old ring gives way to this one.
-        let new =
-            match unsafe { F::move_cq(card, cqn, (&ring.buffer, &ring.mapped), &self.records) } {
-                Err(error) if Status::BAD_SIZE.caused(error) => {
-                    return Err(Error::Invalid(
-                        "the completion queue holds more completions than its new capacity",
-                    ));
-                }
-                // Any other failure was a refusal too, or has stopped the card.
-                outcome => outcome?,
-            };
+        let new = match unsafe { F::move_cq(cqn, &ring, &self.records) } {
+            Err(error) if Status::BAD_SIZE.caused(error) => {
+                return Err(Error::Invalid(
+                    "the completion queue holds more completions than its new capacity",
+                ));
+            }
+            // Any other failure was a refusal too, or has stopped the card.
+            outcome => outcome?,
+        };
         *leaving = Some(mem::replace(current, ring));
         Ok(new)
     }

@@ -163,7 +163,7 @@ impl<F: Family> Card<F> {
             function.enable_pin();
         }
         let ring = self.map_ring(&queue.ring, self.plan.own(Kind::Pd), Access::LOCAL_WRITE)?;
-        F::start_events(self, mapped.insert(ring), wiring)?;
+        F::start_events(mapped.insert(ring), wiring)?;
         self.map_events(0)
     }
 

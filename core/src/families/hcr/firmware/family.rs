@@ -1,22 +1,24 @@
 //! What differs between the two families' firmware: the layout of each context, and the few
 //! commands and registers that only one has.
 
-use super::card::{Card, Mapped, Started};
+use super::card::{Card, Mapped, Number, Started};
+use super::cq::Ring;
 use super::events::Wiring;
-use super::keys::Region;
+use super::keys::{Region, RegionSpec};
 use super::plan::Plan;
-use super::qp::{Fixed, Qp};
+use super::qp::Qp;
 use crate::backend::{
-    AnyMr, AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, NewWindow, Object, Owned,
-    Private, QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, Id, NewAddress, NewRing, NewWindow, Object, Owned, Private,
+    QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
+use crate::families::hcr::cq_buffer::CqBuffer;
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::layout::Layout;
 use crate::mad::{MadCqe, Packet};
 use crate::{
-    Access, Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
+    Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
 };
 
 /// A family, and what it keeps for an open card. Calls that are given [`Commands`] run under the
@@ -44,8 +46,6 @@ pub trait Family: Sized + Send + Sync + 'static {
 
     /// A memory protection table's entry.
     type Mpt: Layout;
-    /// The ring of a completion queue.
-    type CqBuffer: Send + Sync;
     /// What a completion queue keeps through a resize.
     type CqRecords: Send + Sync;
     type QpMemory: Send + Sync;
@@ -73,7 +73,7 @@ pub trait Family: Sized + Send + Sync + 'static {
     fn enable_port(&self, commands: &mut Commands, plan: &Plan, port: u8) -> Result<()>;
 
     /// Hands the event queue to the card.
-    fn start_events(card: &Card<Self>, ring: &Mapped<Self>, wiring: Wiring) -> Result<()>;
+    fn start_events(ring: &Mapped<Self>, wiring: Wiring) -> Result<()>;
 
     /// Clears what else shows an interrupt, once the pin has been lowered.
     fn pin_lowered(&self) {}
@@ -87,47 +87,29 @@ pub trait Family: Sized + Send + Sync + 'static {
     /// The key that requests use for the entry with that tagged number.
     fn key(&self, tagged: u32) -> u32;
 
-    /// The entry of a region, whose `range` is its first address and its length.
-    fn region(
-        card: &Card<Self>,
-        tagged: u32,
-        pd: u32,
-        range: (u64, u64),
-        access: Access,
-        list: &PageList,
-    ) -> Self::Mpt;
+    /// The entry of the region with that number.
+    fn region(number: &Number<Self>, spec: &RegionSpec, list: &PageList) -> Self::Mpt;
 
     fn create_pd(card: &'static Card<Self>) -> Result<Owned<dyn Object>>;
 
     fn create_address(card: &'static Card<Self>, pd: Id, path: &Path) -> Result<NewAddress>;
 
     /// A ring for at least `capacity` completions.
-    fn cq_buffer(&self, capacity: u32) -> Result<Self::CqBuffer>;
-
-    fn cq_memory(buffer: &Self::CqBuffer) -> &DmaBuffer;
+    fn cq_buffer(&self, capacity: u32) -> Result<CqBuffer>;
 
     /// Hands a new completion queue to the card.
     ///
     /// # Safety
     ///
     /// The buffer and the records outlive the ring and the card's use of them.
-    unsafe fn start_cq(
-        card: &'static Card<Self>,
-        cqn: u32,
-        ring: (&Self::CqBuffer, &Mapped<Self>),
-    ) -> Result<(Self::CqRecords, NewRing)>;
+    unsafe fn start_cq(cqn: u32, ring: &Ring<Self>) -> Result<(Self::CqRecords, NewRing)>;
 
     /// Moves a completion queue to another ring.
     ///
     /// # Safety
     ///
     /// As for [`start_cq`](Self::start_cq).
-    unsafe fn move_cq(
-        card: &Card<Self>,
-        cqn: u32,
-        ring: (&Self::CqBuffer, &Mapped<Self>),
-        records: &Self::CqRecords,
-    ) -> Result<NewRing>;
+    unsafe fn move_cq(cqn: u32, ring: &Ring<Self>, records: &Self::CqRecords) -> Result<NewRing>;
 
     /// Allocates a queue pair's rings.
     ///
@@ -141,24 +123,14 @@ pub trait Family: Sized + Send + Sync + 'static {
     ) -> Result<(Mapped<Self>, Self::QpMemory, QpRings)>;
 
     /// Stages the mailbox of a step to any state but reset.
-    fn stage_step(
-        card: &Card<Self>,
-        commands: &mut Commands,
-        qp: &Fixed<Self>,
-        port: u8,
-        step: &Transition<'_>,
-    ) -> Result<()>;
+    fn stage(qp: &Qp<Self>, commands: &mut Commands, port: u8, step: &Transition<'_>)
+    -> Result<()>;
 
     /// Reads the state in the answer to `QUERY_QP`.
     fn qp_state(commands: &Commands) -> crate::families::hcr::layout::QpState;
 
-    /// Reads the answer to `QUERY_QP`. `port` is the one last set.
-    fn read_qp(
-        card: &Card<Self>,
-        commands: &mut Commands,
-        qp: &Fixed<Self>,
-        port: u8,
-    ) -> Result<(QpState, QpAttributes)>;
+    /// Reads the answer to `QUERY_QP`.
+    fn read_qp(qp: &Qp<Self>, commands: &mut Commands) -> Result<(QpState, QpAttributes)>;
 
     /// Hands a new shared receive queue to the card, and also tells how many scatter entries fit.
     ///

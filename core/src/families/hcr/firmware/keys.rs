@@ -6,7 +6,15 @@ use super::plan::Kind;
 use crate::backend::{Id, Keys, Lock, MrObject, MrSpec, NewMr, Object};
 use crate::driver::pages::{Pages, Pinned};
 use crate::families::hcr::layout::{NO_OUTPUT, Opcode, Status};
-use crate::{Error, Lkey, Result, Rkey};
+use crate::{Access, Error, Lkey, Result, Rkey};
+
+/// Which addresses a region has, and who may use them.
+pub struct RegionSpec {
+    pub pd: u32,
+    pub start: u64,
+    pub len: u64,
+    pub access: Access,
+}
 
 impl<F: Family> Number<F> {
     /// The keys of the entry with this number.
@@ -71,8 +79,9 @@ impl<F: Family> Backing<F> {
     }
 
     fn hand_over(self, number: &Number<F>, spec: &MrSpec) -> Result<Self> {
-        let (range, pd) = ((spec.address, spec.len as u64), spec.pd.number);
-        let entry = F::region(number.card, number.tagged, pd, range, spec.access, &self.pages.list);
+        let &MrSpec { pd, address: start, len, access, .. } = spec;
+        let spec = RegionSpec { pd: pd.number, start, len: len as u64, access };
+        let entry = F::region(number, &spec, &self.pages.list);
         number.grant(&entry).map(|()| self)
     }
 }

@@ -8,8 +8,7 @@ use super::cq::Cq;
 use super::plan::{Kind, MAX_PORTS, Plan};
 use super::qp::{Qp, Role};
 use crate::backend::{
-    CompletionRing, DmaBuffer, Id, Owned, Private, QpRings, QpSpec, RecvRing, SendRing, Service,
-    Transition,
+    CompletionRing, DmaBuffer, Owned, Private, QpRings, RecvRing, SendRing, Service, Transition,
 };
 use crate::families::dispatch;
 use crate::families::hcr::commands::Commands;
@@ -79,22 +78,13 @@ impl<F: Family> Management<F> {
     #[inline(never)]
     pub fn new(card: &'static Card<F>) -> Result<Private<Self>> {
         let (plan, private) = (&*card.plan, card.function.private());
-        let own = |kind| Id { number: plan.own(kind), handle: 0 };
         let buffers = card.function.dma().pages(Self::buffer_bytes(plan))?;
         let key = card.reserved(plan.own(Kind::Key));
         let region = card.map(&buffers, Some(key), plan.own(Kind::Pd), Access::LOCAL_WRITE)?;
         let (cq, ring) = Cq::new(card.reserved(plan.own(Kind::Cq)), completions(plan))?;
         let cq = card.own(cq)?;
 
-        let spec = QpSpec {
-            service: Service::Reliable,
-            pd: own(Kind::Pd),
-            send_cq: own(Kind::Cq),
-            recv_cq: own(Kind::Cq),
-            srq: None,
-            sizes: F::SPECIAL_SIZES,
-            low_latency: false,
-        };
+        let spec = plan.own_qp(Service::Reliable, plan.own(Kind::Cq), F::SPECIAL_SIZES);
         let mut qps = heapless::Vec::new();
         for index in 0..count(plan) {
             let (port_index, general) = (index / QPS_PER_PORT, index % QPS_PER_PORT);
@@ -104,7 +94,7 @@ impl<F: Family> Management<F> {
             // SAFETY: the region has room for every QP's buffers, and outlives the QPs.
             let queue =
                 unsafe { MadQueue::new(Qpn(general as u32), buffers.cpu(), first, region.key()) };
-            let made = Qp::new(card.reserved(number), role, &spec, 0);
+            let made = Qp::new(card.reserved(number), role, &spec);
             _ = qps.push(SpecialQp::boxed(card, made, port_index as u8 + 1, queue)?);
         }
         let ring = ring.ring;
@@ -119,12 +109,8 @@ impl<F: Family> Management<F> {
         })
     }
 
-    pub fn start(&mut self) -> Result<()> {
-        let card = self.card;
-        self.start_idle(&mut card.state().commands)
-    }
-
-    fn start_idle(&mut self, commands: &mut Commands) -> Result<()> {
+    /// Starts each queue pair that is not running.
+    pub fn start(&mut self, commands: &mut Commands) -> Result<()> {
         self.qps.iter_mut().filter(|qp| !qp.running).try_for_each(|qp| qp.start(commands))
     }
 
@@ -140,10 +126,10 @@ impl<F: Family> Management<F> {
         for _ in 0..=completions(&self.card.plan) {
             let Some(cqe) = F::next_mad_cqe(&mut self.ring) else {
                 // None of a failed queue pair's completions is left, so it can begin again.
-                return self.start_idle(commands);
+                return self.start(commands);
             };
             let mut running = self.qps.iter_mut().filter(|special| special.running);
-            if let Some(special) = running.find(|special| special.qp.fixed.qpn == cqe.qpn) {
+            if let Some(special) = running.find(|special| special.qp.qpn() == cqe.qpn) {
                 special.complete(self.card, commands, &cqe)?;
             }
         }
@@ -170,7 +156,7 @@ impl<F: Family> SpecialQp<F> {
         self.qp.reset(commands)?;
         self.rings.reset();
 
-        let qkey = if self.qp.fixed.role == Role::General { GENERAL_QKEY } else { 0 };
+        let qkey = if self.qp.role == Role::General { GENERAL_QKEY } else { 0 };
         let mut from = QpState::Reset;
         for to in [QpState::Init, QpState::ReadyToReceive, QpState::ReadyToSend] {
             let changes = &match to {

@@ -104,7 +104,7 @@ unsafe impl<F: Family> Control for Firmware<F> {
             // A client of the exchange looks for its server among the low numbers.
             number.tagged = number.index;
         }
-        let (qp, rings) = qp::Qp::new(number, qp::Role::User(spec.service), spec, 0)?;
+        let (qp, rings) = qp::Qp::new(number, qp::Role::User(spec.service), spec)?;
         Ok(NewQp { key: qp.id().number, object: F::ANY_QP(self.card.own(qp)?), rings })
     }
 

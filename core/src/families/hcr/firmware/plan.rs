@@ -4,10 +4,11 @@
 
 use core::ops::Range;
 
+use crate::backend::{Id, QpSpec, Service};
 use crate::families::hcr::icm::Shape;
 use crate::families::hcr::layout::{ICM_PAGE_SHIFT, MttEntry};
 use crate::families::hcr::multicast::Members;
-use crate::{Error, Features, Limits, Profile, Result};
+use crate::{Error, Features, Limits, Profile, QpSizes, Result};
 
 pub const MAX_PORTS: usize = 2;
 /// The most tables that a family has.
@@ -153,32 +154,25 @@ pub fn log_of(count: u32) -> u8 {
     count.next_power_of_two().trailing_zeros() as u8
 }
 
-pub fn impossible(what: &'static str, value: impl Into<u32>) -> Error {
-    Error::BadCard { what, value: value.into() }
+/// Refuses a figure of the firmware's, as `what`, unless it is `sound`.
+fn require(sound: bool, what: &'static str, value: u16) -> Result<()> {
+    if sound { Ok(()) } else { Err(Error::bad_card(what, value.into())) }
 }
 
 /// Log2 of the size that the firmware gives for a table's entry.
 pub fn log_entry(bytes: u16) -> Result<u8> {
-    if bytes.is_power_of_two() && bytes <= 4096 {
-        return Ok(bytes.trailing_zeros() as u8);
-    }
-    Err(impossible("an impossible size of a table's entry", bytes))
+    let sound = bytes.is_power_of_two() && bytes <= 4096;
+    require(sound, "an impossible size of a table's entry", bytes).map(|()| log_of(bytes.into()))
 }
 
 /// Checks the size that the firmware gives for a page-list entry.
 pub fn check_page_entry(bytes: u16) -> Result<()> {
-    if usize::from(bytes) == MttEntry::SIZE {
-        return Ok(());
-    }
-    Err(impossible("an unknown size of a page-list entry", bytes))
+    require(usize::from(bytes) == MttEntry::SIZE, "an unknown size of a page-list entry", bytes)
 }
 
 /// Checks the firmware's count of ports.
 pub fn check_ports(count: u8) -> Result<()> {
-    if (1..=MAX_PORTS).contains(&count.into()) {
-        return Ok(());
-    }
-    Err(impossible("an impossible number of ports", count))
+    require((1..=MAX_PORTS).contains(&count.into()), "an impossible number of ports", count.into())
 }
 
 /// Refuses tables that take more context memory than there is.
@@ -211,7 +205,7 @@ impl Plan {
 
         let Range { start: eqn, end: eqs } = offer.eqs;
         if eqn >= eqs.min(u8::MAX.into()) {
-            return Err(impossible("no event queue to spare", eqn));
+            return Err(Error::bad_card("no event queue to spare", eqn));
         }
         // Each armed queue has at most one event waiting; the rest of the room is for other kinds.
         let spare =
@@ -311,6 +305,12 @@ impl Plan {
     /// The driver's own CQ, key or PD, or the XRC domain of the shared queues that are in none.
     pub fn own(&self, kind: Kind) -> u32 {
         self.entries(kind).start - 1
+    }
+
+    /// One of the driver's own queue pairs, which completes on the CQ with that number.
+    pub fn own_qp(&self, service: Service, cq: u32, sizes: QpSizes) -> QpSpec {
+        let [pd, cq] = [self.own(Kind::Pd), cq].map(|number| Id { number, handle: 0 });
+        QpSpec { service, pd, send_cq: cq, recv_cq: cq, srq: None, sizes, low_latency: false }
     }
 
     /// Where the special queue pairs start.

@@ -43,65 +43,49 @@ impl Role {
     }
 }
 
-/// What a queue pair keeps for life.
-pub struct Fixed<F: Family> {
+pub struct Qp<F: Family> {
     pub role: Role,
-    pub qpn: Qpn,
     pub pd: u32,
     pub send_cq: u32,
     pub recv_cq: u32,
     pub srq: Option<u32>,
+    /// The XRC domain of a receiver.
     pub domain: u16,
     pub mapped: Mapped<F>,
     pub memory: F::QpMemory,
-}
-
-impl<F: Family> Fixed<F> {
-    fn shares_receives(&self) -> bool {
-        self.srq.is_some() || self.role == Role::User(Service::XrcReceive)
-    }
-}
-
-pub struct Qp<F: Family> {
-    pub fixed: Fixed<F>,
     /// Not every step names the port. It changes under the command lock.
     port: AtomicU8,
     number: Number<F>,
 }
 
 impl<F: Family> Qp<F> {
-    /// Its QPN is the tagged number. `domain` is for an XRC receiver.
-    pub fn new(
-        number: Number<F>,
-        role: Role,
-        spec: &QpSpec,
-        domain: u16,
-    ) -> Result<(Self, QpRings)> {
-        let qpn = Qpn(number.tagged);
+    pub fn new(number: Number<F>, role: Role, spec: &QpSpec) -> Result<(Self, QpRings)> {
         // SAFETY: the object owns the memory.
-        let (mapped, memory, rings) = unsafe { F::qp_memory(number.card, qpn, spec) }?;
-        let fixed = Fixed {
-            role,
-            qpn,
-            pd: spec.pd.number,
-            send_cq: spec.send_cq.number,
-            recv_cq: spec.recv_cq.number,
-            srq: spec.srq.map(|srq| srq.number),
-            domain,
-            mapped,
-            memory,
-        };
-        Ok((Self { fixed, port: AtomicU8::new(NO_PORT), number }, rings))
+        let (mapped, memory, rings) =
+            unsafe { F::qp_memory(number.card, Qpn(number.tagged), spec) }?;
+        let (pd, send_cq, recv_cq) = (spec.pd.number, spec.send_cq.number, spec.recv_cq.number);
+        let (srq, port) = (spec.srq.map(|srq| srq.number), AtomicU8::new(NO_PORT));
+        let qp = Self { role, pd, send_cq, recv_cq, srq, domain: 0, mapped, memory, port, number };
+        Ok((qp, rings))
+    }
+
+    pub fn qpn(&self) -> Qpn {
+        Qpn(self.number.tagged)
+    }
+
+    /// The port that was set last.
+    pub fn port(&self) -> u8 {
+        self.port.load(Relaxed)
     }
 
     /// Takes a step to any state but reset. The card reads only the fields that the step needs and
     /// those that its mask names.
     pub fn step(&self, commands: &mut Commands, step: &Transition<'_>) -> Result<()> {
         let opcode = states::opcode(step.from, step.to)?;
-        let port = step.changes.port.unwrap_or(self.port.load(Relaxed));
-        F::stage_step(self.number.card, commands, &self.fixed, port, step)?;
+        let port = step.changes.port.unwrap_or(self.port());
+        F::stage(self, commands, port, step)?;
         let notify = if step.changes.notify_drained == Some(true) { NOTIFY_DRAINED } else { 0 };
-        commands.order(opcode.on(self.fixed.qpn.0 | notify).staged())?;
+        commands.order(opcode.on(self.qpn().0 | notify).staged())?;
         self.port.store(port, Relaxed);
         Ok(())
     }
@@ -111,18 +95,18 @@ impl<F: Family> Qp<F> {
         if !self.is_started() {
             return commands.function.running().map(|()| QpState::Reset);
         }
-        commands.fetch(Opcode::QUERY_QP.on(self.fixed.qpn.0))?;
+        commands.fetch(Opcode::QUERY_QP.on(self.qpn().0))?;
         states::decode(F::qp_state(commands))
     }
 
     /// Whether it has left the reset state.
     pub fn is_started(&self) -> bool {
-        self.port.load(Relaxed) != NO_PORT
+        self.port() != NO_PORT
     }
 
     pub fn reset(&self, commands: &mut Commands) -> Result<()> {
         if self.is_started() {
-            commands.take_back(Opcode::TO_RST_QP.on(self.fixed.qpn.0).variant(F::RESET_QP))?;
+            commands.take_back(Opcode::TO_RST_QP.on(self.qpn().0).variant(F::RESET_QP))?;
             self.port.store(NO_PORT, Relaxed);
         }
         Ok(())
@@ -131,13 +115,13 @@ impl<F: Family> Qp<F> {
 
 impl<F: Family> Drop for Qp<F> {
     fn drop(&mut self) {
-        self.number.card.forget_events(Queue::Qp(self.fixed.qpn));
+        self.number.card.forget_events(Queue::Qp(self.qpn()));
     }
 }
 
 impl<F: Family> Object for Qp<F> {
     fn id(&self) -> Id {
-        Id { number: self.fixed.qpn.0, handle: self.fixed.domain.into() }
+        Id { number: self.qpn().0, handle: self.domain.into() }
     }
 
     fn destroy(&self) -> Result<()> {
@@ -149,7 +133,8 @@ impl<F: Family> QpObject for Qp<F> {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
         let (card, index) = (self.number.card, self.number.index);
         if step.to == QpState::Reset {
-            if step.from == QpState::Error && self.is_started() && self.fixed.shares_receives() {
+            let is_shared = self.srq.is_some() || self.role == Role::User(Service::XrcReceive);
+            if step.from == QpState::Error && self.is_started() && is_shared {
                 // A card that has lost that event, or is that slow, is stopped as for a hung command.
                 let flushed = await_last_receive(card.function.clock(), || {
                     card.try_drained(|_| ());
@@ -175,20 +160,20 @@ impl<F: Family> QpObject for Qp<F> {
     fn query(&self) -> Result<(QpState, QpAttributes)> {
         let commands = &mut self.number.card.state().commands;
         self.fetch(commands)?;
-        match self.port.load(Relaxed) {
-            NO_PORT => Ok((QpState::Reset, QpAttributes::new())),
-            port => F::read_qp(self.number.card, commands, &self.fixed, port),
+        match self.is_started() {
+            true => F::read_qp(self, commands),
+            false => Ok((QpState::Reset, QpAttributes::new())),
         }
     }
 
     fn attach(&self, group: Gid, _: Lid) -> Result<()> {
         let state = &mut **self.number.card.state();
-        state.groups.attach(&mut state.commands, group, self.fixed.qpn)
+        state.groups.attach(&mut state.commands, group, self.qpn())
     }
 
     fn detach(&self, group: Gid, _: Lid) -> Result<()> {
         let state = &mut **self.number.card.state();
-        let outcome = state.groups.detach(&mut state.commands, group, self.fixed.qpn);
+        let outcome = state.groups.detach(&mut state.commands, group, self.qpn());
         state.commands.function.let_go(outcome)
     }
 }

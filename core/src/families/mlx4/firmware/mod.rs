@@ -2,42 +2,44 @@
 
 mod plan;
 mod qp_context;
-mod queues;
 mod start;
 mod windows;
 mod xrc;
 
 use super::layout::{
-    Cqe, CqeOpcode, EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext, EqDoorbell, EqState,
-    KEY_ROTATION, MlxSegment, Mpt, MptStatus, OWNERSHIP_REGISTER, Opcode, QpContext, QpMailbox,
-    RESET_WITHOUT_MAILBOX, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
+    CqContext, CqRecord, Cqe, CqeOpcode, EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext,
+    EqDoorbell, EqState, FIRST_QUEUE_UAR, KEY_ROTATION, MODIFY_CQ_RESIZE, MlxSegment, Mpt,
+    MptStatus, OWNERSHIP_REGISTER, Opcode, QpContext, QpMailbox, RESET_WITHOUT_MAILBOX,
+    SEGMENT_SIZE, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
 };
 use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
 use crate::backend::{
-    AnyMr, AnyQp, CompletionRing, DmaBuffer, Id, Lock, NewAddress, NewRing, NewWindow, Object,
-    Owned, Private, QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec,
-    Transition,
+    AnyMr, AnyQp, CompletionRing, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned, Private,
+    QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::firmware::card::{self, Started};
+use crate::families::hcr::firmware::card::{self, Number, Started};
 use crate::families::hcr::firmware::events::{Register, Wiring};
+use crate::families::hcr::firmware::keys::{self, RegionSpec};
 use crate::families::hcr::firmware::management;
 use crate::families::hcr::firmware::plan::{Kind, Plan};
-use crate::families::hcr::firmware::qp::{Fixed, Qp};
-use crate::families::hcr::firmware::{Family, keys};
+use crate::families::hcr::firmware::{Family, cq, qp};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::hal::{Mmio, Region};
 use crate::mad::{BUFFERS, HEADER_BYTES, MadCqe, PERMISSIVE, Packet};
+use crate::memory::store;
 use crate::queue::Completes;
 use crate::{
-    Access, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
+    Access, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, Srqn, WindowKind,
 };
 
 pub(super) const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
 
 type Card = card::Card<Mlx4>;
 type Mapped = card::Mapped<Mlx4>;
+type Qp = qp::Qp<Mlx4>;
+type Ring = cq::Ring<Mlx4>;
 
 /// What only mlx4 keeps for an open card.
 pub(crate) struct Mlx4 {
@@ -50,10 +52,18 @@ pub(crate) struct Mlx4 {
     static_rates: u16,
 }
 
+/// The part of a CQ's context that describes its ring, which is all that a resize takes.
+fn ring_context(Ring { buffer, mapped }: &Ring) -> CqContext {
+    CqContext::ZERO
+        .with(CqContext::LOG_SIZE, buffer.entries.trailing_zeros() as u8)
+        .with(CqContext::LOG_PAGE_SIZE, mapped.pages.list.log_page_size())
+        .with(CqContext::MTT_OFFSET, mapped.pages.list.offset())
+}
+
 #[allow(irrefutable_let_patterns, reason = "they are refutable with a second family")]
 impl Family for Mlx4 {
     const NAME: crate::Family = crate::Family::Mlx4;
-    const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp = AnyQp::Mlx4;
+    const ANY_QP: fn(Owned<Qp>) -> AnyQp = AnyQp::Mlx4;
     const ANY_MR: fn(Owned<keys::Region<Self>>) -> AnyMr = AnyMr::Mlx4;
     const LOCKS: Locks =
         Locks { ownership: Some(OWNERSHIP_REGISTER), semaphore: Some(SEMAPHORE_REGISTER) };
@@ -73,7 +83,6 @@ impl Family for Mlx4 {
     };
 
     type Mpt = Mpt;
-    type CqBuffer = CqBuffer;
     type CqRecords = Record;
     type QpMemory = QpMemory;
     type SrqMemory = SrqMemory;
@@ -116,8 +125,8 @@ impl Family for Mlx4 {
         commands.order(Opcode::INIT_PORT.on(port.into()))
     }
 
-    fn start_events(card: &Card, ring: &Mapped, _: Wiring) -> Result<()> {
-        let (plan, list) = (&*card.plan, &ring.pages.list);
+    fn start_events(ring: &Mapped, _: Wiring) -> Result<()> {
+        let (plan, list) = (&*ring.card().plan, &ring.pages.list);
         let context = EqContext::ZERO
             .with(EqContext::STATE, EqState::ARMED)
             .with(EqContext::LOG_SIZE, plan.eq_entries.trailing_zeros() as u8)
@@ -125,7 +134,7 @@ impl Family for Mlx4 {
             .with(EqContext::PRODUCER, plan.first_index)
             .with(EqContext::LOG_PAGE_SIZE, list.log_page_size())
             .with(EqContext::MTT_OFFSET, list.offset());
-        card.send(Opcode::SW2HW_EQ.on(plan.eqn), &context.0)
+        ring.card().send(Opcode::SW2HW_EQ.on(plan.eqn), &context.0)
     }
 
     fn consume_events(&self, plan: &Plan, consumer: u32, arm: bool) {
@@ -141,28 +150,21 @@ impl Family for Mlx4 {
 
     /// Linux's `mlx4_mr_enable` also sets [`Mpt::INVALIDATE`], which only its fast registrations
     /// need. With that, any peer that knows a region's key can end it for all the others.
-    fn region(
-        _: &Card,
-        tagged: u32,
-        pd: u32,
-        (start, len): (u64, u64),
-        access: Access,
-        list: &PageList,
-    ) -> Mpt {
+    fn region(number: &Number<Self>, spec: &RegionSpec, list: &PageList) -> Mpt {
         Mpt::ZERO
             .with(Mpt::STATUS, MptStatus::SOFTWARE)
             .with(Mpt::MEMORY_IO, true)
             .with(Mpt::REGION, true)
             .with(Mpt::LOCAL_READ, true)
-            .with(Mpt::LOCAL_WRITE, access.contains(Access::LOCAL_WRITE))
-            .with(Mpt::REMOTE_READ, access.contains(Access::REMOTE_READ))
-            .with(Mpt::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE))
-            .with(Mpt::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC))
-            .with(Mpt::BIND, access.contains(Access::BIND))
-            .with(Mpt::KEY, tagged)
-            .with(Mpt::PD, pd)
-            .with(Mpt::START, start)
-            .with(Mpt::LENGTH, len)
+            .with(Mpt::LOCAL_WRITE, spec.access.contains(Access::LOCAL_WRITE))
+            .with(Mpt::REMOTE_READ, spec.access.contains(Access::REMOTE_READ))
+            .with(Mpt::REMOTE_WRITE, spec.access.contains(Access::REMOTE_WRITE))
+            .with(Mpt::REMOTE_ATOMIC, spec.access.contains(Access::REMOTE_ATOMIC))
+            .with(Mpt::BIND, spec.access.contains(Access::BIND))
+            .with(Mpt::KEY, number.tagged)
+            .with(Mpt::PD, spec.pd)
+            .with(Mpt::START, spec.start)
+            .with(Mpt::LENGTH, spec.len)
             .with(Mpt::MTT_OFFSET, list.offset())
             .with(Mpt::PAGE_SHIFT, list.shift)
     }
@@ -181,31 +183,29 @@ impl Family for Mlx4 {
         self.context.cq_buffer(capacity)
     }
 
-    fn cq_memory(buffer: &CqBuffer) -> &DmaBuffer {
-        &buffer.buffer
-    }
-
-    unsafe fn start_cq(
-        card: &'static Card,
-        cqn: u32,
-        ring: (&CqBuffer, &Mapped),
-    ) -> Result<(Record, NewRing)> {
-        let (context, first) = (&card.family.context, card.plan.first_index);
-        let record = queues::start_cq(card, cqn, ring)?;
+    unsafe fn start_cq(cqn: u32, ring: &Ring) -> Result<(Record, NewRing)> {
+        let card = ring.mapped.card();
+        let (record, first) = (card.family.context.record()?, card.plan.first_index);
+        let value = CqRecord::ZERO.with(CqRecord::CONSUMER, first);
+        // SAFETY: the record is this queue's, and the card does not know of it yet.
+        unsafe { store(record.cpu(), value, CqRecord::CONSUMER) };
+        let context = ring_context(ring)
+            .with(CqContext::CONSUMER, first)
+            .with(CqContext::PRODUCER, first)
+            .with(CqContext::UAR, FIRST_QUEUE_UAR)
+            .with(CqContext::EQN, card.plan.eqn as u8)
+            .with(CqContext::RECORD, record.bus().0);
+        card.send(Opcode::SW2HW_CQ.on(cqn), &context.0)?;
         // SAFETY: the card owns the context, and the caller vouches for the rest.
-        let new = unsafe { context.cq_ring(cqn, ring.0, &record, first) };
+        let new = unsafe { card.family.context.cq_ring(cqn, &ring.buffer, &record, first) };
         Ok((record, new))
     }
 
-    unsafe fn move_cq(
-        card: &Card,
-        cqn: u32,
-        ring: (&CqBuffer, &Mapped),
-        record: &Record,
-    ) -> Result<NewRing> {
-        queues::move_cq(card, cqn, ring)?;
+    unsafe fn move_cq(cqn: u32, ring: &Ring, record: &Record) -> Result<NewRing> {
+        let card = ring.mapped.card();
+        card.send(Opcode::MODIFY_CQ.on(cqn).variant(MODIFY_CQ_RESIZE), &ring_context(ring).0)?;
         // SAFETY: as in `start_cq`.
-        Ok(unsafe { card.family.context.cq_ring(cqn, ring.0, record, 0) })
+        Ok(unsafe { card.family.context.cq_ring(cqn, &ring.buffer, record, 0) })
     }
 
     unsafe fn qp_memory(
@@ -226,14 +226,8 @@ impl Family for Mlx4 {
         Ok((mapped, memory, rings))
     }
 
-    fn stage_step(
-        card: &Card,
-        commands: &mut Commands,
-        qp: &Fixed<Self>,
-        port: u8,
-        step: &Transition<'_>,
-    ) -> Result<()> {
-        qp_context::stage(card, commands, qp, port, step);
+    fn stage(qp: &Qp, commands: &mut Commands, port: u8, step: &Transition<'_>) -> Result<()> {
+        qp_context::stage(qp, commands, port, step);
         Ok(())
     }
 
@@ -241,13 +235,8 @@ impl Family for Mlx4 {
         commands.answer::<QpContext>(QpMailbox::CONTEXT.offset()).get(QpContext::STATE)
     }
 
-    fn read_qp(
-        _: &Card,
-        commands: &mut Commands,
-        qp: &Fixed<Self>,
-        port: u8,
-    ) -> Result<(QpState, QpAttributes)> {
-        qp_context::read(commands, qp.role, port)
+    fn read_qp(qp: &Qp, commands: &mut Commands) -> Result<(QpState, QpAttributes)> {
+        qp_context::read(qp, commands)
     }
 
     unsafe fn start_srq(
@@ -259,7 +248,19 @@ impl Family for Mlx4 {
         let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
         // SAFETY: the caller vouches for the memory.
         let (ring, sges) = (unsafe { memory.ring() }, memory.sges());
-        queues::start_srq(card, srqn, spec, (&memory, &mapped))?;
+        let plain = (card.plan.own(Kind::XrcDomain), 0);
+        let (domain, cq) = spec.xrc.map_or(plain, |(domain, cq)| (domain.number, cq.number));
+        let context = SrqContext::ZERO
+            .with(SrqContext::LOG_SIZE, memory.geometry.log_entries)
+            .with(SrqContext::SRQN, Srqn(srqn))
+            .with(SrqContext::LOG_STRIDE, memory.geometry.log_stride - SEGMENT_SIZE.ilog2() as u8)
+            .with(SrqContext::XRCD, domain as u16)
+            .with(SrqContext::CQN, cq)
+            .with(SrqContext::LOG_PAGE_SIZE, mapped.pages.list.log_page_size())
+            .with(SrqContext::MTT_OFFSET, mapped.pages.list.offset())
+            .with(SrqContext::PD, spec.pd.number)
+            .with(SrqContext::RECORD, memory.record.bus().0);
+        card.send(Opcode::SW2HW_SRQ.on(srqn), &context.0)?;
         Ok((mapped, memory, ring, sges))
     }
 

@@ -1,10 +1,10 @@
 //! Between a queue pair's attributes and its context in the card.
 
-use super::{Card, Mlx4};
+use super::{Mlx4, Qp};
 use crate::backend::Transition;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::attributes::{Fields, RouteFields, fields_of};
-use crate::families::hcr::firmware::qp::{Fixed, Role};
+use crate::families::hcr::firmware::qp::Role;
 use crate::families::mlx4::layout::{
     FIRST_QUEUE_UAR, NO_COUNTER, OptionalMask as Mask, Path as Route, QpContext as Context,
     QpMailbox, SCHEDULE_DEFAULT, SCHEDULE_QP0, SEGMENT_SIZE, STATIC_RATE_OFFSET, ServiceType,
@@ -19,14 +19,8 @@ const LOG_MANAGEMENT: u8 = 11;
 
 const FIELDS: Fields<Context, Route> = fields_of!(Context, Route);
 
-pub fn stage(
-    card: &Card,
-    commands: &mut Commands,
-    qp: &Fixed<Mlx4>,
-    port: u8,
-    step: &Transition<'_>,
-) {
-    let (mut context, mut mask) = (Context::ZERO, Mask::ZERO);
+pub fn stage(qp: &Qp, commands: &mut Commands, port: u8, step: &Transition<'_>) {
+    let (card, mut context, mut mask) = (qp.mapped.card(), Context::ZERO, Mask::ZERO);
     describe(&mut context, qp, step.from == QpState::Reset);
     if step.changes.mtu.is_some() {
         context.set(Context::LOG_MAX_MESSAGE, card.plan.log_max_message);
@@ -41,17 +35,17 @@ pub fn stage(
     commands.put(QpMailbox::CONTEXT.offset(), &context.0);
 }
 
-pub fn read(commands: &Commands, role: Role, port: u8) -> Result<(QpState, QpAttributes)> {
+pub fn read(qp: &Qp, commands: &Commands) -> Result<(QpState, QpAttributes)> {
     let context: Context = commands.answer(QpMailbox::CONTEXT.offset());
     let paths = [Context::PRIMARY_PATH, Context::ALTERNATE_PATH].map(|field| {
         let route = context.get(field);
         let rate = route.get(Route::STATIC_RATE).saturating_sub(STATIC_RATE_OFFSET);
         Path { rate, ..FIELDS.route.read(&route, route.get(Route::PORT_INDEX) + 1) }
     });
-    FIELDS.read(&context, (role, port), paths, context.get(Context::RNR_RETRY))
+    FIELDS.read(&context, (qp.role, qp.port()), paths, context.get(Context::RNR_RETRY))
 }
 
-fn describe(context: &mut Context, qp: &Fixed<Mlx4>, first_step: bool) {
+fn describe(context: &mut Context, qp: &Qp, first_step: bool) {
     let (memory, list, service) = (&qp.memory, &qp.mapped.pages.list, qp.role.service());
     context.set(Context::SERVICE, service);
     if !qp.role.is_connected() {
@@ -59,7 +53,7 @@ fn describe(context: &mut Context, qp: &Fixed<Mlx4>, first_step: bool) {
         context.set(Context::MTU, Mtu::B4096.code());
         context.set(Context::LOG_MAX_MESSAGE, log);
     }
-    context.set(Context::QPN, qp.qpn);
+    context.set(Context::QPN, qp.qpn());
     context.set(Context::PD, qp.pd);
     context.set(Context::UAR, FIRST_QUEUE_UAR);
     context.set(Context::SEND_CQN, qp.send_cq);

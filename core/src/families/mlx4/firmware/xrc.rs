@@ -4,9 +4,7 @@ use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
 use super::{Card, Mlx4};
-use crate::backend::{
-    Counted, Id, Object, Owned, Private, QpObject, QpSpec, Service, Transition, stopped,
-};
+use crate::backend::{Counted, Id, Object, Owned, Private, QpObject, Service, Transition, stopped};
 use crate::families::hcr::firmware::card::Number;
 use crate::families::hcr::firmware::cq::Cq;
 use crate::families::hcr::firmware::plan::Kind;
@@ -98,10 +96,6 @@ pub fn open_receiver(
             found.ok_or(Error::Invalid("the XRC domain has no receiver with that number"))?
         }
         None => {
-            let (pd, cq) = (
-                Id { number: card.plan.own(Kind::Pd), handle: 0 },
-                Id { number: domain.handle, handle: 0 },
-            );
             let sizes = QpSizes {
                 send_depth: 0,
                 recv_depth: 0,
@@ -109,19 +103,11 @@ pub fn open_receiver(
                 recv_sges: 0,
                 inline_bytes: 0,
             };
-            let service = Service::XrcReceive;
-            let spec = QpSpec {
-                service,
-                pd,
-                send_cq: cq,
-                recv_cq: cq,
-                srq: None,
-                sizes,
-                low_latency: false,
-            };
+            let spec = card.plan.own_qp(Service::XrcReceive, domain.handle, sizes);
             let mut number = card.number(Kind::Qp)?;
             number.tagged |= XRC_QPN_BIT;
-            let (qp, _) = Qp::new(number, Role::User(service), &spec, domain.number as u16)?;
+            let (mut qp, _) = Qp::new(number, Role::User(spec.service), &spec)?;
+            qp.domain = domain.number as u16;
             let receiver =
                 card.function.private().counted(Receiver { qp, shares: AtomicU32::new(0) })?;
             receivers.insert(card, &receiver)?;

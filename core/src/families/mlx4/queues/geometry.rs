@@ -10,8 +10,6 @@ use crate::{QpSizes, Quantity, Result};
 
 /// Completions name a request by 16 bits, and the owner bit takes one more than the index.
 const MAX_ENTRIES: u32 = 1 << 15;
-/// The consumer index has 24 bits, and the owner bit takes one more than the index.
-const MAX_CQ_ENTRIES: u32 = 1 << 23;
 /// A request's size is counted in 6 bits, in units of 16 bytes.
 const MAX_REQUEST: usize = 63 * SEGMENT_SIZE;
 
@@ -129,12 +127,6 @@ impl QpGeometry {
     pub fn bytes(&self) -> usize {
         self.send.bytes() + self.recv.map_or(0, |recv| recv.bytes())
     }
-}
-
-/// How many entries a ring for `capacity` completions has. One stays free for the resize marker.
-pub fn cq_entries(capacity: u32) -> Result<u32> {
-    Quantity::CqCapacity.at_most(capacity, MAX_CQ_ENTRIES - 1)?;
-    Ok((capacity + 1).next_power_of_two())
 }
 
 /// The ring of a shared receive queue. One entry is always spare, and each starts with a link.

@@ -9,13 +9,14 @@ mod geometry;
 
 pub use address::address_vector;
 use blueflame::{BlueFlame, Lease};
-pub use geometry::{QpGeometry, RingGeometry, cq_entries, srq_geometry};
+pub use geometry::{QpGeometry, RingGeometry, srq_geometry};
 
 use super::layout::{CQ_DOORBELL, CqDoorbell, Cqe, SEND_DOORBELL};
 use super::{CompletionRing, RecvRing, SendRing, SharedRing};
 use crate::backend::{
     self, Counted, DmaBuffer, Doorbell, NewRing, QpRings, QpSpec, Record, Records, Services,
 };
+pub use crate::families::hcr::cq_buffer::CqBuffer;
 use crate::hal::Mmio;
 use crate::{Error, Qpn, Result};
 
@@ -65,15 +66,9 @@ impl Context {
         cqe_bytes: u32,
     ) -> Result<Self> {
         if !matches!(cqe_bytes, 32 | 64 | 128 | 256) {
-            return Err(Error::BadCard {
-                what: "an impossible completion entry size",
-                value: cqe_bytes,
-            });
+            return Err(Error::bad_card("an impossible completion entry size", cqe_bytes));
         }
-        let outside =
-            Error::BadCard { what: "a doorbell page outside its BAR", value: uar.offset as u32 };
-        let uar =
-            Doorbell::new(uar.window, uar.offset, CQ_DOORBELL + CqDoorbell::SIZE).ok_or(outside)?;
+        let uar = Doorbell::in_page(uar.window, uar.offset, CQ_DOORBELL + CqDoorbell::SIZE)?;
         let blueflame = blueflame
             .and_then(BlueFlame::new)
             .map(|page| services.private.counted(page))
@@ -88,12 +83,7 @@ impl Context {
 
     /// A ring for at least `capacity` completions, for a new queue or a resized one.
     pub fn cq_buffer(&self, capacity: u32) -> Result<CqBuffer> {
-        let entries = cq_entries(capacity)?;
-        let buffer = self.services.dma.pages(entries as usize * self.cqe_bytes as usize)?;
-        // An owner bit that is set means "not written yet" on the first pass.
-        // SAFETY: the buffer is new, and no card knows of it.
-        unsafe { buffer.cpu().write_bytes(Cqe::OWNER.mask() as u8, buffer.size()) };
-        Ok(CqBuffer { buffer, entries })
+        CqBuffer::new(self.services.dma, capacity, self.cqe_bytes as usize, Cqe::OWNER.mask() as u8)
     }
 
     /// The poller's side of completion queue `cqn`, whose first entry has the index `first`. That
@@ -109,20 +99,13 @@ impl Context {
         record: &Record,
         first: u32,
     ) -> NewRing {
+        let (start, entries) = (buffer.buffer.cpu(), buffer.entries);
         // SAFETY: `new` checked that the page holds the doorbell; the caller vouches for the rest.
         let ring = unsafe {
             let doorbell = self.uar.add(CQ_DOORBELL);
-            CompletionRing::new(
-                cqn,
-                buffer.buffer.cpu(),
-                buffer.entries,
-                self.cqe_bytes,
-                record.cpu(),
-                doorbell,
-                first,
-            )
+            CompletionRing::new(cqn, start, entries, self.cqe_bytes, record.cpu(), doorbell, first)
         };
-        NewRing { ring: backend::CompletionRing::Mlx4(ring), capacity: buffer.entries - 1 }
+        NewRing { ring: backend::CompletionRing::Mlx4(ring), capacity: entries - 1 }
     }
 
     /// The memory of a queue pair.
@@ -151,12 +134,8 @@ impl Context {
                 (self.uar.add(SEND_DOORBELL), lease.as_ref().map(Lease::register));
             let send = SendRing::new(qpn, at(geometry.send), geometry.send, doorbell, register);
             let recv = geometry.recv.zip(record.as_ref());
-            (
-                send,
-                recv.map_or(RecvRing::NONE, |(ring, record)| {
-                    RecvRing::new(at(ring), ring, record.cpu())
-                }),
-            )
+            let recv = recv.map(|(ring, record)| RecvRing::new(at(ring), ring, record.cpu()));
+            (send, recv.unwrap_or(RecvRing::NONE))
         };
         QpRings {
             send: backend::SendRing::Mlx4(send),
@@ -174,15 +153,6 @@ impl Context {
             geometry,
         })
     }
-}
-
-/// The ring of a completion queue.
-#[derive(Debug)]
-pub struct CqBuffer {
-    /// Whole pages.
-    pub buffer: DmaBuffer,
-    /// How many entries it has: a power of two, and one more than it may hold.
-    pub entries: u32,
 }
 
 /// The memory of a queue pair.

@@ -1,17 +1,17 @@
 //! The event queue's context and registers.
 
+use super::Mapped;
 use super::start::register_offset;
-use super::{Card, Mapped};
-use crate::Result;
 use crate::backend::Doorbell;
 use crate::families::hcr::firmware::events::{Register, Wiring};
-use crate::families::hcr::firmware::plan::{Kind, Plan, impossible};
+use crate::families::hcr::firmware::plan::{Kind, Plan};
 use crate::families::hcr::function::Function;
 use crate::families::mthca::layout::{
     ARBEL_EQ_CONSUMER_STRIDE, EQ_DOORBELL, EqContext, EqState, FIRST_VECTOR, LOW_WORD, Opcode,
     QueryFirmware, REGISTER_BAR, TAVOR_EVENT_CAUSE_CLEAR, TavorEqCommand, TavorEqDoorbell, Variant,
 };
 use crate::hal::Mmio;
+use crate::{Error, Result};
 
 pub enum Registers {
     Tavor { doorbell: Doorbell, clear_cause: Register, eqn: u32 },
@@ -34,7 +34,7 @@ impl Registers {
     ) -> Result<Self> {
         if variant == Variant::Tavor {
             let doorbell = Doorbell::new(uars, page + EQ_DOORBELL, TavorEqDoorbell::SIZE)
-                .ok_or(impossible("a doorbell page outside its BAR", page as u32))?;
+                .ok_or(Error::bad_card("a doorbell page outside its BAR", page as u32))?;
             let clear_cause = Register(function.registers, TAVOR_EVENT_CAUSE_CLEAR + LOW_WORD);
             return Ok(Self::Tavor { doorbell, clear_cause, eqn });
         }
@@ -50,7 +50,7 @@ impl Registers {
         })
     }
 
-    fn tell_tavor(&self, command: TavorEqCommand, value: u32) {
+    pub fn tell_tavor(&self, command: TavorEqCommand, value: u32) {
         if let Self::Tavor { doorbell, eqn, .. } = self {
             let message = TavorEqDoorbell::ZERO
                 .with(TavorEqDoorbell::COMMAND, command)
@@ -65,10 +65,6 @@ impl Registers {
         if let Self::Tavor { clear_cause, eqn, .. } = self {
             clear_cause.write(bit(*eqn));
         }
-    }
-
-    pub fn acknowledge(&self, cqn: u32) {
-        self.tell_tavor(TavorEqCommand::DISARM_CQ, cqn);
     }
 
     pub fn consume(&self, plan: &Plan, index: u32) {
@@ -88,7 +84,8 @@ impl Registers {
     }
 }
 
-pub fn start(card: &Card, ring: &Mapped, wiring: Wiring) -> Result<()> {
+pub fn start(ring: &Mapped, wiring: Wiring) -> Result<()> {
+    let card = ring.card();
     let (plan, pd) = (&*card.plan, card.plan.own(Kind::Pd));
     let interrupt = match wiring {
         Wiring::Pin(pin) => pin,

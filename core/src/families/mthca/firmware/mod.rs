@@ -8,20 +8,20 @@ mod queues;
 mod start;
 
 use super::layout::{
-    Cqe, CqeOpcode, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, QpContext, QpMailbox,
-    RESET_WITHOUT_MAILBOX, SPECIAL_QP0, SPECIAL_QP1, Variant,
+    Cqe, CqeOpcode, MODIFY_CQ_RESIZE, MPT_SOFTWARE, MlxSegment, Mpt, Opcode, QpContext, QpMailbox,
+    RESET_WITHOUT_MAILBOX, SPECIAL_QP0, SPECIAL_QP1, TavorEqCommand, Variant,
 };
 use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
 use crate::backend::{
-    AnyMr, AnyQp, CompletionRing, DmaBuffer, Id, NewAddress, NewRing, Object, Owned, Private,
-    QpRings, QpSpec, Records, SendRing, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, Id, NewAddress, NewRing, Object, Owned, Private, QpRings, QpSpec,
+    Records, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::firmware::card::{self, Started};
+use crate::families::hcr::firmware::card::{self, Number, Started};
 use crate::families::hcr::firmware::events::Wiring;
+use crate::families::hcr::firmware::keys::{self, RegionSpec};
 use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan};
-use crate::families::hcr::firmware::qp::{Fixed, Qp};
-use crate::families::hcr::firmware::{Family, keys};
+use crate::families::hcr::firmware::{Family, cq, qp};
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
 use crate::mad::{BUFFERS, MadCqe, PERMISSIVE, Packet};
@@ -30,6 +30,8 @@ use crate::{Access, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result};
 
 type Card = card::Card<Mthca>;
 type Mapped = card::Mapped<Mthca>;
+type Qp = qp::Qp<Mthca>;
+type Ring = cq::Ring<Mthca>;
 
 /// What only mthca keeps for an open card.
 pub(crate) struct Mthca {
@@ -70,7 +72,7 @@ impl Mthca {
 
 impl Family for Mthca {
     const NAME: crate::Family = crate::Family::Mthca;
-    const ANY_QP: fn(Owned<Qp<Self>>) -> AnyQp = AnyQp::Mthca;
+    const ANY_QP: fn(Owned<Qp>) -> AnyQp = AnyQp::Mthca;
     const ANY_MR: fn(Owned<keys::Region<Self>>) -> AnyMr = AnyMr::Mthca;
     const LOCKS: Locks = Locks { ownership: None, semaphore: None };
     const TOGGLES: bool = false;
@@ -89,7 +91,6 @@ impl Family for Mthca {
     };
 
     type Mpt = Mpt;
-    type CqBuffer = CqBuffer;
     type CqRecords = CqRecords;
     type QpMemory = QpMemory;
     type SrqMemory = SrqMemory;
@@ -133,8 +134,8 @@ impl Family for Mthca {
         commands.send(Opcode::INIT_PORT.on(port.into()), &request.0)
     }
 
-    fn start_events(card: &Card, ring: &Mapped, wiring: Wiring) -> Result<()> {
-        events::start(card, ring, wiring)
+    fn start_events(ring: &Mapped, wiring: Wiring) -> Result<()> {
+        events::start(ring, wiring)
     }
 
     fn pin_lowered(&self) {
@@ -142,7 +143,7 @@ impl Family for Mthca {
     }
 
     fn acknowledge(&self, cqn: u32) {
-        self.events.acknowledge(cqn);
+        self.events.tell_tavor(TavorEqCommand::DISARM_CQ, cqn);
     }
 
     fn consume_events(&self, plan: &Plan, consumer: u32, arm: bool) {
@@ -156,23 +157,17 @@ impl Family for Mthca {
         self.entry_key(tagged).rotate_left(self.variant().key_rotation())
     }
 
-    fn region(
-        card: &Card,
-        tagged: u32,
-        pd: u32,
-        (start, len): (u64, u64),
-        access: Access,
-        list: &PageList,
-    ) -> Mpt {
-        let entry = card.family.entry(tagged, pd);
-        entry
-            .with(Mpt::LOCAL_WRITE, access.contains(Access::LOCAL_WRITE))
-            .with(Mpt::REMOTE_READ, access.contains(Access::REMOTE_READ))
-            .with(Mpt::REMOTE_WRITE, access.contains(Access::REMOTE_WRITE))
-            .with(Mpt::REMOTE_ATOMIC, access.contains(Access::REMOTE_ATOMIC))
+    fn region(number: &Number<Self>, spec: &RegionSpec, list: &PageList) -> Mpt {
+        let card = number.card;
+        card.family
+            .entry(number.tagged, spec.pd)
+            .with(Mpt::LOCAL_WRITE, spec.access.contains(Access::LOCAL_WRITE))
+            .with(Mpt::REMOTE_READ, spec.access.contains(Access::REMOTE_READ))
+            .with(Mpt::REMOTE_WRITE, spec.access.contains(Access::REMOTE_WRITE))
+            .with(Mpt::REMOTE_ATOMIC, spec.access.contains(Access::REMOTE_ATOMIC))
             .with(Mpt::LOG_PAGE_SIZE, list.log_page_size())
-            .with(Mpt::START, start)
-            .with(Mpt::LENGTH, len)
+            .with(Mpt::START, spec.start)
+            .with(Mpt::LENGTH, spec.len)
             .with(Mpt::MTT_ADDRESS, card.plan.pages_base() + list.offset())
     }
 
@@ -188,31 +183,20 @@ impl Family for Mthca {
         self.context.cq_buffer(capacity)
     }
 
-    fn cq_memory(buffer: &CqBuffer) -> &DmaBuffer {
-        &buffer.buffer
-    }
-
-    unsafe fn start_cq(
-        card: &'static Card,
-        cqn: u32,
-        ring: (&CqBuffer, &Mapped),
-    ) -> Result<(CqRecords, NewRing)> {
-        let context = &card.family.context;
-        let records = context.cq_records(card.plan.first_index, &queues::lender(card))?;
+    unsafe fn start_cq(cqn: u32, ring: &Ring) -> Result<(CqRecords, NewRing)> {
+        let card = ring.mapped.card();
+        let records =
+            card.family.context.cq_records(card.plan.first_index, &queues::lender(card))?;
         // SAFETY: the card owns the context, and the caller vouches for the rest.
-        let new = unsafe { context.cq_ring(cqn, ring.0, &records) };
-        queues::start_cq(card, cqn, ring, &records).map(|()| (records, new))
+        let new = unsafe { card.family.context.cq_ring(cqn, &ring.buffer, &records) };
+        queues::start_cq(cqn, ring, &records).map(|()| (records, new))
     }
 
-    unsafe fn move_cq(
-        card: &Card,
-        cqn: u32,
-        ring: (&CqBuffer, &Mapped),
-        records: &CqRecords,
-    ) -> Result<NewRing> {
-        queues::move_cq(card, cqn, ring)?;
+    unsafe fn move_cq(cqn: u32, ring: &Ring, records: &CqRecords) -> Result<NewRing> {
+        let (card, context) = (ring.mapped.card(), queues::ring_context(ring));
+        card.send(Opcode::MODIFY_CQ.on(cqn).variant(MODIFY_CQ_RESIZE), &context.0)?;
         // SAFETY: as in `start_cq`.
-        Ok(unsafe { card.family.context.resized_cq_ring(cqn, ring.0, records) })
+        Ok(unsafe { card.family.context.resized_cq_ring(cqn, &ring.buffer, records) })
     }
 
     unsafe fn qp_memory(
@@ -227,27 +211,16 @@ impl Family for Mthca {
         Ok((mapped, memory, rings))
     }
 
-    fn stage_step(
-        card: &Card,
-        commands: &mut Commands,
-        qp: &Fixed<Self>,
-        port: u8,
-        step: &Transition<'_>,
-    ) -> Result<()> {
-        qp_context::stage(card, commands, qp, port, step)
+    fn stage(qp: &Qp, commands: &mut Commands, port: u8, step: &Transition<'_>) -> Result<()> {
+        qp_context::stage(qp, commands, port, step)
     }
 
     fn qp_state(commands: &Commands) -> crate::families::hcr::layout::QpState {
         commands.answer::<QpContext>(QpMailbox::CONTEXT.offset()).get(QpContext::STATE)
     }
 
-    fn read_qp(
-        card: &Card,
-        commands: &mut Commands,
-        qp: &Fixed<Self>,
-        port: u8,
-    ) -> Result<(QpState, QpAttributes)> {
-        qp_context::read(card, commands, qp.role, port)
+    fn read_qp(qp: &Qp, commands: &mut Commands) -> Result<(QpState, QpAttributes)> {
+        qp_context::read(qp, commands)
     }
 
     unsafe fn start_srq(
@@ -260,7 +233,7 @@ impl Family for Mthca {
         let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
         // SAFETY: the card owns the context, and the caller vouches for the memory.
         let ring = unsafe { context.srq_ring(srqn, &memory) };
-        queues::start_srq(card, srqn, spec.pd.number, (&memory, &mapped))?;
+        queues::start_srq(srqn, spec.pd.number, &memory, &mapped)?;
         let sges = memory.geometry.receive_sges().min(card.plan.limits.srq_sges);
         Ok((mapped, memory, ring, sges))
     }

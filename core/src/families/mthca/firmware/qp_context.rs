@@ -3,11 +3,11 @@
 use super::addresses::{decode_rate, encode_rate};
 use super::plan::{LOG_MAX_MESSAGE, rdb_address};
 use super::queues::{index, log_segments};
-use super::{Card, Mthca};
+use super::{Card, Qp};
 use crate::backend::{Service, Transition};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::attributes::{Fields, RouteFields, fields_of};
-use crate::families::hcr::firmware::qp::{Fixed, Role};
+use crate::families::hcr::firmware::qp::Role;
 use crate::families::mthca::layout::{
     OptionalMask as Mask, Path as Route, QpContext as Context, QpMailbox, Variant,
 };
@@ -22,13 +22,8 @@ const MAX_MTU: Mtu = Mtu::B2048;
 
 const FIELDS: Fields<Context, Route> = fields_of!(Context, Route);
 
-pub fn stage(
-    card: &Card,
-    commands: &mut Commands,
-    qp: &Fixed<Mthca>,
-    port: u8,
-    step: &Transition<'_>,
-) -> Result<()> {
+pub fn stage(qp: &Qp, commands: &mut Commands, port: u8, step: &Transition<'_>) -> Result<()> {
+    let card = qp.mapped.card();
     let (changes, mut mask, mut context) = (step.changes, Mask::ZERO, describe(card, qp));
     if let Some(mtu) = changes.mtu {
         let (attribute, asked, limit) = (Attribute::Mtu, mtu.bytes(), MAX_MTU.bytes());
@@ -76,26 +71,21 @@ pub fn stage(
     Ok(())
 }
 
-pub fn read(
-    card: &Card,
-    commands: &mut Commands,
-    role: Role,
-    port: u8,
-) -> Result<(QpState, QpAttributes)> {
+pub fn read(qp: &Qp, commands: &mut Commands) -> Result<(QpState, QpAttributes)> {
     let context: Context = commands.answer(QpMailbox::CONTEXT.offset());
     let mut path = |field| {
         let route: Route = context.get(field);
         let port = route.get(Route::PORT);
-        let rate = decode_rate(card, commands, port, route.get(Route::STATIC_RATE))?;
+        let rate = decode_rate(qp.mapped.card(), commands, port, route.get(Route::STATIC_RATE))?;
         Ok::<_, Error>(Path { rate, ..FIELDS.route.read(&route, port) })
     };
     let paths = [path(Context::PRIMARY_PATH)?, path(Context::ALTERNATE_PATH)?];
     let rnr_retries = context.get(Context::PRIMARY_PATH).get(Route::RNR_RETRY);
-    FIELDS.read(&context, (role, port), paths, rnr_retries)
+    FIELDS.read(&context, (qp.role, qp.port()), paths, rnr_retries)
 }
 
 /// What every step repeats.
-fn describe(card: &Card, qp: &Fixed<Mthca>) -> Context {
+fn describe(card: &Card, qp: &Qp) -> Context {
     let mut context = Context::ZERO;
     context.set(Context::SERVICE, qp.role.service());
     context.set(Context::DESCRIPTOR_EVENTS, true);
@@ -104,7 +94,7 @@ fn describe(card: &Card, qp: &Fixed<Mthca>) -> Context {
         context.set(Context::LOG_MAX_MESSAGE, MAX_MTU.bytes().ilog2() as u8);
     }
     context.set(Context::UAR, card.family.figures.uar);
-    context.set(Context::QPN, qp.qpn);
+    context.set(Context::QPN, qp.qpn());
     context.set(Context::PD, qp.pd);
     context.set(Context::WQE_LKEY, qp.mapped.key());
     context.set(Context::ACK_FREQUENCY, ACK_FREQUENCY);
@@ -113,7 +103,7 @@ fn describe(card: &Card, qp: &Fixed<Mthca>) -> Context {
     context.set(Context::SIGNAL_RECEIVES, true);
     context.set(Context::SEND_CQN, qp.send_cq);
     context.set(Context::RECEIVE_CQN, qp.recv_cq);
-    context.set(Context::RDB_ADDRESS, rdb_address(&card.plan, qp.qpn.0));
+    context.set(Context::RDB_ADDRESS, rdb_address(&card.plan, qp.qpn().0));
     if let Some(srq) = qp.srq {
         context.set(Context::HAS_SRQ, true);
         context.set(Context::SRQN, Srqn(srq));

@@ -1,19 +1,18 @@
 //! The contexts of completion queues and shared receive queues, and the memory of all queues.
 
 use super::plan::record_pages;
-use super::{Card, Mapped, Mthca};
+use super::{Card, Mapped, Mthca, Ring};
 use crate::backend::{QpSpec, Service};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::plan::{Kind, Plan};
 use crate::families::hcr::firmware::{Family, management};
 use crate::families::hcr::icm;
 use crate::families::mthca::layout::{
-    ArbelSrqContext, CqContext, Cqe, MODIFY_CQ_RESIZE, Opcode, SEGMENT_SIZE, TavorSrqContext,
-    Variant,
+    ArbelSrqContext, CqContext, Cqe, Opcode, SEGMENT_SIZE, TavorSrqContext, Variant,
 };
 use crate::families::mthca::queues::{
-    CqBuffer, CqRecords, DoorbellRecord, QpGeometry, QpMemory, RECORD_PAGE, RECORD_PAGE_PRIVATE,
-    SrqMemory, inline_in,
+    CqRecords, DoorbellRecord, QpGeometry, QpMemory, RECORD_PAGE, RECORD_PAGE_PRIVATE, SrqMemory,
+    inline_in,
 };
 use crate::hal::BusAddr;
 use crate::{Quantity, Result, Srqn};
@@ -63,19 +62,14 @@ pub fn qp_memory(card: &Card, spec: &QpSpec) -> Result<QpMemory> {
 }
 
 /// The part of a context that describes its ring, which is all that a resize takes.
-fn ring_context((buffer, mapped): (&CqBuffer, &Mapped)) -> CqContext {
+pub fn ring_context(Ring { buffer, mapped }: &Ring) -> CqContext {
     CqContext::ZERO
         .with(CqContext::LOG_SIZE, buffer.entries.trailing_zeros() as u8)
         .with(CqContext::LKEY, mapped.key())
 }
 
-pub fn start_cq(
-    card: &Card,
-    cqn: u32,
-    ring: (&CqBuffer, &Mapped),
-    records: &CqRecords,
-) -> Result<()> {
-    let plan = &*card.plan;
+pub fn start_cq(cqn: u32, ring: &Ring, records: &CqRecords) -> Result<()> {
+    let (card, plan) = (ring.mapped.card(), &*ring.mapped.card().plan);
     let context = ring_context(ring)
         .with(CqContext::TRANSLATED, true)
         .with(CqContext::UAR, card.family.figures.uar)
@@ -90,18 +84,10 @@ pub fn start_cq(
     card.send(Opcode::SW2HW_CQ.on(cqn), &context.0)
 }
 
-pub fn move_cq(card: &Card, cqn: u32, ring: (&CqBuffer, &Mapped)) -> Result<()> {
-    card.send(Opcode::MODIFY_CQ.on(cqn).variant(MODIFY_CQ_RESIZE), &ring_context(ring).0)
-}
-
-pub fn start_srq(
-    card: &Card,
-    srqn: u32,
-    pd: u32,
-    (memory, mapped): (&SrqMemory, &Mapped),
-) -> Result<()> {
+pub fn start_srq(srqn: u32, pd: u32, memory: &SrqMemory, mapped: &Mapped) -> Result<()> {
     /// What Linux gives as [`ArbelSrqContext::EQN`]. Its events go where `MAP_EQ` says all the same.
     const EQN: u8 = 1;
+    let card = mapped.card();
     let (command, uar) = (Opcode::SW2HW_SRQ.on(srqn), card.family.figures.uar);
     let log_segments = log_segments(memory.geometry.log_stride);
     if card.family.variant() == Variant::Tavor {

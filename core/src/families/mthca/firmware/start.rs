@@ -7,7 +7,7 @@ use super::{Mthca, events};
 use crate::backend::{Private, Records};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
-use crate::families::hcr::firmware::plan::{Plan, impossible};
+use crate::families::hcr::firmware::plan::Plan;
 use crate::families::mthca::layout::{
     Chip, ICM_PAGE_SHIFT, Opcode, QueryDevice, QueryFirmware, QueryMemory, REGISTER_BAR,
     REGISTER_BAR_SIZE, Status, TAVOR_CLEAR_INTERRUPT, Variant,
@@ -92,7 +92,7 @@ fn own_memory(commands: &mut Commands, firmware: &QueryFirmware) -> Result<Range
     let free = memory.get(QueryMemory::START)..firmware.get(QueryFirmware::TAVOR_START);
     // With the top bit clear, no table's end overflows.
     if free.is_empty() || free.end > memory.get(QueryMemory::END).min(u64::MAX / 2) {
-        return Err(impossible("firmware outside its own memory", free.end as u32));
+        return Err(Error::bad_card("firmware outside its own memory", free.end as u32));
     }
     Ok(free)
 }

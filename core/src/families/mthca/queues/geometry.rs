@@ -10,8 +10,6 @@ use crate::{QpSizes, Quantity, Result};
 
 /// Arbel's records count requests in 16 bits.
 const MAX_ENTRIES: u32 = 1 << 16;
-/// More than any of these cards allows, and few enough that no size overflows.
-const MAX_CQ_ENTRIES: u32 = 1 << 23;
 
 /// One ring of equal entries.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -113,12 +111,6 @@ impl QpGeometry {
         };
         Ok(Self { recv, send, sizes })
     }
-}
-
-/// How many entries a ring for `capacity` completions has. One always stays empty.
-pub fn cq_entries(capacity: u32) -> Result<u32> {
-    Quantity::CqCapacity.at_most(capacity, MAX_CQ_ENTRIES - 1)?;
-    Ok((capacity + 1).next_power_of_two())
 }
 
 /// The ring of a shared receive queue. One entry is always spare.

@@ -14,7 +14,7 @@ use core::ptr::NonNull;
 pub use address::{address_vector, inline_address, registered_address, static_rate};
 pub(super) use entries::{Entries, Placing, with_offset};
 pub(super) use geometry::inline_in;
-pub use geometry::{QpGeometry, RingGeometry, cq_entries, srq_geometry};
+pub use geometry::{QpGeometry, RingGeometry, srq_geometry};
 pub(super) use slots::RECORD_PAGE_PRIVATE;
 use slots::RecordPages;
 pub use slots::{DoorbellRecord, Lend, RECORD_PAGE, Slots};
@@ -27,16 +27,17 @@ use super::recv::RecvRing;
 use super::send::SendRing;
 use super::shared::{self, SharedRing};
 use crate::backend::{self, DmaBuffer, Doorbell, NewRing, QpRings, QpSpec, Services};
+pub use crate::families::hcr::cq_buffer::CqBuffer;
 use crate::hal::Mmio;
 use crate::memory::store;
-use crate::{Error, Qpn, Result};
+use crate::{Qpn, Result};
 
 /// Makes the ring of a context's variant.
 macro_rules! of_variant {
-    ($context:expr, $kind:ident, $ring:expr) => {
+    ($context:expr, $kind:ident, $($argument:expr),*) => {
         match $context.variant {
-            Variant::Tavor => backend::$kind::Tavor($ring),
-            Variant::Arbel => backend::$kind::Arbel($ring),
+            Variant::Tavor => backend::$kind::Tavor($kind::new($($argument),*)),
+            Variant::Arbel => backend::$kind::Arbel($kind::new($($argument),*)),
         }
     };
 }
@@ -65,10 +66,7 @@ impl Context {
         offset: usize,
         record_bytes: u32,
     ) -> Result<Self> {
-        let outside =
-            Error::BadCard { what: "a doorbell page outside its BAR", value: offset as u32 };
-        let uar =
-            Doorbell::new(window, offset, CQ_DOORBELL + TavorCqDoorbell::SIZE).ok_or(outside)?;
+        let uar = Doorbell::in_page(window, offset, CQ_DOORBELL + TavorCqDoorbell::SIZE)?;
         Ok(Self { services, variant, uar, records: RecordPages::new(record_bytes) })
     }
 
@@ -90,11 +88,7 @@ impl Context {
 
     /// A ring for at least `capacity` completions, for a new queue or a resized one.
     pub fn cq_buffer(&self, capacity: u32) -> Result<CqBuffer> {
-        let entries = cq_entries(capacity)?;
-        let buffer = self.services.dma.pages(entries as usize * Cqe::SIZE)?;
-        // SAFETY: the buffer is new, and no card knows of it.
-        unsafe { buffer.cpu().write_bytes(Cqe::OWNER.mask() as u8, buffer.size()) };
-        Ok(CqBuffer { buffer, entries })
+        CqBuffer::new(self.services.dma, capacity, Cqe::SIZE, Cqe::OWNER.mask() as u8)
     }
 
     /// The records of a completion queue whose first entry has the index `first`. That is zero,
@@ -139,18 +133,8 @@ impl Context {
             (buffer.buffer.cpu(), buffer.entries, Records { consumer, arm });
         // SAFETY: `new` checked that the page holds the doorbell; the caller vouches for the rest.
         let ring = unsafe {
-            of_variant!(
-                self,
-                CompletionRing,
-                CompletionRing::new(
-                    cqn,
-                    start,
-                    entries,
-                    places,
-                    self.uar.add(CQ_DOORBELL),
-                    records.first
-                )
-            )
+            let (bell, first) = (self.uar.add(CQ_DOORBELL), records.first);
+            of_variant!(self, CompletionRing, cqn, start, entries, places, bell, first)
         };
         NewRing { ring, capacity: entries - 1 }
     }
@@ -181,24 +165,12 @@ impl Context {
         unsafe {
             let [send, recv] =
                 [geometry.send, geometry.recv].map(|ring| Entries::new(buffer.cpu(), ring));
+            let (send_bell, bell) = (self.uar.add(SEND_DOORBELL), self.uar.add(RECEIVE_DOORBELL));
+            let sizes = geometry.sizes;
             QpRings {
-                send: of_variant!(
-                    self,
-                    SendRing,
-                    SendRing::new(qpn, send, self.uar.add(SEND_DOORBELL), send_record)
-                ),
-                recv: of_variant!(
-                    self,
-                    RecvRing,
-                    RecvRing::new(
-                        qpn.0,
-                        recv,
-                        geometry.sizes.recv_sges,
-                        self.uar.add(RECEIVE_DOORBELL),
-                        recv_record
-                    )
-                ),
-                sizes: geometry.sizes,
+                send: of_variant!(self, SendRing, qpn, send, send_bell, send_record),
+                recv: of_variant!(self, RecvRing, qpn.0, recv, sizes.recv_sges, bell, recv_record),
+                sizes,
             }
         }
     }
@@ -222,22 +194,9 @@ impl Context {
         // SAFETY: as in `qp_rings`.
         unsafe {
             let entries = Entries::new(memory.buffer.cpu(), memory.geometry);
-            of_variant!(
-                self,
-                SharedRing,
-                SharedRing::new(srqn, entries, self.uar.add(RECEIVE_DOORBELL), record)
-            )
+            of_variant!(self, SharedRing, srqn, entries, self.uar.add(RECEIVE_DOORBELL), record)
         }
     }
-}
-
-/// The ring of a completion queue.
-#[derive(Debug)]
-pub struct CqBuffer {
-    /// Whole pages.
-    pub buffer: DmaBuffer,
-    /// How many entries it has: a power of two, and one more than it may hold.
-    pub entries: u32,
 }
 
 /// The records of a completion queue, on Arbel.
