@@ -76,6 +76,7 @@ impl<T> Lock<T> {
     }
 
     /// Takes the lock if it is free.
+    #[inline(never)]
     pub fn try_lock(&self) -> Option<SpinMutexGuard<'_, T>> {
         self.0.try_lock()
     }

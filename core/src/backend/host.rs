@@ -3,8 +3,7 @@
 use core::alloc::Layout;
 use core::ptr::NonNull;
 
-use super::{Allocator, Dma, Services};
-use crate::hal::{BusAddr, Platform};
+use crate::hal::Platform;
 use crate::{Error, Result};
 
 /// Owns a platform, so that no handle needs its type or a lifetime.
@@ -48,21 +47,6 @@ impl Host {
     pub unsafe fn platform(&self) -> &'static dyn Platform {
         // SAFETY: the platform stays in place until `drop`.
         unsafe { self.platform.as_ref() }
-    }
-
-    /// The platform's services, for a card that reaches bus addresses up to `limit`.
-    ///
-    /// # Safety
-    ///
-    /// As for [`platform`](Self::platform).
-    pub unsafe fn services(&self, limit: BusAddr) -> Services {
-        // SAFETY: the caller's duty is the same.
-        let platform = unsafe { self.platform() };
-        Services {
-            private: Allocator(platform.private()),
-            dma: Dma { source: platform.dma(), limit },
-            clock: platform.clock(),
-        }
     }
 }
 

@@ -6,11 +6,17 @@
 use super::{Figure, Profile};
 use crate::{Error, Result};
 
-/// A card with no room for any of these is of no use.
-const ESSENTIAL: [Figure; 5] =
-    [Figure::Pds, Figure::Regions, Figure::Pages, Figure::Cqs, Figure::Qps];
+/// The counts of objects. A card with no room for one of them is of no use, unless that is SRQs.
+const COUNTS: &[Figure] =
+    &[Figure::Pds, Figure::Regions, Figure::Pages, Figure::Cqs, Figure::Qps, Figure::Srqs];
 
 type Attempt<'a> = &'a mut dyn FnMut(&Profile) -> Result<()>;
+
+impl Figure {
+    fn named(name: &str) -> Option<Self> {
+        Self::ALL.iter().copied().find(|figure| figure.name() == name)
+    }
+}
 
 impl Profile {
     /// What a refusal calls the room for all of a card's tables.
@@ -29,14 +35,16 @@ impl Profile {
         loop {
             let outcome = attempt(&self);
             let Err(Error::ProfileTooLarge { what, limit, .. }) = outcome else { return outcome };
-            let named = Figure::ALL.into_iter().find(|figure| figure.name() == what);
+            let named = Figure::named(what);
             let smaller = match named.filter(|&figure| !self.is_set(figure)) {
-                Some(figure) if limit != 0 || !ESSENTIAL.contains(&figure) => {
+                Some(figure)
+                    if limit != 0 || figure == Figure::Srqs || !COUNTS.contains(&figure) =>
+                {
                     self.with(figure, limit.min(self.get(figure)))
                 }
                 _ => self.halved(),
             };
-            if Figure::ALL.into_iter().all(|figure| smaller.get(figure) == self.get(figure)) {
+            if Figure::ALL.iter().all(|&figure| smaller.get(figure) == self.get(figure)) {
                 return outcome;
             }
             self = smaller;
@@ -44,12 +52,15 @@ impl Profile {
     }
 
     /// With half of each count that was not set, but no less than a small profile has.
-    fn halved(self) -> Self {
-        let counts = ESSENTIAL.into_iter().chain([Figure::Srqs]);
-        counts.filter(|&figure| !self.is_set(figure)).fold(self, |profile, figure| {
+    fn halved(mut self) -> Self {
+        for &figure in COUNTS {
             let now = self.get(figure);
-            profile.with(figure, (now / 2).max(Self::small().get(figure)).min(now))
-        })
+            if !self.is_set(figure) {
+                self =
+                    self.with(figure, (now / 2).max(const { &Self::small() }.get(figure)).min(now));
+            }
+        }
+        self
     }
 
     /// If lowering one of the user's figures would do, the refusal names it and the most that works.
@@ -60,7 +71,7 @@ impl Profile {
         if what == Self::CONTEXT_MEMORY {
             return error;
         }
-        let named = Figure::ALL.into_iter().filter(|figure| figure.name() == what);
+        let named = Figure::named(what).into_iter();
         for figure in named.chain(Figure::ALL).filter(|&figure| self.is_set(figure)) {
             let mut fits = |value| {
                 let outcome = self.with(figure, value).shrink(attempt);

@@ -71,9 +71,10 @@ impl Device {
             // The card reports an 802.1Q tag here, whose priority is its top three bits.
             path.service_level >>= 1;
         }
-        let header = RouteHeader::decode(header, ethernet);
-        let has_version = |it: &GidEntry| (it.kind == GidKind::RoceV2) == header.over_udp;
-        let is_receiver = |it: &GidEntry| has_version(it) && it.gid == header.to;
+        let grh = received_grh(header, ethernet);
+        let (gid, over_udp) = (grh.get(Grh::SOURCE), grh.get(Grh::NEXT_HEADER) == UDP);
+        let has_version = |it: &GidEntry| (it.kind == GidKind::RoceV2) == over_udp;
+        let is_receiver = |it: &GidEntry| has_version(it) && it.gid == grh.get(Grh::DESTINATION);
         let mut local = if ethernet {
             self.best_gid(port, &info, &is_receiver)?
         } else {
@@ -82,11 +83,11 @@ impl Device {
         };
         if ethernet && local.is_none() {
             // A multicast datagram was sent to none of our addresses.
-            let reaches = |it: &GidEntry| require_one_ip_version(*it, header.from).is_ok();
+            let reaches = |it: &GidEntry| require_one_ip_version(*it, gid).is_ok();
             local = self.best_gid(port, &info, &|it| has_version(it) && reaches(it))?;
         }
         let gid_index = local.map_or_else(|| self.routable_gid(port), Ok)?.index;
-        let RouteHeader { from: gid, traffic_class, flow_label, .. } = header;
+        let (traffic_class, flow_label) = (grh.get(Grh::TRAFFIC_CLASS), grh.get(Grh::FLOW_LABEL));
         Ok(path.route(Route { gid, gid_index, hop_limit: u8::MAX, traffic_class, flow_label }))
     }
 }
@@ -102,45 +103,27 @@ crate::layouts! {
     }
 }
 
-/// What a reply needs from a received header.
-#[derive(Debug, PartialEq, Eq)]
-struct RouteHeader {
-    from: Gid,
-    to: Gid,
-    traffic_class: u8,
-    flow_label: u32,
-    over_udp: bool,
-}
+/// The [`Grh::NEXT_HEADER`] of RoCE v2.
+const UDP: u8 = 17;
 
-impl RouteHeader {
-    fn decode(bytes: &[u8; GRH_BYTES], ethernet: bool) -> Self {
-        const UDP: u8 = 17;
-        let (grh, header) = (Grh(*bytes), Ipv4InGrh(*bytes));
-        // The undefined half may look like IPv6 by chance, so the IPv4 checksum decides.
-        let sum: u32 = header
-            .get(Ipv4InGrh::V4)
-            .as_chunks()
-            .0
-            .iter()
-            .map(|&half| u32::from(u16::from_be_bytes(half)))
-            .sum();
-        let v4 = ethernet
-            && header.get(Ipv4InGrh::V4_VERSION_AND_WORDS) == 0x45
-            && (grh.get(Grh::VERSION) != 6 || sum.is_multiple_of(0xffff));
-        let mapped = |field| Gid::from(Ipv4Addr::from(header.get::<u32>(field)).to_ipv6_mapped());
-        if v4 {
-            let traffic_class = header.get(Ipv4InGrh::V4_SERVICE);
-            let (from, to) = (mapped(Ipv4InGrh::V4_FROM), mapped(Ipv4InGrh::V4_TO));
-            return Self { from, to, traffic_class, flow_label: 0, over_udp: true };
-        }
-        Self {
-            from: grh.get(Grh::SOURCE),
-            to: grh.get(Grh::DESTINATION),
-            traffic_class: grh.get(Grh::TRAFFIC_CLASS),
-            flow_label: grh.get(Grh::FLOW_LABEL),
-            over_udp: grh.get(Grh::NEXT_HEADER) == UDP,
-        }
+/// A received header. One of IPv4 is turned into the GRH that says the same.
+fn received_grh(bytes: &[u8; GRH_BYTES], ethernet: bool) -> Grh {
+    let (grh, header) = (Grh(*bytes), Ipv4InGrh(*bytes));
+    // The undefined half may look like IPv6 by chance, so the IPv4 checksum decides.
+    let halves = header.get(Ipv4InGrh::V4);
+    let sum: u32 = halves.as_chunks().0.iter().map(|&it| u32::from(u16::from_be_bytes(it))).sum();
+    let v4 = ethernet
+        && header.get(Ipv4InGrh::V4_VERSION_AND_WORDS) == 0x45
+        && (grh.get(Grh::VERSION) != 6 || sum.is_multiple_of(0xffff));
+    if !v4 {
+        return grh;
     }
+    let mapped = |field| Gid::from(Ipv4Addr::from(header.get::<u32>(field)).to_ipv6_mapped());
+    Grh::ZERO
+        .with(Grh::SOURCE, mapped(Ipv4InGrh::V4_FROM))
+        .with(Grh::DESTINATION, mapped(Ipv4InGrh::V4_TO))
+        .with(Grh::TRAFFIC_CLASS, header.get(Ipv4InGrh::V4_SERVICE))
+        .with(Grh::NEXT_HEADER, UDP)
 }
 
 #[cfg(test)]
@@ -154,11 +137,14 @@ mod tests {
             0x45, 0, 0, 0x73, 0, 0, 0x40, 0, 0x40, 0x11, 0xb8, 0x61, 192, 168, 0, 1, 192, 168, 0,
             199,
         ]);
-        let header = RouteHeader::decode(&bytes, true);
-        assert_eq!(header.from, Ipv4Addr::new(192, 168, 0, 1).to_ipv6_mapped().into());
-        assert_eq!(header.to, Ipv4Addr::new(192, 168, 0, 199).to_ipv6_mapped().into());
+        let header = received_grh(&bytes, true);
+        assert_eq!(header.get(Grh::SOURCE), Ipv4Addr::new(192, 168, 0, 1).to_ipv6_mapped().into());
+        assert_eq!(
+            header.get(Grh::DESTINATION),
+            Ipv4Addr::new(192, 168, 0, 199).to_ipv6_mapped().into()
+        );
 
         bytes[31] ^= 1;
-        assert_eq!(RouteHeader::decode(&bytes, true).from.0, bytes[8..24]);
+        assert_eq!(received_grh(&bytes, true).get(Grh::SOURCE).0, bytes[8..24]);
     }
 }

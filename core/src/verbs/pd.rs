@@ -1,13 +1,13 @@
 //! Protection domains.
 
 use super::memory::window::StaleQpns;
-use crate::backend::{Counted, Id, Object, Owned};
+use crate::backend::{Counted, Id, Lock, Object, Owned};
 use crate::{CloseError, Device, Error, Result};
 
 struct Core {
     object: Owned<dyn Object>,
     device: Device,
-    stale_qpns: StaleQpns,
+    stale_qpns: Lock<StaleQpns>,
 }
 
 /// A protection domain: a queue pair can use only the memory, windows and addresses of its own.
@@ -30,7 +30,7 @@ impl Device {
     /// Creates a protection domain.
     pub fn create_pd(&self) -> Result<Pd> {
         let object = self.control().create_pd()?;
-        let core = Core { object, device: self.clone(), stale_qpns: StaleQpns::default() };
+        let core = Core { object, device: self.clone(), stale_qpns: Lock::default() };
         self.services().private.counted(core).map(Pd)
     }
 }
@@ -48,8 +48,8 @@ impl Pd {
         })
     }
 
-    pub(super) fn stale_qpns(&self) -> &StaleQpns {
-        &self.0.stale_qpns
+    pub(super) fn stale_qpns(&self) -> impl core::ops::DerefMut<Target = StaleQpns> {
+        self.0.stale_qpns.lock(self.device().clock())
     }
 
     pub(crate) fn id(&self) -> Id {

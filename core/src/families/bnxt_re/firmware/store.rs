@@ -14,7 +14,16 @@ const MOST_TABLES: usize = 8 + BackingTable::FAST_RINGS.len();
 /// No table can be larger than one directory reaches.
 const MOST_BYTES: u64 = 1 << 30;
 
-#[derive(Clone, Copy)]
+/// For the first tables, in order: whether each entry needs a mark, and in which word.
+const MARKS: [(Field<Needs, bool>, Field<Needs, u8>); 6] = [
+    (Needs::FILL_QP, Needs::QP_FILL_WORD),
+    (Needs::FILL_SRQ, Needs::SRQ_FILL_WORD),
+    (Needs::FILL_CQ, Needs::CQ_FILL_WORD),
+    (Needs::FILL_VNIC, Needs::VNIC_FILL_WORD),
+    (Needs::FILL_STATISTICS, Needs::STATISTICS_FILL_WORD),
+    (Needs::FILL_REGION, Needs::REGION_FILL_WORD),
+];
+
 struct Table {
     fields: &'static BackingTable,
     entries: u32,
@@ -86,61 +95,19 @@ impl Plan {
         let rings =
             Some(needs.get(Needs::FAST_RINGS)).filter(|&rings| rings != 0).unwrap_or(queues);
 
-        let table =
-            |fields, entries, size, mark: Option<(Field<Needs, bool>, Field<Needs, u8>)>| {
-                let mark = mark
-                    .filter(|&(wanted, _)| needs.get(wanted))
-                    .map(|(_, word)| 4 * usize::from(needs.get(word)));
-                Table { fields, entries, entry_bytes: needs.get(size), mark }
-            };
-        let named = [
-            table(
-                &BackingTable::QP,
-                qps,
-                Needs::QP_SIZE,
-                Some((Needs::FILL_QP, Needs::QP_FILL_WORD)),
-            ),
-            table(
-                &BackingTable::SRQ,
-                srqs,
-                Needs::SRQ_SIZE,
-                Some((Needs::FILL_SRQ, Needs::SRQ_FILL_WORD)),
-            ),
-            table(
-                &BackingTable::CQ,
-                cqs,
-                Needs::CQ_SIZE,
-                Some((Needs::FILL_CQ, Needs::CQ_FILL_WORD)),
-            ),
-            table(
-                &BackingTable::VNIC,
-                vnics + number(Needs::RING_TABLE_MAX),
-                Needs::VNIC_SIZE,
-                Some((Needs::FILL_VNIC, Needs::VNIC_FILL_WORD)),
-            ),
-            table(
-                &BackingTable::STATISTICS,
-                needs.get(Needs::STATISTICS_MAX),
-                Needs::STATISTICS_SIZE,
-                Some((Needs::FILL_STATISTICS, Needs::STATISTICS_FILL_WORD)),
-            ),
-            table(
-                &BackingTable::REGION,
-                2 * units * unit.max(1),
-                Needs::REGION_SIZE,
-                Some((Needs::FILL_REGION, Needs::REGION_FILL_WORD)),
-            ),
-            table(&BackingTable::TIMER, qps, Needs::TIMER_SIZE, None),
-            table(
-                &BackingTable::SLOW_RING,
-                ring(fast.saturating_add(vnics).saturating_add(least)),
-                Needs::SCHEDULER_SIZE,
-                None,
-            ),
+        let slow = ring(fast.saturating_add(vnics).saturating_add(least));
+        let sized = [
+            (&BackingTable::QP, qps, Needs::QP_SIZE),
+            (&BackingTable::SRQ, srqs, Needs::SRQ_SIZE),
+            (&BackingTable::CQ, cqs, Needs::CQ_SIZE),
+            (&BackingTable::VNIC, vnics + number(Needs::RING_TABLE_MAX), Needs::VNIC_SIZE),
+            (&BackingTable::STATISTICS, needs.get(Needs::STATISTICS_MAX), Needs::STATISTICS_SIZE),
+            (&BackingTable::REGION, 2 * units * unit.max(1), Needs::REGION_SIZE),
+            (&BackingTable::TIMER, qps, Needs::TIMER_SIZE),
+            (&BackingTable::SLOW_RING, slow, Needs::SCHEDULER_SIZE),
         ];
         let fast_rings = BackingTable::FAST_RINGS.iter().take(rings.into());
-        let fast_rings =
-            fast_rings.map(|fields| table(fields, ring(fast), Needs::SCHEDULER_SIZE, None));
+        let fast_rings = fast_rings.map(|fields| (fields, ring(fast), Needs::SCHEDULER_SIZE));
 
         let request = Configure::ZERO
             .with(Configure::REGIONS_SPLIT, unit != 0)
@@ -153,8 +120,10 @@ impl Plan {
         let fill = needs.get(Needs::FILL_BYTE);
         let mut plan = private.boxed(Self { tables: heapless::Vec::new(), request, fill, keys })?;
         let Self { tables, request, .. } = &mut *plan;
-        for table in named.iter().copied().chain(fast_rings) {
-            let Table { fields, entries, entry_bytes, mark } = table;
+        for (index, (fields, entries, size)) in sized.into_iter().chain(fast_rings).enumerate() {
+            let entry_bytes = needs.get(size);
+            let mark = MARKS.get(index).filter(|&&(wanted, _)| needs.get(wanted));
+            let mark = mark.map(|&(_, word)| 4 * usize::from(needs.get(word)));
             if u64::from(entries) * u64::from(entry_bytes) > MOST_BYTES
                 || mark.is_some_and(|at| at >= entry_bytes.into())
             {
@@ -166,7 +135,7 @@ impl Plan {
             request.set(fields.present, true);
             request.set(fields.entry_size, entry_bytes);
             fields.entries.inspect(|&field| request.set(field, entries));
-            _ = tables.push(table);
+            _ = tables.push(Table { fields, entries, entry_bytes, mark });
         }
         if let Some(field) = BackingTable::REGION.entries.filter(|_| unit != 0) {
             request.set(field, units << u16::BITS | units);

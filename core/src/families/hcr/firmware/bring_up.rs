@@ -151,7 +151,7 @@ impl<F: Family> Firmware<F> {
         info.vendor_id = node.get(NodeInfo::VENDOR);
         info.part_id = self.card.function.config().identity().ok_or(Error::DeviceGone)?.1.into();
         info.hardware_version = node.get(NodeInfo::REVISION);
-        info.firmware_version = plan.version;
+        info.firmware_version = plan.identity.version;
         info.node_guid = node.get(NodeInfo::GUID);
         info.system_guid = node.get(NodeInfo::SYSTEM_GUID);
         info.ports = plan.ports.len() as u8;

@@ -1,6 +1,6 @@
 //! What an open card's objects share, and the numbers and page lists that they borrow from it.
 
-use core::ops::DerefMut;
+use core::ops::{DerefMut, Range};
 
 use super::Family;
 use super::events::EventQueue;
@@ -69,26 +69,28 @@ impl State {
     /// The bookkeeping for `plan`, with no table mapped yet.
     pub fn new(started: Started, plan: &Plan) -> Result<Private<Self>> {
         let private = started.commands.function.private();
-        let (mut tables, mut numbers) = (heapless::Vec::new(), heapless::Vec::new());
-        let mut store = Store::Card(plan.pages_base());
+        let free = Ranges::new(private, plan.numbers(Kind::Page), plan.page_lists())?;
+        let (store, buckets) = (Store::Card(plan.pages_base()), plan.numbers(Kind::Group).end / 2);
+        let mut state = private.boxed(Self {
+            groups: Groups::new(private, plan.members, buckets, &plan.limits)?,
+            commands: started.commands,
+            _areas: started.areas,
+            translations: Translations { store, free, segment: plan.segment, capacity: plan.pages },
+            tables: heapless::Vec::new(),
+            numbers: heapless::Vec::new(),
+        })?;
         for (kind, shape) in plan.lent_tables() {
             let table = Table::new(private, shape, plan.entries(kind).end)?;
             match kind {
-                Kind::Page => store = Store::Host(table),
-                _ => _ = tables.push((kind, table)),
+                Kind::Page => state.translations.store = Store::Host(table),
+                _ => _ = state.tables.push((kind, table)),
             }
         }
-        for (kind, what) in Kind::NUMBERED {
-            let range = plan.numbers(kind);
-            _ = numbers.push(Numbers::new(private, what, range.start, range.end - range.start)?);
+        for &(kind, what) in &Kind::NUMBERED {
+            let Range { start, end } = plan.numbers(kind);
+            _ = state.numbers.push(Numbers::new(private, what, start, end - start)?);
         }
-        let free = Ranges::new(private, plan.numbers(Kind::Page), plan.page_lists())?;
-        let translations =
-            Translations { store, free, segment: plan.segment, capacity: plan.pages };
-        let buckets = plan.numbers(Kind::Group).end / 2;
-        let groups = Groups::new(private, plan.members, buckets, &plan.limits)?;
-        let Started { commands, areas } = started;
-        private.boxed(Self { commands, _areas: areas, translations, groups, tables, numbers })
+        Ok(state)
     }
 
     /// The size of each allocation that [`new`](Self::new) makes.

@@ -154,7 +154,7 @@ impl<F: Family> Card<F> {
             wiring = Wiring::Pin(adapter.get(QueryAdapter::INTERRUPT_PIN));
         }
         if let (Interrupt::Pin, Wiring::Pin(pin)) = (interrupt, wiring) {
-            let (bar, offset) = self.plan.clear_interrupt;
+            let (bar, offset) = self.plan.identity.clear_interrupt;
             let (window, offset) = function.locate(bar, offset, size_of::<u64>())?;
             // The register is one big-endian number of 64 bits, written by halves.
             let bit = u32::from(pin);

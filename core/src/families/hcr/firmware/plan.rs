@@ -80,11 +80,17 @@ impl Port {
     }
 }
 
-/// What a card offers. Each range is of the numbers that the firmware has not reserved.
-pub struct Offer {
+/// What the firmware says of itself.
+#[derive(Clone, Copy)]
+pub struct Identity {
     pub version: [u16; 3],
     /// The BAR and offset of the register that lowers the interrupt pin.
     pub clear_interrupt: (u8, u64),
+}
+
+/// What a card offers. Each range is of the numbers that the firmware has not reserved.
+pub struct Offer {
+    pub identity: Identity,
     pub ports: heapless::Vec<Port, MAX_PORTS>,
     pub qps: Range<u32>,
     pub srqs: Range<u32>,
@@ -129,8 +135,7 @@ pub struct Plan {
     pub eqe_bytes: usize,
     pub log_reads_in: u8,
     // The rest are as in the offer.
-    pub version: [u16; 3],
-    pub clear_interrupt: (u8, u64),
+    pub identity: Identity,
     pub ports: heapless::Vec<Port, MAX_PORTS>,
     pub segment: u32,
     pub members: Members,
@@ -272,8 +277,7 @@ impl Plan {
             eq_entries,
             eqe_bytes: offer.eqe_bytes as usize,
             log_reads_in: log_of(reads_in),
-            version: offer.version,
-            clear_interrupt: offer.clear_interrupt,
+            identity: offer.identity,
             ports: offer.ports,
             segment: offer.segment,
             members: offer.members,

@@ -1,10 +1,9 @@
 //! What the firmware's figures mean, and where the tables go.
 
 use super::Mlx4;
-use super::start::Identity;
 use crate::families::hcr::firmware::plan::{
-    Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry, log_entry,
-    most_reads, power,
+    Identity, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry,
+    log_entry, most_reads, power,
 };
 use crate::families::hcr::icm::{self, Shape};
 use crate::families::hcr::multicast::{Groups, Members};
@@ -44,7 +43,7 @@ const QUARTERS: [(Kind, CmptKind); 4] = [
 
 pub fn make(
     caps: &Caps,
-    identity: &Identity,
+    identity: Identity,
     ports: &heapless::Vec<Port, MAX_PORTS>,
     profile: &Profile,
 ) -> Result<Plan> {
@@ -55,8 +54,7 @@ pub fn make(
     let domains = caps.get(Caps::RESERVED_XRCDS).into()..power(Caps::LOG_MAX_XRCDS).min(1 << 16);
     let room = (MAILBOX_SIZE - MulticastEntry::SIZE) / MulticastMember::SIZE;
     let offer = Offer {
-        version: identity.version,
-        clear_interrupt: identity.clear_interrupt,
+        identity,
         ports: ports.clone(),
         qps: power(Caps::LOG_RESERVED_QPS)..power(Caps::LOG_MAX_QPS),
         srqs: power(Caps::LOG_RESERVED_SRQS)..power(Caps::LOG_MAX_SRQS),

@@ -4,7 +4,7 @@ use super::{ETHERNET_ONLY, Mlx4, plan};
 use crate::backend::{Lock, Private};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
-use crate::families::hcr::firmware::plan::{MAX_PORTS, Plan, Port, check_ports};
+use crate::families::hcr::firmware::plan::{Identity, MAX_PORTS, Plan, Port, check_ports};
 use crate::families::hcr::function::Function;
 use crate::families::hcr::management::MadIfc;
 use crate::families::mlx4::layout::{
@@ -18,13 +18,6 @@ use crate::{Error, Profile, Result};
 /// Doorbell pages have the card's smallest size, whatever the CPU's is.
 pub const UAR_BYTES: usize = 1 << ICM_PAGE_SHIFT;
 
-/// What the firmware says of itself, as far as it is needed later.
-pub struct Identity {
-    pub version: [u16; 3],
-    /// The BAR and offset of the register that lowers the interrupt pin.
-    pub clear_interrupt: (u8, u64),
-}
-
 #[inline(never)]
 pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>, Mlx4)> {
     let identity = run_firmware(started)?;
@@ -36,7 +29,7 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     let ports = ports(commands, caps.get(QueryDevice::PORTS))?;
     let private = commands.function.private();
     let plan =
-        profile.fit(|profile| private.boxed(plan::make(&caps, &identity, &ports, profile)?))?;
+        profile.fit(|profile| private.boxed(plan::make(&caps, identity, &ports, profile)?))?;
     Ok((plan, find_doorbells(commands.function, &caps)?))
 }
 

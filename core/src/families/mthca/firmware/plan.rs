@@ -1,16 +1,17 @@
 //! What the firmware's figures mean, and where the tables go.
 
-use super::start::Identity;
+use core::ops::Range;
+
 use crate::families::hcr::firmware::plan::{
-    self, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry, check_ports,
-    log_entry, log_of, most_reads, power,
+    self, Identity, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry,
+    check_ports, log_entry, log_of, most_reads, power,
 };
 use crate::families::hcr::icm::{self, Shape};
 use crate::families::hcr::multicast::Members;
 use crate::families::mthca::layout::{
     ArbelDatagramSegment, DataSegment, END_OF_LIST, Eqe, ICM_PAGE_SHIFT, InitHca, InitPort,
     MAX_WQE, Mpt, MttEntry, MulticastEntry, MulticastMember, NextSegment, QueryDevice as Caps,
-    RDB_ENTRY, RECORDS_PER_PAGE, REGISTER_BAR, Variant,
+    RDB_ENTRY, RECORDS_PER_PAGE, Variant,
 };
 use crate::layout::Field;
 use crate::{Features, Limits, Profile, Result};
@@ -146,9 +147,11 @@ pub fn rdb_address(plan: &Plan, qpn: u32) -> u32 {
     (base(plan, RDB_TABLE) + ((index * RDB_ENTRY as u64) << plan.log_reads_in)) as u32
 }
 
+/// `own_memory` is the part of a Tavor's memory that is free for tables.
 pub fn make(
     caps: &Caps,
-    identity: &Identity,
+    identity: Identity,
+    own_memory: Option<Range<u64>>,
     figures: &Figures,
     profile: &Profile,
 ) -> Result<Plan> {
@@ -160,8 +163,7 @@ pub fn make(
     let first_key = END_OF_LIST.0.rotate_right(variant.key_rotation()) + 1;
     let room = ((1 << LOG_GROUP_ENTRY) - MulticastEntry::SIZE) / MulticastMember::SIZE;
     let offer = Offer {
-        version: identity.version,
-        clear_interrupt: (REGISTER_BAR, identity.clear_interrupt),
+        identity,
         ports: (0..caps.get(Caps::PORTS)).map(|_| port).collect(),
         qps: power(Caps::LOG_RESERVED_QPS)..power(Caps::LOG_MAX_QPS),
         srqs: power(Caps::LOG_RESERVED_SRQS)..power(Caps::LOG_MAX_SRQS),
@@ -191,7 +193,7 @@ pub fn make(
     let profile = if caps.get(Caps::SRQ) { *profile } else { profile.srqs(0) };
     let mut plan = Plan::new(offer, &profile)?;
     size_tables(&mut plan, caps, figures)?;
-    let memory = identity.own_memory.clone().unwrap_or(0..caps.get(Caps::MAX_ICM));
+    let memory = own_memory.unwrap_or(0..caps.get(Caps::MAX_ICM));
     let end = icm::pack(memory.start, &mut plan.tables);
     check_context_memory(end - memory.start, memory.end - memory.start)?;
     plan.icm_bytes = Some(end).filter(|_| !tavor);
@@ -199,29 +201,32 @@ pub fn make(
 }
 
 fn size_tables(plan: &mut Plan, caps: &Caps, figures: &Figures) -> Result<()> {
-    let (log_entry, log) = (|field| log_entry(caps.get(field)), |bytes: usize| bytes.ilog2() as u8);
     let arbel = figures.variant == Variant::Arbel;
     if arbel {
         check_page_entry(caps.get(Caps::MTT_ENTRY))?;
     }
+    // Each entry's size, and log2 of how many of them one number has.
     let numbered = [
-        log(MttEntry::SIZE),
-        log(RDB_ENTRY) + plan.log_reads_in,
-        log_entry(Caps::QPC_ENTRY)?,
-        log_entry(Caps::EQPC_ENTRY)?,
-        if caps.get(Caps::SRQ) { log_entry(Caps::SRQC_ENTRY)? } else { 0 },
-        log_entry(Caps::CQC_ENTRY)?,
-        log_entry(Caps::EQC_ENTRY)?,
-        if arbel { log_entry(Caps::MPT_ENTRY)? } else { log(Mpt::SIZE) },
-        LOG_GROUP_ENTRY,
+        (MttEntry::SIZE as u16, 0),
+        (RDB_ENTRY as u16, plan.log_reads_in),
+        (caps.get(Caps::QPC_ENTRY), 0),
+        (caps.get(Caps::EQPC_ENTRY), 0),
+        (if caps.get(Caps::SRQ) { caps.get(Caps::SRQC_ENTRY) } else { 1 }, 0),
+        (caps.get(Caps::CQC_ENTRY), 0),
+        (caps.get(Caps::EQC_ENTRY), 0),
+        (if arbel { caps.get(Caps::MPT_ENTRY) } else { Mpt::SIZE as u16 }, 0),
+        (1, LOG_GROUP_ENTRY),
     ];
-    for (&(kind, _), log_entry) in TABLES.iter().zip(numbered) {
-        _ = plan.tables.push(plan.table(kind, log_entry));
+    for (&(kind, _), &(bytes, log_count)) in TABLES.iter().zip(&numbered) {
+        _ = plan.tables.push(plan.table(kind, log_entry(bytes)? + log_count));
     }
     // Nobody has reliable datagrams, so their two tables are empty.
     let per_page = |log_entry| Shape { base: 0, log_entry, log_entries: figures.log_uars };
-    let others =
-        [Shape::default(), Shape::default(), per_page(log_entry(Caps::UAR_SCRATCH_ENTRY)?)];
+    let others = [
+        Shape::default(),
+        Shape::default(),
+        per_page(log_entry(caps.get(Caps::UAR_SCRATCH_ENTRY))?),
+    ];
     for shape in others.into_iter().chain(arbel.then(|| per_page(figures.log_record_bytes))) {
         _ = plan.tables.push((Kind::Unmapped, shape));
     }

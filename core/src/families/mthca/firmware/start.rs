@@ -7,22 +7,13 @@ use super::{Mthca, events};
 use crate::backend::{Private, Records};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
-use crate::families::hcr::firmware::plan::Plan;
+use crate::families::hcr::firmware::plan::{Identity, Plan};
 use crate::families::mthca::layout::{
     Chip, ICM_PAGE_SHIFT, Opcode, QueryDevice, QueryFirmware, QueryMemory, REGISTER_BAR,
     REGISTER_BAR_SIZE, Status, TAVOR_CLEAR_INTERRUPT, Variant,
 };
 use crate::families::mthca::queues::Context;
 use crate::{Error, Profile, Result};
-
-/// What the firmware says of itself, as far as the plan needs it.
-pub struct Identity {
-    pub version: [u16; 3],
-    /// The offset of the register that lowers the interrupt pin.
-    pub clear_interrupt: u64,
-    /// The part of a Tavor's memory that is free for tables.
-    pub own_memory: Option<Range<u64>>,
-}
 
 /// The firmware names registers by addresses on its own side of the bus.
 pub fn register_offset(address: u64) -> u64 {
@@ -41,18 +32,11 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     }
     let firmware: QueryFirmware = commands.query(Opcode::QUERY_FW.plain())?;
     function.watch(REGISTER_BAR, register_offset(firmware.get(QueryFirmware::ERROR_BUFFER)))?;
-    let mut identity = Identity {
-        version: [QueryFirmware::MAJOR, QueryFirmware::MINOR, QueryFirmware::SUBMINOR]
-            .map(|part| firmware.get(part)),
-        clear_interrupt: TAVOR_CLEAR_INTERRUPT as u64,
-        own_memory: None,
-    };
-    let mut attached_memory = false;
+    let (mut tables, mut clear, mut attached_memory) = (None, TAVOR_CLEAR_INTERRUPT as u64, false);
     if variant == Variant::Tavor {
-        identity.own_memory = Some(own_memory(commands, &firmware)?);
+        tables = Some(own_memory(commands, &firmware)?);
     } else {
-        identity.clear_interrupt =
-            register_offset(firmware.get(QueryFirmware::ARBEL_CLEAR_INTERRUPT));
+        clear = register_offset(firmware.get(QueryFirmware::ARBEL_CLEAR_INTERRUPT));
         attached_memory = match commands.fetch(Opcode::ENABLE_LAM.plain()) {
             Err(error) if Status::NO_ATTACHED_MEMORY.caused(error) => false,
             outcome => outcome.map(|()| true)?,
@@ -60,6 +44,10 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
         areas.lend(commands, Opcode::MAP_FA, firmware.get(QueryFirmware::AREA_PAGES))?;
         commands.order(Opcode::RUN_FW.plain())?;
     }
+
+    let version = [QueryFirmware::MAJOR, QueryFirmware::MINOR, QueryFirmware::SUBMINOR]
+        .map(|part| firmware.get(part));
+    let identity = Identity { version, clear_interrupt: (REGISTER_BAR, clear) };
 
     let caps: QueryDevice = commands.query(Opcode::QUERY_DEV_CAP.plain())?;
     if u32::from(caps.get(QueryDevice::LOG_MIN_PAGE)) > ICM_PAGE_SHIFT {
@@ -71,7 +59,8 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     let (uars, _) = function.doorbells(figures(profile).log_uars)?;
     let (plan, figures) = profile.fit(|profile| {
         let figures = figures(profile);
-        Ok((function.private().boxed(plan::make(&caps, &identity, &figures, profile)?)?, figures))
+        let plan = plan::make(&caps, identity, tables.clone(), &figures, profile)?;
+        Ok((function.private().boxed(plan)?, figures))
     })?;
 
     let page = (figures.uar as usize) << ICM_PAGE_SHIFT;

@@ -70,38 +70,26 @@ impl RecordPages {
         kind: RecordKind,
         lend: Lend<'_>,
     ) -> Result<DoorbellRecord> {
+        let Services { private, dma, clock } = *services;
         let is_high = !matches!(kind, RecordKind::ARM | RecordKind::SEND);
-        let mut pages = self.pages.lock(services.clock);
+        let mut pages = self.pages.lock(clock);
         loop {
-            let group = || pages.iter().filter(|page| page.is_high == is_high);
-            if let Some((page, slot)) =
-                group().find_map(|page| Some((page.clone(), page.slots.take(RECORDS_PER_PAGE)?)))
-            {
-                return Ok(DoorbellRecord { page, slot, kind });
+            let (mut all, mut nth) = (0, 0);
+            for page in pages.iter().inspect(|_| all += 1).filter(|page| page.is_high == is_high) {
+                if let Some(slot) = page.slots.take(RECORDS_PER_PAGE) {
+                    return Ok(DoorbellRecord { page: page.clone(), slot, kind });
+                }
+                nth += 1;
             }
-            if pages.iter().count() as u32 >= self.most {
-                return Err(Error::Exhausted {
-                    what: "doorbell records",
-                    limit: self.most * RECORDS_PER_PAGE,
-                });
+            if all >= self.most {
+                let limit = self.most * RECORDS_PER_PAGE;
+                return Err(Error::Exhausted { what: "doorbell records", limit });
             }
-            let nth = group().count() as u32;
             let index = if is_high { self.most - 1 - nth } else { nth };
-            let memory = services.dma.zeroed(RECORD_PAGE, RECORD_PAGE)?;
-            let bus = memory.bus();
-            pages.push(
-                services.private,
-                services.private.counted(Page {
-                    index,
-                    is_high,
-                    memory,
-                    slots: Slots::default(),
-                })?,
-            )?;
-            if let Err(error) = lend(index, bus) {
-                pages.remove(|page| page.index == index);
-                return Err(error);
-            }
+            let memory = dma.zeroed(RECORD_PAGE, RECORD_PAGE)?;
+            let page = private.counted(Page { index, is_high, memory, slots: Slots::default() })?;
+            let bus = pages.push(private, page)?.memory.bus();
+            lend(index, bus).inspect_err(|_| pages.move_first_to(&mut List::default()))?;
         }
     }
 
