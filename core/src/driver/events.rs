@@ -1,11 +1,11 @@
 //! Where events wait between the card's queue and whoever wants them.
 
-use core::ops::DerefMut;
 use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 use core::sync::atomic::{AtomicBool, AtomicU32, fence};
 use core::time::Duration;
 
 use heapless::Deque;
+use spin::mutex::SpinMutexGuard;
 
 use crate::backend::{Allocator, Lock, Private};
 use crate::hal::{Interrupt, Platform};
@@ -37,7 +37,7 @@ impl Listener {
 
     /// Takes the event queue's lock if it is free. Otherwise its holder will read the queue once
     /// more, since the interrupt that brought the caller here does not come again.
-    pub fn try_lock<'a, T>(&self, queue: &'a Lock<T>) -> Option<impl DerefMut<Target = T> + 'a> {
+    pub fn try_lock<'a, T>(&self, queue: &'a Lock<T>) -> Option<SpinMutexGuard<'a, T>> {
         queue.try_lock().or_else(|| {
             self.is_missed.store(true, Relaxed);
             // With the fence in `catch_up`: the holder sees the flag, or we see the lock free.
@@ -158,6 +158,7 @@ impl EventCounts {
     }
 
     /// Changes a queue's word, and returns what it was.
+    #[inline(never)]
     fn update(&self, queue: u32, change: fn(u32) -> u32) -> u32 {
         let Some(word) = self.of(queue) else { return 0 };
         let (Ok(old) | Err(old)) = word.fetch_update(AcqRel, Acquire, |old| Some(change(old)));

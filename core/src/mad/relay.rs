@@ -40,6 +40,7 @@ impl Peer {
     }
 
     /// The headers of a datagram to this peer, or `None` if no virtual lane leads there.
+    #[inline(never)]
     pub(super) fn headers(
         &self,
         agent: &mut impl Agent,
@@ -88,6 +89,7 @@ impl Peer {
 
 /// Handles a datagram from `peer`. If it returns true, `mad` is to be sent to `peer`; both may have
 /// changed. `tell` hears what the datagram did to the port.
+#[inline(never)]
 pub(super) fn handle(
     agent: &mut impl Agent,
     peer: &mut Peer,

@@ -1,7 +1,6 @@
 //! Runs of entries in the memory translation table.
 
-use core::cell::Cell;
-use core::cmp::Ordering;
+use core::mem;
 use core::ops::Range;
 
 use crate::Result;
@@ -39,11 +38,15 @@ impl Ranges {
         let first = if count >= self.too_small.1 { self.place(self.too_small.0) } else { 0 };
         let holes = self.holes.get(first..self.len)?;
         let index = first + holes.iter().position(|&(start, end)| end - start >= count)?;
-        let (start, end) = *self.holes.get(index)?;
+        let hole = self.holes.get_mut(index)?;
+        let (start, end) = *hole;
+        hole.0 += count;
+        if start + count == end {
+            self.remove(index);
+        }
         if start >= self.too_small.0 {
             self.too_small = (start, count);
         }
-        self.replace(index..index + 1, (start + count, end));
         self.runs += 1;
         Some(start..start + count)
     }
@@ -51,16 +54,24 @@ impl Ranges {
     /// Gives back a run that `take` returned.
     pub fn give(&mut self, run: Range<u32>) {
         let index = self.place(run.start);
-        let hole = |index| self.holes.get(index).filter(|_| index < self.len).copied();
-        let before = hole(index.wrapping_sub(1)).filter(|&(_, end)| end == run.start);
-        let after = hole(index).filter(|&(start, _)| start == run.end);
-        let merged = (before.map_or(run.start, |it| it.0), after.map_or(run.end, |it| it.1));
-        self.replace(
-            index - usize::from(before.is_some())..index + usize::from(after.is_some()),
-            merged,
-        );
-        self.too_small.0 = self.too_small.0.min(merged.0);
+        let holes = self.holes.get_mut(..self.len).unwrap_or_default();
+        let (earlier, later) = holes.split_at_mut_checked(index).unwrap_or_default();
+        let before = earlier.last_mut().filter(|hole| hole.1 == run.start);
+        let after = later.first_mut().filter(|hole| hole.0 == run.end);
+        self.too_small.0 = self.too_small.0.min(before.as_ref().map_or(run.start, |hole| hole.0));
         self.runs -= 1;
+        match (before, after) {
+            (Some(before), Some(after)) => {
+                before.1 = after.1;
+                self.remove(index);
+            }
+            (Some(before), None) => before.1 = run.end,
+            (None, Some(after)) => after.0 = run.start,
+            (None, None) => {
+                self.len += 1;
+                shift((run.start, run.end), self.tail(index).iter_mut());
+            }
+        }
     }
 
     /// How many holes start before `entry`.
@@ -68,21 +79,19 @@ impl Ranges {
         self.holes.get(..self.len).map_or(0, |holes| holes.partition_point(|it| it.0 < entry))
     }
 
-    /// Puts one hole, or none if it is empty, in the place of some.
-    fn replace(&mut self, old: Range<usize>, hole: (u32, u32)) {
-        let end = old.start + usize::from(hole.0 != hole.1);
-        // `copy_within` would bring `memmove` into a small image.
-        let holes = Cell::from_mut(&mut *self.holes).as_slice_of_cells();
-        let later = holes.get(old.end..self.len).unwrap_or_default();
-        let moves = later.iter().zip(holes.get(end..).unwrap_or_default());
-        match end.cmp(&old.end) {
-            Ordering::Less => moves.for_each(|(from, to)| to.set(from.get())),
-            Ordering::Greater => moves.rev().for_each(|(from, to)| to.set(from.get())),
-            Ordering::Equal => {}
-        }
-        self.len = self.len + end - old.end;
-        self.holes.get_mut(old.start..end).unwrap_or_default().fill(hole);
+    fn tail(&mut self, index: usize) -> &mut [(u32, u32)] {
+        self.holes.get_mut(index..self.len).unwrap_or_default()
     }
+
+    fn remove(&mut self, index: usize) {
+        shift((0, 0), self.tail(index).iter_mut().rev());
+        self.len -= 1;
+    }
+}
+
+/// Moves each hole one place on, behind `new`. `copy_within` would bring `memmove` into a small image.
+fn shift<'a>(mut new: (u32, u32), holes: impl Iterator<Item = &'a mut (u32, u32)>) {
+    holes.for_each(|hole| mem::swap(hole, &mut new));
 }
 
 #[cfg(test)]

@@ -115,7 +115,9 @@ impl QpStateMachine {
         self.check_places(changes, &all)?;
 
         self.object.modify(&Transition { from, to, changes, all: &all })?;
-        (cached.state, cached.attributes) = (to, all);
+        cached.state = to;
+        // An assignment would bring `memmove` into a small image.
+        cached.attributes.copy(&all, u32::MAX);
         cached.gid = cached.gid.filter(|_| to != QpState::Reset);
         cached.psn = match to {
             QpState::Reset => Self::fresh_psn(&self.device, cached.psn),

@@ -97,7 +97,7 @@ impl<F: Family> CqObject for Cq<F> {
             // Any other failure was a refusal too, or has stopped the card.
             outcome => outcome?,
         };
-        *leaving = Some(mem::replace(current, ring));
+        mem::swap(current, leaving.insert(ring));
         Ok(new)
     }
 

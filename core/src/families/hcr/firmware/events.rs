@@ -2,10 +2,12 @@
 
 use core::time::Duration;
 
+use spin::mutex::SpinMutexGuard;
+
 use super::Family;
 use super::card::{Card, Mapped};
 use super::plan::{Kind, Plan};
-use crate::backend::DmaBuffer;
+use crate::backend::{DmaBuffer, Private};
 use crate::driver::events::{Backlog, Listener, Queue};
 use crate::families::hcr::events;
 use crate::families::hcr::function::Function;
@@ -33,6 +35,8 @@ pub enum Wiring {
     /// By MSI-X vector zero.
     Vector,
 }
+
+type Held<'a> = SpinMutexGuard<'a, Private<EventQueue>>;
 
 pub struct EventQueue {
     pub backlog: Backlog,
@@ -87,16 +91,7 @@ impl EventQueue {
         Some(entry)
     }
 
-    /// Sorts what the card has written, lets `look` take what it wants, and asks for the next
-    /// interrupt.
-    fn drain<F: Family, T>(&mut self, card: &Card<F>, look: impl FnOnce(&mut Self) -> T) -> T {
-        let before = self.consumer;
-        self.sort(card);
-        let seen = look(self);
-        self.rearm(card, self.consumer != before);
-        seen
-    }
-
+    /// Asks for the next interrupt, after a look at the ring that `has_read` entries or not.
     fn rearm<F: Family>(&mut self, card: &Card<F>, has_read: bool) {
         if (has_read || self.is_behind) && card.function.running().is_ok() {
             self.is_behind = card.cq_events.need_interrupt(self.interrupt, has_read);
@@ -107,11 +102,12 @@ impl EventQueue {
         }
     }
 
-    /// Sorts at most one ring of entries.
-    fn sort<F: Family>(&mut self, card: &Card<F>) {
+    /// Sorts at most one ring of entries, and tells whether there were any.
+    fn sort<F: Family>(&mut self, card: &Card<F>) -> bool {
+        let before = self.consumer;
         let Card { function, family, plan, .. } = card;
         if function.running().is_err() {
-            return;
+            return false;
         }
         if let Some((register, bit)) = self.pin {
             register.write(bit.to_be_bytes());
@@ -137,6 +133,7 @@ impl EventQueue {
                 self.backlog.push(event);
             }
         }
+        self.consumer != before
     }
 }
 
@@ -179,20 +176,30 @@ impl<F: Family> Card<F> {
 
     /// Drains the event queue, and then looks at it.
     pub fn drained<T>(&self, look: impl FnOnce(&mut EventQueue) -> T) -> T {
-        let seen = self.events.lock(self.function.clock()).drain(self, look);
-        self.catch_up();
-        seen
+        self.drain(self.events.lock(self.function.clock()), look)
     }
 
     /// The same, unless another thread, or the code that was interrupted, is at it.
     pub fn try_drained<T>(&self, look: impl FnOnce(&mut EventQueue) -> T) -> Option<T> {
-        let seen = self.listener.try_lock(&self.events)?.drain(self, look);
-        self.catch_up();
-        Some(seen)
+        Some(self.drain(self.listener.try_lock(&self.events)?, look))
     }
 
-    fn catch_up(&self) {
-        self.listener.catch_up(&self.events, |queue| queue.drain(self, |_| ()));
+    fn drain<T>(&self, mut queue: Held<'_>, look: impl FnOnce(&mut EventQueue) -> T) -> T {
+        let has_read = queue.sort(self);
+        let seen = look(&mut queue);
+        self.release(queue, has_read);
+        seen
+    }
+
+    /// Rearms the queue, and then reads it for those whom its lock has kept out.
+    #[inline(never)]
+    fn release(&self, mut queue: Held<'_>, has_read: bool) {
+        queue.rearm(self, has_read);
+        drop(queue);
+        self.listener.catch_up(&self.events, |queue| {
+            let has_read = queue.sort(self);
+            queue.rearm(self, has_read);
+        });
     }
 
     /// Discards the events of a queue that the card no longer has, before its number is freed.
