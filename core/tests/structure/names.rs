@@ -65,6 +65,6 @@ fn a_variant_a_feature_and_another_familys_module_are_all_found() {
         mod tests { use mlx4; }"#;
     assert_eq!(
         strays(&[Source::new("mthca/a.rs", text), Source::new("table.rs", text)], &["table.rs"]),
-        ["mthca/a.rs: MLX4_ID", "mthca/a.rs: BnxtRe", "mthca/a.rs: \"rxe\""]
+        ["mthca/a.rs: MLX4_ID", "mthca/a.rs: \"rxe\"", "mthca/a.rs: BnxtRe"]
     );
 }
