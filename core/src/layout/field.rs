@@ -73,33 +73,33 @@ impl Place {
         Self { offset: 0, ..self }
     }
 
-    #[inline]
+    #[inline(always)]
     const fn mask(self) -> u64 {
         u64::MAX >> (64 - self.width)
     }
 
     /// Where the `N` bytes of the place start in `size` bytes. Slicing would do, but a build for
     /// size leaves its helpers as calls, and then no access folds to a load or a store.
-    #[inline]
+    #[inline(always)]
     fn within<const N: usize>(self, size: usize) -> usize {
         assert!(self.offset <= size && N <= size - self.offset, "the field lies outside its bytes");
         self.offset
     }
 
-    #[inline]
+    #[inline(always)]
     fn run<const N: usize>(self, bytes: &[u8]) -> [u8; N] {
         // SAFETY: the run is inside the slice, and needs no alignment.
         unsafe { *bytes.as_ptr().add(self.within::<N>(bytes.len())).cast() }
     }
 
-    #[inline]
+    #[inline(always)]
     fn put_run<const N: usize>(self, bytes: &mut [u8], run: [u8; N]) {
         let offset = self.within::<N>(bytes.len());
         // SAFETY: as in `run`.
         unsafe { *bytes.as_mut_ptr().add(offset).cast() = run }
     }
 
-    #[inline]
+    #[inline(always)]
     fn load(self, bytes: &[u8], order: ByteOrder) -> u64 {
         match (self.unit, order) {
             (1, _) => u8::from_ne_bytes(self.run(bytes)).into(),
@@ -112,12 +112,12 @@ impl Place {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get(self, bytes: &[u8], order: ByteOrder) -> u64 {
         self.load(bytes, order) >> self.shift & self.mask()
     }
 
-    #[inline]
+    #[inline(always)]
     fn set(self, bytes: &mut [u8], order: ByteOrder, value: u64) {
         let others = self.load(bytes, order) & !(self.mask() << self.shift);
         let number = others | (value & self.mask()) << self.shift;
@@ -155,12 +155,12 @@ macro_rules! numbers {
             const KIND: Kind = Kind::Number;
             const BITS: usize = <$number>::BITS as usize;
 
-            #[inline]
+            #[inline(always)]
             fn read(bytes: &[u8], place: Place, order: ByteOrder) -> Self {
                 place.get(bytes, order) as Self
             }
 
-            #[inline]
+            #[inline(always)]
             fn write(self, bytes: &mut [u8], place: Place, order: ByteOrder) {
                 place.set(bytes, order, self.into());
             }
@@ -175,12 +175,12 @@ impl Value for bool {
     const KIND: Kind = Kind::Flag;
     const BITS: usize = 1;
 
-    #[inline]
+    #[inline(always)]
     fn read(bytes: &[u8], place: Place, order: ByteOrder) -> Self {
         place.get(bytes, order) != 0
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, bytes: &mut [u8], place: Place, order: ByteOrder) {
         place.set(bytes, order, self.into());
     }
@@ -192,12 +192,12 @@ impl<const N: usize> Value for [u8; N] {
     const KIND: Kind = Kind::Bytes(N);
     const BITS: usize = 8 * N;
 
-    #[inline]
+    #[inline(always)]
     fn read(bytes: &[u8], place: Place, _: ByteOrder) -> Self {
         place.run(bytes)
     }
 
-    #[inline]
+    #[inline(always)]
     fn write(self, bytes: &mut [u8], place: Place, _: ByteOrder) {
         place.put_run(bytes, self);
     }

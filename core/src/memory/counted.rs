@@ -2,7 +2,7 @@
 
 use core::alloc::Layout;
 use core::fmt;
-use core::mem::{ManuallyDrop, offset_of};
+use core::mem::ManuallyDrop;
 use core::ops::Deref;
 use core::ptr::NonNull;
 
@@ -13,10 +13,12 @@ use crate::sync::{Acquire, AtomicUsize, Relaxed, Release, fence};
 /// A count that only leaked handles can reach. It then sticks, so the value leaks too.
 const STUCK: usize = usize::MAX / 2;
 
+#[repr(C)]
 pub(crate) struct Inner<T> {
+    /// First, so that a pointer to it costs no addition.
+    value: T,
     count: AtomicUsize,
     allocator: Allocator,
-    value: T,
 }
 
 /// Shared ownership of a value in private memory.
@@ -33,19 +35,15 @@ unsafe impl<T: Send + Sync> Sync for Counted<T> {}
 impl Allocator {
     /// Moves `value` into private memory, with one owner.
     pub fn counted<T>(self, value: T) -> Result<Counted<T>> {
-        self.counted_at(|_, _| value)
+        self.counted_at(|_| value)
     }
 
-    /// The same for a value that must know its [identity](Counted::identity) and its place.
-    pub(crate) fn counted_at<T>(
-        self,
-        make: impl FnOnce(usize, NonNull<T>) -> T,
-    ) -> Result<Counted<T>> {
+    /// The same for a value that must know its [identity](Counted::identity).
+    pub(crate) fn counted_at<T>(self, make: impl FnOnce(usize) -> T) -> Result<Counted<T>> {
         let inner = self.allocate(Layout::new::<Inner<T>>())?.cast::<Inner<T>>();
         // SAFETY: the block is new, and fits.
         unsafe {
-            let value =
-                make(inner.addr().get(), inner.byte_add(offset_of!(Inner<T>, value)).cast());
+            let value = make(inner.addr().get());
             inner.write(Inner { count: AtomicUsize::new(1), allocator: self, value });
         }
         Ok(Counted(inner))

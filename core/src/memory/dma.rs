@@ -90,7 +90,7 @@ impl fmt::Debug for DmaBuffer {
 /// # Safety
 ///
 /// An `L` lies at `at`, and the number that holds the field is aligned to its size.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn load<L: layout::Layout, T: Value>(at: NonNull<u8>, field: Field<L, T>) -> T {
     let place = field.place();
     // A closure that is not inlined would check the field's place at run time.
@@ -117,7 +117,7 @@ pub(crate) unsafe fn load<L: layout::Layout, T: Value>(at: NonNull<u8>, field: F
 /// # Safety
 ///
 /// An `L` lies at `at`, aligned to four bytes, and the card does not write that word.
-#[inline]
+#[inline(always)]
 pub(crate) unsafe fn store<L: layout::Layout, T: Value>(
     at: NonNull<u8>,
     value: L,

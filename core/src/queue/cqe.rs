@@ -4,8 +4,8 @@ use core::ptr::NonNull;
 
 use super::{Side, WorkQueue};
 use crate::hal::barrier;
-use crate::types::Extra;
-use crate::{Notify, Opcode, Qpn, Source, Status};
+use crate::types::Completion;
+use crate::{Notify, Qpn, Source, Status};
 
 /// A place in a CQ ring, as the word that tells whether the card has written a CQE there.
 ///
@@ -24,6 +24,16 @@ unsafe impl Send for CqCursor {}
 unsafe impl Sync for CqCursor {}
 
 impl CqCursor {
+    /// The same, `bytes` further on. That may be past the ring's end.
+    #[inline]
+    pub fn after(self, bytes: usize) -> Self {
+        // SAFETY: no ring ends within a CQE of the end of memory, so it is not null.
+        Self {
+            word: unsafe { NonNull::new_unchecked(self.word.as_ptr().wrapping_byte_add(bytes)) },
+            ..self
+        }
+    }
+
     /// The word, with its bits of `mask` clear if there is no CQE.
     ///
     /// # Safety
@@ -39,7 +49,7 @@ impl CqCursor {
 /// A CQ's ring. It is read in runs: a copy of its cursor is moved past CQEs, and then they are all
 /// given back to the card at once.
 pub(crate) trait Completes: Sized {
-    /// A view of one CQE, good until it is passed.
+    /// A view of one CQE, good until it is released.
     type Cqe: Cqe;
 
     /// The place of the oldest CQE. Every ring has it as its first field.
@@ -49,6 +59,9 @@ pub(crate) trait Completes: Sized {
     /// wraps or a doorbell is due.
     fn run_len(&self) -> usize;
 
+    /// Whether a place that follows one of the run is in the run too.
+    fn is_in_run(&self, at: CqCursor) -> bool;
+
     /// Looks at a place, which may hold no CQE yet.
     ///
     /// # Safety
@@ -56,18 +69,18 @@ pub(crate) trait Completes: Sized {
     /// The place is in the run.
     unsafe fn read(&self, at: CqCursor) -> Self::Cqe;
 
-    /// Moves a cursor to the next place.
+    /// The place after one of the run.
     ///
     /// # Safety
     ///
-    /// It is at a CQE of the run, which is not read again.
-    unsafe fn pass(&self, at: &mut CqCursor);
+    /// The place is in the run.
+    unsafe fn next(&self, at: CqCursor) -> CqCursor;
 
     /// Ends a run, and lets the card reuse its places.
     ///
     /// # Safety
     ///
-    /// `at` has passed `count` CQEs since the ring's cursor, and that is at least one.
+    /// `at` is `count` CQEs after the ring's cursor, which is at least one. Each has been released.
     unsafe fn consume(&mut self, at: CqCursor, count: u32);
 
     /// Whether consuming one CQE makes no call. A poll for one then has no registers to save.
@@ -86,21 +99,32 @@ pub(crate) trait Completes: Sized {
     /// returns false while this ring has, or may yet get, a CQE that must be polled first.
     fn hand_over(&mut self, new: &mut Self) -> bool;
 
-    /// The oldest CQE, if the card has written one.
-    fn peek(&self) -> Option<Self::Cqe> {
+    /// The oldest CQE, if it passes one of the tests that only a valid one does.
+    #[inline(always)]
+    fn oldest(&self, test: impl FnOnce(Self::Cqe) -> bool) -> Option<Self::Cqe> {
         // SAFETY: a run has at least one place.
         let cqe = unsafe { self.read(*self.cursor()) };
-        cqe.is_valid().then(barrier::after_ownership).map(|()| cqe)
+        test(cqe).then(barrier::after_ownership).map(|()| cqe)
+    }
+
+    /// # Safety
+    ///
+    /// It is the oldest CQE, and is not read again.
+    #[inline(always)]
+    unsafe fn consume_oldest(&mut self, cqe: Self::Cqe) {
+        // SAFETY: the caller's duty covers it.
+        unsafe {
+            cqe.release();
+            self.consume(self.next(*self.cursor()), 1);
+        }
     }
 
     /// Consumes the oldest CQE, if there is one, and returns what `read` makes of it.
     fn pop<T>(&mut self, read: impl FnOnce(Self::Cqe) -> T) -> Option<T> {
-        let (value, mut at) = (read(self.peek()?), *self.cursor());
-        // SAFETY: there is a CQE at the cursor.
-        unsafe {
-            self.pass(&mut at);
-            self.consume(at, 1);
-        }
+        let cqe = self.oldest(Cqe::is_valid)?;
+        let value = read(cqe);
+        // SAFETY: it is the oldest.
+        unsafe { self.consume_oldest(cqe) };
         Some(value)
     }
 }
@@ -128,12 +152,11 @@ pub(crate) trait Cqe: Copy {
     /// What names its QP, if it is for that side. A terminal CQE is read as a send's.
     fn key(self, side: Side) -> u32;
 
-    /// The key's low byte, and a word that is the same only in CQEs with the same key. A family may
-    /// be able to read these more quickly than the key.
+    /// A word that is the same only in CQEs with the same key. A family may give the one that holds
+    /// the key, in either byte order, to save decoding it.
     #[inline]
-    fn tag(self, side: Side) -> (u8, u32) {
-        let key = self.key(side);
-        (key as u8, key)
+    fn tag(self, side: Side) -> u32 {
+        self.key(side)
     }
 
     /// For a receive through XRC: the SRQ's number, and the receiving QP.
@@ -157,11 +180,19 @@ pub(crate) trait Cqe: Copy {
     /// That is quicker to tell than [`ahead`](Self::ahead), and it may say no of one that is.
     fn is_for(self, sequence: u32, mark: impl FnOnce() -> u32) -> bool;
 
+    /// Gives its place back, on a card that needs a mark in each.
+    ///
+    /// # Safety
+    ///
+    /// It is not read again, and is consumed with its run.
+    #[inline]
+    unsafe fn release(self) {}
+
     /// For a receive from an SRQ: its index there.
     fn shared_index(self, queue: &WorkQueue) -> u32;
 
-    /// For a good receive: what arrived, or `None` if that makes no sense.
-    fn arrival(self) -> Option<Arrival>;
+    /// For a good receive: what [arrived](Completion::arrived), or `None` if that makes no sense.
+    fn arrival(self) -> Option<Completion>;
 
     /// For a good receive of a datagram: its sender.
     fn source(self) -> Source;
@@ -195,12 +226,4 @@ pub(crate) struct Failure {
 impl Failure {
     pub const FLUSHED: Self = Self { status: Status::Flushed, vendor_code: 0 };
     pub const MALFORMED: Self = Self { status: Status::Malformed, vendor_code: 0 };
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct Arrival {
-    /// `Recv` or `RecvWrite`.
-    pub opcode: Opcode,
-    pub len: u32,
-    pub extra: Extra,
 }

@@ -3,9 +3,38 @@
 use core::ptr::NonNull;
 
 use super::work_queue::Slot;
-use super::{FIRST, Hold, Payload, PostedWr, Ring, SIGNALED, Side, Work, WorkQueue, likely};
+use super::{Action, FIRST, Hold, Payload, Ring, SIGNALED, Side, Work, WorkQueue, likely};
 use crate::sync::{Acquire, Relaxed, Release};
-use crate::{Error, QpState, Result};
+use crate::types::Summary;
+use crate::{Error, Opcode, QpState, Result};
+
+/// What a slot keeps of a request besides its [`Work`].
+#[derive(Clone, Copy)]
+pub(crate) struct Recording {
+    pub len: u32,
+    pub opcode: Opcode,
+    /// Its buffer, if the queue's requests may have one.
+    pub buf: Option<Option<NonNull<()>>>,
+}
+
+impl Recording {
+    /// # Safety
+    ///
+    /// The slot is the poster's. The poller may read it once it sees `sequence` there.
+    #[inline(always)]
+    pub(super) unsafe fn fill(self, slot: &Slot, work: &Work<'_>, sequence: u32) {
+        // SAFETY: the caller's duty covers it.
+        unsafe {
+            slot.wr.with(|wr| {
+                Summary::new(work.id, self.len, self.opcode).store(&mut wr.summary);
+                if let Some(buf) = self.buf {
+                    wr.buf = buf;
+                }
+            });
+        }
+        slot.sequence.store(sequence, Release);
+    }
+}
 
 /// The poster's place in a queue whose ring is an `R`: a [`PostCursor`], or an SRQ's
 /// [`FreeList`](super::FreeList). Its methods are given only that queue's ring.
@@ -27,10 +56,15 @@ pub(crate) trait Cursor<R> {
         if self.try_reserve(ring) { Ok(()) } else { Err(self.refusal()) }
     }
 
+    /// See [`Ring::is_short`].
+    fn is_short(_action: &Action<'_>, _bytes: &[u8]) -> bool {
+        true
+    }
+
     /// Itself, unless it is an SRQ's.
     fn ordered(&mut self) -> Option<&mut PostCursor>;
 
-    /// Writes a request, and rings for it if it is `alone`. `wr` has a buffer only if `owning`.
+    /// Writes a request, and rings for it if it is `alone`.
     ///
     /// # Safety
     ///
@@ -40,7 +74,7 @@ pub(crate) trait Cursor<R> {
         ring: &mut R,
         work: &Work<'_>,
         payload: Payload<'_>,
-        wr: (PostedWr, bool),
+        recording: Recording,
         alone: bool,
     );
 
@@ -121,6 +155,7 @@ impl PostCursor {
             ring.begin(queue);
         }
         let until_wrap = queue.mask - (self.head & queue.mask) + 1;
+        queue.fence_slots(self.head);
         (self.slot, self.has_begun) = (queue.slot(self.head), true);
         self.stop = self.head.wrapping_add(ring.open(self.head, room.min(until_wrap)));
         true
@@ -137,37 +172,31 @@ impl PostCursor {
         unsafe { self.queue().hold(self.head, hold) }
     }
 
-    /// Returns what records the next request. That must run before its WQE goes live.
+    /// Records the next request, whose WQE must not be live yet, and returns its number.
     ///
     /// # Safety
     ///
-    /// The cursor is open. `wr` has a buffer only if `owning`.
+    /// The cursor is open, and the ring is its queue's.
     #[inline(always)]
     pub unsafe fn record(
         &mut self,
-        mark: Option<u32>,
-        signaled: bool,
-        (wr, owning): (PostedWr, bool),
-    ) -> impl FnOnce() {
+        ring: &impl Ring,
+        work: &Work<'_>,
+        recording: Recording,
+    ) -> u32 {
         let sequence = self.head;
-        // SAFETY: the slot is inside the open run, so the poller has given it back and will not
-        // read it until it sees this number.
+        // SAFETY: the slot is inside the open run, so the poller has given it back.
         unsafe {
-            if let Some(mark) = mark {
-                self.slot.as_ref().link.store(mark | if signaled { SIGNALED } else { 0 }, Relaxed);
+            let place = self.slot;
+            let slot = place.as_ref();
+            if let Some(mark) = ring.mark() {
+                slot.link.store(mark | if work.is_signaled() { SIGNALED } else { 0 }, Relaxed);
             }
-            move || {
-                let slot = self.slot.as_ref();
-                (self.head, self.slot) = (sequence.wrapping_add(1), self.slot.add(1));
-                slot.wr.with(|place| {
-                    wr.summary.store(&mut place.summary);
-                    if owning {
-                        place.buf = wr.buf;
-                    }
-                });
-                slot.sequence.store(sequence, Release);
-            }
+            recording.fill(slot, work, sequence);
+            self.slot = place.add(1);
+            self.head = sequence.wrapping_add(1);
         }
+        sequence
     }
 
     #[inline]
@@ -205,6 +234,11 @@ impl<R: Ring> Cursor<R> for PostCursor {
         }
     }
 
+    #[inline(always)]
+    fn is_short(action: &Action<'_>, bytes: &[u8]) -> bool {
+        R::is_short(action, bytes)
+    }
+
     #[inline]
     fn ordered(&mut self) -> Option<&mut Self> {
         Some(self)
@@ -216,14 +250,14 @@ impl<R: Ring> Cursor<R> for PostCursor {
         ring: &mut R,
         work: &Work<'_>,
         payload: Payload<'_>,
-        wr: (PostedWr, bool),
+        recording: Recording,
         alone: bool,
     ) {
-        let sequence = self.head;
         // SAFETY: the caller's duty is the same.
         unsafe {
-            ring.write(sequence, work, payload, alone, self.record(ring.mark(), work.signaled, wr))
-        };
+            let sequence = self.record(ring, work, recording);
+            ring.write(sequence, work, payload, alone);
+        }
         if alone {
             self.after_doorbell::<R>();
         }

@@ -39,11 +39,5 @@ pub(crate) trait Descriptors: Ring {
     /// # Safety
     ///
     /// `open` has allowed it, `service` is the queue pair's, and what the card does for it is sound.
-    unsafe fn write_descriptor(
-        &mut self,
-        sequence: u32,
-        bytes: &[u8],
-        service: Service,
-        record: impl FnOnce(),
-    );
+    unsafe fn write_descriptor(&mut self, sequence: u32, bytes: &[u8], service: Service);
 }

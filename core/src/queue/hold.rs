@@ -11,14 +11,16 @@ use crate::memory::{Allocator, Private};
 use crate::sync::{Acquire, AtomicPtr, Handoff, Relaxed, Release};
 
 /// Keeps an object alive until its request ends.
-#[derive(Debug)]
+#[derive(Clone, Copy, Debug)]
 pub(crate) struct Hold {
-    object: NonNull<()>,
+    pub object: NonNull<()>,
     end: unsafe fn(NonNull<()>, bool),
 }
 
 // SAFETY: `new`'s caller lets any thread end it.
 unsafe impl Send for Hold {}
+// SAFETY: a shared hold gives no access to its object.
+unsafe impl Sync for Hold {}
 
 impl Hold {
     /// # Safety

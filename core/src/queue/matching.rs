@@ -1,6 +1,6 @@
 //! The general path: matching any CQE with its requests, whose completions go to the backlog.
 
-use super::{Arrival, Completes, Cqe, FLUSH_ALL, Failure, Poller, Role, SIGNALED, Side, WorkQueue};
+use super::{Completes, Cqe, FLUSH_ALL, Failure, Poller, Role, SIGNALED, Side, WorkQueue};
 use crate::sync::Relaxed;
 use crate::types::Completion;
 use crate::{Qpn, Source};
@@ -60,7 +60,7 @@ impl Poller {
             self.sent(queue, cqe.ahead(queue.oldest(), queue), failure, C::COALESCES)
         } else {
             let outcome = failure.map_or_else(|| cqe.arrival().ok_or(Failure::MALFORMED), Err);
-            let source = queue.is_datagram.then(|| cqe.source());
+            let source = if queue.is_datagram { cqe.source() } else { Source::NONE };
             let qpn = xrc.map_or(queue.qpn, |(_, qpn)| qpn);
             self.received(queue, cqe.shared_index(queue), qpn, outcome, source)
         };
@@ -132,8 +132,8 @@ impl Poller {
         queue: &WorkQueue,
         mut index: u32,
         qpn: Qpn,
-        outcome: Result<Arrival, Failure>,
-        source: Option<Source>,
+        outcome: Result<Completion, Failure>,
+        source: Source,
     ) -> bool {
         let slot = match queue.shared() {
             Some(shared) => shared.claim(index),
@@ -148,7 +148,7 @@ impl Poller {
         unsafe {
             let wr = slot.wr.with(|wr| *wr);
             let completion = match outcome {
-                Ok(arrival) => wr.received(qpn, arrival, source),
+                Ok(arrival) => wr.received(qpn, arrival).with_source(source),
                 Err(failure) => wr.failed(qpn, failure),
             };
             self.backlog.push(queue, index, completion);

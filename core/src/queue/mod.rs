@@ -20,8 +20,8 @@ mod table;
 mod work;
 mod work_queue;
 
-pub(crate) use cqe::{Arrival, Completes, CqCursor, Cqe, FLUSH_ALL, Failure, Role};
-pub(crate) use cursor::{Cursor, PostCursor};
+pub(crate) use cqe::{Completes, CqCursor, Cqe, FLUSH_ALL, Failure, Role};
+pub(crate) use cursor::{Cursor, PostCursor, Recording};
 pub(crate) use descriptor::{DESCRIPTOR_UNIT, Descriptors, Outline};
 pub(crate) use hold::Hold;
 pub(crate) use matching::Cqes;

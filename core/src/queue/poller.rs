@@ -3,15 +3,22 @@
 //! There are two ways. `run.rs` is the fast loop, for successes. Everything else is matched into
 //! the backlog (`matching.rs`), and is polled from there.
 
+use core::array;
 use core::ptr::NonNull;
 
 use super::backlog::Backlog;
-use super::{Arrival, Cqe, Cqes, Failure, PostedWr, Side, Signals, Table, WorkQueue, likely};
-use crate::types::{Completion, Extra, Summary};
-use crate::{Error, Opcode, Qpn, Result, Source};
+use super::run::Owed;
+use super::{
+    Completes, CqCursor, Cqe, Cqes, Failure, PostedWr, Side, Signals, Table, WorkQueue, likely,
+};
+use crate::hal::barrier;
+use crate::types::{Completion, Extra};
+use crate::{Error, Opcode, Qpn, Result};
 
 /// How many work queues of each side a poller finds without the device's table.
 const ROWS: usize = 64;
+/// How many CQEs a poller finds the work queues of at once.
+const LOOK_AHEAD: usize = 16;
 
 /// How many CQEs that yield no completion one poll passes, so that no card can hold it for ever.
 const MOST_PASSED: u32 = 1 << 16;
@@ -27,6 +34,7 @@ pub struct Completed {
 }
 
 impl PostedWr {
+    #[inline(always)]
     pub(super) fn failed(&self, qpn: Qpn, Failure { status, vendor_code }: Failure) -> Completion {
         Completion::new(self.summary.failed(status), qpn).with(Extra::VendorCode(vendor_code))
     }
@@ -34,19 +42,12 @@ impl PostedWr {
     /// The completion of a receive. A write with an immediate uses none of its memory; any other
     /// message that is too long for it cannot have arrived.
     #[inline(always)]
-    pub(super) fn received(
-        &self,
-        qpn: Qpn,
-        Arrival { opcode, len, extra }: Arrival,
-        source: Option<Source>,
-    ) -> Completion {
-        let mut summary = Summary::new(self.summary.id, len, opcode);
-        if !likely(len <= self.summary.bytes() || opcode == Opcode::RecvWrite) {
-            summary = summary.failed(Failure::MALFORMED.status);
-            return Completion::new(summary, qpn).with(Extra::VendorCode(0));
+    pub(super) fn received(&self, qpn: Qpn, arrival: Completion) -> Completion {
+        if likely(arrival.bytes() <= self.summary.bytes()) || arrival.opcode() == Opcode::RecvWrite
+        {
+            return arrival.of(self.summary.id, qpn);
         }
-        let completion = Completion::new(summary, qpn).with(extra);
-        source.map_or(completion, |source| completion.with_source(source))
+        self.failed(qpn, Failure::MALFORMED)
     }
 }
 
@@ -57,22 +58,37 @@ pub(crate) struct Tables {
     pub xrc_srqs: Table,
 }
 
-/// A direct-mapped cache of the device's table. A queue's row is its key modulo [`ROWS`].
+/// A direct-mapped cache of the device's table, by [tag](Cqe::tag).
 #[derive(Debug)]
 struct Rows {
-    /// The [tags](Cqe::tag). They are wider here, so that none looks like [`Self::VACANT`].
-    tags: [u64; ROWS],
+    tags: [u32; ROWS],
     queues: [NonNull<WorkQueue>; ROWS],
 }
 
 impl Rows {
-    const VACANT: u64 = u64::MAX;
-    const NONE: Self = Self { tags: [Self::VACANT; ROWS], queues: [NonNull::dangling(); ROWS] };
+    fn new() -> Self {
+        Self { tags: array::from_fn(Self::vacant), queues: [NonNull::dangling(); ROWS] }
+    }
+
+    /// The row of a tag: the low bits of its key, which are in its first byte or its last. One
+    /// multiplication brings both to the top. Any 64 keys in a row get different rows.
+    #[inline]
+    fn of(tag: u32) -> usize {
+        const SHIFT: u32 = u32::BITS - ROWS.ilog2();
+        (tag.wrapping_mul(33 << SHIFT | 1 << (SHIFT - 24)) >> SHIFT) as usize
+    }
+
+    /// What a row holds while it has no queue: a tag that belongs in another row, and so never matches.
+    fn vacant(row: usize) -> u32 {
+        row as u32 + 1
+    }
 }
 
 /// The one reader of a CQ's ring, and of the slots of the work queues that complete on it.
 #[derive(Debug)]
+#[repr(C)]
 pub(crate) struct Poller {
+    pub(super) owed: Owed,
     rows: [Rows; 2],
     pub(super) tables: NonNull<Tables>,
     pub(super) identity: usize,
@@ -98,7 +114,8 @@ impl Poller {
     /// are given only its own CQ's ring and signals.
     pub unsafe fn new(tables: &Tables, identity: usize, report_unsignaled: bool) -> Self {
         Self {
-            rows: [Rows::NONE; 2],
+            rows: [Rows::new(), Rows::new()],
+            owed: Owed::NOTHING,
             tables: tables.into(),
             identity,
             report_unsignaled,
@@ -131,24 +148,62 @@ impl Poller {
         unsafe { self.tables.as_ref().qps.find(key, side, self.identity) }
     }
 
-    /// The work queue that a CQE is for, unless that is being flushed in software.
+    /// The work queue with that tag, if it has a row.
     #[inline(always)]
-    pub(super) fn find<'a>(&mut self, cqe: impl Cqe, side: Side) -> Option<&'a WorkQueue> {
-        let (row, tag) = cqe.tag(side);
-        let (rows, row) = (&self.rows[side as usize], usize::from(row) % ROWS);
-        if likely(rows.tags[row] == tag.into()) {
-            // SAFETY: a queue lives until we have forgotten it.
-            return Some(unsafe { rows.queues[row].as_ref() });
-        }
-        let key = cqe.key(side);
-        let queue = self.look_up(key, side).filter(|queue| !queue.is_flushed.get())?;
-        let (rows, row) = (&mut self.rows[side as usize], key as usize % ROWS);
-        (rows.tags[row], rows.queues[row]) = (tag.into(), queue.into());
+    pub(super) fn row<'a>(&self, tag: u32, side: Side) -> Option<&'a WorkQueue> {
+        let (rows, row) = (&self.rows[side as usize], Rows::of(tag));
+        // SAFETY: a queue lives until we have forgotten it.
+        likely(rows.tags[row] == tag).then(|| unsafe { rows.queues[row].as_ref() })
+    }
+
+    /// Gives a row to the work queue that a CQE is for, unless that is being flushed in software.
+    #[inline(always)]
+    pub(super) fn fill_row<'a>(&mut self, cqe: impl Cqe, side: Side) -> Option<&'a WorkQueue> {
+        let queue = self.look_up(cqe.key(side), side).filter(|queue| !queue.is_flushed.get())?;
+        let (rows, tag) = (&mut self.rows[side as usize], cqe.tag(side));
+        (rows.tags[Rows::of(tag)], rows.queues[Rows::of(tag)]) = (tag, queue.into());
         Some(queue)
     }
 
+    /// Does as [`fill_row`](Self::fill_row) for the CQE at `at`, and first for those after it. Among
+    /// thousands of QPs each lookup misses the CPU's caches twice, and here those misses overlap.
+    ///
+    /// # Safety
+    ///
+    /// There is a good CQE of that side at `at`, which is in the ring's run.
+    #[cold]
+    #[inline(never)]
+    pub(super) unsafe fn fill_rows<'a>(
+        &mut self,
+        ring: &impl Completes,
+        at: CqCursor,
+        side: Side,
+    ) -> Option<&'a WorkQueue> {
+        let mut later = at;
+        // SAFETY: only places of the run are read.
+        unsafe {
+            for _ in 1..LOOK_AHEAD {
+                later = ring.next(later);
+                let Some(cqe) =
+                    ring.is_in_run(later).then(|| ring.read(later)).filter(|cqe| cqe.is_valid())
+                else {
+                    break;
+                };
+                barrier::after_ownership();
+                let side = if cqe.is_good_send() { Side::Send } else { Side::Recv };
+                self.row(cqe.tag(side), side).or_else(|| self.fill_row(cqe, side));
+            }
+            self.fill_row(ring.read(at), side)
+        }
+    }
+
     pub(super) fn forget(&mut self, queue: &WorkQueue) {
-        self.rows[queue.side as usize].tags[queue.key as usize % ROWS] = Rows::VACANT;
+        let Rows { tags, queues } = &mut self.rows[queue.side as usize];
+        for (row, tag) in
+            tags.iter_mut().enumerate().filter(|&(row, _)| queues[row] == queue.into())
+        {
+            *tag = Rows::vacant(row);
+        }
     }
 
     /// Polls for anything. A CQE that fits no request is consumed, and is an error.

@@ -2,7 +2,7 @@
 
 use core::mem::MaybeUninit;
 
-use super::{Action, Payload, Work, WorkQueue};
+use super::{Action, Payload, SHORT_COPY, Work, WorkQueue};
 use crate::types::Sge;
 
 /// What a family must know of a work queue to read its CQEs. Only that family knows its type.
@@ -58,22 +58,21 @@ pub(crate) trait Ring {
         None
     }
 
+    /// Whether [`write`](Self::write) copies these inline bytes with no loop and no call. Such
+    /// requests get a function of their own, which has no registers to save.
+    #[inline]
+    fn is_short(_action: &Action<'_>, bytes: &[u8]) -> bool {
+        bytes.len() <= SHORT_COPY
+    }
+
     /// Writes the WQE of request `sequence`, and rings for it if it is `alone`. Otherwise the card
-    /// may run it at once, or only when the doorbell rings. `record` must be called before the card
-    /// can; the later that is, the fewer registers are needed.
+    /// may run it at once, or only when the doorbell rings.
     ///
     /// # Safety
     ///
     /// `open` has allowed it, it is of the ring's side and within the queue's sizes and features,
     /// and the memory that it names is the card's until it completes.
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    );
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>, alone: bool);
 
     /// Posts a receive that no [`WorkQueue`] knows of, for a queue of the driver's own.
     ///
@@ -82,7 +81,7 @@ pub(crate) trait Ring {
     /// As for [`write`](Self::write).
     unsafe fn post_receive(&mut self, sequence: u32, sge: Sge) {
         // SAFETY: the caller's duty is the same.
-        unsafe { self.write(sequence, &Work::new(0, Action::Recv), Payload::One(sge), true, || {}) }
+        unsafe { self.write(sequence, &Work::new(0, Action::Recv), Payload::One(sge), true) }
     }
 
     /// Rings for the requests before `head` that have been written since the last ring.

@@ -4,10 +4,11 @@
 //! It pushes all that a poll has claimed on a stack at once. The poster takes the whole stack when
 //! it runs out, and alone writes the card's links.
 
+use core::mem;
 use core::ptr::{self, NonNull};
 
 use super::work_queue::{Slot, Slots};
-use super::{Cursor, Payload, PostCursor, PostedWr, SharedReceives, Work, likely};
+use super::{Cursor, Payload, PostCursor, PostedWr, Recording, SharedReceives, Work, likely};
 use crate::memory::{Allocator, Private};
 use crate::sync::{Acquire, AtomicU32, Relaxed, Release};
 use crate::{Error, Result};
@@ -63,34 +64,37 @@ impl SharedSlots {
 }
 
 /// The slots of one SRQ that a poll has claimed, and not given back yet.
-pub(super) struct Claimed<'a> {
-    shared: Option<&'a SharedSlots>,
+#[derive(Debug)]
+pub(super) struct Claimed {
+    shared: *const SharedSlots,
     first: u32,
     last: u32,
 }
 
-impl<'a> Claimed<'a> {
-    pub const NONE: Self = Self { shared: None, first: NONE, last: NONE };
+impl Claimed {
+    pub const NONE: Self = Self { shared: ptr::null(), first: NONE, last: NONE };
 
-    /// Takes the receive with that index, unless it is not posted or is of a second SRQ. After a
-    /// refusal, nothing more may be taken.
+    /// Claims the slot with that index, unless it is not posted or is of a second SRQ. After a
+    /// refusal, nothing more may be taken before the release.
     #[inline(always)]
-    pub fn take(&mut self, shared: &'a SharedSlots, index: u32) -> Option<PostedWr> {
-        if !self.shared.is_some_and(|it| ptr::eq(it, shared)) {
-            self.shared.is_none().then_some(())?;
-            (self.shared, self.last) = (Some(shared), index);
+    pub fn take<'a>(&mut self, shared: &'a SharedSlots, index: u32) -> Option<&'a Slot> {
+        if !ptr::eq(self.shared, shared) {
+            self.shared.is_null().then_some(())?;
+            (self.shared, self.last) = (shared, index);
         }
         let slot = shared.claim(index)?;
-        slot.link.store(self.first, Relaxed);
-        self.first = index;
-        // SAFETY: the slot has been claimed.
-        Some(unsafe { slot.wr.with(|wr| *wr) })
+        slot.link.store(mem::replace(&mut self.first, index), Relaxed);
+        Some(slot)
     }
 
     #[inline(always)]
-    pub fn release(self) {
-        if let Some(shared) = self.shared.filter(|_| self.first != NONE) {
-            shared.give_back(self.first, self.last);
+    pub fn release(&mut self) {
+        // SAFETY: the poll that has claimed them has not ended, so their QP keeps the SRQ alive.
+        if let Some(shared) = unsafe { self.shared.as_ref() } {
+            let Self { first, last, .. } = mem::replace(self, Self::NONE);
+            if first != NONE {
+                shared.give_back(first, last);
+            }
         }
     }
 }
@@ -99,6 +103,8 @@ impl<'a> Claimed<'a> {
 #[derive(Debug)]
 pub(crate) struct FreeList {
     first: u32,
+    /// The one after it, if there is one. The others follow by their links.
+    second: u32,
     /// How many receives have ever been written, with wrapping.
     head: u32,
     slots: NonNull<Slot>,
@@ -113,16 +119,10 @@ unsafe impl Sync for FreeList {}
 impl FreeList {
     /// # Safety
     ///
-    /// The slots are new, outlive the list, and get no other.
+    /// The slots are new and more than one, outlive the list, and get no other.
     pub unsafe fn new(shared: &SharedSlots) -> Self {
         let slots = Private::as_ptr(&shared.slots.slots).cast();
-        Self { first: 0, head: 0, slots, shared: shared.into() }
-    }
-
-    #[inline]
-    fn first<'a>(&self) -> &'a Slot {
-        // SAFETY: the list holds only indices of slots, which `new`'s caller keeps alive.
-        unsafe { self.slots.add(self.first as usize).as_ref() }
+        Self { first: 0, second: 1, head: 0, slots, shared: shared.into() }
     }
 
     #[inline]
@@ -134,12 +134,10 @@ impl FreeList {
     /// Whether a slot follows the first. If none does, it takes back those that have been polled.
     #[inline]
     fn has_spare(&mut self) -> bool {
-        if likely(self.first().link.load(Relaxed) != NONE) {
-            return true;
+        if !likely(self.second != NONE) {
+            self.second = self.shared().returned.swap(NONE, Acquire);
         }
-        let returned = self.shared().returned.swap(NONE, Acquire);
-        self.first().link.store(returned, Relaxed);
-        returned != NONE
+        self.second != NONE
     }
 }
 
@@ -172,23 +170,20 @@ impl<R: SharedReceives> Cursor<R> for FreeList {
     unsafe fn write(
         &mut self,
         ring: &mut R,
-        _: &Work<'_>,
+        work: &Work<'_>,
         payload: Payload<'_>,
-        (wr, owning): (PostedWr, bool),
+        recording: Recording,
         alone: bool,
     ) {
-        let (index, slot) = (self.first, self.first());
-        (self.first, self.head) = (slot.link.load(Relaxed), self.head.wrapping_add(1));
-        // SAFETY: a slot on the list is the poster's alone, and the caller vouches for the rest.
+        let (index, next) = (self.first, self.second);
+        // SAFETY: the list holds only indices of slots, and those are the poster's alone. The caller
+        // vouches for the rest.
         unsafe {
-            slot.wr.with(|place| {
-                place.summary = wr.summary;
-                if owning {
-                    place.buf = wr.buf;
-                }
-            });
-            slot.sequence.store(POSTED, Release);
-            ring.write(index, self.first, payload.sges());
+            let [slot, spare] = [index, next].map(|index| self.slots.add(index as usize).as_ref());
+            (self.first, self.second) = (next, spare.link.load(Relaxed));
+            self.head = self.head.wrapping_add(1);
+            recording.fill(slot, work, POSTED);
+            ring.write(index, next, payload.sges());
             if alone {
                 ring.ring(self.head);
             }

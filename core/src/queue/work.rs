@@ -1,10 +1,9 @@
 //! A work request, as every family is given it.
 //!
 //! A function that matches on an [`Action`] or a [`Payload`] is forced inline. It then ends up in a
-//! function for one kind of request (`verbs/post/poster.rs`), where all its other arms fall away.
+//! function for one kind of request (`verbs/post/lane.rs`), where all its other arms fall away.
 
-use core::ptr::NonNull;
-
+use super::Hold;
 use crate::types::{AddressVector, Sge};
 use crate::{Access, Lkey, Opcode, Qpn, Remote, Rkey, Srqn};
 
@@ -12,23 +11,66 @@ use crate::{Access, Lkey, Opcode, Qpn, Remote, Rkey, Srqn};
 pub(crate) struct Work<'a> {
     pub id: u64,
     pub action: Action<'a>,
-    /// On XRC, the peer's SRQ. It is zero unless `has_srqn`.
-    pub srqn: Srqn,
-    pub has_srqn: bool,
-    pub signaled: bool,
-    pub solicited: bool,
-    pub fenced: bool,
+    /// Its flags, and above them on XRC the peer's SRQ. One word takes the caller one store.
+    pub options: u64,
 }
 
 impl<'a> Work<'a> {
+    pub const SIGNALED: u64 = 1;
+    pub const SOLICITED: u64 = 2;
+    pub const FENCED: u64 = 4;
+    const HAS_SRQN: u64 = 8;
+
     #[inline]
     pub fn new(id: u64, action: Action<'a>) -> Self {
-        let (srqn, has_srqn) = (Srqn(0), false);
-        Self { id, action, srqn, has_srqn, signaled: true, solicited: false, fenced: false }
+        Self { id, action, options: Self::SIGNALED }
+    }
+
+    #[inline]
+    pub fn set(&mut self, flag: u64, is_set: bool) {
+        self.options = self.options & !flag | if is_set { flag } else { 0 };
+    }
+
+    #[inline]
+    pub fn is_signaled(&self) -> bool {
+        self.options & Self::SIGNALED != 0
+    }
+
+    #[inline]
+    pub fn is_solicited(&self) -> bool {
+        self.options & Self::SOLICITED != 0
+    }
+
+    #[inline]
+    pub fn is_fenced(&self) -> bool {
+        self.options & Self::FENCED != 0
+    }
+
+    /// Whether it is neither solicited nor fenced, and names an SRQ only if it `may`.
+    #[inline]
+    pub fn is_ordinary(&self, may: bool) -> bool {
+        self.options & if may { Self::SOLICITED | Self::FENCED } else { !Self::SIGNALED } == 0
+    }
+
+    #[inline]
+    pub fn set_srqn(&mut self, Srqn(number): Srqn) {
+        self.options =
+            u64::from(number) << u32::BITS | u64::from(self.options as u32) | Self::HAS_SRQN;
+    }
+
+    #[inline]
+    pub fn has_srqn(&self) -> bool {
+        self.options & Self::HAS_SRQN != 0
+    }
+
+    /// It is zero unless it has been set.
+    #[inline]
+    pub fn srqn(&self) -> Srqn {
+        Srqn((self.options >> u32::BITS) as u32)
     }
 }
 
-/// The values of [`Action::verb`].
+/// The tags of [`Action`]'s variants, as numbers that can be a function's generic parameter.
 pub(crate) mod verb {
     pub const SEND: u8 = 0;
     pub const SEND_IMMEDIATE: u8 = 1;
@@ -39,6 +81,7 @@ pub(crate) mod verb {
     pub const READ: u8 = 6;
     pub const COMPARE_SWAP: u8 = 7;
     pub const FETCH_ADD: u8 = 8;
+    pub const RECV: u8 = 11;
 }
 
 /// The fields are in the order that keeps it to four words, since it lies on the caller's stack.
@@ -56,17 +99,10 @@ pub(crate) enum Action<'a> {
     FetchAdd { at: Remote, add: u64 } = verb::FETCH_ADD,
     Bind { is_type_2: bool, access: Access, to: Bound },
     Invalidate(Rkey),
-    Recv,
+    Recv = verb::RECV,
 }
 
 impl Action<'_> {
-    /// Which variant it is, as a number that can be a function's generic parameter.
-    #[inline]
-    pub fn verb(&self) -> u8 {
-        // SAFETY: an enum with this representation starts with its tag.
-        unsafe { *core::ptr::from_ref(self).cast() }
-    }
-
     /// Whether it sends nothing.
     #[inline]
     pub fn is_local(&self) -> bool {
@@ -135,18 +171,14 @@ pub(crate) struct Address {
     pub vector: AddressVector,
     /// The identity of its protection domain.
     pub pd: usize,
-    /// What a datagram must keep alive, unless its WQE has the whole address. The verbs know its type.
-    pub kept: Option<NonNull<()>>,
+    /// What each datagram copies to keep the handle alive, unless its WQE has the whole address.
+    pub hold: Option<Hold>,
 }
-
-// SAFETY: `kept` points to a value that is `Sync`.
-unsafe impl Send for Address {}
-// SAFETY: as above.
-unsafe impl Sync for Address {}
 
 /// The local memory of a request.
 #[derive(Clone, Copy, Debug)]
 pub enum Payload<'a> {
+    /// An SGE that is not empty. One that is comes in a list, since cards differ on those.
     One(Sge),
     List(&'a [Sge]),
     /// Bytes to copy into the descriptor.

@@ -50,6 +50,15 @@ pub(super) struct Slot {
     pub wr: Handoff<PostedWr>,
 }
 
+impl Slot {
+    /// Itself, if request `sequence` has been posted here. Unless that is before the tail, the
+    /// poster leaves the slot alone from then on.
+    #[inline]
+    pub fn holding(&self, sequence: u32) -> Option<&Self> {
+        super::likely(self.sequence.load(Acquire) == sequence).then_some(self)
+    }
+}
+
 /// A queue's slots, and room for each one's completion to wait in the backlog.
 #[derive(Debug)]
 pub(super) struct Slots {
@@ -82,12 +91,12 @@ pub(crate) struct WorkQueue {
     /// The oldest request whose slot the poster may not reuse. It follows `matched` once the CQEs
     /// have been given back to the card, and the completions to the program.
     pub(super) tail: AtomicU32,
-    /// One less than the number of slots, which is the least power of two that holds the depth.
+    /// One less than the least power of two that holds the depth.
     pub mask: u32,
     pub qpn: Qpn,
     first_slot: NonNull<Slot>,
-    /// The next of the queues whose tails a poll has yet to move.
-    pub(super) next_matched: Cell<NonNull<Self>>,
+    /// While a poll has yet to move its tail, the next such queue.
+    pub(super) next_matched: Cell<Option<NonNull<Self>>>,
     /// Where its receives come from, if not from its own slots. Its owner keeps them alive.
     shared: Option<NonNull<SharedSlots>>,
     /// What its CQEs carry to name it.
@@ -129,14 +138,14 @@ impl WorkQueue {
         signals: &Signals,
     ) -> Result<Self> {
         let count = depth.next_power_of_two();
-        let own = Slots::new(allocator, count, |index, count| [Self::unused(index, count), 0])?;
+        let own = Slots::new(allocator, count + 1, |index, all| [Self::unused(index, all - 1), 0])?;
         Ok(Self {
             matched: Cell::new(FIRST),
             tail: AtomicU32::new(FIRST),
             mask: count - 1,
             qpn,
             first_slot: Private::as_ptr(&own.slots).cast(),
-            next_matched: Cell::new(NonNull::dangling()),
+            next_matched: Cell::new(None),
             shared: shared.map(NonNull::from),
             key,
             side,
@@ -154,12 +163,14 @@ impl WorkQueue {
         })
     }
 
-    /// The number that a slot would have had, one pass before the first.
+    /// The number that a slot would have had, one pass before the first. For the slot after the
+    /// last that is `FIRST`, which no poll expects there before the poster has changed it.
     fn unused(index: u32, count: u32) -> u32 {
         FIRST.wrapping_sub(count).wrapping_add(index)
     }
 
     /// The oldest request that has had no CQE. Only the poller asks.
+    #[inline]
     pub fn oldest(&self) -> u32 {
         self.matched.get()
     }
@@ -175,20 +186,24 @@ impl WorkQueue {
         self.shared().map_or(&self.own, |shared| &shared.slots)
     }
 
-    /// Where a request's slot lies, as a pointer that may be advanced up to the end of them all.
+    /// Where a request's slot lies, as a pointer that may be advanced up to the one after the last.
     #[inline]
     pub(super) fn slot(&self, sequence: u32) -> NonNull<Slot> {
-        // SAFETY: the mask is one less than the number of slots.
+        // SAFETY: the mask is less than the number of slots.
         unsafe { self.first_slot.add((sequence & self.mask) as usize) }
     }
 
-    /// The slot of request `sequence`, if that has been posted. Unless the request is before the
-    /// tail, the poster leaves the slot alone from then on.
+    /// Gives the slot after the last a number that is far from `head`. A poll that steps from slot
+    /// to slot then stops there, with no test for the wrap. The poster calls this in every pass.
+    pub(super) fn fence_slots(&self, head: u32) {
+        self.own.slots.last().inspect(|end| end.sequence.store(head ^ 1 << 31, Relaxed));
+    }
+
+    /// The slot of request `sequence`, if that has been posted.
     #[inline]
     pub(super) fn posted(&self, sequence: u32) -> Option<&Slot> {
         // SAFETY: the slots live as long as the queue.
-        let slot = unsafe { self.slot(sequence).as_ref() };
-        super::likely(slot.sequence.load(Acquire) == sequence).then_some(slot)
+        unsafe { self.slot(sequence).as_ref() }.holding(sequence)
     }
 
     /// What the send ring [marked](super::Ring::mark) request `sequence` with, if that has been posted.

@@ -106,16 +106,37 @@ pub(crate) struct Details {
     source: u64,
 }
 
+impl Details {
+    #[inline]
+    pub fn of(qpn: Qpn) -> Self {
+        Self { numbers: qpn.0.into(), source: 0 }
+    }
+}
+
 impl Completion {
     #[inline]
     pub(crate) fn new(summary: Summary, qpn: Qpn) -> Self {
-        Self { summary, details: Details { numbers: qpn.0.into(), source: 0 } }
+        Self { summary, details: Details::of(qpn) }
+    }
+
+    /// What a CQE tells of a message, before its receive is known. The opcode is `Recv` or `RecvWrite`.
+    #[inline]
+    pub(crate) fn arrived(opcode: Opcode, len: u32, extra: Extra) -> Self {
+        Self::new(Summary::new(0, len, opcode), Qpn(0)).with(extra)
+    }
+
+    /// The same, once it is.
+    #[inline]
+    pub(crate) fn of(mut self, id: u64, qpn: Qpn) -> Self {
+        (self.summary.id, self.details.numbers) = (id, self.details.numbers | u64::from(qpn.0));
+        self
     }
 
     pub(crate) fn split(self) -> (Summary, Details) {
         (self.summary, self.details)
     }
 
+    #[inline]
     pub(crate) fn join(summary: Summary, details: Details) -> Self {
         Self { summary, details }
     }

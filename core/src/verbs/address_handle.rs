@@ -14,6 +14,11 @@ struct Kept {
     _pd: Pd,
 }
 
+unsafe fn end(kept: NonNull<()>, _succeeded: bool) {
+    // SAFETY: the hold had a count of its own.
+    drop(ManuallyDrop::into_inner(unsafe { Counted::<Kept>::from_raw(kept.cast()) }));
+}
+
 /// A path in the form that the card wants in each datagram.
 ///
 /// It may be dropped at any time. The datagrams that have been posted with it keep it alive until
@@ -51,8 +56,10 @@ impl Pd {
         let private = self.device().services().private;
         let kept = new.object.map(|object| private.counted(Kept { object, _pd: self.clone() }));
         let kept = kept.transpose()?;
-        let raw = kept.as_ref().map(|kept| Counted::as_raw(kept).cast());
-        let address = Address { vector: new.vector, pd: self.identity(), kept: raw };
+        // SAFETY: each copy that is ended has a count, which any thread may give up.
+        let hold =
+            kept.as_ref().map(|kept| unsafe { Hold::new(Counted::as_raw(kept).cast(), end) });
+        let address = Address { vector: new.vector, pd: self.identity(), hold };
         Ok(AddressHandle { kept, address, _pd: self.clone() })
     }
 }
@@ -82,17 +89,10 @@ impl AddressHandle {
     /// What a datagram needs to keep the handle alive, unless its WQE has the whole address.
     #[inline]
     pub(crate) fn hold(address: &Address) -> Option<Hold> {
-        unsafe fn end(kept: NonNull<()>, _succeeded: bool) {
-            // SAFETY: the hold had a count of its own.
-            drop(ManuallyDrop::into_inner(unsafe { Counted::<Kept>::from_raw(kept.cast()) }));
-        }
-        let kept = address.kept?;
-        // SAFETY: the address lies in a handle, which has a count. The hold gets one of its own,
-        // which any thread may give up.
-        unsafe {
-            mem::forget(Counted::clone(&*Counted::<Kept>::from_raw(kept.cast())));
-            Some(Hold::new(kept, end))
-        }
+        let hold = address.hold?;
+        // SAFETY: the address lies in a handle, which has a count. This copy gets one of its own.
+        mem::forget(Counted::clone(&*unsafe { Counted::<Kept>::from_raw(hold.object.cast()) }));
+        Some(hold)
     }
 }
 

@@ -41,7 +41,7 @@ impl sealed::Sealed for Raw {
 impl Level for Raw {
     type Completion = raw::Completion;
 
-    #[inline]
+    #[inline(always)]
     fn complete(done: Completed) -> raw::Completion {
         done.completion
     }
@@ -50,7 +50,7 @@ impl Level for Raw {
 impl Level for Safe {
     type Completion = Completion;
 
-    #[inline]
+    #[inline(always)]
     fn complete(done: Completed) -> Completion {
         let Completed { mut completion, buf, is_receive } = done;
         // SAFETY: a `Completed` owns its buffer, and is used up here.

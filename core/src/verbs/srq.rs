@@ -4,11 +4,10 @@ use core::marker::PhantomData;
 use core::ops::Deref;
 
 use super::cq::{Reader, Reservation, Retiree, Retiring};
-use super::post::{Data, Poster, Wr, posts_receives, submits_receives};
+use super::post::{Lane, Poster, posts_receives};
 use crate::backend::{Counted, Owned, Private, SharedRing, SrqObject, SrqSpec};
 use crate::families::dispatch;
-use crate::families::rings::Variant;
-use crate::queue::{FreeList, Payload, Shape, SharedReceives, SharedSlots, Side, WorkQueue};
+use crate::queue::{FreeList, Shape, SharedReceives, SharedSlots, Side, WorkQueue};
 use crate::raw::Raw;
 use crate::{
     Buf, CloseError, Cq, CqHandle, Error, Features, Level, Pd, Qpn, Quantity, Receiving, Rejected,
@@ -141,8 +140,7 @@ impl<T: Transport, L: Level> SrqHandle<T, L> {
 /// ```
 #[derive(Debug)]
 pub struct Srq<T: Transport = Reliable, L: Level = Safe> {
-    ring: SharedRing,
-    poster: Poster<T, L, FreeList>,
+    lane: Lane<T, L, SharedRing, FreeList>,
     /// Whether it is an XRC queue that its poller can still find.
     is_in_table: bool,
     handle: SrqHandle<T, L>,
@@ -222,9 +220,11 @@ impl<T: Transport, L: Level> Srq<T, L> {
         let core =
             private.counted(SrqCore { object: new.object, slots, shape, xrc, pd: pd.clone() })?;
         Ok(Self {
-            ring: new.ring,
             // SAFETY: the slots are new, and the handle keeps them.
-            poster: Poster::for_receives(unsafe { FreeList::new(&core.slots) }, pd, new.sges),
+            lane: Lane::new(
+                new.ring,
+                Poster::for_receives(unsafe { FreeList::new(&core.slots) }, pd, new.sges),
+            ),
             is_in_table: false,
             handle: SrqHandle { core, types: PhantomData },
         })
@@ -232,7 +232,7 @@ impl<T: Transport, L: Level> Srq<T, L> {
 
     /// How many scatter entries a receive may have.
     pub fn sges(&self) -> u32 {
-        self.poster.sges()
+        self.lane.poster.sges()
     }
 
     /// Asks for one [`Event::SrqLimit`](crate::Event::SrqLimit) when fewer than `limit` receives
@@ -248,7 +248,6 @@ impl<T: Transport, L: Level> Srq<T, L> {
     }
 }
 
-submits_receives!(Srq: SharedRing);
 posts_receives!(Srq<T: Transport>: post, post_all);
 
 impl<T: Receiving, L: Level> Srq<T, L> {

@@ -118,28 +118,32 @@ impl queue::Completes for CompletionRing {
     }
 
     #[inline]
+    fn is_in_run(&self, at: CqCursor) -> bool {
+        at.word.addr().get() != self.stop
+    }
+
+    #[inline]
     unsafe fn read(&self, at: CqCursor) -> Entry {
         // SAFETY: the caller's duty covers it.
         unsafe { Entry::read(at) }
     }
 
     #[inline]
-    unsafe fn pass(&self, at: &mut CqCursor) {
-        // SAFETY: no ring ends within an entry of the end of memory, so it is not null.
-        at.word = unsafe { NonNull::new_unchecked(at.word.as_ptr().wrapping_byte_add(Cqe::SIZE)) };
+    unsafe fn next(&self, at: CqCursor) -> CqCursor {
+        at.after(Cqe::SIZE)
     }
 
     #[inline]
     unsafe fn consume(&mut self, at: CqCursor, _: u32) {
         self.cursor.word = at.word;
-        if !likely(at.word.addr().get() != self.stop) {
+        if !likely(self.is_in_run(at)) {
             self.leave_stop();
         }
     }
 
     #[inline]
     fn consumes_quickly(&self) -> bool {
-        self.cursor.word.as_ptr().wrapping_byte_add(Cqe::SIZE).addr() != self.stop
+        self.is_in_run(self.cursor.after(Cqe::SIZE))
     }
 
     fn arm(&mut self, notify: Notify) {
@@ -154,7 +158,9 @@ impl queue::Completes for CompletionRing {
 
     /// The card ends the old ring with a cut-off CQE, and starts the new one from its beginning.
     fn hand_over(&mut self, new: &mut Self) -> bool {
-        let Some(cutoff) = self.peek().filter(|cqe| cqe.kind() == CqeKind::CUTOFF) else {
+        let Some(cutoff) =
+            self.oldest(queue::Cqe::is_valid).filter(|cqe| cqe.kind() == CqeKind::CUTOFF)
+        else {
             return false;
         };
         // The card drops a doorbell that goes back within one pass, even across a resize.

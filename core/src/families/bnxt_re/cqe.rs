@@ -9,8 +9,8 @@ use super::layout::{
 use super::send::{Counting, Mark};
 use crate::layout::{Field, Layout, Value};
 use crate::memory::load;
-use crate::queue::{self, Arrival, CqCursor, FLUSH_ALL, Failure, Role, Side, WorkQueue, likely};
-use crate::types::Extra;
+use crate::queue::{self, CqCursor, FLUSH_ALL, Failure, Role, Side, WorkQueue, likely};
+use crate::types::{Completion, Extra};
 use crate::{Opcode, Qpn, Rkey, Source, Status};
 
 /// Where the word lies that says whether a CQE is valid, what it is, and how it ended.
@@ -20,12 +20,19 @@ const OUTCOME: u32 = PHASE | (CqeTrailer::KIND.mask() | CqeTrailer::SEND_STATUS.
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
-    at: NonNull<u8>,
+    /// The cursor's word.
+    word: NonNull<u32>,
     /// The first word of its trailer, with the phase bit clear if it is valid.
     owner_opcode: u32,
 }
 
 impl Entry {
+    #[inline]
+    fn at(self) -> NonNull<u8> {
+        // SAFETY: the word lies that far into its CQE.
+        unsafe { self.word.cast().sub(OWNER_OPCODE) }
+    }
+
     /// # Safety
     ///
     /// `at` is a place in a ring that outlives the value.
@@ -34,7 +41,7 @@ impl Entry {
         // SAFETY: the caller names a CQE's trailer.
         unsafe {
             let word = at.word.read_volatile() ^ (at.empty ^ PHASE.to_le());
-            Self { at: at.word.cast().sub(OWNER_OPCODE), owner_opcode: u32::from_le(word) }
+            Self { word: at.word, owner_opcode: u32::from_le(word) }
         }
     }
 
@@ -54,13 +61,13 @@ impl Entry {
     fn get<L: Layout, T: Value>(self, field: Field<L, T>) -> T {
         const { assert!(L::SIZE == Cqe::SIZE) };
         // SAFETY: it is an entry of a live ring, and its fields are aligned.
-        unsafe { load(self.at, field) }
+        unsafe { load(self.at(), field) }
     }
 
     #[inline(always)]
     fn trailer<T: Value>(self, field: Field<CqeTrailer, T>) -> T {
         // SAFETY: as above.
-        unsafe { load(self.at.add(OWNER_OPCODE), field) }
+        unsafe { load(self.at().add(OWNER_OPCODE), field) }
     }
 
     fn has_failed(self) -> bool {
@@ -156,30 +163,29 @@ impl queue::Cqe for Entry {
         self.trailer(CqeTrailer::TAG)
     }
 
-    #[inline]
-    fn arrival(self) -> Option<Arrival> {
-        let word = || self.get(ReceiveCqe::IMMEDIATE);
+    #[inline(always)]
+    fn arrival(self) -> Option<Completion> {
         let (kind, has_immediate) = (self.kind(), self.says(CqeTrailer::HAS_IMMEDIATE));
+        let is_connected = kind == CqeKind::RECEIVE;
+        let is_invalidating = is_connected && self.says(CqeTrailer::INVALIDATED);
         let len = match kind {
-            CqeKind::RECEIVE => self.get(ReceiveCqe::LENGTH),
+            _ if likely(is_connected) => self.get(ReceiveCqe::LENGTH),
             CqeKind::DATAGRAM => self.get(DatagramCqe::LENGTH).into(),
             CqeKind::RAW => self.get(RawCqe::LENGTH).into(),
             _ => return None,
         };
-        let is_connected = kind == CqeKind::RECEIVE;
-        let extra = if is_connected && self.says(CqeTrailer::INVALIDATED) {
-            Extra::Invalidated(Rkey(word()))
-        } else if kind != CqeKind::RAW && has_immediate {
-            Extra::Immediate(word())
-        } else {
-            return Some(Arrival { opcode: Opcode::Recv, len, extra: Extra::None });
-        };
+        if likely(!has_immediate && !is_invalidating) || kind == CqeKind::RAW {
+            return Some(Completion::arrived(Opcode::Recv, len, Extra::None));
+        }
+        let word = self.get(ReceiveCqe::IMMEDIATE);
+        let extra =
+            if is_invalidating { Extra::Invalidated(Rkey(word)) } else { Extra::Immediate(word) };
         let is_write = is_connected && has_immediate && self.says(CqeTrailer::IS_WRITE);
-        Some(Arrival {
-            opcode: if is_write { Opcode::RecvWrite } else { Opcode::Recv },
+        Some(Completion::arrived(
+            if is_write { Opcode::RecvWrite } else { Opcode::Recv },
             len,
             extra,
-        })
+        ))
     }
 
     /// A datagram always has a network header before it.

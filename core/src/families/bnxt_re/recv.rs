@@ -107,17 +107,9 @@ impl queue::Ring for RecvRing {
     }
 
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        _: u32,
-        _: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
+    unsafe fn write(&mut self, _: u32, _: &Work<'_>, payload: Payload<'_>, alone: bool) {
         /// The card needs an entry, even in a receive that has no room.
         const NO_ROOM: &[Sge] = &[Sge { address: 0, len: 0, lkey: crate::Lkey(0) }];
-        record();
         // SAFETY: the caller's duty is the same, and every receive has room for one entry.
         unsafe {
             self.put(if payload.sges().is_empty() { NO_ROOM } else { payload.sges() });

@@ -6,8 +6,8 @@ use super::layout::{ArmCommand, CqDoorbell, CqRecord, Cqe, CqeOpcode, XRC_QPN_BI
 use crate::hal::barrier;
 use crate::layout::{Field, Value};
 use crate::memory::{Doorbell, load, store};
-use crate::queue::{self, Arrival, CqCursor, Failure, Role, Side, WorkQueue, likely};
-use crate::types::Extra;
+use crate::queue::{self, CqCursor, Failure, Role, Side, WorkQueue, likely};
+use crate::types::{Completion, Extra};
 use crate::{Notify, Opcode, Qpn, Rkey, Source};
 
 /// The card counts CQEs in 24 bits.
@@ -22,6 +22,8 @@ const IS_SEND: u8 = Cqe::IS_SEND.mask() as u8;
 pub struct CompletionRing {
     /// At the CQE with index `consumer`.
     cursor: CqCursor,
+    /// The last byte of a send's CQE on this pass, but for its opcode.
+    valid_send: u8,
     consumer: u32,
     entries: u32,
     stride: usize,
@@ -63,6 +65,7 @@ impl CompletionRing {
         let end = first.addr().get().wrapping_add(entries as usize * stride);
         let mut ring = Self {
             cursor,
+            valid_send: IS_SEND,
             consumer,
             entries,
             stride,
@@ -83,7 +86,11 @@ impl CompletionRing {
         let offset = (index & (self.entries - 1)) as usize * self.stride;
         // SAFETY: the masked index is inside the ring.
         self.cursor.word = unsafe { self.first.byte_add(offset) };
-        self.cursor.empty = if index & self.entries == 0 { self.cursor.mask } else { 0 };
+        (self.cursor.empty, self.valid_send) = if index & self.entries == 0 {
+            (self.cursor.mask, IS_SEND)
+        } else {
+            (0, OWNER | IS_SEND)
+        };
     }
 
     /// Lets the card reuse the entries before `consumer`.
@@ -98,22 +105,29 @@ impl CompletionRing {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry {
-    at: NonNull<u8>,
-    /// Its last byte, with the owner bit clear if it is valid.
+    /// The cursor's word.
+    word: NonNull<u32>,
+    /// Its last byte, with the owner bit clear if it is valid, and the next bit clear for a send.
     owner_opcode: u8,
 }
 
 impl Entry {
+    #[inline]
+    fn at(self) -> NonNull<u8> {
+        // SAFETY: the word lies that far into its CQE.
+        unsafe { self.word.cast().sub(LAST_WORD) }
+    }
+
     #[inline(always)]
     fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
         // SAFETY: it is a CQE of a live ring, and its fields are aligned.
-        unsafe { load(self.at, field) }
+        unsafe { load(self.at(), field) }
     }
 
     /// All of its fields.
     pub(super) fn copy(self) -> Cqe {
         // SAFETY: it is a CQE of a live ring.
-        unsafe { crate::memory::copy_out(self.at) }
+        unsafe { crate::memory::copy_out(self.at()) }
     }
 
     #[inline]
@@ -122,7 +136,7 @@ impl Entry {
     }
 
     fn is_send(self) -> bool {
-        self.owner_opcode & IS_SEND != 0
+        self.owner_opcode & IS_SEND == 0
     }
 }
 
@@ -135,12 +149,12 @@ impl queue::Cqe for Entry {
     /// Every send's opcode is below that of an error, so one comparison does.
     #[inline]
     fn is_good_send(self) -> bool {
-        self.owner_opcode.wrapping_sub(IS_SEND) < CqeOpcode::ERROR.0
+        self.owner_opcode < CqeOpcode::ERROR.0
     }
 
     #[inline]
     fn is_good_recv(self) -> bool {
-        self.owner_opcode <= CqeOpcode::SEND_INVALIDATE.0
+        self.owner_opcode.wrapping_sub(IS_SEND) <= CqeOpcode::SEND_INVALIDATE.0
     }
 
     fn role(self) -> Role {
@@ -153,12 +167,9 @@ impl queue::Cqe for Entry {
     }
 
     #[inline]
-    fn tag(self, _: Side) -> (u8, u32) {
+    fn tag(self, _: Side) -> u32 {
         // SAFETY: it is a CQE of a live ring, and its words are aligned.
-        unsafe {
-            let word = self.at.add(Cqe::QPN.offset());
-            (word.add(3).read_volatile(), word.cast().read_volatile())
-        }
+        unsafe { self.at().add(Cqe::QPN.offset()).cast().read_volatile() }
     }
 
     fn xrc(self) -> Option<(u32, Qpn)> {
@@ -188,17 +199,21 @@ impl queue::Cqe for Entry {
         self.get(Cqe::WQE_INDEX).into()
     }
 
-    #[inline]
-    fn arrival(self) -> Option<Arrival> {
-        let word = || self.get(Cqe::IMMEDIATE);
+    #[inline(always)]
+    fn arrival(self) -> Option<Completion> {
+        let len = self.get(Cqe::BYTE_COUNT);
+        if likely(self.owner_opcode == IS_SEND | CqeOpcode::SEND.0) {
+            return Some(Completion::arrived(Opcode::Recv, len, Extra::None));
+        }
+        let word = self.get(Cqe::IMMEDIATE);
         let (opcode, extra) = match self.opcode() {
             CqeOpcode::SEND => (Opcode::Recv, Extra::None),
-            CqeOpcode::SEND_IMMEDIATE => (Opcode::Recv, Extra::Immediate(word())),
-            CqeOpcode::SEND_INVALIDATE => (Opcode::Recv, Extra::Invalidated(Rkey(word()))),
-            CqeOpcode::WRITE_IMMEDIATE => (Opcode::RecvWrite, Extra::Immediate(word())),
+            CqeOpcode::SEND_IMMEDIATE => (Opcode::Recv, Extra::Immediate(word)),
+            CqeOpcode::SEND_INVALIDATE => (Opcode::Recv, Extra::Invalidated(Rkey(word))),
+            CqeOpcode::WRITE_IMMEDIATE => (Opcode::RecvWrite, Extra::Immediate(word)),
             _ => return None,
         };
-        Some(Arrival { opcode, len: self.get(Cqe::BYTE_COUNT), extra })
+        Some(Completion::arrived(opcode, len, extra))
     }
 
     #[inline]
@@ -227,31 +242,30 @@ impl queue::Completes for CompletionRing {
     }
 
     #[inline]
-    unsafe fn read(&self, at: CqCursor) -> Entry {
-        let valid = at.empty.to_ne_bytes()[3] ^ OWNER;
-        // SAFETY: the caller names a CQE's last word.
-        unsafe {
-            let at = at.word.cast::<u8>().sub(LAST_WORD);
-            Entry {
-                at,
-                owner_opcode: at.add(Cqe::OWNER.offset()).read_volatile().wrapping_sub(valid),
-            }
-        }
+    fn is_in_run(&self, at: CqCursor) -> bool {
+        at.word.addr().get() != self.end
     }
 
     #[inline]
-    unsafe fn pass(&self, at: &mut CqCursor) {
-        // SAFETY: no ring ends within an entry of the end of memory, so it is not null.
-        at.word =
-            unsafe { NonNull::new_unchecked(at.word.as_ptr().wrapping_byte_add(self.stride)) };
+    unsafe fn read(&self, at: CqCursor) -> Entry {
+        // SAFETY: the caller names a CQE's last word.
+        let byte = unsafe { at.word.cast::<u8>().add(3).read_volatile() };
+        Entry { word: at.word, owner_opcode: byte ^ self.valid_send }
+    }
+
+    #[inline]
+    unsafe fn next(&self, at: CqCursor) -> CqCursor {
+        at.after(self.stride)
     }
 
     #[inline]
     unsafe fn consume(&mut self, at: CqCursor, count: u32) {
         (self.cursor.word, self.consumer) = (at.word, self.consumer + count);
-        if !likely(at.word.addr().get() != self.end) {
-            (self.cursor.word, self.cursor.empty) = (self.first, at.empty ^ self.cursor.mask);
-            self.consumer &= INDEX_MASK;
+        if !likely(self.is_in_run(at)) {
+            (self.cursor.word, self.cursor.empty) =
+                (self.first, self.cursor.empty ^ self.cursor.mask);
+            (self.consumer, self.valid_send) =
+                (self.consumer & INDEX_MASK, self.valid_send ^ OWNER);
         }
         self.publish();
     }
@@ -285,8 +299,9 @@ impl queue::Completes for CompletionRing {
 
     /// The card ends the old ring with a marker, and goes on in the new one at the next index.
     fn hand_over(&mut self, new: &mut Self) -> bool {
-        let is_marker =
-            self.peek().is_some_and(|it| !it.is_send() && it.opcode() == CqeOpcode::RESIZE);
+        let is_marker = self
+            .oldest(queue::Cqe::is_valid)
+            .is_some_and(|it| !it.is_send() && it.opcode() == CqeOpcode::RESIZE);
         if is_marker {
             new.arm_sequence = self.arm_sequence;
             new.seek(self.consumer + 1);

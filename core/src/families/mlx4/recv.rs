@@ -56,15 +56,7 @@ impl queue::Ring for RecvRing {
     }
 
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        _: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
-        record();
+    unsafe fn write(&mut self, sequence: u32, _: &Work<'_>, payload: Payload<'_>, alone: bool) {
         // SAFETY: the caller has opened the entry, and checked that the list fits it.
         unsafe {
             let entry = self.next;

@@ -10,8 +10,8 @@ use super::queues::Placing;
 use crate::hal::barrier;
 use crate::layout::{Field, Value};
 use crate::memory::{Doorbell, load, store};
-use crate::queue::{self, Arrival, CqCursor, Failure, Role, Side, WorkQueue, likely};
-use crate::types::Extra;
+use crate::queue::{self, CqCursor, Failure, Role, Side, WorkQueue, likely};
+use crate::types::{Completion, Extra};
 use crate::{Notify, Opcode, Source};
 
 /// Where a CQE's last word lies: its opcode, its side and its owner.
@@ -103,21 +103,28 @@ impl<const ARBEL: bool> CompletionRing<ARBEL> {
 
 #[derive(Clone, Copy)]
 pub(crate) struct Entry<const ARBEL: bool> {
-    at: NonNull<u8>,
+    /// The cursor's word.
+    word: NonNull<u32>,
     owner_opcode: u32,
 }
 
 impl<const ARBEL: bool> Entry<ARBEL> {
+    #[inline]
+    fn at(self) -> NonNull<u8> {
+        // SAFETY: the word lies that far into its CQE.
+        unsafe { self.word.cast().sub(OWNER_OPCODE) }
+    }
+
     #[inline(always)]
     fn get<T: Value>(self, field: Field<Cqe, T>) -> T {
         // SAFETY: it is a CQE of a live ring, and its fields are aligned.
-        unsafe { load(self.at, field) }
+        unsafe { load(self.at(), field) }
     }
 
     /// All of its fields.
     pub(super) fn copy(self) -> Cqe {
         // SAFETY: it is a CQE of a live ring.
-        unsafe { crate::memory::copy_out(self.at) }
+        unsafe { crate::memory::copy_out(self.at()) }
     }
 
     #[inline]
@@ -170,12 +177,9 @@ impl<const ARBEL: bool> queue::Cqe for Entry<ARBEL> {
     }
 
     #[inline]
-    fn tag(self, _: Side) -> (u8, u32) {
+    fn tag(self, _: Side) -> u32 {
         // SAFETY: it is a CQE of a live ring, and its words are aligned.
-        unsafe {
-            let word = self.at.add(Cqe::QPN.offset());
-            (word.add(3).read_volatile(), word.cast().read_volatile())
-        }
+        unsafe { self.at().add(Cqe::QPN.offset()).cast().read_volatile() }
     }
 
     fn failure(self) -> Option<Failure> {
@@ -223,24 +227,33 @@ impl<const ARBEL: bool> queue::Cqe for Entry<ARBEL> {
     }
 
     #[inline]
+    unsafe fn release(self) {
+        barrier::before_release();
+        // SAFETY: the CQE is ours, and this only lets the card reuse it.
+        unsafe { self.at().add(Cqe::OWNER.offset()).write_volatile(Cqe::OWNER.mask() as u8) }
+    }
+
+    #[inline]
     fn shared_index(self, queue: &WorkQueue) -> u32 {
         self.index(queue)
     }
 
-    #[inline]
-    fn arrival(self) -> Option<Arrival> {
-        let immediate = || Extra::Immediate(self.get(Cqe::IMMEDIATE));
-        let (opcode, extra) = match LastPacket(self.opcode().0 & Cqe::LAST_PACKET.mask() as u8) {
-            LastPacket::SEND_LAST | LastPacket::SEND_ONLY => (Opcode::Recv, Extra::None),
-            LastPacket::SEND_LAST_IMMEDIATE | LastPacket::SEND_ONLY_IMMEDIATE => {
-                (Opcode::Recv, immediate())
-            }
+    #[inline(always)]
+    fn arrival(self) -> Option<Completion> {
+        let last = LastPacket(self.opcode().0 & Cqe::LAST_PACKET.mask() as u8);
+        let len = self.get(Cqe::BYTE_COUNT);
+        if likely(last == LastPacket::SEND_ONLY || last == LastPacket::SEND_LAST) {
+            return Some(Completion::arrived(Opcode::Recv, len, Extra::None));
+        }
+        let immediate = Extra::Immediate(self.get(Cqe::IMMEDIATE));
+        let opcode = match last {
+            LastPacket::SEND_LAST_IMMEDIATE | LastPacket::SEND_ONLY_IMMEDIATE => Opcode::Recv,
             LastPacket::WRITE_LAST_IMMEDIATE | LastPacket::WRITE_ONLY_IMMEDIATE => {
-                (Opcode::RecvWrite, immediate())
+                Opcode::RecvWrite
             }
             _ => return None,
         };
-        Some(Arrival { opcode, len: self.get(Cqe::BYTE_COUNT), extra })
+        Some(Completion::arrived(opcode, len, immediate))
     }
 
     #[inline]
@@ -269,29 +282,24 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
     }
 
     #[inline]
-    unsafe fn read(&self, at: CqCursor) -> Self::Cqe {
-        // SAFETY: the caller names a CQE's last word.
-        unsafe {
-            Entry { at: at.word.cast().sub(OWNER_OPCODE), owner_opcode: at.word.read_volatile() }
-        }
+    fn is_in_run(&self, at: CqCursor) -> bool {
+        at.word.addr().get() != self.end
     }
 
     #[inline]
-    unsafe fn pass(&self, at: &mut CqCursor) {
-        barrier::before_release();
-        // SAFETY: the CQE is ours, and this only lets the card reuse it. No ring ends within an
-        // entry of the end of memory, so the next place is not null.
-        unsafe {
-            let owner = at.word.cast::<u8>().add(Cqe::OWNER.offset() - OWNER_OPCODE);
-            owner.write_volatile(Cqe::OWNER.mask() as u8);
-            at.word = NonNull::new_unchecked(at.word.as_ptr().wrapping_byte_add(Cqe::SIZE));
-        }
+    unsafe fn read(&self, at: CqCursor) -> Self::Cqe {
+        // SAFETY: the caller names a CQE's last word.
+        unsafe { Entry { word: at.word, owner_opcode: at.word.read_volatile() } }
+    }
+
+    #[inline]
+    unsafe fn next(&self, at: CqCursor) -> CqCursor {
+        at.after(Cqe::SIZE)
     }
 
     #[inline]
     unsafe fn consume(&mut self, at: CqCursor, count: u32) {
-        self.cursor.word =
-            if likely(at.word.addr().get() != self.end) { at.word } else { self.first };
+        self.cursor.word = if likely(self.is_in_run(at)) { at.word } else { self.first };
         barrier::before_handover();
         // SAFETY: the record and the doorbell are this ring's, and only let the card reuse entries.
         unsafe {
@@ -361,6 +369,6 @@ impl<const ARBEL: bool> queue::Completes for CompletionRing<ARBEL> {
     fn hand_over(&mut self, new: &mut Self) -> bool {
         new.seek(if ARBEL { self.consumer } else { self.entries - self.run_len() as u32 });
         new.arm_sequence = self.arm_sequence;
-        self.peek().is_none()
+        self.oldest(queue::Cqe::is_valid).is_none()
     }
 }

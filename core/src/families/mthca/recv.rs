@@ -156,15 +156,7 @@ impl<const ARBEL: bool> queue::Ring for RecvRing<ARBEL> {
     }
 
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        _: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
-        record();
+    unsafe fn write(&mut self, sequence: u32, _: &Work<'_>, payload: Payload<'_>, alone: bool) {
         let entry = self.next;
         // SAFETY: the caller has opened the entry, and checked that the list fits it.
         unsafe {

@@ -5,8 +5,8 @@ use core::sync::atomic::Ordering::{Acquire, Release};
 
 use super::layout::{Completion, RECEIVE_TAG};
 use super::queues::{Doorbells, Queue};
-use crate::queue::{self, Arrival, CqCursor, Failure, Role, Side, WorkQueue};
-use crate::types::Extra;
+use crate::queue::{self, CqCursor, Failure, Role, Side, WorkQueue};
+use crate::types::{self, Extra};
 use crate::{Notify, Opcode, Qpn, Rkey, Source, Status};
 
 #[derive(Debug)]
@@ -45,14 +45,19 @@ impl queue::Completes for CompletionRing {
     }
 
     #[inline]
+    fn is_in_run(&self, at: CqCursor) -> bool {
+        at.empty != self.cursor.empty
+    }
+
+    #[inline]
     unsafe fn read(&self, at: CqCursor) -> Entry {
         let is_valid = self.queue.wrap(self.queue.header().producer.load(Acquire)) != at.empty;
         Entry { at: self.queue.entry(at.empty), is_valid }
     }
 
     #[inline]
-    unsafe fn pass(&self, at: &mut CqCursor) {
-        at.empty = self.queue.wrap(at.empty + 1);
+    unsafe fn next(&self, at: CqCursor) -> CqCursor {
+        CqCursor { empty: self.queue.wrap(at.empty + 1), ..at }
     }
 
     #[inline]
@@ -142,7 +147,7 @@ impl queue::Cqe for Entry {
     }
 
     #[inline]
-    fn arrival(self) -> Option<Arrival> {
+    fn arrival(self) -> Option<types::Completion> {
         let cqe = self.get();
         let opcode = match cqe.opcode {
             Completion::RECEIVED => Opcode::Recv,
@@ -156,7 +161,7 @@ impl queue::Cqe for Entry {
         } else {
             Extra::None
         };
-        Some(Arrival { opcode, len: cqe.bytes, extra })
+        Some(types::Completion::arrived(opcode, cqe.bytes, extra))
     }
 
     #[inline]

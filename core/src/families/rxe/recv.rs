@@ -56,15 +56,7 @@ impl queue::Ring for RecvRing {
     /// The kernel has moved its own index up to ours.
     fn reset(&mut self) {}
 
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        _: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
-        record();
+    unsafe fn write(&mut self, sequence: u32, _: &Work<'_>, payload: Payload<'_>, alone: bool) {
         // SAFETY: the caller's duty covers it.
         unsafe { self.push(sequence, payload.sges()) };
         if alone {

@@ -1,7 +1,8 @@
 //! Polling for several completions at once.
 
-use core::num::NonZero;
+use core::mem;
 use core::ops::Deref;
+use core::slice;
 
 use heapless::VecView;
 
@@ -9,7 +10,7 @@ use super::access::{Reader, Turn};
 use super::{Cq, CqCore};
 use crate::families::CompletionRing;
 use crate::families::rings::{Variant, by_ring};
-use crate::queue::Completes;
+use crate::queue::{Completed, Completes, likely};
 use crate::{Level, Result, Safe};
 
 /// Up to `N` completions, oldest first, which [`Cq::poll_into`] adds to. It
@@ -79,86 +80,98 @@ impl<L: Level> Cq<L> {
     /// ```
     #[inline]
     pub fn poll_into<const N: usize>(&mut self, batch: &mut Completions<N, L>) -> Result<usize> {
-        // SAFETY: the queue is borrowed exclusively.
-        let count = if let Some(mut turn) = unsafe { self.handle.core.quick_turn() } {
+        let core = &*self.handle.core;
+        // SAFETY: the queue is borrowed exclusively, and a quick turn finds no backlog.
+        let count = unsafe {
+            let Some(mut turn) = core.quick_turn() else {
+                return Ok(fill_slowly::<L>(&mut batch.0, core, 0)?);
+            };
             if turn.with(|reader| reader.is_empty()) {
                 return Ok(0);
             }
-            fill_from_ring::<L>(turn, &mut batch.0)?
-        } else {
-            core::hint::cold_path();
-            // SAFETY: the queue is borrowed exclusively.
-            unsafe { fill_slowly::<L>(&self.handle.core, &mut batch.0) }?
+            fill::<L>(&mut batch.0, turn, fill_slowly::<L>)?
         };
+        // Taking the results apart keeps that of an empty poll out of memory.
         Ok(count)
     }
 }
 
 type Batch<L> = VecView<<L as Level>::Completion>;
 
+/// Goes on filling a batch that has got that many completions so far, and returns how many in all.
+/// The caller must have the `Cq` to itself, and no turn.
+type Rest<L> = unsafe fn(&mut Batch<L>, &CqCore, usize) -> Result<usize>;
+
+/// Fills a batch by one run of the fast loop. If more may be waiting then, `rest` goes on.
+///
 /// # Safety
 ///
-/// The caller has the `Cq` to itself.
-#[inline(never)]
-unsafe fn fill_slowly<L: Level>(core: &CqCore, batch: &mut Batch<L>) -> Result<usize> {
-    let fill = |turn: Turn<'_>| Ok(NonZero::new(fill_from_ring::<L>(turn, batch)?));
-    // SAFETY: the caller's duty is the same.
-    Ok(unsafe { core.in_slow_turn(fill) }?.map_or(0, NonZero::get))
-}
-
+/// The CQ is of level `L`, and has no backlog.
 #[inline]
-fn fill_from_ring<L: Level>(mut turn: Turn<'_>, batch: &mut Batch<L>) -> Result<usize> {
-    type Fill<L> = unsafe fn(Turn<'_>, &mut Batch<L>) -> Result<usize>;
-    let fills = &const { by_ring!(CompletionRing, R => fill::<L, R> as Fill<L>) };
-    // SAFETY: the function is for this ring.
-    unsafe { fills.get(turn.with(|reader| reader.ring.row()))(turn, batch) }
+unsafe fn fill<L: Level>(batch: &mut Batch<L>, mut turn: Turn<'_>, rest: Rest<L>) -> Result<usize> {
+    type Fill<L> = unsafe fn(&mut Batch<L>, Turn<'_>, Rest<L>) -> Result<usize>;
+    let fills = &const { by_ring!(CompletionRing, R => fill_from::<L, R> as Fill<L>) };
+    // SAFETY: the function is for this ring, and the caller vouches for the rest.
+    unsafe { fills.get(turn.with(|reader| reader.ring.row()))(batch, turn, rest) }
 }
 
-/// # Safety
-///
-/// The ring is an `R`.
-unsafe fn fill<L: Level, R: Completes + Variant<CompletionRing>>(
+/// It is as unsafe as `fill`, and the ring must be an `R`.
+unsafe fn fill_from<L: Level, R: Completes + Variant<CompletionRing>>(
+    batch: &mut Batch<L>,
     mut turn: Turn<'_>,
-    batch: &mut Batch<L>,
+    rest: Rest<L>,
 ) -> Result<usize> {
-    let (core, before) = (turn.0, batch.len());
-    turn.with(|reader| {
-        loop {
-            if !reader.poller.has_backlog() {
-                // SAFETY: the caller vouches for the ring, and the CQ is of this level.
-                unsafe { fill_from_run::<L, R>(reader, batch) };
-                if batch.is_full() || reader.is_empty() {
-                    break;
-                }
-            }
-            core::hint::cold_path();
-            if batch.is_full() {
-                break;
-            }
-            let Some(completed) = core.poll_any(reader)? else { break };
-            // SAFETY: there is room.
-            unsafe { batch.push_unchecked(L::complete(completed)) };
-        }
-        Ok(batch.len() - before)
-    })
+    let core = turn.0;
+    // SAFETY: the caller's duty is the same, and the run has filled the places that it counts.
+    unsafe {
+        let count = turn.with(|Reader { ring, poller }| {
+            let (len, capacity) = (batch.len(), batch.capacity());
+            let free =
+                slice::from_raw_parts_mut(batch.as_mut_ptr().add(len).cast(), capacity - len);
+            poller.run(R::of(ring), L::SAFE, free, L::complete)
+        });
+        batch.set_len(batch.len() + count);
+        let is_done = batch.is_full() || turn.with(|reader| reader.is_empty());
+        drop(turn);
+        if likely(is_done) { Ok(count) } else { rest(batch, core, count) }
+    }
 }
 
-/// # Safety
-///
-/// The ring is an `R`, the CQ is of level `L`, and there is no backlog.
-#[inline(always)]
-unsafe fn fill_from_run<L: Level, R: Completes + Variant<CompletionRing>>(
-    Reader { ring, poller }: &mut Reader,
+/// A [`Rest`] that takes whatever there is, by the fast loop where it can.
+#[cold]
+#[inline(never)]
+pub(super) unsafe fn fill_slowly<L: Level>(
     batch: &mut Batch<L>,
-) {
-    let (len, room) = (batch.len(), batch.capacity() - batch.len());
-    // SAFETY: each free place is written at most once, in order, and then counted.
-    unsafe {
-        let mut next = batch.as_mut_ptr().add(len);
-        let count = poller.run::<R, false>(R::of(ring), L::SAFE, room, |completed| {
-            next.write(L::complete(completed));
-            next = next.add(1);
-        });
-        batch.set_len(len + count);
+    core: &CqCore,
+    count: usize,
+) -> Result<usize> {
+    let (before, mut idler) = (batch.len() - count, core.device.idler());
+    // Whether the fast loop has just refused the oldest CQE.
+    let mut is_rare = false;
+    while !batch.is_full() {
+        // SAFETY: the caller has the `Cq` to itself.
+        let Some(mut turn) = (unsafe { core.quick_turn().or_else(|| core.turn()) }) else { break };
+        if !mem::take(&mut is_rare) && turn.with(|it| !it.poller.has_backlog() && !it.is_empty()) {
+            // SAFETY: there is no backlog.
+            is_rare = unsafe { fill::<L>(batch, turn, |_, _, count| Ok(count)) }? == 0;
+        } else if let Some(completed) = turn.with(|reader| core.poll_any(reader))? {
+            _ = batch.push(L::complete(completed));
+        } else {
+            drop(turn);
+            // A software card is stepped once, if the poll would find nothing.
+            let Some(platform) = idler.take().filter(|_| batch.len() == before) else { break };
+            platform.idle();
+        }
+    }
+    Ok(batch.len() - before)
+}
+
+impl CqCore {
+    /// Takes the oldest completion, of whatever kind.
+    fn poll_any(&self, reader: &mut Reader) -> Result<Option<Completed>> {
+        let (poller, ring) = reader.split();
+        let polled = poller.poll(ring, &self.signals);
+        self.note_backlog(poller);
+        polled
     }
 }

@@ -163,7 +163,7 @@ impl<L: Level> Cq<L> {
             .at_most(vector.unwrap_or(0), limits.completion_vectors.saturating_sub(1))?;
         let new = device.control().create_cq(&CqSpec { capacity, vector })?;
         let is_fenced = device.idler().is_some() || device.cpu_fence().is_none();
-        let core = device.services().private.counted_at(|identity, _| {
+        let core = device.services().private.counted_at(|identity| {
             // SAFETY: the core keeps the device and the object in place, and its identity is its own.
             let (poller, signals) = unsafe {
                 (

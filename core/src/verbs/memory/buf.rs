@@ -261,12 +261,14 @@ impl Buf {
     #[inline]
     pub(crate) fn received(&mut self, bytes: u32) -> u32 {
         let payload = bytes.saturating_sub(self.header().lead);
-        let (mut next, mut left) = (Some(self.0), payload);
-        while let Some(mut header) = next {
+        let (mut header, mut left) = (self.header_mut(), payload);
+        header.len = left.min(header.capacity);
+        while let Some(mut next) = header.next {
+            core::hint::cold_path();
+            left -= header.len;
             // SAFETY: the chain owns its headers, and is borrowed exclusively.
-            let header = unsafe { header.as_mut() };
+            header = unsafe { next.as_mut() };
             header.len = left.min(header.capacity);
-            (next, left) = (header.next, left - header.len);
         }
         payload
     }

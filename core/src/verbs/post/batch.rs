@@ -1,11 +1,11 @@
 //! Posting several work requests with one doorbell.
 
-use core::mem::{self, ManuallyDrop};
+use core::mem::ManuallyDrop;
 
 use super::check::Checked;
 use super::data::Wr;
 use super::{Poster, Rejected};
-use crate::queue::{Cursor, likely};
+use crate::queue::{Cursor, Work, likely};
 use crate::{Level, Transport};
 
 /// Rings once for all that has been written, even if the caller's iterator unwinds: on some cards
@@ -40,7 +40,7 @@ impl<T: Transport, L: Level, C: Cursor<R>, R> Batch<'_, T, L, C, R> {
         core::hint::cold_path();
         // The call gets a copy. That keeps the original in registers on every other path.
         let Wr { mut work, data } = ManuallyDrop::into_inner(wr);
-        work.signaled |= L::SAFE;
+        work.set(Work::SIGNALED, L::SAFE || work.is_signaled());
         // SAFETY: the caller's duty is the same.
         let outcome = unsafe { self.poster.post_any(self.ring, Wr { work, data }, false) };
         let index = || self.poster.cursor.head().wrapping_sub(self.first) as usize;
@@ -48,62 +48,67 @@ impl<T: Transport, L: Level, C: Cursor<R>, R> Batch<'_, T, L, C, R> {
     }
 }
 
-/// A safe send that has been admitted. If the caller's iterator unwinds, it ends the batch.
-struct Admitted<'a, 'b, 'c, T: Transport, L: Level, C: Cursor<R>, R> {
+/// A safe send that has been admitted. Unless another follows, it ends the batch, signalled.
+struct Last<'a, 'b, 'c, T: Transport, L: Level, C: Cursor<R>, R> {
     batch: &'c mut Batch<'b, T, L, C, R>,
-    wr: &'c mut ManuallyDrop<Wr<'a>>,
+    wr: ManuallyDrop<Wr<'a>>,
+    checked: Checked<'a>,
 }
 
-impl<T: Transport, L: Level, C: Cursor<R>, R> Drop for Admitted<'_, '_, '_, T, L, C, R> {
+impl<T: Transport, L: Level, C: Cursor<R>, R> Drop for Last<'_, '_, '_, T, L, C, R> {
     #[inline(always)]
     fn drop(&mut self) {
-        // SAFETY: the request is not used again, and owns its memory.
-        _ = unsafe { self.batch.add_any(core::ptr::read(self.wr)) };
+        self.wr.work.set(Work::SIGNALED, true);
+        // SAFETY: the request has been admitted, and owns its memory.
+        unsafe { self.batch.poster.write(self.batch.ring, &mut self.wr, self.checked, false) }
     }
 }
 
 impl<T: Transport, L: Level, C> Poster<T, L, C> {
-    /// Posts requests in order, and stops at the first that is refused. `are_sends` tells their side.
-    #[inline(always)]
-    pub unsafe fn post_all<'a, R>(
+    /// Posts requests in order, and stops at the first that is refused.
+    #[inline]
+    pub unsafe fn post_all<'a, R, const ARE_SENDS: bool>(
         &mut self,
         ring: &mut R,
         requests: impl Iterator<Item = Wr<'a>>,
-        are_sends: bool,
     ) -> Result<(), Rejected>
     where
         C: Cursor<R>,
     {
         let mut batch = Batch { first: self.cursor.head(), poster: self, ring };
         let mut requests = requests.map(ManuallyDrop::new);
-        let mut next = requests.next();
-        while let Some(mut wr) = next {
-            let Some(checked) = batch.admit(&wr) else {
-                // SAFETY: the caller's duty is the same.
-                unsafe { batch.add_any(wr) }?;
-                next = requests.next();
-                continue;
-            };
-            // SAFETY: it has been admitted, and the caller vouches for the rest.
-            unsafe {
-                if !(L::SAFE && are_sends) {
-                    batch.poster.write(batch.ring, &mut wr, checked, false);
-                    next = requests.next();
-                    continue;
+        // SAFETY: a request is written only once it has been admitted. The caller vouches for the rest.
+        unsafe {
+            if !const { L::SAFE && ARE_SENDS } {
+                for mut wr in requests {
+                    match batch.admit(&wr) {
+                        Some(checked) => batch.poster.write(batch.ring, &mut wr, checked, false),
+                        None => batch.add_any(wr)?,
+                    }
                 }
-                // A safe send is signalled unless the next is sure to follow it, and the next is
-                // asked for only once this one is sure to be posted.
-                let admitted = Admitted { batch: &mut batch, wr: &mut wr };
-                next = requests.next();
-                mem::forget(admitted);
-                if !wr.work.signaled {
-                    let is_plain =
-                        |next: &Wr<'_>| batch.poster.limits.plain(Self::RULES, next).is_some();
-                    wr.work.signaled = !next.as_deref().is_some_and(is_plain);
+                return Ok(());
+            }
+            // A safe send is signalled unless the next is sure to follow it, and the next is asked
+            // for only once this one is sure to be posted.
+            let Some(mut wr) = requests.next() else { return Ok(()) };
+            loop {
+                let Some(checked) = batch.admit(&wr) else {
+                    batch.add_any(wr)?;
+                    let Some(following) = requests.next() else { return Ok(()) };
+                    wr = following;
+                    continue;
+                };
+                let last = Last { batch: &mut batch, wr, checked };
+                let Some(following) = requests.next() else { return Ok(()) };
+                wr = ManuallyDrop::new(ManuallyDrop::take(&mut ManuallyDrop::new(last).wr));
+                if !wr.work.is_signaled()
+                    && batch.poster.limits.plain(Self::RULES, &following).is_none()
+                {
+                    wr.work.set(Work::SIGNALED, true);
                 }
                 batch.poster.write(batch.ring, &mut wr, checked, false);
+                wr = following;
             }
         }
-        Ok(())
     }
 }

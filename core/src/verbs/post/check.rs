@@ -84,8 +84,8 @@ impl Limits {
             _ => {}
         }
         if rules.is_xrc {
-            Quantity::QueueNumber.at_most(work.srqn.0, MAX_QUEUE_NUMBER)?;
-            if !work.has_srqn && !work.action.is_local() {
+            Quantity::QueueNumber.at_most(work.srqn().0, MAX_QUEUE_NUMBER)?;
+            if !work.has_srqn() && !work.action.is_local() {
                 return Err(Error::Invalid(
                     "an XRC request must name a shared receive queue with `via`",
                 ));
@@ -120,6 +120,10 @@ impl Limits {
         let Wr { work, data } = wr;
         let is_atomic = work.action.operands().is_some();
         let payload = match data {
+            Data::Memory(Payload::One(sge)) if sge.len == 0 => {
+                _ = chain.push(*sge);
+                Payload::List(chain)
+            }
             Data::Memory(payload) => *payload,
             Data::Buf(buf) => {
                 let most = (sges_of(work), if is_atomic { 1 } else { self.sges });

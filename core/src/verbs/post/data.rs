@@ -1,6 +1,7 @@
 //! The local memory of a work request, at either level.
 
 use core::marker::PhantomData;
+use core::mem::MaybeUninit;
 
 use crate::memory::Counted;
 use crate::queue::{Action, Payload, Work, likely};
@@ -19,20 +20,6 @@ pub(in crate::verbs) enum Data<'a> {
     Window(&'a Window, &'a Counted<MrCore>),
 }
 
-impl From<Buf> for Data<'_> {
-    #[inline]
-    fn from(buf: Buf) -> Self {
-        Self::Buf(buf)
-    }
-}
-
-impl From<Sge> for Data<'_> {
-    #[inline]
-    fn from(sge: Sge) -> Self {
-        Self::Memory(Payload::One(sge))
-    }
-}
-
 impl<'a> Data<'a> {
     /// The payload, unless it is a bind, a chain, an SGE that is empty or too long, or a buffer of
     /// another domain than `pd`.
@@ -45,6 +32,30 @@ impl<'a> Data<'a> {
             Self::Window(..) => return None,
         };
         likely(sge.len.cast_signed() > 0).then_some(Payload::One(sge))
+    }
+
+    /// Whether it is one SGE or one buffer, which may be a chain.
+    #[inline]
+    pub fn is_one(&self) -> bool {
+        matches!(self, Self::Buf(_) | Self::Memory(Payload::One(_)))
+    }
+
+    /// The address and the size of one SGE or one run of inline bytes, or a buffer's own address.
+    /// An SGE's key lies above its size.
+    #[inline]
+    pub(super) fn words(&self) -> (u64, MaybeUninit<u64>) {
+        match self {
+            Self::Memory(Payload::One(Sge { address, len, lkey })) => {
+                (*address, MaybeUninit::new(u64::from(lkey.0) << u32::BITS | u64::from(*len)))
+            }
+            Self::Memory(Payload::Inline(bytes)) => {
+                (bytes.as_ptr().expose_provenance() as u64, MaybeUninit::new(bytes.len() as u64))
+            }
+            Self::Buf(buf) => {
+                (buf.as_raw().expose_provenance().get() as u64, MaybeUninit::uninit())
+            }
+            _ => (0, MaybeUninit::uninit()),
+        }
     }
 
     #[inline]
@@ -61,11 +72,6 @@ pub(in crate::verbs) struct Wr<'a> {
 }
 
 impl<'a> Wr<'a> {
-    #[inline]
-    pub fn receive(id: u64, data: Data<'a>) -> Self {
-        Self { work: Work::new(id, Action::Recv), data }
-    }
-
     pub(super) fn bind(&self) -> Option<Bind<'a>> {
         match (&self.data, self.work.action) {
             (&Data::Window(window, region), Action::Bind { access, to, .. }) => {
@@ -121,8 +127,8 @@ impl<'a, L: Level> Gather<'a, L> {
 
 impl<'a, L: Level> Scatter<'a, L> {
     #[inline]
-    pub(in crate::verbs) fn into_data(self) -> Data<'a> {
-        self.0.data
+    pub(in crate::verbs) fn into_receive(self, id: u64) -> Wr<'a> {
+        Wr { work: Work::new(id, Action::Recv), data: self.0.data }
     }
 
     /// No room: enough for an empty message, or for a write with an immediate.

@@ -7,17 +7,18 @@
 mod batch;
 mod check;
 mod data;
+mod lane;
 mod poster;
 mod recv;
 mod request;
 mod send;
 mod stage;
 
-pub(super) use data::{Data, Wr};
 pub use data::{Gather, Rejected, Scatter};
+pub(super) use lane::Lane;
 pub(super) use poster::Poster;
 pub use recv::RecvQueue;
-pub(super) use recv::{posts_receives, submits_receives};
+pub(super) use recv::posts_receives;
 pub use request::Request;
 pub use send::SendQueue;
 pub use stage::{Descriptor, Staged};

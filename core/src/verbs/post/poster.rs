@@ -7,8 +7,8 @@ use core::ptr::NonNull;
 use super::Rejected;
 use super::check::{Checked, Limits, Rules};
 use super::data::{Data, Wr};
-use crate::queue::{Action, Cursor, PostCursor, PostedWr, Side};
-use crate::types::{Service, Summary};
+use crate::queue::{Action, Cursor, PostCursor, Recording, Side, Work, likely};
+use crate::types::Service;
 use crate::verbs::memory::buf::Chain;
 use crate::verbs::qp::QpCore;
 use crate::{AddressHandle, GRH_BYTES, Level, Pd, Result, Transport};
@@ -118,11 +118,14 @@ impl<T: Transport, L: Level, C> Poster<T, L, C> {
         }
         if let Some(cursor) = self.cursor.ordered() {
             // A buffer comes back only behind a signalled send, so none may wait for ever for one.
-            if L::SAFE && !work.signaled {
-                work.signaled = cursor.is_closing()
-                    || cursor.head().wrapping_add(1) & self.quiet_mask == 0
-                    || alone && buf.as_ref().is_some_and(|buf| buf.emptied_pool());
-                if let Some(qp) = qp.filter(|_| alone && !work.signaled) {
+            if L::SAFE && !likely(work.is_signaled()) {
+                work.set(
+                    Work::SIGNALED,
+                    cursor.is_closing()
+                        || cursor.head().wrapping_add(1) & self.quiet_mask == 0
+                        || alone && buf.as_ref().is_some_and(|buf| buf.emptied_pool()),
+                );
+                if let Some(qp) = qp.filter(|_| alone && !work.is_signaled()) {
                     qp.cq(Side::Send).note_unsignaled();
                 }
             }
@@ -134,10 +137,10 @@ impl<T: Transport, L: Level, C> Poster<T, L, C> {
                 unsafe { cursor.hold(hold) };
             }
         }
-        let summary = Summary::new(work.id, len, work.action.opcode());
-        let posted = PostedWr { summary, buf: buf.map(|buf| buf.as_raw()) };
+        let buf = L::SAFE.then(|| buf.map(|buf| buf.as_raw()));
+        let recording = Recording { len, opcode: work.action.opcode(), buf };
         // SAFETY: the caller's duty covers it.
-        unsafe { self.cursor.write(ring, work, payload, (posted, L::SAFE), alone) }
+        unsafe { self.cursor.write(ring, work, payload, recording, alone) }
     }
 
     /// Checks and writes any request, and rings for it if it is `alone`.
@@ -162,7 +165,7 @@ impl<T: Transport, L: Level, C> Poster<T, L, C> {
                 unsafe { cursor.hold(bind.hold(qp)?) };
                 wr.work = wr.with_next_key();
                 // The window can be freed only once its bind is known to have completed.
-                wr.work.signaled |= L::SAFE;
+                wr.work.set(Work::SIGNALED, L::SAFE || wr.work.is_signaled());
             }
             Ok(checked)
         });

@@ -3,7 +3,8 @@
 use core::fmt;
 
 use super::data::{Data, Wr};
-use super::send::Posts;
+use super::lane::Posts;
+use super::send::Sends;
 use super::{Gather, Scatter};
 use crate::queue::{Action, Bound, Payload, Work, verb};
 use crate::{
@@ -33,7 +34,7 @@ use crate::{
 #[must_use = "a request does nothing until it is posted"]
 pub struct Request<'a, T: Transport = Reliable, L: Level = Safe> {
     pub(super) wr: Wr<'a>,
-    pub(super) posts: &'static Posts<T, L>,
+    pub(super) posts: Option<Posts<Sends<T, L>>>,
 }
 
 impl<T: Transport, L: Level> fmt::Debug for Request<'_, T, L> {
@@ -48,7 +49,7 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     fn sending<const VERB: u8>(action: Action<'a>, data: Gather<'a, L>) -> Self {
         match data.data {
             data @ Data::Memory(Payload::Inline(_)) => {
-                Self::new(action, data, Posts::of::<VERB, true>())
+                Self::new(action, data, Some(Sends::posts::<VERB, true>()))
             }
             _ => Self::registered::<VERB>(action, data),
         }
@@ -57,12 +58,12 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     /// A request whose data is not inline. `VERB` is the action's.
     #[inline]
     fn registered<const VERB: u8>(action: Action<'a>, Gather { data, .. }: Gather<'a, L>) -> Self {
-        let is_one = matches!(data, Data::Buf(_) | Data::Memory(Payload::One(_)));
-        Self::new(action, data, if is_one { Posts::of::<VERB, false>() } else { Posts::none() })
+        let posts = data.is_one().then(Sends::posts::<VERB, false>);
+        Self::new(action, data, posts)
     }
 
     #[inline]
-    fn new(action: Action<'a>, data: Data<'a>, posts: &'static Posts<T, L>) -> Self {
+    fn new(action: Action<'a>, data: Data<'a>, posts: Option<Posts<Sends<T, L>>>) -> Self {
         Self { wr: Wr { work: Work::new(0, action), data }, posts }
     }
 
@@ -80,14 +81,14 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     /// by itself every half ring, at the end of a batch, for a bind, and for a pool's last buffer.
     #[inline]
     pub fn signaled(mut self, signaled: bool) -> Self {
-        self.wr.work.signaled = signaled;
+        self.wr.work.set(Work::SIGNALED, signaled);
         self
     }
 
     /// Wakes a peer that waits for [solicited](crate::Notify::Solicited) messages.
     #[inline]
     pub fn solicited(mut self, solicited: bool) -> Self {
-        self.wr.work.solicited = solicited;
+        self.wr.work.set(Work::SOLICITED, solicited);
         self
     }
 }
@@ -131,13 +132,13 @@ impl<'a, T: Connected, L: Level> Request<'a, T, L> {
         let (address, lkey) = (region.address() + offset as u64, region.keys.local);
         let to = Bound { address, len: len as u64, lkey, rkey: window.next_rkey() };
         let action = Action::Bind { is_type_2: window.kind() == WindowKind::Type2, access, to };
-        Self::new(action, Data::Window(window, region), Posts::none())
+        Self::new(action, Data::Window(window, region), None)
     }
 
     /// Takes back the key of a local window of type 2.
     #[inline]
     pub fn invalidate(rkey: Rkey) -> Self {
-        Self::new(Action::Invalidate(rkey), Data::Memory(Payload::NONE), Posts::none())
+        Self::new(Action::Invalidate(rkey), Data::Memory(Payload::NONE), None)
     }
 }
 
@@ -177,7 +178,7 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
     /// Holds it back until the reads and atomics before it have finished.
     #[inline]
     pub fn fenced(mut self, fenced: bool) -> Self {
-        self.wr.work.fenced = fenced;
+        self.wr.work.set(Work::FENCED, fenced);
         self
     }
 }
@@ -205,7 +206,7 @@ impl<L: Level> Request<'_, Xrc, L> {
     /// Every request that leaves the card needs one.
     #[inline]
     pub fn via(mut self, srqn: Srqn) -> Self {
-        (self.wr.work.srqn, self.wr.work.has_srqn) = (srqn, true);
+        self.wr.work.set_srqn(srqn);
         self
     }
 }

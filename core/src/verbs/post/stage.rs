@@ -1,15 +1,13 @@
 //! Requests that are written now and rung for later, and descriptors as bytes.
 
 use core::fmt;
-use core::mem::ManuallyDrop;
 use core::ops::{Deref, DerefMut};
 use core::ptr::NonNull;
 
-use super::{Poster, Request, SendQueue};
+use super::{Lane, Poster, Request, SendQueue};
 use crate::families::dispatch;
-use crate::queue::{Cursor, DESCRIPTOR_UNIT, Descriptors, Outline, PostedWr, Ring};
+use crate::queue::{Action, Cursor, DESCRIPTOR_UNIT, Descriptors, Outline, Recording, Ring, Work};
 use crate::raw::Raw;
-use crate::types::Summary;
 use crate::verbs::memory::buf::Chain;
 use crate::{Error, Quantity, Reliable, Result, Transport};
 
@@ -112,7 +110,7 @@ pub struct Staged<'a, T: Transport = Reliable> {
 impl<T: Transport> SendQueue<T, Raw> {
     /// Starts writing requests without ringing the doorbell. [`Staged`] has an example.
     pub fn stage(&mut self) -> Staged<'_, T> {
-        Staged { first: self.poster.cursor.head(), queue: self }
+        Staged { first: self.lane.poster.cursor.head(), queue: self }
     }
 
     /// Checks a request as a post would, and returns its descriptor instead of posting it.
@@ -122,10 +120,10 @@ impl<T: Transport> SendQueue<T, Raw> {
     pub fn describe(&self, request: &Request<'_, T, Raw>) -> Result<Descriptor> {
         let mut chain = Chain::new();
         let (payload, _) =
-            self.poster.limits.any(Poster::<T, Raw>::RULES, &request.wr, &mut chain)?;
+            self.lane.poster.limits.any(Poster::<T, Raw>::RULES, &request.wr, &mut chain)?;
         let work = &request.wr.with_next_key();
         let mut descriptor = Descriptor { bytes: [0; _], len: 0 };
-        dispatch!(SendRing, &self.ring, ring => {
+        dispatch!(SendRing, &self.lane.ring, ring => {
             Quantity::BufferBytes.at_most(*ring.sizes().end() as u64, MAX_DESCRIPTOR as u64)?;
             let into = NonNull::from(&mut descriptor.bytes).cast();
             // SAFETY: the request has been checked, and the room is aligned, zero and large enough.
@@ -143,7 +141,7 @@ impl<T: Transport> Staged<'_, T> {
     /// As for a raw [`SendQueue`]'s `post`, from now on. This value is not forgotten.
     pub unsafe fn add(&mut self, request: Request<'_, T, Raw>) -> Result<()> {
         // SAFETY: the caller vouches for the memory.
-        Ok(unsafe { self.queue.submit_any(&mut ManuallyDrop::new(request.wr), false) }?)
+        Ok(unsafe { self.queue.lane.submit_any(request.wr, false) }?)
     }
 
     /// Writes a descriptor to the ring, whose completion carries `id`.
@@ -158,7 +156,7 @@ impl<T: Transport> Staged<'_, T> {
     /// Whatever the card does for these bytes is sound, until the request has completed or the queue
     /// pair is reset or closed. This value is not forgotten.
     pub unsafe fn add_descriptor(&mut self, id: u64, bytes: &[u8]) -> Result<()> {
-        let SendQueue { ring, poster, .. } = &mut *self.queue;
+        let Lane { ring, poster, .. } = &mut self.queue.lane;
         let cursor = &mut poster.cursor;
         dispatch!(SendRing, ring, ring => {
             let (least, most) = ring.sizes().into_inner();
@@ -168,12 +166,12 @@ impl<T: Transport> Staged<'_, T> {
             }
             cursor.reserve(ring)?;
             let Outline { opcode, len, signaled } = ring.outline(bytes, T::SERVICE);
-            let wr = PostedWr { summary: Summary::new(id, len, opcode), buf: None };
-            let sequence = cursor.head();
+            let mut work = Work::new(id, Action::Send);
+            work.set(Work::SIGNALED, signaled);
             // SAFETY: the cursor is open, the size fits, and the caller vouches for the rest.
             unsafe {
-                let record = cursor.record(ring.mark(), signaled, (wr, false));
-                ring.write_descriptor(sequence, bytes, T::SERVICE, record);
+                let sequence = cursor.record(ring, &work, Recording { len, opcode, buf: None });
+                ring.write_descriptor(sequence, bytes, T::SERVICE);
             }
         });
         Ok(())
@@ -181,7 +179,7 @@ impl<T: Transport> Staged<'_, T> {
 
     /// How many requests have been added.
     pub fn len(&self) -> usize {
-        self.queue.poster.cursor.head().wrapping_sub(self.first) as usize
+        self.queue.lane.poster.cursor.head().wrapping_sub(self.first) as usize
     }
 
     /// Whether none has. Then no doorbell rings.
@@ -196,7 +194,7 @@ impl<T: Transport> Staged<'_, T> {
 impl<T: Transport> Drop for Staged<'_, T> {
     fn drop(&mut self) {
         if !self.is_empty() {
-            let SendQueue { ring, poster, .. } = &mut *self.queue;
+            let Lane { ring, poster, .. } = &mut self.queue.lane;
             // SAFETY: a request has been written since the last ring.
             dispatch!(SendRing, ring, ring => unsafe { poster.cursor.ring(ring) });
         }

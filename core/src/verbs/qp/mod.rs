@@ -54,6 +54,7 @@ use crate::{
 /// # Ok::<(), Error>(())
 /// ```
 #[derive(Debug)]
+#[repr(C)]
 pub struct QueuePair<T: Transport = Reliable, L: Level = Safe> {
     send: SendQueue<T, L>,
     recv: RecvQueue<T, L>,

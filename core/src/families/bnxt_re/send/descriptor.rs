@@ -49,19 +49,12 @@ impl Descriptors for SendRing {
         Outline { opcode, len: len.unwrap_or(0), signaled: control.get(WqeControl::SIGNALED) }
     }
 
-    unsafe fn write_descriptor(
-        &mut self,
-        _: u32,
-        bytes: &[u8],
-        service: Service,
-        record: impl FnOnce(),
-    ) {
+    unsafe fn write_descriptor(&mut self, _: u32, bytes: &[u8], service: Service) {
         let opcode = WqeControl::read_padded(bytes).get(WqeControl::OPCODE);
         // SAFETY: the caller has opened the entry, and the bytes are whole slots that fit it. A
         // reliable queue pair has a search area.
         unsafe {
             self.next.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len());
-            record();
             if service == Service::Reliable {
                 self.search.note(self.bell.index(), opcode, meaning(bytes).1);
             }

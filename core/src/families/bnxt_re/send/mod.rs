@@ -184,17 +184,9 @@ impl queue::Ring for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>, alone: bool) {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe { request::write(self.next, work, payload) };
-        record();
         let (index, slots) = (self.bell.index(), request::slots(payload));
         if !matches!(work.action, Action::Datagram { .. }) {
             let len = (!work.action.is_local()).then_some(payload.bytes() as u32);

@@ -59,6 +59,7 @@ pub(super) unsafe fn write(entry: NonNull<u8>, work: &Work<'_>, payload: Payload
         copy_words(&header(work, payload), entry);
         let data = entry.add(HEADER_BYTES);
         match payload {
+            Payload::Inline(bytes) if bytes.len() <= SHORT_COPY => copy_short(bytes, data),
             Payload::Inline(bytes) => copy(bytes, data),
             Payload::InlineList(parts) => {
                 let mut to = data;
@@ -75,20 +76,13 @@ pub(super) unsafe fn write(entry: NonNull<u8>, work: &Work<'_>, payload: Payload
     }
 }
 
-/// Copies with no call, which would cost the caller its registers.
+/// # Safety
+///
+/// The bytes fit at `to`.
 #[inline]
-unsafe fn copy(mut bytes: &[u8], mut to: NonNull<u8>) {
-    // SAFETY: the caller vouches for the room, and no part is too long for a short copy.
-    unsafe {
-        while bytes.len() > SHORT_COPY {
-            let (part, rest) = bytes.split_at(SHORT_COPY);
-            copy_short(part, to);
-            // It also keeps the compiler from making a `memcpy` of the loop.
-            crate::hal::barrier::before_handover();
-            (bytes, to) = (rest, to.add(SHORT_COPY));
-        }
-        copy_short(bytes, to);
-    }
+unsafe fn copy(bytes: &[u8], to: NonNull<u8>) {
+    // SAFETY: the caller vouches for the room.
+    unsafe { to.as_ptr().copy_from_nonoverlapping(bytes.as_ptr(), bytes.len()) }
 }
 
 #[inline(always)]
@@ -112,9 +106,9 @@ fn header(work: &Work<'_>, payload: Payload<'_>) -> [u8; HEADER_BYTES] {
 fn control(work: &Work<'_>, opcode: WqeOpcode, (is_inline, slots): (bool, usize)) -> WqeControl {
     WqeControl::ZERO
         .with(WqeControl::OPCODE, opcode)
-        .with(WqeControl::SIGNALED, work.signaled)
-        .with(WqeControl::FENCE, work.fenced)
-        .with(WqeControl::SOLICITED, work.solicited)
+        .with(WqeControl::SIGNALED, work.is_signaled())
+        .with(WqeControl::FENCE, work.is_fenced())
+        .with(WqeControl::SOLICITED, work.is_solicited())
         .with(WqeControl::INLINE, is_inline)
         .with(WqeControl::SIZE_SLOTS, slots as u8)
 }

@@ -10,7 +10,7 @@ use crate::families::mlx4::layout::{
 };
 use crate::hal::barrier;
 use crate::memory::store;
-use crate::queue::{Payload, SHORT_COPY, copy_short};
+use crate::queue::{Payload, SHORT_COPY, copy_short, copy_words};
 use crate::types::Sge;
 
 /// Whether there are inline bytes, and at `offset` they end in the block that they start in.
@@ -43,7 +43,7 @@ pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'
     // SAFETY: the caller vouches for the room.
     unsafe {
         match payload {
-            Payload::One(sge) | Payload::List(&[sge]) => {
+            Payload::One(sge) => {
                 gather(entry, offset, sge);
                 offset + DataSegment::SIZE
             }
@@ -58,15 +58,14 @@ pub(super) unsafe fn write(entry: NonNull<u8>, offset: usize, payload: Payload<'
     }
 }
 
-#[inline]
+#[inline(always)]
 unsafe fn gather(entry: NonNull<u8>, offset: usize, sge: Sge) {
-    let count = if sge.len == 0 { EMPTY_BYTE_COUNT } else { sge.len };
-    let segment = DataSegment::of(sge).with(DataSegment::BYTE_COUNT, count);
+    let segment = DataSegment::of(sge);
     // SAFETY: the caller vouches for the room.
     unsafe {
         let at = entry.add(offset);
         if !offset.is_multiple_of(WQE_BLOCK) {
-            return at.cast().write(segment);
+            return copy_words(&segment.0, at);
         }
         at.add(4)
             .copy_from_nonoverlapping(NonNull::from(&segment).cast().add(4), DataSegment::SIZE - 4);
@@ -75,10 +74,12 @@ unsafe fn gather(entry: NonNull<u8>, offset: usize, sge: Sge) {
     }
 }
 
+#[inline]
 unsafe fn gather_list(entry: NonNull<u8>, offset: usize, sges: &[Sge]) -> usize {
     for (index, &sge) in sges.iter().enumerate().rev() {
+        let len = if sge.len == 0 { EMPTY_BYTE_COUNT } else { sge.len };
         // SAFETY: the caller vouches for the room.
-        unsafe { gather(entry, offset + index * DataSegment::SIZE, sge) };
+        unsafe { gather(entry, offset + index * DataSegment::SIZE, Sge { len, ..sge }) };
     }
     offset + sges.len() * DataSegment::SIZE
 }

@@ -32,13 +32,7 @@ impl Descriptors for SendRing {
         outline(bytes, control.get(Control::OPCODE), service, signaled)
     }
 
-    unsafe fn write_descriptor(
-        &mut self,
-        sequence: u32,
-        bytes: &[u8],
-        _: Service,
-        record: impl FnOnce(),
-    ) {
+    unsafe fn write_descriptor(&mut self, sequence: u32, bytes: &[u8], _: Service) {
         let (entry, control) = (self.next, Control::read_padded(bytes).with(Control::OWNER, false));
         // SAFETY: the caller has opened the entry, and the bytes are whole segments that fit it.
         unsafe {
@@ -52,7 +46,6 @@ impl Descriptors for SendRing {
                     at.cast::<u32>().write_volatile(u32::from_ne_bytes(*first));
                 }
             }
-            record();
             self.hand_over(entry, sequence, control, bytes.len());
         }
     }

@@ -15,7 +15,7 @@ use super::queues::RingGeometry;
 use crate::Qpn;
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
-use crate::queue::{self, Action, FIRST, Payload, Work, copy_words, likely};
+use crate::queue::{self, Action, FIRST, Payload, Work, copy_words};
 
 /// How many entries are stamped at a time, which bounds the delay that it adds to one post.
 const STAMP_RUN: u32 = 32;
@@ -157,29 +157,6 @@ impl SendRing {
         }
     }
 
-    /// The rest of a post whose inline bytes are not one piece. Nothing follows the call, so the
-    /// caller saves no register for it.
-    #[inline(never)]
-    unsafe fn post_inline(
-        &mut self,
-        sequence: u32,
-        control: ControlSegment,
-        offset: usize,
-        bytes: &[u8],
-        whole: bool,
-    ) {
-        // SAFETY: the caller has opened the entry, and checked that the bytes fit it.
-        unsafe {
-            self.launch(
-                self.next,
-                sequence,
-                control,
-                data::write(self.next, offset, Payload::InlineList(&[bytes])),
-                whole,
-            )
-        }
-    }
-
     /// Pushes a live request to the card, which saves the card a fetch and stands for the doorbell.
     /// The card assembles it from ascending stores of one width, in whole blocks.
     #[inline]
@@ -259,14 +236,12 @@ impl queue::Ring for SendRing {
     }
 
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
+    fn is_short(action: &Action<'_>, bytes: &[u8]) -> bool {
+        data::is_one_piece(request::inline_offset(action), bytes)
+    }
+
+    #[inline(always)]
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>, alone: bool) {
         // Pushing pays only when the card then has nothing left to fetch.
         let whole = match work.action {
             Action::Read(_) => true,
@@ -278,16 +253,7 @@ impl queue::Ring for SendRing {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe {
             let entry = self.next;
-            let offset = request::write_headers(entry, work);
-            if let Payload::Inline(bytes) = payload
-                && alone
-                && !likely(data::is_one_piece(offset, bytes))
-            {
-                record();
-                return self.post_inline(sequence, request::control(work), offset, bytes, whole);
-            }
-            let bytes = data::write(entry, offset, payload);
-            record();
+            let bytes = data::write(entry, request::write_headers(entry, work), payload);
             match alone {
                 true => self.launch(entry, sequence, request::control(work), bytes, whole),
                 false => self.hand_over(entry, sequence, request::control(work), bytes),

@@ -4,7 +4,8 @@ use core::ptr::NonNull;
 
 use crate::families::hcr::segments::put_remote;
 use crate::families::mlx4::layout::{
-    BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, SIGNALED, SendOpcode,
+    BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, RemoteSegment, SIGNALED,
+    SendOpcode,
 };
 use crate::queue::{Action, Address, Bound, Segments, Work};
 use crate::{Access, Qpn, Rkey};
@@ -21,11 +22,11 @@ impl ControlSegment {
     #[inline]
     fn of(work: &Work<'_>, opcode: SendOpcode, immediate: u32, is_ordered: bool) -> Self {
         Self::ZERO
-            .with(Self::XRC_SRQN, work.srqn)
+            .with(Self::XRC_SRQN, work.srqn())
             .with(Self::OPCODE, opcode)
-            .with(Self::FENCE, work.fenced)
-            .with(Self::COMPLETION, if work.signaled { SIGNALED } else { 0 })
-            .with(Self::SOLICITED, work.solicited)
+            .with(Self::FENCE, work.is_fenced())
+            .with(Self::COMPLETION, if work.is_signaled() { SIGNALED } else { 0 })
+            .with(Self::SOLICITED, work.is_solicited())
             .with(Self::STRONG_ORDER, is_ordered)
             .with(Self::IMMEDIATE, immediate)
     }
@@ -47,6 +48,16 @@ pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize
         _ => put_remote(&mut segments, &work.action),
     }
     segments.offset()
+}
+
+/// What [`write_headers`] returns for an action that may have inline data.
+#[inline(always)]
+pub(super) fn inline_offset(action: &Action<'_>) -> usize {
+    ControlSegment::SIZE
+        + match action {
+            Action::Datagram { .. } => DatagramSegment::SIZE,
+            _ => action.remote().map_or(0, |_| RemoteSegment::SIZE),
+        }
 }
 
 #[inline]

@@ -25,7 +25,7 @@ impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
             let bytes = request::write_payload(into, request::write_headers(into, work), payload);
             let first = first
                 .with(Next::NEXT_OPCODE, opcode)
-                .with(Next::NEXT_FENCE, work.fenced)
+                .with(Next::NEXT_FENCE, work.is_fenced())
                 .with(Next::NEXT_SIZE_UNITS, (bytes / SEGMENT_SIZE) as u8);
             into.cast().write(first);
             bytes
@@ -37,13 +37,7 @@ impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
         outline(bytes, first.get(Next::NEXT_OPCODE), service, first.get(Next::SIGNALED))
     }
 
-    unsafe fn write_descriptor(
-        &mut self,
-        sequence: u32,
-        bytes: &[u8],
-        _: Service,
-        record: impl FnOnce(),
-    ) {
+    unsafe fn write_descriptor(&mut self, sequence: u32, bytes: &[u8], _: Service) {
         let (mut first, rest) =
             (Next::read_padded(bytes), bytes.get(Next::SIZE..).unwrap_or_default());
         let (opcode, fenced) = (first.get(Next::NEXT_OPCODE), first.get(Next::NEXT_FENCE));
@@ -51,8 +45,7 @@ impl<const ARBEL: bool> Descriptors for SendRing<ARBEL> {
         // SAFETY: the caller has opened the entry, and the bytes fit it.
         unsafe {
             self.next.add(Next::SIZE).as_ptr().copy_from_nonoverlapping(rest.as_ptr(), rest.len());
-            record();
-            self.append(sequence, (opcode, first), fenced, bytes.len());
+            self.append((self.next, sequence), (opcode, first), fenced, bytes.len());
         }
     }
 }

@@ -76,18 +76,18 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
         }
     }
 
-    /// Links the `bytes`-long request at `next` to the one before it, and returns the doorbell that
+    /// Links the `bytes`-long request at `entry`, the next, to the one before it, and returns the doorbell that
     /// announces it, but for Arbel's count.
-    #[inline]
+    #[inline(always)]
     unsafe fn link(
         &mut self,
-        sequence: u32,
+        (entry, sequence): (NonNull<u8>, u32),
         (opcode, own): (SendOpcode, NextSegment),
         fenced: bool,
         bytes: usize,
         leads: bool,
     ) -> [u8; 8] {
-        let (entry, previous) = (self.next, self.previous);
+        let previous = self.previous;
         let (offset, link) = (
             self.entries.offset_of(entry),
             Link { opcode, fenced, units: (bytes / SEGMENT_SIZE) as u8 },
@@ -130,11 +130,11 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
         }
     }
 
-    /// Links the request at `next` as one of a batch.
+    /// Links the request at `entry`, the next, as one of a batch.
     #[inline(always)]
     unsafe fn append(
         &mut self,
-        sequence: u32,
+        (entry, sequence): (NonNull<u8>, u32),
         own: (SendOpcode, NextSegment),
         fenced: bool,
         bytes: usize,
@@ -145,10 +145,10 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
         unsafe {
             if batched == 0 {
                 core::hint::cold_path();
-                self.first = self.link(sequence, own, fenced, bytes, true);
+                self.first = self.link((entry, sequence), own, fenced, bytes, true);
                 return;
             }
-            self.link(sequence, own, fenced, bytes, false);
+            self.link((entry, sequence), own, fenced, bytes, false);
             if ARBEL && !likely(batched + 1 != ARBEL_MAX_SENDS) {
                 queue::Ring::ring(self, sequence.wrapping_add(1));
             }
@@ -158,32 +158,15 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
     #[inline(always)]
     unsafe fn launch(
         &mut self,
-        sequence: u32,
+        (entry, sequence): (NonNull<u8>, u32),
         own: (SendOpcode, NextSegment),
         fenced: bool,
         bytes: usize,
     ) {
         // SAFETY: the caller has written the rest of the request.
         unsafe {
-            let doorbell = self.link(sequence, own, fenced, bytes, true);
+            let doorbell = self.link((entry, sequence), own, fenced, bytes, true);
             self.announce(doorbell, 1, sequence.wrapping_add(1));
-        }
-    }
-
-    /// The rest of a post whose copy is a call. Nothing follows this one, so the caller saves no
-    /// register for it.
-    #[inline(never)]
-    unsafe fn post_long(
-        &mut self,
-        sequence: u32,
-        own: (SendOpcode, NextSegment),
-        fenced: bool,
-        offset: usize,
-        payload: Payload<'_>,
-    ) {
-        // SAFETY: the caller has opened the entry, and checked that the payload fits it.
-        unsafe {
-            self.launch(sequence, own, fenced, request::write_payload(self.next, offset, payload))
         }
     }
 }
@@ -232,27 +215,19 @@ impl<const ARBEL: bool> queue::Ring for SendRing<ARBEL> {
     }
 
     #[inline(always)]
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>, alone: bool) {
         // SAFETY: the caller has opened the entry, and checked that the request fits it.
         unsafe {
-            let offset = request::write_headers(self.next, work);
-            if alone && !likely(request::is_short(payload)) {
-                record();
-                let own = request::describe(work);
-                return self.post_long(sequence, own, work.fenced, offset, payload);
-            }
-            let bytes = request::write_payload(self.next, offset, payload);
-            record();
+            let entry = self.next;
+            let offset = request::write_headers(entry, work);
+            let bytes = request::write_payload(entry, offset, payload);
             match alone {
-                true => self.launch(sequence, request::describe(work), work.fenced, bytes),
-                false => self.append(sequence, request::describe(work), work.fenced, bytes),
+                true => {
+                    self.launch((entry, sequence), request::describe(work), work.is_fenced(), bytes)
+                }
+                false => {
+                    self.append((entry, sequence), request::describe(work), work.is_fenced(), bytes)
+                }
             }
         }
     }

@@ -30,7 +30,7 @@ impl<const ARBEL: bool> SendRing<ARBEL> {
             store(self.next.add(end), InlineSegment::of(ICRC_BYTES), InlineSegment::LENGTH);
             self.next.add(end + InlineSegment::SIZE).write_bytes(0, ICRC_BYTES);
             let own = (SendOpcode::SEND, NextSegment(segment.0));
-            self.launch(sequence, own, false, end + SEGMENT_SIZE);
+            self.launch((self.next, sequence), own, false, end + SEGMENT_SIZE);
         }
     }
 }

@@ -21,8 +21,8 @@ pub(super) fn describe(work: &Work<'_>) -> (SendOpcode, NextSegment) {
 fn own_half(work: &Work<'_>, immediate: u32) -> NextSegment {
     NextSegment::ZERO
         .with(NextSegment::ALWAYS_SET, true)
-        .with(NextSegment::SIGNALED, work.signaled)
-        .with(NextSegment::SOLICITED, work.solicited)
+        .with(NextSegment::SIGNALED, work.is_signaled())
+        .with(NextSegment::SOLICITED, work.is_solicited())
         .with(NextSegment::IMMEDIATE, immediate)
 }
 
@@ -48,12 +48,6 @@ pub(super) unsafe fn write_headers(entry: NonNull<u8>, work: &Work<'_>) -> usize
     }
     put_remote(&mut segments, &work.action);
     segments.offset()
-}
-
-/// Whether [`write_payload`] copies it with no call.
-#[inline(always)]
-pub(super) fn is_short(payload: Payload<'_>) -> bool {
-    !matches!(payload, Payload::Inline(bytes) if bytes.len() > SHORT_COPY)
 }
 
 /// Writes `payload` at `offset`, and returns where the request ends.

@@ -44,14 +44,7 @@ impl Descriptors for SendRing {
         }
     }
 
-    unsafe fn write_descriptor(
-        &mut self,
-        sequence: u32,
-        bytes: &[u8],
-        _: Service,
-        record: impl FnOnce(),
-    ) {
-        record();
+    unsafe fn write_descriptor(&mut self, sequence: u32, bytes: &[u8], _: Service) {
         let entry = self.take_entry().cast::<u8>();
         // SAFETY: the caller has checked that the ring has room, and that the bytes fit an entry.
         unsafe {

@@ -42,15 +42,7 @@ impl queue::Ring for SendRing {
     /// The kernel has moved its own index up to ours.
     fn reset(&mut self) {}
 
-    unsafe fn write(
-        &mut self,
-        sequence: u32,
-        work: &Work<'_>,
-        payload: Payload<'_>,
-        alone: bool,
-        record: impl FnOnce(),
-    ) {
-        record();
+    unsafe fn write(&mut self, sequence: u32, work: &Work<'_>, payload: Payload<'_>, alone: bool) {
         // SAFETY: the caller has checked that the ring has room, and that the payload fits an entry.
         unsafe {
             fill(self.take_entry(), sequence, work, payload);
@@ -127,9 +119,9 @@ fn request(sequence: u32, work: &Work<'_>, payload: Payload<'_>) -> Request {
         _ => operands.remote = RemoteOperands { address, rkey },
     }
     let flag = |set: bool, flag: u32| if set { flag } else { 0 };
-    let flags = flag(work.fenced, Request::FENCED)
-        | flag(work.signaled, Request::SIGNALED)
-        | flag(work.solicited, Request::SOLICITED)
+    let flags = flag(work.is_fenced(), Request::FENCED)
+        | flag(work.is_signaled(), Request::SIGNALED)
+        | flag(work.is_solicited(), Request::SOLICITED)
         | flag(payload.is_inline() && !payload.is_none(), Request::INLINE);
     Request {
         tag: sequence.into(),
