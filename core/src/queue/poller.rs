@@ -166,7 +166,8 @@ impl Poller {
     }
 
     /// Does as [`fill_row`](Self::fill_row) for the CQE at `at`, and first for those after it. Among
-    /// thousands of QPs each lookup misses the CPU's caches twice, and here those misses overlap.
+    /// thousands of QPs each lookup misses the CPU's caches three times (table, queue and slot),
+    /// and here those misses overlap.
     ///
     /// # Safety
     ///
@@ -182,7 +183,7 @@ impl Poller {
         let mut later = at;
         // SAFETY: only places of the run are read.
         unsafe {
-            for _ in 1..LOOK_AHEAD {
+            for ahead in 1..LOOK_AHEAD {
                 later = ring.next(later);
                 let Some(cqe) =
                     ring.is_in_run(later).then(|| ring.read(later)).filter(|cqe| cqe.is_valid())
@@ -191,7 +192,12 @@ impl Poller {
                 };
                 barrier::after_ownership();
                 let side = if cqe.is_good_send() { Side::Send } else { Side::Recv };
-                self.row(cqe.tag(side), side).or_else(|| self.fill_row(cqe, side));
+                match self.row(cqe.tag(side), side) {
+                    // An earlier call has been here, and two queues have wanted the same row.
+                    Some(_) if ahead == 1 => break,
+                    Some(_) => {}
+                    None => _ = self.fill_row(cqe, side).map(|queue| queue.mark(queue.oldest())),
+                }
             }
             self.fill_row(ring.read(at), side)
         }
