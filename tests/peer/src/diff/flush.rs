@@ -2,12 +2,9 @@
 
 use anyhow::{Result, ensure};
 
-use super::Run;
+use super::{EVERYTHING, Run};
 use crate::cards::{FIRST_QPN, Outcome};
 use crate::libibverbs::Work;
-
-/// More than any queue holds.
-const EVERYTHING: usize = 2048;
 
 impl Run {
     /// The part of a batch that C is given, of which we took `ours`. Its queues may hold more than
@@ -28,6 +25,11 @@ impl Run {
     /// Polls all that waits. That also takes C past the holes that its reset leaves in the ring.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         if self.row.habits.flushes_in_software { self.poll_up_to(EVERYTHING) } else { Ok(()) }
+    }
+
+    /// Such a card's resize ends with a doorbell, which the next poll's would hide.
+    pub(super) fn compare_acknowledgements(&mut self) -> Result<()> {
+        if self.row.habits.flushes_in_software { self.compare() } else { Ok(()) }
     }
 
     /// Fails a queue pair's oldest send or a receive, compares what is flushed, and resets it.

@@ -19,6 +19,8 @@ use crate::kernel::{DEVICE, Kernel, Opening};
 use crate::libibverbs::{Peer, Sizes, Work};
 
 const CAPACITIES: [u32; 4] = [63, 31, 255, 1023];
+/// More than any queue holds.
+const EVERYTHING: usize = 2048;
 /// Whether it is for XRC, its depth, and its scatter entries.
 const SRQS: [(bool, u32, u32); 2] = [(false, 31, 3), (true, 15, 1)];
 /// The transport, whether it uses the plain shared queue, and the sizes in the order of [`Sizes`].
@@ -63,8 +65,6 @@ struct Run {
     capacity: u32,
     /// The queue pair of each completion that has not been polled.
     unpolled: VecDeque<u32>,
-    /// How many of those came before the last resize.
-    set_aside: usize,
     must_flip: bool,
     counts: BTreeMap<&'static str, u64>,
 }
@@ -162,7 +162,6 @@ impl Run {
             srqs,
             capacity,
             unpolled: VecDeque::new(),
-            set_aside: 0,
             must_flip: false,
             counts: BTreeMap::new(),
         })
@@ -352,7 +351,6 @@ impl Run {
             bail!("C polls\n  {c:x?}\nand we poll\n  {ours:x?}");
         }
         self.unpolled.drain(..expected);
-        self.set_aside = self.set_aside.saturating_sub(expected);
         self.count("completions", expected);
         Ok(())
     }
@@ -375,15 +373,17 @@ impl Run {
         if capacity != self.capacity && capacity as usize >= self.unpolled.len() {
             self.c.resize(capacity)?;
             self.ours.cq.resize(capacity)?;
-            (self.capacity, self.set_aside) = (capacity, self.unpolled.len());
+            self.capacity = capacity;
             self.count("resizes", 1);
+            self.compare_acknowledgements()?;
+            self.add_and_poll_all()?;
         }
         Ok(())
     }
 
     fn reset(&mut self, index: usize) -> Result<()> {
         let psn = self.random.rng.u32(..1 << 24);
-        if self.qps[index].shares || self.set_aside != 0 {
+        if self.qps[index].shares {
             self.catch_up()?;
         }
         self.c.restart(index, psn)?;
@@ -392,6 +392,13 @@ impl Run {
         self.qps[index].sends.clear();
         self.qps[index].receives.clear();
         self.count("resets", 1);
-        self.catch_up()
+        self.add_and_poll_all()
+    }
+
+    /// A resize or reset moves what waits in our ring to private memory, while C leaves it in its
+    /// ring. So the consumer indices agree again once that, and some more behind it, is polled.
+    fn add_and_poll_all(&mut self) -> Result<()> {
+        (0..self.random.rng.u32(..8)).try_for_each(|_| self.complete(0))?;
+        self.poll_up_to(EVERYTHING)
     }
 }
