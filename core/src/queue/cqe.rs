@@ -28,10 +28,8 @@ impl CqCursor {
     #[inline]
     pub fn after(self, bytes: usize) -> Self {
         // SAFETY: no ring ends within a CQE of the end of memory, so it is not null.
-        Self {
-            word: unsafe { NonNull::new_unchecked(self.word.as_ptr().wrapping_byte_add(bytes)) },
-            ..self
-        }
+        let word = unsafe { NonNull::new_unchecked(self.word.as_ptr().wrapping_byte_add(bytes)) };
+        Self { word, ..self }
     }
 
     /// The word, with its bits of `mask` clear if there is no CQE.

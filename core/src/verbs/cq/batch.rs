@@ -83,13 +83,14 @@ impl<L: Level> Cq<L> {
         let core = &*self.handle.core;
         // SAFETY: the queue is borrowed exclusively, and a quick turn finds no backlog.
         let count = unsafe {
-            let Some(mut turn) = core.quick_turn() else {
-                return Ok(fill_slowly::<L>(&mut batch.0, core, 0)?);
-            };
-            if turn.with(|reader| reader.is_empty()) {
-                return Ok(0);
+            if let Some(mut turn) = core.quick_turn() {
+                if turn.with(|reader| reader.is_empty()) {
+                    return Ok(0);
+                }
+                fill::<L>(&mut batch.0, turn, fill_slowly::<L>)?
+            } else {
+                fill_slowly::<L>(&mut batch.0, core, 0)?
             }
-            fill::<L>(&mut batch.0, turn, fill_slowly::<L>)?
         };
         // Taking the results apart keeps that of an empty poll out of memory.
         Ok(count)

@@ -6,7 +6,7 @@ use core::ptr::NonNull;
 
 use super::{Lane, Poster, Request, SendQueue};
 use crate::families::dispatch;
-use crate::queue::{Action, Cursor, DESCRIPTOR_UNIT, Descriptors, Outline, Recording, Ring, Work};
+use crate::queue::{Action, Cursor, DESCRIPTOR_UNIT, Descriptors, Outline, Recording, Work};
 use crate::raw::Raw;
 use crate::verbs::memory::buf::Chain;
 use crate::{Error, Quantity, Reliable, Result, Transport};
