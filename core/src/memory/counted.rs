@@ -19,6 +19,21 @@ pub(crate) struct Inner<T> {
     value: T,
     count: AtomicUsize,
     allocator: Allocator,
+    /// Always [`destroy`]. A poll or a buffer's drop may let go of the last count, and so run
+    /// firmware commands. `cargo xtask size` proves that those two cannot panic, up to this pointer.
+    destroy: unsafe fn(NonNull<Self>),
+}
+
+/// # Safety
+///
+/// The count has just reached zero.
+unsafe fn destroy<T>(inner: NonNull<Inner<T>>) {
+    fence(Acquire);
+    // SAFETY: the caller was the last owner, so it may take the value and free the block.
+    unsafe {
+        let taken = inner.read();
+        taken.allocator.free(inner.cast(), Layout::new::<Inner<T>>());
+    }
 }
 
 /// Shared ownership of a value in private memory.
@@ -44,7 +59,7 @@ impl Allocator {
         // SAFETY: the block is new, and fits.
         unsafe {
             let value = make(inner.addr().get());
-            inner.write(Inner { count: AtomicUsize::new(1), allocator: self, value });
+            inner.write(Inner { count: AtomicUsize::new(1), allocator: self, value, destroy });
         }
         Ok(Counted(inner))
     }
@@ -119,20 +134,10 @@ impl<T> Deref for Counted<T> {
 impl<T> Drop for Counted<T> {
     #[inline]
     fn drop(&mut self) {
-        #[cold]
-        #[inline(never)]
-        unsafe fn last<T>(inner: NonNull<Inner<T>>) {
-            fence(Acquire);
-            // SAFETY: the caller was the last owner, so it may take the value and free the block.
-            unsafe {
-                let taken = inner.read();
-                taken.allocator.free(inner.cast(), Layout::new::<Inner<T>>());
-            }
-        }
-
         if self.inner().count.fetch_sub(1, Release) == 1 {
+            core::hint::cold_path();
             // SAFETY: the count has just reached zero.
-            unsafe { last(self.0) }
+            unsafe { (self.inner().destroy)(self.0) }
         }
     }
 }

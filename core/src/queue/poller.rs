@@ -205,10 +205,10 @@ impl Poller {
 
     pub(super) fn forget(&mut self, queue: &WorkQueue) {
         let Rows { tags, queues } = &mut self.rows[queue.side as usize];
-        for (row, tag) in
-            tags.iter_mut().enumerate().filter(|&(row, _)| queues[row] == queue.into())
-        {
-            *tag = Rows::vacant(row);
+        for (row, (tag, cached)) in tags.iter_mut().zip(queues).enumerate() {
+            if *cached == queue.into() {
+                *tag = Rows::vacant(row);
+            }
         }
     }
 

@@ -22,7 +22,7 @@ impl Summary {
         Self { id, facts: 0 }.with(Facts::LEN, len).with(Facts::OPCODE, opcode as u8)
     }
 
-    #[inline]
+    #[inline(always)]
     fn with<T: Value>(self, field: Field<Facts, T>, value: T) -> Self {
         Self {
             facts: u64::from_le_bytes(Facts(self.facts.to_le_bytes()).with(field, value).0),
@@ -30,7 +30,7 @@ impl Summary {
         }
     }
 
-    #[inline]
+    #[inline(always)]
     fn get<T: Value>(self, field: Field<Facts, T>) -> T {
         Facts(self.facts.to_le_bytes()).get(field)
     }
