@@ -36,6 +36,7 @@ pub(crate) struct Handoff<T>(
 unsafe impl<T: Send> Sync for Handoff<T> {}
 
 impl<T> Handoff<T> {
+    #[inline]
     pub fn new(value: T) -> Self {
         Self(value.into())
     }

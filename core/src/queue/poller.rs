@@ -3,7 +3,7 @@
 //! There are two ways. `run.rs` is the fast loop, for successes. Everything else is matched into
 //! the backlog (`matching.rs`), and is polled from there.
 
-use core::array;
+use core::mem::MaybeUninit;
 use core::ptr::NonNull;
 
 use super::backlog::Backlog;
@@ -66,10 +66,6 @@ struct Rows {
 }
 
 impl Rows {
-    fn new() -> Self {
-        Self { tags: array::from_fn(Self::vacant), queues: [NonNull::dangling(); ROWS] }
-    }
-
     /// The row of a tag: the low bits of its key, which are in its first byte or its last. One
     /// multiplication brings both to the top. Any 64 keys in a row get different rows.
     #[inline]
@@ -89,7 +85,8 @@ impl Rows {
 #[repr(C)]
 pub(crate) struct Poller {
     pub(super) owed: Owed,
-    rows: [Rows; 2],
+    /// Filled in place by `start`, so that creating a CQ does not copy them about a small stack.
+    rows: MaybeUninit<[Rows; 2]>,
     pub(super) tables: NonNull<Tables>,
     pub(super) identity: usize,
     /// Whether a send that asked for no completion gets one all the same, just before the first
@@ -111,10 +108,11 @@ impl Poller {
     /// # Safety
     ///
     /// The tables outlive the poller, and no other poller has this identity in them. Its methods
-    /// are given only its own CQ's ring and signals.
+    /// are given only its own CQ's ring and signals, and [`start`](Self::start) is the first.
+    #[inline(always)]
     pub unsafe fn new(tables: &Tables, identity: usize, report_unsignaled: bool) -> Self {
         Self {
-            rows: [Rows::new(), Rows::new()],
+            rows: MaybeUninit::uninit(),
             owed: Owed::NOTHING,
             tables: tables.into(),
             identity,
@@ -123,6 +121,24 @@ impl Poller {
             has_flushed: false,
             fault: None,
         }
+    }
+
+    /// Makes every row vacant.
+    pub fn start(&mut self) {
+        for index in 0..2 * ROWS {
+            let row = index % ROWS;
+            // SAFETY: both places are inside `rows`, and are only written.
+            unsafe {
+                let rows = self.rows.as_mut_ptr().cast::<Rows>().add(index / ROWS);
+                ((*rows).tags[row], (*rows).queues[row]) = (Rows::vacant(row), NonNull::dangling());
+            }
+        }
+    }
+
+    #[inline(always)]
+    fn rows_mut(&mut self, side: Side) -> &mut Rows {
+        // SAFETY: `start` has filled them.
+        unsafe { &mut self.rows.assume_init_mut()[side as usize] }
     }
 
     /// Whether something comes before the ring's CQEs, so that only [`poll`](Self::poll) may be used.
@@ -151,7 +167,8 @@ impl Poller {
     /// The work queue with that tag, if it has a row.
     #[inline(always)]
     pub(super) fn row<'a>(&self, tag: u32, side: Side) -> Option<&'a WorkQueue> {
-        let (rows, row) = (&self.rows[side as usize], Rows::of(tag));
+        // SAFETY: `start` has filled them.
+        let (rows, row) = (unsafe { &self.rows.assume_init_ref()[side as usize] }, Rows::of(tag));
         // SAFETY: a queue lives until we have forgotten it.
         likely(rows.tags[row] == tag).then(|| unsafe { rows.queues[row].as_ref() })
     }
@@ -160,7 +177,7 @@ impl Poller {
     #[inline(always)]
     pub(super) fn fill_row<'a>(&mut self, cqe: impl Cqe, side: Side) -> Option<&'a WorkQueue> {
         let queue = self.look_up(cqe.key(side), side).filter(|queue| !queue.is_flushed.get())?;
-        let (rows, tag) = (&mut self.rows[side as usize], cqe.tag(side));
+        let (rows, tag) = (self.rows_mut(side), cqe.tag(side));
         (rows.tags[Rows::of(tag)], rows.queues[Rows::of(tag)]) = (tag, queue.into());
         Some(queue)
     }
@@ -204,7 +221,7 @@ impl Poller {
     }
 
     pub(super) fn forget(&mut self, queue: &WorkQueue) {
-        let Rows { tags, queues } = &mut self.rows[queue.side as usize];
+        let Rows { tags, queues } = self.rows_mut(queue.side);
         for (row, (tag, cached)) in tags.iter_mut().zip(queues).enumerate() {
             if *cached == queue.into() {
                 *tag = Rows::vacant(row);

@@ -81,12 +81,23 @@ pub(super) struct Access {
 }
 
 impl Access {
+    #[inline(always)]
     pub fn new(reader: Reader) -> Self {
         Self {
             has_turn: AtomicBool::new(false),
             events: AtomicU32::new(0),
             reader: Handoff::new(reader),
         }
+    }
+
+    /// Starts the poller, once it is in its place.
+    ///
+    /// # Safety
+    ///
+    /// Nothing else has the CQ yet.
+    pub unsafe fn start(&self) {
+        // SAFETY: the caller's duty covers it.
+        unsafe { self.reader.with(|reader| reader.poller.start()) }
     }
 }
 

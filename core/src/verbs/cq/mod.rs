@@ -185,6 +185,8 @@ impl<L: Level> Cq<L> {
                 device: device.clone(),
             }
         })?;
+        // SAFETY: it has just been made.
+        unsafe { core.access.start() };
         let handle = CqHandle { core, level: PhantomData };
         Ok(Self { has_events: vector.is_some(), handle })
     }

@@ -3,7 +3,9 @@
 //! The cards' hardware layouts outnumber the verbs, so each family's are listed apart, in `layouts`.
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
+use std::fs::File;
 use std::path::Path;
+use std::process::{Command, Stdio};
 
 use anyhow::{Result, ensure};
 use bareverbs::Family;
@@ -163,11 +165,17 @@ fn members(sh: &Shell, program: &Path) -> Result<Vec<String>> {
             lines.insert(path);
         }
     }
-    let mut lines = BTreeSet::new();
+    let (mut lines, folder) = (BTreeSet::new(), sh.create_temp_dir()?);
+    let input = folder.path().join("input");
+    sh.write_file(&input, "00".repeat(32))?;
     for run in JSON_RUNS {
         let words: Vec<_> = run.split(' ').collect();
         let command = words[0];
-        for line in cmd!(sh, "{program} {words...} --json").stdin("00".repeat(32)).read()?.lines() {
+        // Most commands read no input, and may end before a pipe has taken it.
+        let mut run = Command::from(cmd!(sh, "{program} {words...} --json"));
+        let output = run.stdin(File::open(&input)?).stderr(Stdio::inherit()).output()?;
+        ensure!(output.status.success(), "{run:?} ended with {}", output.status);
+        for line in str::from_utf8(&output.stdout)?.lines() {
             walk(&format!("bareverbs {command} --json "), &serde_json::from_str(line)?, &mut lines);
         }
     }
