@@ -125,12 +125,14 @@ impl Poller {
 
     /// Makes every row vacant.
     pub fn start(&mut self) {
-        for index in 0..2 * ROWS {
-            let row = index % ROWS;
-            // SAFETY: both places are inside `rows`, and are only written.
-            unsafe {
-                let rows = self.rows.as_mut_ptr().cast::<Rows>().add(index / ROWS);
-                ((*rows).tags[row], (*rows).queues[row]) = (Rows::vacant(row), NonNull::dangling());
+        for side in [Side::Send, Side::Recv] {
+            for row in 0..ROWS {
+                // SAFETY: both places are inside `rows`, and are only written.
+                unsafe {
+                    let rows = self.rows.as_mut_ptr().cast::<Rows>().add(side as usize);
+                    (*rows).tags[row] = Rows::vacant(row);
+                    (*rows).queues[row] = NonNull::dangling();
+                }
             }
         }
     }

@@ -4,13 +4,20 @@
 //! a reset completes it (`flush_recv_queue` in rxe_resp.c). But the QP remembers it, and completes
 //! it at the next request that it has to refuse (`do_complete`). So the QP is connected to a scratch
 //! QP on its own port for a moment, and is sent a write that it may not take.
+//!
+//! Linux 6.1 does complete it in the error state, but from a tasklet, and a reset that overtakes the
+//! tasklet forgets it for good (`RESPST_RESET`). So the reset waits for that tasklet first.
 
 use core::time::Duration;
 
 use super::QpCore;
 use crate::backend::Deadline;
 use crate::families::Quirks;
-use crate::{Access, Gather, Psn, QpAttributes, QpConfig, QpState, Remote, Request, Result, Rkey};
+use crate::raw::{Cq, QueuePair};
+use crate::{
+    Access, CqConfig, Gather, Psn, QpAttributes, QpConfig, QpState, Remote, Request, Result, Rkey,
+    Scatter,
+};
 
 /// How long the kernel may take to pass one packet to itself.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -21,10 +28,11 @@ const INTERVAL: Duration = Duration::from_micros(50);
 pub(super) struct Stranded(Option<u16>);
 
 impl Stranded {
-    /// What stopping `qp` would leave.
+    /// Gets `qp` ready for its reset, and returns what that may leave.
     pub fn by(qp: &QpCore) -> Self {
         let may_strand = qp.srq.is_some() && qp.pd.device().info().family.strands_receives();
-        Self(if may_strand { qp.machine.gid_index() } else { None })
+        let gid_index = if may_strand { qp.machine.gid_index() } else { None };
+        Self(gid_index.inspect(|_| _ = qp.await_flush()))
     }
 
     /// Has the kernel complete that receive, as a failure. The QP is reset before and after.
@@ -41,14 +49,30 @@ impl Stranded {
 }
 
 impl QpCore {
+    fn scratch_qp(&self, config: QpConfig) -> Result<(QueuePair, Cq)> {
+        let cq = Cq::new(self.pd.device(), CqConfig::new(2).without_events())?;
+        let qp = self.pd.create_qp(&cq, &cq, config.depth(1).port(self.machine.home.port))?;
+        Ok((qp, cq))
+    }
+
+    /// Fails the QP, and waits until the kernel has acted on that. Nothing shows when it has, but
+    /// tasklets run in order, so a scratch QP that fails after it is flushed after it.
+    fn await_flush(&self) -> Result<()> {
+        let (mut scratch, mut cq) = self.scratch_qp(QpConfig::reliable())?;
+        // SAFETY: the receive names no memory.
+        unsafe { scratch.post_recv(0, Scatter::none()) }?;
+        self.machine.modify(&self.queues, QpState::Error, &QpAttributes::new())?;
+        scratch.modify(QpState::Error, &QpAttributes::new())?;
+        let deadline = Deadline::after(self.pd.device().clock(), TIMEOUT);
+        deadline.wait_for("a flush", INTERVAL, || cq.poll()).map(drop)
+    }
+
     fn refuse_a_write(&self, gid_index: u16) -> Result<()> {
         let (device, port) = (self.pd.device(), self.machine.home.port);
-        let cq = crate::raw::Cq::new(device, crate::CqConfig::new(1).without_events())?;
-        let config = QpConfig::reliable().send_depth(1).recv_depth(0).port(port);
         // That address may have gone since.
-        let has_gid = device.gid(port, gid_index)?.is_some();
-        let config = if has_gid { config.gid_index(gid_index) } else { config };
-        let mut scratch = self.pd.create_qp(&cq, &cq, config)?;
+        let (config, has_gid) = (QpConfig::reliable(), device.gid(port, gid_index)?.is_some());
+        let (mut scratch, _cq) =
+            self.scratch_qp(if has_gid { config.gid_index(gid_index) } else { config })?;
         let near = scratch.endpoint()?;
         // The scratch QP hears no refusal and never gives up, since the kernel would log either.
         let (none, qpn) = (QpAttributes::new(), self.machine.qpn());
