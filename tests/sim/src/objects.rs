@@ -51,15 +51,24 @@ impl<L: Memory> World<'_, L> {
         own.flatten().filter(|room| room.0 == cq).map(|room| room.1).chain(shared).sum()
     }
 
+    /// Whether a request that completes on one of these CQs may be all that keeps a handle alive. A
+    /// resize, a drain and a close read the whole ring, and so end the requests of every QP on it.
+    fn keep_handles(&self, side: usize, cqs: &[usize]) -> bool {
+        let mut ends = self.links.iter().map(|link| &link.ends[side]);
+        ends.any(|end| end.keeps_handles && cqs.contains(&end.cqs[0]))
+    }
+
     fn resize_to(&mut self, side: usize, cq: usize, capacity: u32) -> Result<(), Wrecked> {
         say!(self, "node {side} queue {cq}: resize to {capacity}");
+        let may_free = self.keep_handles(side, &[cq]);
         let queue = &mut self.nodes[side].queues[cq].cq;
         // Some cards end a failed queue pair with an entry of its own, which has to be kept too.
         let most = u64::from(capacity) + self.links.len() as u64;
-        self.weather.attempt(self.counts, || match queue.resize(capacity) {
+        let resize = || match queue.resize(capacity) {
             Err(Error::TooSmall { limit, .. }) if limit <= most => queue.resize(limit as u32),
             outcome => outcome,
-        })?;
+        };
+        self.weather.freeing(may_free, |weather| weather.attempt(self.counts, resize))?;
         assert!(queue.capacity() >= capacity);
         self.counts.add("resizes", 1);
         Ok(())
@@ -298,8 +307,9 @@ impl<L: Memory> World<'_, L> {
 
     /// Resets an end, which must hand back each of its requests.
     pub fn drain(&mut self, link: usize, side: usize) -> Result<(), Wrecked> {
+        let cqs = self.links[link].ends[side].cqs;
+        let (may_free, mut found) = (self.keep_handles(side, &cqs), Vec::new());
         let (Link { ends, is_doomed, .. }, node) = (&mut self.links[link], &mut self.nodes[side]);
-        let (cqs, may_free, mut found) = (ends[side].cqs, ends[side].keeps_handles, Vec::new());
         let Some(qp) = &mut ends[side].qp else { return Ok(()) };
         say!(self, "link {link} end {side}: drain");
         *is_doomed = true;
@@ -322,10 +332,10 @@ impl<L: Memory> World<'_, L> {
 
     fn close(&mut self, link: usize, side: usize) -> Result<(), Wrecked> {
         say!(self, "link {link} end {side}: close");
-        let (End { qp, cqs, keeps_handles, .. }, node) =
-            (&mut self.links[link].ends[side], &mut self.nodes[side]);
+        let may_free = self.keep_handles(side, &self.links[link].ends[side].cqs);
+        let (End { qp, cqs, .. }, node) = (&mut self.links[link].ends[side], &mut self.nodes[side]);
         let close = || Qp::close(qp, node.cqs(*cqs));
-        let outcome = self.weather.freeing(*keeps_handles, |it| it.attempt(self.counts, close));
+        let outcome = self.weather.freeing(may_free, |it| it.attempt(self.counts, close));
         self.forget(link, side);
         outcome
     }
