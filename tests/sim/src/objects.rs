@@ -180,7 +180,10 @@ impl<L: Memory> World<'_, L> {
         let target =
             self.weather.attempt(self.counts, || node.pd.expose(TARGET, Access::REMOTE))?;
         let pane = self.weather.attempt(self.counts, || Pane::new(&node.pd, kind))?;
-        let qp = self.weather.attempt(self.counts, || Qp::new(kind, shape, home, srq))?;
+        // On a card with terminal CQEs, a CQ may have to grow for the new QP.
+        let (may_free, create) =
+            (self.keep_handles(side, &cqs), || Qp::new(kind, shape, home, srq));
+        let qp = self.weather.freeing(may_free, |weather| weather.attempt(self.counts, create))?;
         let qpn = qp.qpn();
         say!(self, "node {side}: {kind:?} {qpn} on queues {cqs:?}, shared {shared:?}, {shape:?}");
         self.counts.add("queue pairs", 1);
