@@ -25,7 +25,8 @@ pub struct Args {
     /// A card to serve, such as model:mlx4. Repeat it, and --socket, for more cards on one fabric
     ///
     /// Options follow the name after commas: ports=N (default 1; 2 if the card has two), cqe=32|64 (the largest
-    /// completion entry on offer; default 64), blueflame=on|off (default on).
+    /// completion entry on offer; default 64), blueflame=on|off (default on), firmware=early|late
+    /// (of an mlx5 card; default late).
     #[arg(short, long, required = true, value_name = "MODEL", value_parser = parse_card)]
     device: Vec<CardSpec>,
     /// Where that card's Unix socket goes
@@ -53,7 +54,10 @@ fn parse_card(text: &str) -> Result<CardSpec> {
             Some(("ports", ports)) if let Ok(ports) = ports.parse() => card.ports(ports),
             Some(("cqe", size @ ("32" | "64"))) => card.large_entries(size == "64"),
             Some(("blueflame", state @ ("on" | "off"))) => card.blueflame(state == "on"),
-            _ => bail!("{option:?} is none of ports=N, cqe=32|64 and blueflame=on|off"),
+            Some(("firmware", age @ ("early" | "late"))) => card.early_firmware(age == "early"),
+            _ => bail!(
+                "{option:?} is none of ports=N, cqe=32|64, blueflame=on|off and firmware=early|late"
+            ),
         })
     })
 }

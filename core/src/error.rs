@@ -89,9 +89,14 @@ pub enum Error {
     #[non_exhaustive]
     AccessNotLimited { kept: Access },
     /// A work request completed with an error.
-    #[error("a request on queue pair {qpn} failed: {status}")]
+    #[error("a request on queue pair {qpn} failed: {status}{}", aside("vendor code", *vendor_code))]
     #[non_exhaustive]
-    Failed { qpn: Qpn, status: Status },
+    Failed {
+        qpn: Qpn,
+        status: Status,
+        /// The card's own code for the error, or zero.
+        vendor_code: u32,
+    },
     /// The server of an [exchange](crate::exchange) does not take the request.
     #[error("the server refused {0}")]
     Refused(&'static str),
@@ -137,11 +142,13 @@ pub enum Error {
     #[non_exhaustive]
     NoPages { needed: u64, limit: u32 },
     /// The firmware refused a command. The status is the family's own code.
-    #[error("the firmware refused {name} with status {status:#04x}")]
+    #[error("the firmware refused {name} with status {status:#04x}{}", aside("syndrome", *syndrome))]
     #[non_exhaustive]
     Command {
         name: &'static str,
         status: u8,
+        /// On mlx5, the number by which the card's maker tells the reasons apart. Otherwise zero.
+        syndrome: u32,
         /// What the family's Linux driver makes of the status. [`Error::errno`] gives it.
         #[doc(hidden)]
         errno: u8,
@@ -218,6 +225,10 @@ impl Error {
     }
 }
 
+fn aside(what: &str, code: u32) -> impl fmt::Display {
+    fmt::from_fn(move |f| if code == 0 { Ok(()) } else { write!(f, " ({what} {code:#x})") })
+}
+
 fn rights(access: Access) -> impl fmt::Display {
     fmt::from_fn(move |f| bitflags::parser::to_writer(&access, f))
 }
@@ -269,6 +280,7 @@ phrases! {
         FlowLabel: "the flow label",
         Vlan: "the VLAN",
         QueueNumber: "the queue number",
+        WindowBytes: "the window's size in bytes",
     }
 }
 

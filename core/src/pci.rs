@@ -9,6 +9,7 @@ use crate::{Error, Result};
 
 const IDENTITY: u16 = 0x00;
 const COMMAND: u16 = 0x04;
+const REVISION: u16 = 0x08;
 const HEADER_TYPE: u16 = 0x0c;
 const MULTI_FUNCTION: u32 = 1 << 23;
 const FIRST_CAPABILITY: u16 = 0x34;
@@ -52,6 +53,11 @@ impl Config<'_> {
     pub fn identity(self) -> Option<(u16, u16)> {
         let word = self.0.read32(IDENTITY);
         (word as u16 != u16::MAX).then_some((word as u16, (word >> 16) as u16))
+    }
+
+    /// The hardware's revision.
+    pub fn revision(self) -> u8 {
+        self.0.read32(REVISION) as u8
     }
 
     /// Whether the card has other physical functions, which other drivers may have.

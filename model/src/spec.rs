@@ -18,6 +18,7 @@ pub struct CardSpec {
     pub(crate) ports: u8,
     pub(crate) large_entries: bool,
     pub(crate) blueflame: bool,
+    pub(crate) early_firmware: bool,
     pub(crate) firmware_pages: u16,
     pub(crate) command_log: usize,
 }
@@ -30,6 +31,7 @@ impl CardSpec {
             ports: 1,
             large_entries: true,
             blueflame: true,
+            early_firmware: false,
             firmware_pages: 64,
             command_log: 1024,
         }
@@ -48,6 +50,12 @@ impl CardSpec {
     /// Whether the card offers BlueFlame. By default it does.
     pub const fn blueflame(self, blueflame: bool) -> Self {
         Self { blueflame, ..self }
+    }
+
+    /// Whether an mlx5 card acts as the first ones did: its port is read by management datagrams, its
+    /// CQEs are of version 0, and Linux cannot register memory by UMR. By default it does not.
+    pub const fn early_firmware(self, early_firmware: bool) -> Self {
+        Self { early_firmware, ..self }
     }
 
     /// The pages of 4 KiB that the firmware asks for. The default is 64; real cards want thousands.

@@ -53,7 +53,7 @@ rules! {
     BadParameter = "bad-parameter",
     /// A mailbox, table, page or doorbell record is not aligned.
     Misaligned = "misaligned",
-    /// The firmware area or the auxiliary pages are smaller than the card asked for.
+    /// The firmware has less memory than it asked for, or was not asked to give it back.
     FirmwareMemory = "firmware-memory",
     /// Context memory was mapped twice or out of range, or its tables overlap.
     IcmLayout = "icm-layout",

@@ -35,6 +35,8 @@ pub use selector::{PciAddress, Selector};
 #[cfg(feature = "libc")]
 mod channel;
 #[cfg(feature = "libc")]
+mod dmabuf;
+#[cfg(feature = "libc")]
 mod fork;
 #[cfg(feature = "libc")]
 mod options;
@@ -48,5 +50,6 @@ mod vfio;
 #[cfg(feature = "libc")]
 pub use {
     channel::{Channel, shared_xrc_domain},
+    dmabuf::register_dmabuf,
     options::{ForkProtection, Options, open},
 };

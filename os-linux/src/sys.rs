@@ -209,10 +209,18 @@ pub struct Registers {
 
 impl Registers {
     pub fn map(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
-        let mapping = Mapping::device(file, offset, len)?;
+        Mapping::device(file, offset, len).map(|mapping| Self::new(mapping, len))
+    }
+
+    /// Registers that may only be read.
+    pub fn map_read_only(file: BorrowedFd<'_>, offset: u64, len: usize) -> io::Result<Self> {
+        Mapping::device_read_only(file, offset, len).map(|mapping| Self::new(mapping, len))
+    }
+
+    fn new(mapping: Mapping, len: usize) -> Self {
         // SAFETY: the mapping starts on a page, and lives beside the window.
         let window = unsafe { MappedRegisters::new(mapping.start(), len) };
-        Ok(Self { window, _mapping: mapping })
+        Self { window, _mapping: mapping }
     }
 }
 

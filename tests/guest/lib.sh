@@ -3,6 +3,7 @@
 # The family's script defines `load` and `unload`, and sets:
 #   DEV_A, DEV_B  the RDMA devices at the two ends of an exchange
 #   GID           the GID index on RoCE, and nothing on InfiniBand
+#   EMPTY_GID     the index of a hole in the GID table, if 15 is none
 #   DRIVER        the kernel driver that binds to the cards
 # A check's row can set:
 #   PARAMETERS    for the driver's module

@@ -20,7 +20,7 @@ use_rdma_core() {
 # Each libibverbs program loads every provider that is listed here, which takes long under emulation.
 /busybox/rm /etc/libibverbs.d
 /busybox/mkdir /etc/libibverbs.d
-/busybox/ln -s /debian/etc/libibverbs.d/{mlx4,mthca,bnxt_re,rxe}.driver /etc/libibverbs.d
+/busybox/ln -s /debian/etc/libibverbs.d/{mlx4,mlx5,mthca,bnxt_re,rxe}.driver /etc/libibverbs.d
 /busybox/mkfifo /run/silent
 
 echo 7 >/proc/sys/kernel/printk

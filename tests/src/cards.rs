@@ -32,6 +32,8 @@ pub struct Row {
 impl Row {
     /// Two cards with every option at its default.
     const fn new(name: &'static str, model: Model, lacks: Features) -> Self {
+        // Only a kernel offers these.
+        let lacks = lacks.union(Features::ON_DEMAND).union(Features::DMA_BUF);
         let (card, host, profile) = (CardSpec::new(model), HostOptions::new(), Profile::new());
         Self {
             name,
@@ -51,12 +53,21 @@ impl Row {
 /// Completions of 64 bytes, BlueFlame, MSI-X and pages of 4 KiB.
 const MLX4: Row = Row { pushes: true, ..Row::new("mlx4", Model::Mlx4, Features::empty()) };
 
+/// A virtual port, BlueFlame, MSI-X and pages of 4 KiB.
+const MLX5: Row = Row { pushes: true, ..Row::new("mlx5", Model::Mlx5, Features::SEND_DRAIN) };
+/// RoCE v2 between link-local addresses. Its rings are those of `MLX5`.
+const MLX5_ROCE: Row = Row {
+    pushes: true,
+    ..Row::new("mlx5-roce", Model::Mlx5Roce, Features::SEND_DRAIN.union(Features::PATH_MIGRATION))
+};
+
 /// What no InfiniHost offers.
 const BEYOND_MTHCA: Features = Features::XRC
     .union(Features::WINDOWS_TYPE_1)
     .union(Features::WINDOWS_TYPE_2)
     .union(Features::INVALIDATE)
-    .union(Features::REREGISTER);
+    .union(Features::REREGISTER)
+    .union(Features::TIMESTAMPS);
 const TAVOR: Row = Row::new("mthca-tavor", Model::MthcaTavor, BEYOND_MTHCA);
 const ARBEL: Row = Row::new("mthca-arbel", Model::MthcaArbel, BEYOND_MTHCA);
 
@@ -67,7 +78,8 @@ const BNXT_RE: Row = Row::new(
     (Features::UNRELIABLE.union(Features::XRC).union(Features::MULTICAST))
         .union(Features::REREGISTER)
         .union(Features::PATH_MIGRATION)
-        .union(Features::SEND_DRAIN),
+        .union(Features::SEND_DRAIN)
+        .union(Features::TIMESTAMPS),
 );
 
 /// Every row.
@@ -89,6 +101,17 @@ pub const ALL: &[Row] = &[
         loopback: true,
         long: false,
         ..MLX4
+    },
+    MLX5,
+    MLX5_ROCE,
+    Row {
+        name: "mlx5-early-loopback-64k",
+        card: MLX5.card.early_firmware(true).blueflame(false),
+        host: MLX5.host.page_size(64 << 10).interrupt(Interrupt::None),
+        pushes: false,
+        loopback: true,
+        long: false,
+        ..MLX5
     },
     TAVOR,
     ARBEL,

@@ -259,8 +259,9 @@ fn meet_stock(ours: &mut End<'_>, stock: &mut End<'_>) {
 #[test]
 fn a_stock_peer_of_another_mtu_has_the_mtu_named() {
     for &model in Model::ALL {
-        // The NetXtreme's port has an MTU of 1024.
-        let larger = if model == Model::BnxtRe { [1024, 512] } else { [2048, 1024] };
+        // An Ethernet port has an MTU of 1024.
+        let is_ethernet = matches!(model, Model::BnxtRe | Model::Mlx5Roce);
+        let larger = if is_ethernet { [1024, 512] } else { [2048, 1024] };
         for [mtu, stock_mtu] in [larger, [larger[1], larger[0]]] {
             for mode in ["", "--srq", "--events", "--transport xrc"] {
                 for role in [Role::Client, Role::Server] {

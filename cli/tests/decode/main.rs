@@ -103,7 +103,7 @@ fn raw_bytes_and_words_give_the_same_fields_and_an_assumption_is_told() {
 fn every_family_lists_its_decoders_and_reads_a_completion() {
     for family in bareverbs::Family::ALL.iter().map(|family| family.name()) {
         assert!(text(&format!("decode {family}"), "").contains("recv-wqe"));
-        assert!(text(&format!("decode {family} cqe"), [0; 96]).contains("Cqe at 0x00"));
+        assert!(text(&format!("decode {family} cqe"), [0; 192]).contains("Cqe at 0x00"));
     }
 }
 
@@ -114,7 +114,7 @@ fn a_refusal_names_its_cause() {
     assert_refused("decode mlx4 qp", [0; 100], "has 100 bytes, but QpContext needs 248");
     assert_refused("decode mlx4 cqe", "00000048 0000000x", "line 1, column 10");
     assert_refused("decode mthca wqe", LOG, "opcode is in the request before it");
-    assert_refused("decode mlx5 cqe", LOG, "the families are mlx4");
+    assert_refused("decode mlx6 cqe", LOG, "the families are mlx4");
     assert_refused("decode mlx4 cqf", LOG, "it has wqe, ");
     assert_refused("decode mlx4 cqe no/such/file", "", "cannot read \"no/such/file\"");
     assert_refused("decode mlx4 cqe", vec![0; (1 << 20) + 32], "the most allowed is 1048576");

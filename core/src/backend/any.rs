@@ -11,7 +11,7 @@ use crate::families::{Driver, families};
 use crate::hal::{CpuFence, Platform};
 use crate::{
     Error, Event, Family, Gid, GidEntry, Lid, Path, PortInfo, Profile, QpAttributes, QpState, Qpn,
-    Result, WindowKind,
+    Result, Ticks, WindowKind,
 };
 
 macro_rules! objects {
@@ -88,6 +88,7 @@ impl AnyControl {
         fn gid(port: u8, index: u16) -> Result<Option<GidEntry>>;
         fn each_gid(port: u8, len: u16, visit: &mut dyn FnMut(GidEntry, bool)) -> Result<()>;
         fn pkey(port: u8, index: u16) -> Result<u16>;
+        fn read_clock() -> Result<Ticks>;
         fn create_pd() -> Result<Owned<dyn Object>>;
         fn placement(spec: &MrSpec) -> Placement;
         fn create_cq(spec: &CqSpec) -> Result<NewCq>;

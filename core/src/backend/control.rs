@@ -10,7 +10,7 @@ use super::{
 };
 use crate::hal::{Clock, CpuFence};
 use crate::{
-    DeviceInfo, Error, Event, Features, GidEntry, Path, PortInfo, Qpn, Result, WindowKind,
+    DeviceInfo, Error, Event, Features, GidEntry, Path, PortInfo, Qpn, Result, Ticks, WindowKind,
 };
 
 /// What the verbs and the rings need from the system, whichever backend runs.
@@ -86,6 +86,11 @@ pub unsafe trait Control: Send + Sync + 'static {
 
     /// Reads an entry of a port's P_Key table.
     fn pkey(&self, port: u8, index: u16) -> Result<u16>;
+
+    /// Reads the card's clock.
+    fn read_clock(&self) -> Result<Ticks> {
+        Err(Error::Unsupported(Features::TIMESTAMPS))
+    }
 
     /// Creates a protection domain.
     fn create_pd(&self) -> Result<Owned<dyn Object>>;

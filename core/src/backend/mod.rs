@@ -4,6 +4,7 @@
 //! any release.
 
 mod any;
+mod clock;
 mod control;
 mod host;
 mod object;
@@ -11,6 +12,7 @@ mod spec;
 
 pub(crate) use any::AnyControl;
 pub use any::{AnyMr, AnyQp};
+pub use clock::read_clock;
 pub use control::{Control, Services, Setup};
 pub use host::Host;
 pub(crate) use object::stopped;

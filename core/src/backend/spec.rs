@@ -27,6 +27,20 @@ pub struct MrSpec {
     pub bus: Option<BusAddr>,
     /// What it may be used for.
     pub access: Access,
+    /// Where its pages come from.
+    pub backing: Backing,
+}
+
+/// Where a region's pages come from. A backend is asked only for what its features offer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Backing {
+    /// They stay in place while the region lives.
+    Pinned,
+    /// The card asks for each when it needs it.
+    OnDemand,
+    /// They are those of the dma-buf with that file descriptor, from the region's address on. The
+    /// region has no `start`.
+    DmaBuf(i32),
 }
 
 // SAFETY: the pointer is only a description.
@@ -96,6 +110,15 @@ pub struct CqSpec {
     pub capacity: u32,
     /// The completion vector for its events, or `None` if it will never be armed.
     pub vector: Option<u32>,
+    /// Whether its CQEs carry the card's clock.
+    pub timestamps: bool,
+}
+
+impl CqSpec {
+    /// One for a driver's own use.
+    pub(crate) fn plain(capacity: u32) -> Self {
+        Self { capacity, vector: Some(0), timestamps: false }
+    }
 }
 
 /// A completion queue's ring.

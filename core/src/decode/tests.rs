@@ -44,7 +44,7 @@ fn every_bit_of_any_input_is_shown() {
     for decoder in Decoder::all() {
         let rounds = if decoder.description().is_some() { 12 } else { 1 };
         let mut accepted = 0;
-        for size in [7, 16, 48, 64, 192, 576].repeat(rounds) {
+        for size in [7, 16, 48, 64, 128, 192, 576, 1024].repeat(rounds) {
             let mut bytes = noise(&mut seed, size);
             // Counts of 32 bits are seldom small enough by chance.
             if accepted == 0 {
@@ -106,7 +106,7 @@ fn a_refusal_names_its_cause() {
     assert!(matches!(decoder.decode(&vec![0; MAX_BYTES + 1]), Err(Error::TooLong { .. })));
     assert!(Decoder::new(decoder.family(), "nothing").unwrap_err().to_string().contains(" cqe, "));
     assert_eq!(
-        (" BNXT-re".parse(), "mlx5".parse::<Family>()),
+        (" BNXT-re".parse(), "mlx6".parse::<Family>()),
         (Ok(Family::BnxtRe), Err(Error::UnknownFamily))
     );
 }

@@ -7,8 +7,9 @@ use core::time::Duration;
 use heapless::Deque;
 use spin::mutex::SpinMutexGuard;
 
-use crate::backend::{Allocator, Lock, Private};
-use crate::hal::{Interrupt, Platform};
+use super::guard::Guard;
+use crate::backend::{Allocator, Lock, Private, await_last_receive};
+use crate::hal::{Clock, Interrupt, Platform};
 use crate::{Cqn, Error, Event, Qpn, Result, Srqn};
 
 /// Shares a card's one interrupt and one event queue among threads and an interrupt handler.
@@ -57,6 +58,77 @@ impl Listener {
             read(&mut queue);
         }
     }
+}
+
+/// A card with one event queue, which has a lock of its own.
+pub trait EventSource {
+    type Queue;
+
+    fn parts(&self) -> (&Lock<Private<Self::Queue>>, &Listener, &dyn Clock);
+
+    /// Sorts at most one ring of entries, and tells whether there were any.
+    fn sort(&self, queue: &mut Self::Queue) -> bool;
+
+    /// Asks for the next interrupt, after a look at the ring that `has_read` entries or not.
+    fn rearm(&self, queue: &mut Self::Queue, has_read: bool);
+
+    /// Drains the event queue, and then looks at it.
+    fn drained<T>(&self, look: impl FnOnce(&mut Self::Queue) -> T) -> T {
+        let (queue, _, clock) = self.parts();
+        drain(self, queue.lock(clock), look)
+    }
+
+    /// The same, unless another thread, or the code that was interrupted, is at it.
+    fn try_drained<T>(&self, look: impl FnOnce(&mut Self::Queue) -> T) -> Option<T> {
+        let (queue, listener, _) = self.parts();
+        Some(drain(self, listener.try_lock(queue)?, look))
+    }
+
+    /// As [`CqObject::take_events`](crate::backend::CqObject::take_events), for the CQ at that place.
+    fn take_cq_events(&self, counts: &EventCounts, place: u32, guard: &Guard) -> Result<u32> {
+        let take = || counts.take(place);
+        match self.try_drained(|_| take()).unwrap_or_else(take)? {
+            0 => guard.running().map(|()| 0),
+            events => Ok(events),
+        }
+    }
+
+    /// Waits for the last-receive event of the QP at that place. A card that has lost the event, or
+    /// is that slow, is stopped as for a hung command.
+    fn await_last_receive(&self, counts: &EventCounts, place: u32, guard: &Guard) -> Result<()> {
+        let flushed = await_last_receive(guard.clock(), || {
+            self.try_drained(|_| ());
+            guard.running().map(|()| counts.any(place))
+        });
+        flushed.map_err(|_| guard.halt())
+    }
+}
+
+fn drain<S: EventSource + ?Sized, T>(
+    source: &S,
+    mut queue: SpinMutexGuard<'_, Private<S::Queue>>,
+    look: impl FnOnce(&mut S::Queue) -> T,
+) -> T {
+    let has_read = source.sort(&mut queue);
+    let seen = look(&mut queue);
+    release(source, queue, has_read);
+    seen
+}
+
+/// Rearms the queue, and then reads it for those whom its lock has kept out.
+#[inline(never)]
+fn release<S: EventSource + ?Sized>(
+    source: &S,
+    mut queue: SpinMutexGuard<'_, Private<S::Queue>>,
+    has_read: bool,
+) {
+    source.rearm(&mut queue, has_read);
+    drop(queue);
+    let (queue, listener, _) = source.parts();
+    listener.catch_up(queue, |queue| {
+        let has_read = source.sort(queue);
+        source.rearm(queue, has_read);
+    });
 }
 
 /// A queue that events may name.

@@ -4,11 +4,15 @@ use core::alloc::Layout;
 use core::ptr::NonNull;
 use core::sync::atomic::AtomicU8;
 use core::sync::atomic::Ordering::{Acquire, Release};
+use core::time::Duration;
 
-use crate::backend::{Allocator, Dma, Private, Services};
+use crate::backend::{Allocator, Deadline, Dma, Private, Services};
 use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Mmio, Platform};
-use crate::pci::Config;
+use crate::pci::{Config, Enable};
 use crate::{Error, Result};
+
+/// A wait for the firmware looks at first this often, and in the end that often.
+const INTERVALS: [Duration; 2] = [Duration::from_micros(2), Duration::from_millis(10)];
 
 const RUNNING: u8 = 0;
 const STOPPED: u8 = 1;
@@ -93,6 +97,50 @@ impl Guard {
         }
         self.health.store(STOPPED, Release);
         Error::DeviceGone
+    }
+
+    /// Resets the function in PCI Express's own way, waits until its firmware has `booted`, and lets
+    /// it reach memory.
+    pub fn reset_and_start(
+        &self,
+        timeout: Duration,
+        booted: impl FnMut() -> Result<Option<()>>,
+    ) -> Result<()> {
+        self.config().reset_function(self.clock())?;
+        let deadline = Deadline::after(self.clock(), timeout);
+        deadline.wait_for("the firmware's start", INTERVALS[1], booted)?;
+        // SAFETY: the reset made the card forget every address.
+        unsafe { self.config().switch(Enable::BUS_MASTER | Enable::NO_PIN, Enable::empty()) };
+        Ok(())
+    }
+
+    /// Waits for the firmware. One that does not answer could still act later, so it is stopped.
+    pub fn await_firmware<T>(
+        &self,
+        what: &'static str,
+        timeout: Duration,
+        mut answer: impl FnMut() -> Result<Option<T>>,
+    ) -> Result<T> {
+        let deadline = Deadline::after(self.clock(), timeout);
+        loop {
+            let left = deadline.remaining(what);
+            if let Some(answer) = answer()? {
+                return Ok(answer);
+            }
+            let left = left.inspect_err(|_| _ = self.halt())?;
+            self.clock()
+                .pause((timeout.saturating_sub(left) / 4).clamp(INTERVALS[0], INTERVALS[1]));
+        }
+    }
+
+    /// Stops the card. Unless its firmware has been `closed` step by step, it is also reset, or it
+    /// would use its old addresses when its next owner enables DMA.
+    pub fn stop_or_reset(&self, closed: bool) -> Result<()> {
+        self.halt();
+        if !closed && self.config().reset_function(self.clock()).is_ok() {
+            self.halt();
+        }
+        crate::backend::stopped(self.running())
     }
 }
 

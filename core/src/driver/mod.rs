@@ -2,5 +2,8 @@
 
 pub(crate) mod events;
 pub(crate) mod guard;
+pub(crate) mod neighbours;
 pub(crate) mod numbers;
 pub(crate) mod pages;
+pub(crate) mod receivers;
+pub(crate) mod roce;

@@ -44,6 +44,13 @@ impl Numbers {
         Ok(self.first + place)
     }
 
+    /// Takes the place that the low bits of a card's own number name, unless it is taken. The count
+    /// is a power of two, from zero on.
+    pub fn take_low_bits(&mut self, number: u32) -> bool {
+        let place = number & self.count.wrapping_sub(1);
+        self.free_from(place) == Some(place) && self.claim(place).is_ok()
+    }
+
     /// Takes the first free place from `start` on, or else the first of all.
     fn claim(&mut self, start: u32) -> Result<u32> {
         let exhausted = Error::Exhausted { what: self.what, limit: self.count };

@@ -46,7 +46,12 @@ impl<'a> Pages<'a> {
 
     /// Runs `with` on the pages of a ring, whose addresses count from zero.
     pub fn of_ring<R>(ring: &DmaBuffer, with: impl FnOnce(&Pages<'_>) -> R) -> R {
-        with(&Pages::new(0, ring.size() as u64, None, &|at| ring.bus().offset(at as usize)))
+        Self::of_start(ring, ring.size(), with)
+    }
+
+    /// The same, for its first `bytes` alone.
+    pub fn of_start<R>(ring: &DmaBuffer, bytes: usize, with: impl FnOnce(&Pages<'_>) -> R) -> R {
+        with(&Pages::new(0, bytes as u64, None, &|at| ring.bus().offset(at as usize)))
     }
 
     /// Runs `with` on the pages of a region, and pins them if they are the caller's own.

@@ -1,125 +1,104 @@
-//! XRC domains, and the receiving queue pairs that several users may share.
+//! The receiving QPs of XRC, which several users may share.
 
+use core::ops::Range;
 use core::sync::atomic::AtomicU32;
 use core::sync::atomic::Ordering::Relaxed;
 
-use super::{Card, Mlx4};
-use crate::backend::{Counted, Id, Object, Owned, Private, QpObject, Service, Transition, stopped};
-use crate::families::hcr::firmware::card::Number;
-use crate::families::hcr::firmware::cq::Cq;
-use crate::families::hcr::firmware::plan::Kind;
-use crate::families::hcr::firmware::qp::{Qp, Role};
-use crate::families::mlx4::layout::XRC_QPN_BIT;
-use crate::{Error, QpAttributes, QpSizes, QpState, Qpn, Result};
+use crate::backend::{
+    Counted, Id, Lock, Object, Owned, Private, QpObject, Services, Transition, stopped,
+};
+use crate::hal::Clock;
+use crate::{Error, QpAttributes, QpState, Qpn, Result};
 
-/// A domain. Its receivers' contexts must name a completion queue, though nothing completes there.
-struct Domain {
-    cq: Cq<Mlx4>,
-    number: Number<Mlx4>,
+/// A family's QP. The handle in a receiver's [`Id`] is its domain's number.
+pub trait Receiver: QpObject {
+    /// Whether it has left the reset state.
+    fn is_started(&self) -> bool;
 }
 
-pub fn open_domain(card: &'static Card, shared: Option<i32>) -> Result<Owned<dyn Object>> {
-    if shared.is_some() {
-        return Err(Error::Invalid(
-            "only a kernel's driver can share an XRC domain through a file",
-        ));
-    }
-    let number = card.number(Kind::XrcDomain)?;
-    Ok(card.own(Domain { cq: Cq::new(card.number(Kind::Cq)?, 1)?.0, number })?.into())
+/// Refuses an XRC domain that is `shared` through a file.
+pub fn require_private(shared: Option<i32>) -> Result<()> {
+    let refusal = Error::Invalid("only a kernel's driver can share an XRC domain through a file");
+    shared.map_or(Ok(()), |_| Err(refusal))
 }
 
-impl Object for Domain {
-    fn id(&self) -> Id {
-        Id { number: self.number.index, handle: self.cq.id().number }
-    }
-
-    fn destroy(&self) -> Result<()> {
-        self.cq.destroy()
-    }
+/// A card's QPs differ in that many low `bits` of their numbers, which lie in that range.
+pub struct Numbering {
+    pub bits: u32,
+    pub used: Range<u32>,
 }
 
-pub struct Receiver {
-    qp: Qp<Mlx4>,
+struct Shared<Q> {
+    qp: Q,
+    /// Its place in the table.
+    index: usize,
     /// The shares that have not been destroyed. It changes under the table's lock.
     shares: AtomicU32,
 }
 
-/// The receivers that have shares, by QP index. The table exists only while there are some.
-#[derive(Default)]
-pub struct Receivers {
-    table: Option<Private<[Option<Counted<Receiver>>]>>,
+type Entry<Q> = Option<Counted<Shared<Q>>>;
+
+/// The receivers that have shares. The entries exist only while there are some.
+struct Table<Q> {
+    entries: Option<Private<[Entry<Q>]>>,
     count: u32,
 }
 
-impl Receivers {
-    fn entry(&mut self, card: &Card, qpn: u32) -> Option<&mut Option<Counted<Receiver>>> {
-        let index = qpn & ((1 << card.plan.index_bits(Kind::Qp)) - 1);
-        self.table.as_mut()?.get_mut(index.wrapping_sub(card.plan.numbers(Kind::Qp).start) as usize)
-    }
-
-    fn insert(&mut self, card: &Card, receiver: &Counted<Receiver>) -> Result<()> {
-        if self.table.is_none() {
-            self.table =
-                Some(card.function.private().slice(card.plan.numbers(Kind::Qp).len(), |_| None)?);
-        }
-        if let Some(entry) = self.entry(card, receiver.qp.id().number) {
-            *entry = Some(receiver.clone());
-            self.count += 1;
-        }
-        Ok(())
-    }
-
-    fn remove(&mut self, card: &Card, qpn: u32) {
-        self.count -= u32::from(self.entry(card, qpn).and_then(Option::take).is_some());
-        if self.count == 0 {
-            self.table = None;
-        }
+impl<Q> Table<Q> {
+    fn entry(&mut self, index: usize) -> Option<&mut Option<Counted<Shared<Q>>>> {
+        self.entries.as_mut()?.get_mut(index)
     }
 }
 
-struct Share {
-    card: &'static Card,
-    receiver: Counted<Receiver>,
+pub struct Receivers<Q>(Lock<Table<Q>>);
+
+impl<Q> Default for Receivers<Q> {
+    fn default() -> Self {
+        Self(Lock::new(Table { entries: None, count: 0 }))
+    }
 }
 
-pub fn open_receiver(
-    card: &'static Card,
-    domain: Id,
-    existing: Option<Qpn>,
-) -> Result<Owned<dyn QpObject>> {
-    let mut receivers = card.family.receivers.lock(card.function.clock());
-    let receiver = match existing {
-        Some(qpn) => {
-            let wanted = Id { number: qpn.0, handle: domain.number };
-            let found = receivers.entry(card, qpn.0).and_then(|it| it.clone());
-            let found = found.filter(|receiver| receiver.qp.id() == wanted);
+impl<Q: Receiver> Receivers<Q> {
+    /// Takes a share of an `existing` receiver of that domain, or else of one that `create` makes.
+    pub fn open(
+        &'static self,
+        Services { private, clock, .. }: Services,
+        Numbering { bits, used }: Numbering,
+        (domain, existing): (Id, Option<Qpn>),
+        create: impl FnOnce() -> Result<Q>,
+    ) -> Result<Owned<dyn QpObject>> {
+        let index_of = |qpn: u32| (qpn & ((1 << bits) - 1)).wrapping_sub(used.start) as usize;
+        let mut table = self.0.lock(clock);
+        let receiver = if let Some(Qpn(number)) = existing {
+            let found = table.entry(index_of(number)).and_then(|it| it.clone());
+            let found = found.filter(|it| it.qp.id() == Id { number, handle: domain.number });
             found.ok_or(Error::Invalid("the XRC domain has no receiver with that number"))?
-        }
-        None => {
-            let sizes = QpSizes {
-                send_depth: 0,
-                recv_depth: 0,
-                send_sges: 0,
-                recv_sges: 0,
-                inline_bytes: 0,
-            };
-            let spec = card.plan.own_qp(Service::XrcReceive, domain.handle, sizes);
-            let mut number = card.number(Kind::Qp)?;
-            number.tagged |= XRC_QPN_BIT;
-            let (mut qp, _) = Qp::new(number, Role::User(spec.service), &spec)?;
-            qp.domain = domain.number as u16;
-            let receiver =
-                card.function.private().counted(Receiver { qp, shares: AtomicU32::new(0) })?;
-            receivers.insert(card, &receiver)?;
+        } else {
+            let qp = create()?;
+            let (index, shares) = (index_of(qp.id().number), AtomicU32::new(0));
+            let receiver = private.counted(Shared { qp, index, shares })?;
+            if table.entries.is_none() {
+                table.entries = Some(private.slice(used.len(), |_| None)?);
+            }
+            if let Some(entry) = table.entry(index) {
+                *entry = Some(receiver.clone());
+                table.count += 1;
+            }
             receiver
-        }
-    };
-    receiver.shares.fetch_add(1, Relaxed);
-    drop(receivers);
-    Ok(card.own(Share { card, receiver })?.into())
+        };
+        receiver.shares.fetch_add(1, Relaxed);
+        drop(table);
+        Ok(Owned::new(private, Share { receivers: self, clock, receiver })?.into())
+    }
 }
 
-impl Share {
+struct Share<Q: 'static> {
+    receivers: &'static Receivers<Q>,
+    clock: &'static dyn Clock,
+    receiver: Counted<Shared<Q>>,
+}
+
+impl<Q: Receiver> Share<Q> {
     /// Takes the receiver to the reset state. A reset alone would lose a shared receive that a
     /// message was arriving in, so the error state flushes that first.
     fn stop(&self) -> Result<()> {
@@ -132,23 +111,27 @@ impl Share {
     }
 }
 
-impl Object for Share {
+impl<Q: Receiver> Object for Share<Q> {
     fn id(&self) -> Id {
         self.receiver.qp.id()
     }
 
     fn destroy(&self) -> Result<()> {
-        let mut receivers = self.card.family.receivers.lock(self.card.function.clock());
+        let mut table = self.receivers.0.lock(self.clock);
         if self.receiver.shares.load(Relaxed) == 1 {
-            stopped(self.stop())?;
-            receivers.remove(self.card, self.id().number);
+            stopped(self.stop().and_then(|()| self.receiver.qp.destroy()))?;
+            let was_listed = table.entry(self.receiver.index).and_then(Option::take).is_some();
+            table.count -= u32::from(was_listed);
+            if table.count == 0 {
+                table.entries = None;
+            }
         }
         self.receiver.shares.fetch_sub(1, Relaxed);
         Ok(())
     }
 }
 
-impl QpObject for Share {
+impl<Q: Receiver> QpObject for Share<Q> {
     fn modify(&self, step: &Transition<'_>) -> Result<()> {
         if step.to == QpState::Reset { self.stop() } else { self.receiver.qp.modify(step) }
     }

@@ -7,8 +7,12 @@
 pub mod bnxt_re;
 #[cfg(any(feature = "mlx4", feature = "mthca"))]
 pub(crate) mod hcr;
+#[cfg(any(feature = "mlx4", feature = "mlx5", feature = "mthca"))]
+pub(crate) mod mellanox;
 #[cfg(feature = "mlx4")]
 pub mod mlx4;
+#[cfg(feature = "mlx5")]
+pub mod mlx5;
 #[cfg(feature = "mthca")]
 pub mod mthca;
 pub(crate) mod rings;
@@ -43,6 +47,8 @@ macro_rules! families {
             pub(crate) Rxe "rxe" rxe [Rxe];
             /// Broadcom NetXtreme.
             pub BnxtRe "bnxt_re" bnxt_re [BnxtRe];
+            /// NVIDIA (Mellanox) Connect-IB, ConnectX-4 and later, and BlueField.
+            pub Mlx5 "mlx5" mlx5 [Mlx5];
         }
     };
 }
@@ -51,8 +57,8 @@ macro_rules! families {
 /// `<module>::<variant>` of the family's row.
 pub(crate) trait Driver {
     const QUIRKS: Quirks;
-    /// The BAR that holds the doorbells.
-    const DOORBELL_BAR: u8;
+    /// The BAR that holds the doorbells, and the offset from which it holds nothing else.
+    const DOORBELLS: (u8, u64);
     /// What `decode` can take apart.
     const CATALOG: &'static Catalog;
 
@@ -105,6 +111,12 @@ pub(crate) struct Quirks {
     pub strands_receives: bool,
     /// A port may be on Ethernet, where peers are found by GID and each GID has a RoCE version.
     pub has_roce: bool,
+    /// A CQE's timestamp lies where a datagram's LID and service level would.
+    pub timestamps_hide_source: bool,
+    /// On Ethernet, what a CQE has as a datagram's service level is not its priority.
+    pub hides_priority: bool,
+    /// The most bytes that a window covers.
+    pub window_bytes: u64,
 }
 
 impl Quirks {
@@ -113,6 +125,9 @@ impl Quirks {
         has_terminal_cqes: false,
         strands_receives: false,
         has_roce: false,
+        timestamps_hide_source: false,
+        hides_priority: false,
+        window_bytes: u64::MAX,
     };
 
     /// The quirks of all the families in this build together. Code behind one that is false is
@@ -201,6 +216,7 @@ impl Family {
     /// use bareverbs::Family;
     ///
     /// assert_eq!(Family::of_pci(0x15b3, 0x1003), Some(Family::Mlx4)); // ConnectX-3
+    /// assert_eq!(Family::of_pci(0x15b3, 0x101b), Some(Family::Mlx5)); // ConnectX-6
     /// assert_eq!(Family::of_pci(0x15b3, 0x6282), Some(Family::Mthca)); // InfiniHost III Ex
     /// assert_eq!(Family::of_pci(0x15b3, 0xcb84), None); // a Spectrum switch
     /// ```
@@ -232,6 +248,21 @@ impl Family {
     #[inline]
     pub(crate) fn strands_receives(self) -> bool {
         Quirks::ANY.strands_receives && self.quirks().strands_receives
+    }
+
+    /// See [`Quirks::timestamps_hide_source`].
+    pub(crate) fn timestamps_hide_source(self) -> bool {
+        self.quirks().timestamps_hide_source
+    }
+
+    /// See [`Quirks::hides_priority`].
+    pub(crate) fn hides_priority(self) -> bool {
+        self.quirks().hides_priority
+    }
+
+    /// See [`Quirks::window_bytes`].
+    pub(crate) fn window_bytes(self) -> u64 {
+        self.quirks().window_bytes
     }
 
     /// How many QPs a CQ of that capacity can serve. Terminal CQEs may take half of the entries

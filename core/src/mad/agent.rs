@@ -67,7 +67,7 @@ pub trait Agent {
             let extended = port.get(SmpPortInfo::EXTENDED_SPEED) << 4;
             let faster = info.capabilities & EXTENDED_SPEEDS != 0 && extended != 0;
             let speed = if faster { extended } else { port.get(SmpPortInfo::SPEED) };
-            info.set_link(port.get(SmpPortInfo::WIDTH), speed);
+            info.set_link(port.get(SmpPortInfo::WIDTH), speed.into());
             info.active_mtu = mtu(SmpPortInfo::MTU)?;
         }
         Ok(info)

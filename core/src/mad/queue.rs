@@ -35,6 +35,7 @@ pub struct MadCqe {
 /// An answer on its way out.
 pub struct Packet<'a> {
     pub peer: &'a Peer,
+    /// It is empty unless the rings [send them](MadRings::SENDS_HEADERS).
     pub headers: &'a [u8],
     /// Where the card finds the same bytes.
     pub registered_headers: Sge,
@@ -43,6 +44,9 @@ pub struct Packet<'a> {
 
 /// A QP's two work queues, each with room for [`BUFFERS`] work requests.
 pub trait MadRings {
+    /// Whether the driver builds a packet's headers. Otherwise the card does, as for any datagram.
+    const SENDS_HEADERS: bool;
+
     /// # Safety
     ///
     /// The queue has room, and the memory is the card's until the work request completes.
@@ -124,9 +128,9 @@ impl MadQueue {
     }
 
     /// Tells whether an answer is on its way out of the buffer.
-    fn answer(
+    fn answer<R: MadRings>(
         &mut self,
-        rings: &mut impl MadRings,
+        rings: &mut R,
         agent: &mut impl Agent,
         cqe: &MadCqe,
         index: u8,
@@ -142,7 +146,12 @@ impl MadQueue {
         if !relay::handle(agent, &mut peer, &mut mad, tell)? {
             return Ok(false);
         }
-        let Some(headers) = peer.headers(agent, self.psn)? else { return Ok(false) };
+        let headers = if R::SENDS_HEADERS {
+            peer.headers(agent, self.psn)?
+        } else {
+            Some(Default::default())
+        };
+        let Some(headers) = headers else { return Ok(false) };
         let registered_headers = self.sge(index, 0, headers.len());
         let payload = self.sge(index, MAD_AT, MAD_SIZE);
         // SAFETY: the buffer is ours until it is posted, and has room for the longest headers. The

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use super::{Side, WorkQueue};
 use crate::hal::barrier;
 use crate::types::Completion;
-use crate::{Notify, Qpn, Source, Status};
+use crate::{Notify, Qpn, Source, Status, Ticks};
 
 /// A place in a CQ ring, as the word that tells whether the card has written a CQE there.
 ///
@@ -134,6 +134,9 @@ pub(crate) trait Cqe: Copy {
     /// Whether a send's CQE may cover earlier requests that asked for a completion too, and may
     /// name one that did not. The send ring must then give [marks](super::Ring::mark).
     const COALESCES: bool = false;
+    /// Whether a receive through XRC looks like one from any SRQ, so that only the table of XRC SRQs
+    /// can tell. The number of an XRC receiver that has gone may be a plain QP's by now.
+    const XRC_LOOKS_PLAIN: bool = false;
 
     /// Whether the card has written it.
     fn is_valid(self) -> bool;
@@ -157,7 +160,8 @@ pub(crate) trait Cqe: Copy {
         self.key(side)
     }
 
-    /// For a receive through XRC: the SRQ's number, and the receiving QP.
+    /// For a receive that is, or [may be](Self::XRC_LOOKS_PLAIN), through XRC: the SRQ's number, and
+    /// the receiving QP.
     fn xrc(self) -> Option<(u32, Qpn)> {
         None
     }
@@ -194,6 +198,11 @@ pub(crate) trait Cqe: Copy {
 
     /// For a good receive of a datagram: its sender.
     fn source(self) -> Source;
+
+    /// For a success on a CQ with timestamps: when the card wrote it.
+    fn timestamp(self) -> Option<Ticks> {
+        None
+    }
 }
 
 /// For [`Cqe::flushes`]: every request, even one that is posted later, until the QP is reset.

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use super::work_queue::Slot;
-use super::{Action, FIRST, Hold, Payload, Ring, SIGNALED, Side, Work, WorkQueue, likely};
+use super::{Action, FIRST, Hold, Payload, Ring, Side, Work, WorkQueue, likely};
 use crate::sync::{Acquire, Relaxed, Release};
 use crate::types::Summary;
 use crate::{Error, Opcode, QpState, Result};
@@ -189,8 +189,8 @@ impl PostCursor {
         unsafe {
             let place = self.slot;
             let slot = place.as_ref();
-            if let Some(mark) = ring.mark() {
-                slot.link.store(mark | if work.is_signaled() { SIGNALED } else { 0 }, Relaxed);
+            if let Some(mark) = ring.mark(work.is_signaled()) {
+                slot.link.store(mark, Relaxed);
             }
             recording.fill(slot, work, sequence);
             self.slot = place.add(1);

@@ -12,7 +12,7 @@ impl Poller {
     /// Flushes up to `count` of a queue's requests, oldest first. An SRQ's receives never are.
     pub(super) fn flush(&mut self, queue: &WorkQueue, count: u32) {
         for _ in 0..count.min(queue.depth) {
-            if !self.end_oldest(queue, Some(Failure::FLUSHED), true) {
+            if !self.end_oldest(queue, Err(Failure::FLUSHED), true) {
                 break;
             }
             self.has_flushed = true;

@@ -3,7 +3,10 @@
 use super::{Completes, Cqe, FLUSH_ALL, Failure, Poller, Role, SIGNALED, Side, WorkQueue};
 use crate::sync::Relaxed;
 use crate::types::Completion;
-use crate::{Qpn, Source};
+use crate::{Qpn, Source, Ticks};
+
+/// How a request has ended: if well, perhaps with a timestamp.
+type Outcome = Result<Option<Ticks>, Failure>;
 
 /// A CQ ring of any family, so that the general path is compiled once.
 pub(crate) trait Cqes {
@@ -34,7 +37,7 @@ impl Poller {
                 let queues =
                     [Side::Send, Side::Recv].map(|it| self.look_up(cqe.key(Side::Send), it));
                 if let Some(queue) = queues[0].filter(|it| names_a_send && !it.is_flushed.get()) {
-                    self.sent(queue, cqe.ahead(queue.oldest(), queue), None, C::COALESCES);
+                    self.sent(queue, cqe.ahead(queue.oldest(), queue), Ok(None), C::COALESCES);
                 }
                 queues.into_iter().flatten().for_each(WorkQueue::report_failure);
                 return Ok(queues[0]);
@@ -42,24 +45,21 @@ impl Poller {
             Role::Padding => return Ok(None),
             Role::Nonsense(kind) => return Err(("a malformed completion of type", kind)),
         };
-        let (key, xrc) = (cqe.key(side), cqe.xrc());
-        let queue = match xrc {
-            // SAFETY: we are that identity's poller, and a queue lives until we have collected it.
-            Some((srqn, _)) => unsafe {
-                self.tables.as_ref().xrc_srqs.find(srqn, side, self.identity)
-            },
-            None => self.look_up(key, side),
-        };
+        let (key, xrc) = (cqe.key(side), self.xrc_srq(cqe));
+        let queue = xrc.map(|(srq, _)| srq).or_else(|| self.look_up(key, side));
         let queue = queue.ok_or(("a completion for an unknown queue pair", key))?;
         if queue.is_flushed.get() {
             return Ok(None);
         }
         let failure = cqe.failure();
         let flushes = failure.map_or(0, |_| cqe.flushes(queue));
+        let ticks = if self.timestamps { cqe.timestamp() } else { None };
         let fits = if side == Side::Send {
-            self.sent(queue, cqe.ahead(queue.oldest(), queue), failure, C::COALESCES)
+            let outcome = failure.map_or(Ok(ticks), Err);
+            self.sent(queue, cqe.ahead(queue.oldest(), queue), outcome, C::COALESCES)
         } else {
-            let outcome = failure.map_or_else(|| cqe.arrival().ok_or(Failure::MALFORMED), Err);
+            let arrival = || cqe.arrival().map(|it| it.at(ticks)).ok_or(Failure::MALFORMED);
+            let outcome = failure.map_or_else(arrival, Err);
             let source = if queue.is_datagram { cqe.source() } else { Source::NONE };
             let qpn = xrc.map_or(queue.qpn, |(_, qpn)| qpn);
             self.received(queue, cqe.shared_index(queue), qpn, outcome, source)
@@ -78,13 +78,7 @@ impl Poller {
 
     /// Ends the sends up to the one `ahead` after the oldest, unless that has not been posted. All
     /// but that one have succeeded.
-    fn sent(
-        &mut self,
-        queue: &WorkQueue,
-        ahead: u32,
-        failure: Option<Failure>,
-        coalesces: bool,
-    ) -> bool {
+    fn sent(&mut self, queue: &WorkQueue, ahead: u32, outcome: Outcome, coalesces: bool) -> bool {
         if queue.posted(queue.oldest().wrapping_add(ahead)).is_none() {
             return false;
         }
@@ -93,7 +87,7 @@ impl Poller {
                 true => queue.mark(queue.oldest()).is_some_and(|mark| mark & SIGNALED != 0),
                 false => left == 0,
             };
-            self.end_oldest(queue, failure.filter(|_| left == 0), is_signaled);
+            self.end_oldest(queue, if left == 0 { outcome } else { Ok(None) }, is_signaled);
         }
         true
     }
@@ -102,7 +96,7 @@ impl Poller {
     pub(super) fn end_oldest(
         &mut self,
         queue: &WorkQueue,
-        failure: Option<Failure>,
+        outcome: Outcome,
         is_signaled: bool,
     ) -> bool {
         let sequence = queue.oldest();
@@ -111,15 +105,15 @@ impl Poller {
         // SAFETY: we are the poller, and have just matched the request.
         unsafe {
             if queue.has_holds.load(Relaxed) {
-                queue.end_holds(sequence, sequence.wrapping_add(1), failure.is_none());
+                queue.end_holds(sequence, sequence.wrapping_add(1), outcome.is_ok());
             }
             let wr = slot.wr.with(|wr| *wr);
-            let completion = match failure {
-                Some(failure) => wr.failed(queue.qpn, failure),
-                None if is_signaled || self.report_unsignaled => {
-                    Completion::new(wr.summary, queue.qpn)
+            let completion = match outcome {
+                Err(failure) => wr.failed(queue.qpn, failure),
+                Ok(ticks) if is_signaled || self.report_unsignaled => {
+                    Completion::new(wr.summary, queue.qpn).at(ticks)
                 }
-                None => return true,
+                Ok(_) => return true,
             };
             self.backlog.push(queue, sequence & queue.mask, completion);
         }

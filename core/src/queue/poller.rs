@@ -92,6 +92,8 @@ pub(crate) struct Poller {
     /// Whether a send that asked for no completion gets one all the same, just before the first
     /// later send that has one.
     pub(super) report_unsignaled: bool,
+    /// Whether completions get their CQEs' timestamps. The fast loop has none, so no row is filled.
+    pub(super) timestamps: bool,
     pub(super) backlog: Backlog,
     /// Whether the backlog has had a flush put in it since it was last empty.
     pub(super) has_flushed: bool,
@@ -110,13 +112,18 @@ impl Poller {
     /// The tables outlive the poller, and no other poller has this identity in them. Its methods
     /// are given only its own CQ's ring and signals, and [`start`](Self::start) is the first.
     #[inline(always)]
-    pub unsafe fn new(tables: &Tables, identity: usize, report_unsignaled: bool) -> Self {
+    pub unsafe fn new(
+        tables: &Tables,
+        identity: usize,
+        [report_unsignaled, timestamps]: [bool; 2],
+    ) -> Self {
         Self {
             rows: MaybeUninit::uninit(),
             owed: Owed::NOTHING,
             tables: tables.into(),
             identity,
             report_unsignaled,
+            timestamps,
             backlog: Backlog::default(),
             has_flushed: false,
             fault: None,
@@ -166,6 +173,21 @@ impl Poller {
         unsafe { self.tables.as_ref().qps.find(key, side, self.identity) }
     }
 
+    /// For a receive through XRC whose SRQ completes here: that, and the receiving QP.
+    #[inline]
+    pub(super) fn xrc_srq<'a>(&self, cqe: impl Cqe) -> Option<(&'a WorkQueue, Qpn)> {
+        let (srqn, qpn) = cqe.xrc()?;
+        // SAFETY: we are that identity's poller, and a queue lives until we have collected it.
+        Some((unsafe { self.tables.as_ref().xrc_srqs.find(srqn, Side::Recv, self.identity) }?, qpn))
+    }
+
+    /// Whether a CQE's QP may have a row. None may before the XRC receives with its number are gone.
+    #[inline(always)]
+    fn may_have_row<C: Cqe>(&self, cqe: C, side: Side) -> bool {
+        let is_xrc = || C::XRC_LOOKS_PLAIN && side == Side::Recv && self.xrc_srq(cqe).is_some();
+        !(self.timestamps || is_xrc())
+    }
+
     /// The work queue with that tag, if it has a row.
     #[inline(always)]
     pub(super) fn row<'a>(&self, tag: u32, side: Side) -> Option<&'a WorkQueue> {
@@ -178,6 +200,7 @@ impl Poller {
     /// Gives a row to the work queue that a CQE is for, unless that is being flushed in software.
     #[inline(always)]
     pub(super) fn fill_row<'a>(&mut self, cqe: impl Cqe, side: Side) -> Option<&'a WorkQueue> {
+        self.may_have_row(cqe, side).then_some(())?;
         let queue = self.look_up(cqe.key(side), side).filter(|queue| !queue.is_flushed.get())?;
         let (rows, tag) = (self.rows_mut(side), cqe.tag(side));
         (rows.tags[Rows::of(tag)], rows.queues[Rows::of(tag)]) = (tag, queue.into());
@@ -202,6 +225,7 @@ impl Poller {
         let mut later = at;
         // SAFETY: only places of the run are read.
         unsafe {
+            self.may_have_row(ring.read(at), side).then_some(())?;
             for ahead in 1..LOOK_AHEAD {
                 later = ring.next(later);
                 let Some(cqe) =
@@ -215,7 +239,10 @@ impl Poller {
                     // An earlier call has been here, and two queues have wanted the same row.
                     Some(_) if ahead == 1 => break,
                     Some(_) => {}
-                    None => _ = self.fill_row(cqe, side).map(|queue| queue.mark(queue.oldest())),
+                    None => match self.fill_row(cqe, side) {
+                        Some(queue) => _ = queue.mark(queue.oldest()),
+                        None => break,
+                    },
                 }
             }
             self.fill_row(ring.read(at), side)

@@ -51,10 +51,10 @@ pub(crate) trait Ring {
     /// Starts again from the first request. The QP is in the reset state.
     fn reset(&mut self);
 
-    /// A word that the next request's CQE needs to be understood: [`WorkQueue::mark`]. It must
-    /// leave the bit [`SIGNALED`](super::SIGNALED) clear.
+    /// A word that the next request's CQE needs to be understood: [`WorkQueue::mark`]. Where
+    /// CQEs [coalesce](super::Cqe::COALESCES), its bit [`SIGNALED`](super::SIGNALED) is `is_signaled`.
     #[inline]
-    fn mark(&self) -> Option<u32> {
+    fn mark(&self, _is_signaled: bool) -> Option<u32> {
         None
     }
 

@@ -49,7 +49,18 @@ impl<'a> Work<'a> {
     /// Whether it is neither solicited nor fenced, and names an SRQ only if it `may`.
     #[inline]
     pub fn is_ordinary(&self, may: bool) -> bool {
-        self.options & if may { Self::SOLICITED | Self::FENCED } else { !Self::SIGNALED } == 0
+        self.options & Self::rare_options(may) == 0
+    }
+
+    /// Clears what [`is_ordinary`](Self::is_ordinary) has found clear, which tells the compiler so.
+    #[inline]
+    pub fn make_ordinary(&mut self, may: bool) {
+        self.options &= !Self::rare_options(may);
+    }
+
+    #[inline]
+    const fn rare_options(may_name_srq: bool) -> u64 {
+        if may_name_srq { Self::SOLICITED | Self::FENCED } else { !Self::SIGNALED }
     }
 
     #[inline]

@@ -40,7 +40,7 @@ pub enum Channel {
     Register,
     /// The request window of bnxt_re (HWRM).
     Window,
-    /// The RoCE command queue of bnxt_re.
+    /// The command queue of mlx5, or the one for RoCE of bnxt_re. Their opcodes differ.
     Queue,
 }
 

@@ -109,11 +109,11 @@ macro_rules! watchers {
                 }
             }
 
-            /// The family's watcher, and its doorbell BAR.
-            fn get(&mut self) -> Option<(&mut dyn Watcher, u8)> {
+            /// The family's watcher, and where its doorbells start.
+            fn get(&mut self) -> Option<(&mut dyn Watcher, (u8, u64))> {
                 match self {
                     $(#[cfg(feature = $feature)] Self::$family(watcher) => {
-                        Some((watcher, crate::families::$module::$family::DOORBELL_BAR))
+                        Some((watcher, crate::families::$module::$family::DOORBELLS))
                     })*
                     Self::Unidentified | Self::Unknown => None,
                 }
@@ -190,7 +190,7 @@ impl AnyWatcher {
     pub fn write(&mut self, scene: &mut Scene<'_>, (space, offset): (Space, u64), data: &[u8]) {
         self.look(scene);
         match self.get() {
-            Some((watcher, bar)) if space == Space::Bar(bar) => {
+            Some((watcher, (bar, first))) if space == Space::Bar(bar) && offset >= first => {
                 watcher.doorbell(scene, data);
                 (scene.emit)(Event::Doorbell { bar, offset, data });
             }

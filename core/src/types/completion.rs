@@ -1,10 +1,10 @@
 //! What a card reports about a finished request.
 
 use core::fmt;
-use core::mem::transmute;
+use core::mem::{MaybeUninit, transmute};
 
 use crate::layout::{Field, Value};
-use crate::{Error, Lid, Qpn, Result, Rkey};
+use crate::{Error, Lid, Qpn, Result, Rkey, Ticks};
 
 /// What a work queue keeps of a request. A send that succeeds is reported by copying it whole.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -89,7 +89,7 @@ enum ExtraKind {
 }
 
 /// A finished request.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy)]
 #[repr(C)]
 pub struct Completion {
     pub(crate) summary: Summary,
@@ -97,19 +97,21 @@ pub struct Completion {
 }
 
 /// All of a completion but its [`Summary`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug)]
 #[repr(C)]
 pub(crate) struct Details {
     /// The queue pair, and above it the spare word. Whole numbers take a send the fewest stores.
     numbers: u64,
     /// A [`Source`].
     source: u64,
+    /// It is set if the summary says so. Otherwise it costs a poll no store.
+    ticks: MaybeUninit<Ticks>,
 }
 
 impl Details {
     #[inline]
     pub fn of(qpn: Qpn) -> Self {
-        Self { numbers: qpn.0.into(), source: 0 }
+        Self { numbers: qpn.0.into(), source: 0, ticks: MaybeUninit::uninit() }
     }
 }
 
@@ -166,6 +168,14 @@ impl Completion {
         self
     }
 
+    pub(crate) fn at(mut self, ticks: Option<Ticks>) -> Self {
+        if let Some(ticks) = ticks {
+            self.summary = self.summary.with(Facts::HAS_TICKS, true);
+            self.details.ticks.write(ticks);
+        }
+        self
+    }
+
     #[inline]
     fn word(&self, kind: ExtraKind) -> Option<u32> {
         (self.summary.get(Facts::EXTRA) == kind as u8)
@@ -180,6 +190,7 @@ crate::layouts! {
         OPCODE: u8 = quad(0)[39:32];
         STATUS: u8 = quad(0)[47:40];
         EXTRA: u8 = quad(0)[55:48];
+        HAS_TICKS: bool = quad(0)[56];
     }
     /// A [`Source`] in a completion.
     struct Packed[8, Little] {
@@ -190,6 +201,15 @@ crate::layouts! {
         SERVICE_LEVEL: u8 = quad(0)[55:48];
     }
 }
+
+impl PartialEq for Completion {
+    fn eq(&self, other: &Self) -> bool {
+        let parts = |it: &Self| (it.summary, it.details.numbers, it.details.source, it.timestamp());
+        parts(self) == parts(other)
+    }
+}
+
+impl Eq for Completion {}
 
 impl fmt::Debug for Completion {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -235,7 +255,10 @@ impl Completion {
     pub fn check(&self) -> Result<()> {
         match self.status() {
             Status::Success => Ok(()),
-            status => Err(Error::Failed { qpn: self.qpn(), status }),
+            status => {
+                let vendor_code = self.vendor_code().unwrap_or(0);
+                Err(Error::Failed { qpn: self.qpn(), status, vendor_code })
+            }
         }
     }
 
@@ -262,6 +285,14 @@ impl Completion {
     #[inline]
     pub fn vendor_code(&self) -> Option<u32> {
         self.word(ExtraKind::VendorCode)
+    }
+
+    /// When the card completed it, on a CQ with [timestamps](crate::CqConfig::timestamps). A request
+    /// that failed has none, nor has a send that asked for no completion.
+    #[inline]
+    pub fn timestamp(&self) -> Option<Ticks> {
+        // SAFETY: only `at` sets that flag, and with it the time.
+        self.summary.get(Facts::HAS_TICKS).then(|| unsafe { self.details.ticks.assume_init() })
     }
 
     /// Where a datagram came from. For any other completion it means nothing.
@@ -294,7 +325,7 @@ pub struct Source {
     pub qpn: Qpn,
     /// Its port's LID.
     pub lid: Lid,
-    /// The service level that it came on; on Ethernet, twice its priority.
+    /// The service level that it came on; on Ethernet, twice its priority, which mlx5 does not report.
     pub service_level: u8,
     /// The low bits of the local LID that it was sent to.
     pub path_bits: u8,

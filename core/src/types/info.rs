@@ -2,7 +2,7 @@
 
 use core::fmt;
 
-use crate::{Error, Family, Gid, Guid, Lid, Mtu, Result};
+use crate::{CardClock, Error, Family, Gid, Guid, Lid, Mtu, Result};
 
 /// What a device can do beyond reliable connections, which all have.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -37,6 +37,12 @@ bitflags::bitflags! {
         const PATH_MIGRATION = 1 << 11;
         /// The send-queue-drained state.
         const SEND_DRAIN = 1 << 12;
+        /// Completions that say when the card wrote them.
+        const TIMESTAMPS = 1 << 13;
+        /// Regions whose pages are found when they are used, and are not pinned.
+        const ON_DEMAND = 1 << 14;
+        /// Regions in another device's memory, such as a GPU's, that Linux exports as a dma-buf.
+        const DMA_BUF = 1 << 15;
     }
 }
 
@@ -117,6 +123,8 @@ pub struct DeviceInfo {
     pub features: Features,
     /// How much it offers.
     pub limits: Limits,
+    /// Its clock, if it has [`Features::TIMESTAMPS`].
+    pub clock: Option<CardClock>,
 }
 
 impl DeviceInfo {
@@ -134,7 +142,15 @@ impl DeviceInfo {
             ports: 0,
             features: Features::empty(),
             limits: Limits::default(),
+            clock: None,
         }
+    }
+
+    /// Gives it a clock, and with that timestamps.
+    #[doc(hidden)]
+    pub fn set_clock(&mut self, clock: Option<CardClock>) {
+        self.clock = clock;
+        self.features.set(Features::TIMESTAMPS, clock.is_some());
     }
 }
 
@@ -214,6 +230,9 @@ pub struct PortInfo {
     /// How many management datagrams [`service`](crate::Device::service) has dropped because the
     /// firmware refused them, as it does one with a wrong M_Key. Zero where a kernel drives the card.
     pub refused_mads: u32,
+    /// Whether every path from it needs a global route although it is on InfiniBand, as from a
+    /// virtual function that shares its LID.
+    pub needs_route: bool,
 }
 
 impl PortInfo {
@@ -237,14 +256,16 @@ impl PortInfo {
             pkeys: 0,
             mac: None,
             refused_mads: 0,
+            needs_route: false,
         }
     }
 
     /// Sets the lanes and their speed from InfiniBand's one-bit codes, as Linux extends them.
     #[doc(hidden)]
-    pub fn set_link(&mut self, width: u8, speed: u8) {
+    pub fn set_link(&mut self, width: u8, speed: u16) {
         const LANES: [u8; 5] = [1, 4, 8, 12, 2];
-        const MBPS: [u32; 8] = [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000];
+        const MBPS: [u32; 9] =
+            [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000];
         self.lanes = LANES.get(width.trailing_zeros() as usize).map_or(0, |&lanes| lanes);
         self.lane_mbps = MBPS.get(speed.trailing_zeros() as usize).map_or(0, |&mbps| mbps);
     }

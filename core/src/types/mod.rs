@@ -1,5 +1,6 @@
 //! Plain values that the verbs, the queues and the drivers all use.
 
+mod clock;
 mod completion;
 mod event;
 mod info;
@@ -16,6 +17,7 @@ pub use qp::Service;
 
 /// What the crate's root offers.
 pub(crate) mod public {
+    pub use super::clock::{CardClock, Ticks};
     pub use super::completion::{Notify, Opcode, Source, Status};
     pub use super::event::{Event, PortEvent, QpEvent};
     pub use super::info::{

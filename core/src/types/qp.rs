@@ -36,6 +36,12 @@ pub struct QpSizes {
     pub inline_bytes: u32,
 }
 
+impl QpSizes {
+    /// Those of a queue pair with no queues.
+    pub(crate) const NONE: Self =
+        Self { send_depth: 0, recv_depth: 0, send_sges: 0, recv_sges: 0, inline_bytes: 0 };
+}
+
 /// A state of a queue pair.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]

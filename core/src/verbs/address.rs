@@ -20,7 +20,8 @@ impl PortInfo {
 impl Path {
     /// Refuses a path that the port cannot take.
     pub(crate) fn check(&self, device: &Device) -> Result<()> {
-        let ethernet = device.port(self.port)?.is_roce();
+        let port = device.port(self.port)?;
+        let ethernet = port.is_roce();
         Quantity::ServiceLevel.at_most(self.service_level, if ethernet { 7u8 } else { 15 })?;
         Quantity::PathBits.at_most(self.path_bits, 0x7fu8)?;
         Quantity::Vlan.at_most(self.vlan.unwrap_or(0), 0xfffu16)?;
@@ -32,6 +33,9 @@ impl Path {
             None if ethernet => {
                 Err(Error::Invalid("a path on Ethernet needs a route with the peer's GID"))
             }
+            None if port.needs_route => Err(Error::Invalid(
+                "this port shares its LID, so a path needs a route with the peer's GID",
+            )),
             None => Ok(()),
         }
     }
@@ -70,6 +74,9 @@ impl Device {
         if ethernet {
             // The card reports an 802.1Q tag here, whose priority is its top three bits.
             path.service_level >>= 1;
+            if self.info().family.hides_priority() {
+                path.service_level = 0;
+            }
         }
         let grh = received_grh(header, ethernet);
         let (gid, over_udp) = (grh.get(Grh::SOURCE), grh.get(Grh::NEXT_HEADER) == UDP);

@@ -9,7 +9,9 @@ use crate::backend::{
 };
 use crate::hal::{Clock, CpuFence, Platform, Region};
 use crate::queue::{Table, Tables};
-use crate::{CloseError, DeviceInfo, Error, Event, GidEntry, PortInfo, Quantity, Result};
+use crate::{
+    CloseError, DeviceInfo, Error, Event, Features, GidEntry, PortInfo, Quantity, Result, Ticks,
+};
 
 /// How often a wait looks at a port that is not active yet.
 const PORT_POLL: Duration = Duration::from_millis(1);
@@ -216,6 +218,12 @@ impl Device {
             }
             deadline.sleep(left?, |left| self.control().wait_for_event(left))?;
         }
+    }
+
+    /// Reads the card's own clock, by which it [stamps](crate::CqConfig::timestamps) completions.
+    pub fn read_clock(&self) -> Result<Ticks> {
+        let clock = self.info().clock.ok_or(Error::Unsupported(Features::TIMESTAMPS))?;
+        self.control().read_clock().map(|ticks| Ticks(ticks.0 & clock.last().0))
     }
 
     /// The clock behind this device's deadlines. A software card's time is virtual.

@@ -18,7 +18,7 @@ fn check(folder: &str, tables: &[&str], layers: Layers) {
 #[test]
 fn the_linux_crate_keeps_to_its_table_and_its_layers() {
     const LAYERS: Layers = &[
-        &["options", "channel"],
+        &["options", "channel", "dmabuf"],
         &["discovery"],
         &["families"],
         &["uverbs", "vfio"],
@@ -58,6 +58,7 @@ fn the_model_keeps_to_its_table_and_its_layers() {
         &["world"],
         &["families", "families::*"],
         &["families::hcr"],
+        &["families::mellanox"],
         &["function"],
         &["transport"],
         &["switch"],
@@ -75,8 +76,9 @@ fn the_model_keeps_to_its_table_and_its_layers() {
             "time",
         ],
     ];
-    // The layouts that mlx4 and mthca share are public under mlx4's name.
-    check("model", &["families/mod.rs", "families/hcr/mod.rs"], LAYERS);
+    // The layouts that the Mellanox families share are public under mlx4's name.
+    let tables = ["families/mod.rs", "families/hcr/mod.rs", "families/mellanox/mod.rs"];
+    check("model", &tables, LAYERS);
 }
 
 #[test]

@@ -26,6 +26,7 @@ const LAYERS: Layers = &[
     &["verbs", "raw"],
     &["families::*"],
     &["families::hcr"],
+    &["families::mellanox"],
     &["mad"],
     &["driver", "queue"],
     // What the table generates. The enums of rings and control paths are the backend's types.
@@ -52,7 +53,9 @@ fn may_import_anything(file: &str) -> bool {
 
 /// A module's or an item's row of `layers`.
 fn layer(layers: Layers, path: &[String]) -> usize {
-    let is_folder = |it: &str| it == "hcr" || bareverbs::Family::ALL.iter().any(|f| f.name() == it);
+    let is_folder = |it: &str| {
+        ["hcr", "mellanox"].contains(&it) || bareverbs::Family::ALL.iter().any(|f| f.name() == it)
+    };
     let fits = |pattern: &Path| {
         pattern.len() <= path.len()
             && pattern.iter().zip(path).all(|(a, b)| a == b || a == "*" && is_folder(b))

@@ -1,11 +1,14 @@
 //! The table of software cards: the one place where neutral code meets their families.
 //!
 //! A family is a folder that implements [`FrontEnd`], and a row here for each kind of card that it
-//! can be. `hcr` is what the families with Mellanox's command register share.
+//! can be. `mellanox` is what all of that maker's cards share, and `hcr` what those with its command
+//! register share.
 
 mod bnxt_re;
 mod hcr;
+mod mellanox;
 mod mlx4;
+mod mlx5;
 mod mthca;
 mod names;
 
@@ -88,6 +91,25 @@ table! {
     /// The firmware has two channels. In faults and in `Card::take_commands`, a register request
     /// (HWRM) has its own number, and a RoCE command has `0x8000` added to its opcode.
     BnxtRe = bnxt_re::BCM57508;
+    /// An NVIDIA (Mellanox) ConnectX-4 on InfiniBand.
+    ///
+    /// It is one physical function, with one port. It has RC, UC, UD and XRC, the two management
+    /// queue pairs, shared receive queues, multicast, path migration, atomics, BlueFlame, and UMRs
+    /// for windows and regions. Completion queues can be resized and moderated, and have timestamped
+    /// entries of 64 or 128 bytes, in either version. Its firmware asks for pages as objects are
+    /// made, and offers them back as they go. Its only interrupts are MSI-X.
+    ///
+    /// No operation can wait for a missing page, so it takes a dma-buf only while that stays in
+    /// place. It has no DC, DEVX, virtual function, signature, data in a CQE or compressed CQE, and
+    /// does not advertise them. Of the counters, only the port's move. It holds at most 262,144
+    /// queues of each kind, and 1,048,576 keys.
+    Mlx5 = mlx5::INFINIBAND;
+    /// The same card with an Ethernet port, for RoCE v1 and v2.
+    ///
+    /// Its Ethernet side has flow tables, checksums, TCP segmentation, VLAN tags and jumbo frames.
+    /// Flows match on the Ethernet header and the IP protocol, and each goes to the first queue of
+    /// its table.
+    Mlx5Roce = mlx5::ROCE;
 }
 
 // Every family has a software card, but for Soft-RoCE, which is software already.

@@ -4,8 +4,6 @@ use super::{FrontEnd, Function, require, violation};
 use crate::{Fault, Rule};
 
 const CONFIG_SIZE: u64 = 4096;
-/// Every family has its doorbells here.
-const DOORBELL_BAR: u8 = 2;
 
 impl Function {
     /// Whether the card is there to answer.
@@ -83,6 +81,15 @@ impl dyn FrontEnd {
     }
 
     pub(crate) fn bar_read(&mut self, bar: u8, offset: u64, into: &mut [u8]) {
+        let within = offset as usize % 4;
+        if self.function().config.header.reads_bytes
+            && (1..4).contains(&into.len())
+            && within + into.len() <= 4
+        {
+            let mut word = [0; 4];
+            self.bar_read(bar, offset - within as u64, &mut word);
+            return into.copy_from_slice(&word[within..][..into.len()]);
+        }
         into.fill(0xff);
         if !self.function().answers() {
             return;
@@ -101,9 +108,12 @@ impl dyn FrontEnd {
     /// Tells whether the fabric should be stepped now.
     pub(crate) fn bar_write(&mut self, bar: u8, offset: u64, from: &[u8]) -> bool {
         let function = self.function();
+        let (doorbell_bar, first) = function.config.header.doorbells;
         match function.answers().then(|| function.decode(bar, offset, from.len())) {
             // A doorbell asks for DMA, which a stopped card cannot start.
-            Some(_) if function.is_stopped && bar == DOORBELL_BAR => false,
+            Some(_) if function.is_stopped && bar == doorbell_bar && offset >= first as u64 => {
+                false
+            }
             Some(Ok(Some(offset))) => self.write_register(bar, offset, from),
             _ => false,
         }

@@ -22,6 +22,12 @@ pub(crate) struct Header {
     pub(crate) hazard: core::ops::Range<u16>,
     /// Its vital product data, if it has any.
     pub(crate) vpd: &'static [u8],
+    /// It has a vendor's capability, whose registers read as zero.
+    pub(crate) has_vendor_capability: bool,
+    /// The BAR that holds the doorbells, and the offset from which it holds nothing else.
+    pub(crate) doorbells: (u8, usize),
+    /// Part of a register may be read.
+    pub(crate) reads_bytes: bool,
 }
 
 const SIZE: usize = 256;
@@ -38,6 +44,7 @@ const POWER: usize = 0x40;
 const VPD: usize = 0x48;
 const EXPRESS: usize = 0x60;
 pub(crate) const MSIX: usize = 0x9c;
+const VENDOR: usize = 0xc0;
 
 pub(crate) const MEMORY_SPACE: u32 = 1 << 1;
 const BUS_MASTER: u32 = 1 << 2;
@@ -74,6 +81,9 @@ const REQUEST_ATOMICS: u32 = 1 << 6;
 const READ_REQUEST_512: u32 = 2 << 12;
 const GEN3_X8: u32 = 8 << 4 | 3;
 const SPEEDS_UP_TO_GEN3: u32 = 0b1110;
+
+const VENDOR_ID: u32 = 0x09;
+const VENDOR_BYTES: u32 = 0x18 << 16;
 
 const MSIX_ID: u32 = 0x11;
 pub(crate) const MSIX_ENABLE: u32 = 1 << 31;
@@ -129,7 +139,9 @@ impl Config {
         declare(DEVICE_CONTROL_2, 0, 0xffff);
         declare(LINK_CAPABILITIES_2, SPEEDS_UP_TO_GEN3, 0);
         let vectors = u32::from(header.msix_vectors - 1) << 16;
-        declare(MSIX, vectors | MSIX_ID, MSIX_ENABLE | MSIX_MASK_ALL);
+        let last = if header.has_vendor_capability { next(VENDOR) } else { 0 };
+        declare(VENDOR, if last == 0 { 0 } else { VENDOR_BYTES | VENDOR_ID }, 0);
+        declare(MSIX, vectors | last | MSIX_ID, MSIX_ENABLE | MSIX_MASK_ALL);
         declare(MSIX + 4, header.msix_table, 0);
         declare(MSIX + 8, header.msix_table + MSIX_PENDING_OFFSET, 0);
         config

@@ -3,6 +3,7 @@
 mod access;
 pub(crate) mod config;
 mod log;
+pub(crate) mod table;
 
 use alloc::boxed::Box;
 use core::fmt;
@@ -101,6 +102,12 @@ pub(crate) struct Function {
     /// The card answers nothing before this time.
     resetting_until: u64,
     pin: bool,
+}
+
+impl AsMut<Self> for Function {
+    fn as_mut(&mut self) -> &mut Self {
+        self
+    }
 }
 
 impl Function {

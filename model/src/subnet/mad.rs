@@ -89,7 +89,7 @@ layouts! {
         VENDOR_ID: u32 = word(36)[23:0];
     }
 
-    pub(super) struct PortInfo[64, Big] {
+    pub(crate) struct PortInfo[64, Big] {
         M_KEY: u64 = quad(0);
         GID_PREFIX: u64 = quad(8);
         LID: Lid = half(16);

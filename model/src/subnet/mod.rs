@@ -14,6 +14,7 @@ mod tests;
 
 pub(crate) use forwarding::PortSet;
 pub(crate) use link::{Jack, Links};
+pub(crate) use mad::PortInfo;
 pub(crate) use managed::{ManagedSwitch, SWITCH_PORTS};
 pub(crate) use manager::Assignment;
 pub(crate) use port::{Identity, Port, PortEvent, RoceGid};

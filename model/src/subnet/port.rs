@@ -110,6 +110,10 @@ impl Port {
         self.enabled = enabled;
     }
 
+    pub(crate) fn is_enabled(&self) -> bool {
+        self.enabled
+    }
+
     /// Whether [`follow_link`](Self::follow_link) would change nothing, and no event waits.
     #[inline]
     pub(crate) fn is_settled(&self, switch: &impl Links) -> bool {
@@ -179,6 +183,11 @@ impl Port {
 
     pub(crate) fn state(&self) -> PortState {
         self.settings.state
+    }
+
+    /// What a subnet manager would read.
+    pub(crate) fn info(&self) -> PortInfo {
+        self.settings.current_info()
     }
 
     pub(crate) fn counters(&mut self) -> &mut Counters {
@@ -296,6 +305,10 @@ impl Port {
     /// `code` is PortInfo's: 1 to 4 for one, two, four and eight lanes.
     pub(crate) fn set_vl_cap(&mut self, code: u8) {
         self.settings.info.set(PortInfo::VL_CAP, code);
+    }
+
+    pub(crate) fn description(&self) -> [u8; 64] {
+        self.description
     }
 
     pub(crate) fn set_description(&mut self, text: [u8; 64]) {

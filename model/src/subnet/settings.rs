@@ -157,7 +157,7 @@ impl Settings {
         }
     }
 
-    fn current_info(&self) -> PortInfo {
+    pub(super) fn current_info(&self) -> PortInfo {
         let physical = match self.state {
             PortState::Down if self.disabled => PHYSICAL_DISABLED,
             PortState::Down => PHYSICAL_POLLING,

@@ -68,6 +68,10 @@ impl<Q> Qp<Q> {
         let mut envelope = envelope(port, &to.address, self.qpn).ok_or(Status::LocalOperation)?;
         if let (Service::Smi { .. }, Link::InfiniBand(lrh)) = (self.service, &mut envelope.link) {
             lrh.set(Lrh::LANE, MANAGEMENT_LANE);
+            // A directed route starts and ends at the permissive LID (InfiniBand, 14.2.2).
+            if to.address.dlid == PERMISSIVE_LID {
+                lrh.set(Lrh::SOURCE, PERMISSIVE_LID);
+            }
         }
         let mut headers = self.headers(cx, Opcode::SEND_ONLY, self.requester.psn().0);
         if let Operation::SendWithImmediate(value) = wqe.operation {

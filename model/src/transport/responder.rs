@@ -371,6 +371,7 @@ impl<Q> Qp<Q> {
             path_bits: cx.ports[self.port_index()]
                 .path_bits(lrh.get(Lrh::DESTINATION))
                 .unwrap_or(0),
+            pkey: packet.headers.bth.get(Bth::PKEY),
             pkey_index,
             grh: packet.envelope.network != Network::Local,
             network: packet.envelope.network,

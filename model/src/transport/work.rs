@@ -57,7 +57,7 @@ impl Operation {
     }
 
     /// Whether only a response with data completes it.
-    pub(super) fn fetches(self) -> bool {
+    pub(crate) fn fetches(self) -> bool {
         self.is_atomic() || matches!(self, Self::Read(_))
     }
 
@@ -149,6 +149,7 @@ pub(crate) struct Received {
     pub sl: u8,
     /// Which of the port's LIDs the message was sent to.
     pub path_bits: u8,
+    pub pkey: u16,
     pub pkey_index: u16,
     pub grh: bool,
     pub network: Network,

@@ -15,6 +15,7 @@ mod crc;
 mod envelope;
 mod frame;
 mod headers;
+pub(crate) mod offload;
 mod opcode;
 #[cfg(test)]
 mod tests;

@@ -1,18 +1,16 @@
-//! What the card does to frames: checksums, TCP segmentation and VLAN tags. It knows no tunnels.
+//! What a card does to frames: checksums, TCP segmentation and VLAN tags. It knows no tunnels.
 
 use alloc::vec::Vec;
 
 use bareverbs::layout::Layout;
 use bareverbs::layouts;
 
-use crate::families::bnxt_re::layout::TransmitOptions;
-use crate::families::bnxt_re::limits::MAX_FRAME;
-use crate::wire::{
+use super::{
     ETHER_TYPE_IPV4, ETHER_TYPE_IPV6, ETHER_TYPE_VLAN, Ethernet, Grh, Ipv4, PROTOCOL_UDP, Udp,
     VlanTag, internet_checksum,
 };
 
-const ETHER_TYPE_SERVICE_VLAN: u16 = 0x88a8;
+pub(crate) const ETHER_TYPE_SERVICE_VLAN: u16 = 0x88a8;
 const PROTOCOL_TCP: u8 = 6;
 /// The IPv6 headers that Linux lets the card skip: hop-by-hop, routing and destination options.
 const EXTENSIONS: [u8; 3] = [0, 43, 60];
@@ -52,7 +50,7 @@ fn is_tag(ether_type: u16) -> bool {
 }
 
 /// The frame without its outer tag, that tag's EtherType, and the tag.
-pub(super) fn strip_tag(frame: &[u8]) -> Option<(Vec<u8>, u16, u16)> {
+pub(crate) fn strip_tag(frame: &[u8]) -> Option<(Vec<u8>, u16, u16)> {
     let protocol = header::<Ethernet>(frame, 0)?.get(Ethernet::ETHER_TYPE);
     let tag = header::<VlanTag>(frame, Ethernet::SIZE).filter(|_| is_tag(protocol))?;
     let untagged = [&frame[..TAG_PLACE], &frame[TAG_PLACE + VlanTag::SIZE..]].concat();
@@ -127,10 +125,26 @@ impl Places {
     }
 }
 
+/// The protocol and the bytes of the IP packet in a frame.
+pub(crate) fn ip_packet(frame: &[u8]) -> Option<(u8, &[u8])> {
+    Places::of(frame).map(|places| (places.protocol, &frame[places.network..places.end]))
+}
+
+/// What a card is asked to do to a frame.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Offloads {
+    pub(crate) ip_checksum: bool,
+    pub(crate) transport_checksum: bool,
+    /// To cut up a TCP segment: the size of its headers, and the most payload in each frame.
+    pub(crate) segmentation: Option<(usize, usize)>,
+    /// A tag to insert, after its EtherType.
+    pub(crate) tag: Option<[u16; 2]>,
+}
+
 /// What a driver has given the card to send: one frame, or a TCP segment to be cut into several.
-pub(super) struct Outgoing {
+pub(crate) struct Outgoing {
     frame: Vec<u8>,
-    options: TransmitOptions,
+    options: Offloads,
     /// Present if the options need it.
     places: Option<Places>,
     /// How much of `frame` each piece repeats, and the most that it adds.
@@ -140,59 +154,59 @@ pub(super) struct Outgoing {
 }
 
 impl Outgoing {
-    pub(super) fn new(frame: Vec<u8>, options: TransmitOptions) -> Result<Self, &'static str> {
-        use TransmitOptions as O;
-        let is_ip = [O::TRANSPORT_CHECKSUM, O::IP_CHECKSUM, O::SEGMENT].map(|it| options.get(it));
-        let places = match is_ip.contains(&true) {
+    /// `longest` is the most bytes in a frame on the wire.
+    pub(crate) fn new(
+        frame: Vec<u8>,
+        options: Offloads,
+        longest: usize,
+    ) -> Result<Self, &'static str> {
+        let is_ip =
+            options.transport_checksum || options.ip_checksum || options.segmentation.is_some();
+        let places = match is_ip {
             true => Some(Places::of(&frame).ok_or("needs a checksum, and is no IP packet")?),
             false => None,
         };
         let (mut headers, mut piece) = (0, frame.len());
-        if let Some(Places { transport, protocol, .. }) = places.filter(|_| options.get(O::SEGMENT))
+        if let Some((Places { transport, protocol, .. }, sizes)) = places.zip(options.segmentation)
         {
-            headers = 2 * usize::from(options.get(O::HEADER_HALVES));
-            piece = options.get(O::SEGMENT_SIZE).into();
+            (headers, piece) = sizes;
             if protocol != PROTOCOL_TCP || !(transport + Tcp::SIZE..frame.len()).contains(&headers)
             {
                 return Err("is to be cut up, and is no TCP segment with those headers");
             }
         }
-        if piece == 0 || !(Ethernet::SIZE..=MAX_FRAME.into()).contains(&(headers + piece)) {
+        if piece == 0 || !(Ethernet::SIZE..=longest).contains(&(headers + piece)) {
             return Err("is too short or too long for the wire");
         }
         Ok(Self { frame, options, places, headers, piece, pieces_sent: 0 })
     }
 
-    pub(super) fn is_finished(&self) -> bool {
+    pub(crate) fn is_finished(&self) -> bool {
         self.headers + self.pieces_sent * self.piece >= self.frame.len()
     }
 
     /// The next frame for the wire. There is at least one.
-    pub(super) fn next_frame(&mut self) -> Vec<u8> {
-        use TransmitOptions as O;
+    pub(crate) fn next_frame(&mut self) -> Vec<u8> {
         let (index, offset) = (self.pieces_sent, self.pieces_sent * self.piece);
         let (headers, payload) = self.frame.split_at(self.headers);
         let mut frame =
             [headers, &payload[offset..payload.len().min(offset + self.piece)]].concat();
         self.pieces_sent += 1;
         if let Some(mut places) = self.places {
-            let segmented = self.options.get(O::SEGMENT);
+            let segmented = self.options.segmentation.is_some();
             if segmented {
                 places.end = frame.len();
                 self.describe_piece(&mut frame, places, (index, offset));
             }
-            if segmented || self.options.get(O::IP_CHECKSUM) {
+            if segmented || self.options.ip_checksum {
                 places.fill_ip_checksum(&mut frame);
             }
-            if segmented || self.options.get(O::TRANSPORT_CHECKSUM) {
+            if segmented || self.options.transport_checksum {
                 places.fill_transport_checksum(&mut frame);
             }
         }
-        if self.options.get(O::INSERT_VLAN) {
-            let is_service = self.options.get(O::VLAN_PROTOCOL) == 0;
-            let protocol = if is_service { ETHER_TYPE_SERVICE_VLAN } else { ETHER_TYPE_VLAN };
-            let tag = [protocol, self.options.get(O::VLAN_TAG)].map(u16::to_be_bytes);
-            frame.splice(TAG_PLACE..TAG_PLACE, tag.into_iter().flatten());
+        if let Some(tag) = self.options.tag {
+            frame.splice(TAG_PLACE..TAG_PLACE, tag.into_iter().flat_map(u16::to_be_bytes));
         }
         frame
     }

@@ -8,6 +8,7 @@ use std::marker::PhantomData;
 use zerocopy::IntoBytes;
 
 use super::records;
+use super::verbs::{EXTENDED, MrReply};
 
 records! {
     IoctlHeader = "ib_uverbs_ioctl_hdr", 24 {
@@ -18,10 +19,14 @@ records! {
         attr_id: u16, len: u16, flags: u16, attr_data: u16, data: [u8; 8],
     }
     WriteHeader = "ib_uverbs_cmd_hdr", 8 { command: u32, in_words: u16, out_words: u16, }
+    ExtendedHeader = "ib_uverbs_ex_cmd_hdr", 16 {
+        response: u64, provider_in_words: u16, provider_out_words: u16, cmd_hdr_reserved: u32,
+    }
 }
 
 /// The kinds of object in `ib_user_ioctl_cmds.h` whose methods are used here.
 const DEVICE: u16 = 0;
+const REGION: u16 = 7;
 const ASYNC_EVENT: u16 = 16;
 /// The attributes that carry the driver's part of any command.
 const DRIVER_IN: u16 = 0x1000;
@@ -42,7 +47,7 @@ pub struct Message<'a> {
 #[repr(C, align(8))]
 pub struct Ioctl<'a> {
     header: IoctlHeader,
-    attributes: [IoctlAttribute; 6],
+    attributes: [IoctlAttribute; 9],
     buffers: PhantomData<&'a mut [u8]>,
 }
 
@@ -93,6 +98,29 @@ impl<'a> Ioctl<'a> {
         const ALLOC: u16 = 0;
         const FD_HANDLE: u16 = 0;
         Self::method(ASYNC_EVENT, ALLOC, driver_id).object(FD_HANDLE, 0)
+    }
+
+    /// Registers `length` bytes of the dma-buf `fd`, from `offset` on, under that same address. The
+    /// region is then the [`handle`](Self::handle). It needs Linux 5.12.
+    pub fn register_dmabuf(
+        driver_id: u32,
+        pd: u32,
+        [offset, length]: [u64; 2],
+        (fd, access): &'a (i32, u32),
+        keys: &'a mut MrReply,
+    ) -> Self {
+        const REG_DMABUF_MR: u16 = 4;
+        // The attributes are numbered in the order of `uverbs_attrs_reg_dmabuf_mr_cmd_attr_ids`.
+        Self::method(REGION, REG_DMABUF_MR, driver_id)
+            .object(0, 0)
+            .object(1, pd)
+            .constant(2, offset)
+            .constant(3, length)
+            .constant(4, offset)
+            .input(5, fd.as_bytes())
+            .input(6, access.as_bytes())
+            .output(7, keys.lkey.as_mut_bytes())
+            .output(8, keys.rkey.as_mut_bytes())
     }
 
     /// Names an object, or is where the kernel puts the handle of a new one.
@@ -147,18 +175,27 @@ impl Message<'_> {
     pub fn write<E>(&mut self, send: impl FnOnce(&[u8]) -> Result<(), E>) -> Result<(), E> {
         /// More than any command or reply. It keeps Soft-RoCE's doorbell off the heap.
         const ROOM: usize = 512;
-        const WORD: usize = 4;
         const HEADER: usize = size_of::<WriteHeader>();
         let (mut frame, mut answer) = ([0; ROOM], [0; ROOM]);
         let answer = &mut answer[..self.reply.len() + self.driver_reply.len()];
-        let frame = &mut frame[..HEADER + self.request.len() + self.driver_request.len()];
-        let header = WriteHeader {
-            command: self.command,
-            in_words: (frame.len() / WORD) as u16,
-            out_words: (answer.len() / WORD) as u16,
+        // An extended command counts each of its parts apart, in longer words, and has a second header.
+        let is_extended = self.command & EXTENDED != 0;
+        let words = |bytes: usize| (bytes / if is_extended { 8 } else { 4 }) as u16;
+        let [provider_in_words, provider_out_words] =
+            [self.driver_request.len(), self.driver_reply.len()].map(words);
+        let second = ExtendedHeader { provider_in_words, provider_out_words, ..Default::default() };
+        let second = if is_extended { second.as_bytes() } else { &[] };
+        let frame =
+            &mut frame[..HEADER + second.len() + self.request.len() + self.driver_request.len()];
+        let counted = if is_extended {
+            [self.request.len(), self.reply.len()]
+        } else {
+            [frame.len(), answer.len()]
         };
-        let parts = header.as_bytes().iter().chain(self.request).chain(self.driver_request);
-        frame.iter_mut().zip(parts).for_each(|(to, from)| *to = *from);
+        let [in_words, out_words] = counted.map(words);
+        let header = WriteHeader { command: self.command, in_words, out_words };
+        let parts = [header.as_bytes(), second, self.request, self.driver_request];
+        frame.iter_mut().zip(parts.into_iter().flatten()).for_each(|(to, from)| *to = *from);
         if !answer.is_empty() {
             frame[HEADER..][..size_of::<u64>()].copy_from_slice(&address(answer.as_mut_ptr()));
         }
@@ -231,5 +268,30 @@ mod tests {
         };
         message.write(kernel).unwrap();
         assert_eq!((&reply, &driver_reply), (b"core", b"driver!!"));
+    }
+
+    #[test]
+    fn an_extended_write_counts_each_part_apart_in_a_second_header() {
+        let (reply, driver_reply) = (&mut [0; 24], &mut [0; 32]);
+        let mut message = Message {
+            command: EXTENDED | 18,
+            request: &[7; 8],
+            reply,
+            driver_request: &[9; 16],
+            driver_reply,
+        };
+        let kernel = |frame: &[u8]| {
+            let (first, rest) = WriteHeader::read_from_prefix(frame).unwrap();
+            let (second, rest) = ExtendedHeader::read_from_prefix(rest).unwrap();
+            let words = [
+                first.in_words,
+                second.provider_in_words,
+                first.out_words,
+                second.provider_out_words,
+            ];
+            assert_eq!((words, rest), ([1, 2, 3, 4], &[[7; 8], [9; 8], [9; 8]].concat()[..]));
+            if second.response == 0 { Err(()) } else { Ok(()) }
+        };
+        message.write(kernel).unwrap();
     }
 }

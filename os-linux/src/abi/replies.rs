@@ -3,11 +3,11 @@
 use std::net::Ipv6Addr;
 
 use bareverbs::{
-    Cqn, DeviceInfo, Event, Family, Features, Gid, GidEntry, GidKind, Guid, Lid, LinkLayer, Mtu,
-    PortEvent, PortInfo, PortState, QpEvent, Qpn, Srqn,
+    CardClock, Cqn, DeviceInfo, Event, Family, Features, Gid, GidEntry, GidKind, Guid, Lid,
+    LinkLayer, Mtu, PortEvent, PortInfo, PortState, QpEvent, Qpn, Srqn,
 };
 
-use super::verbs::{AsyncEvent, DeviceReply, PortReply};
+use super::verbs::{AsyncEvent, DeviceReply, DeviceReplyEx, PortReply};
 
 impl DeviceReply {
     /// Features that the kernel has no flag for are left to the family.
@@ -56,9 +56,29 @@ impl DeviceReply {
     }
 }
 
+impl DeviceReplyEx {
+    pub fn clock(&self) -> Option<CardClock> {
+        CardClock::new(self.hca_core_clock.try_into().ok()?, self.timestamp_mask.count_ones() as u8)
+    }
+
+    /// Whether the card can tell the kernel of a page that is missing.
+    pub fn has_page_faults(&self) -> bool {
+        const SUPPORTED: u64 = 1;
+        self.odp_caps.general_caps & SUPPORTED != 0
+    }
+
+    /// Whether a reliable connection can send, receive, write and read with pages that are missing.
+    pub fn pages_on_demand(&self) -> bool {
+        const TRANSFERS: u32 = 0b1111;
+        let [reliable, ..] = self.odp_caps.per_transport_caps;
+        self.has_page_faults() && reliable & TRANSFERS == TRANSFERS
+    }
+}
+
 impl PortReply {
     pub fn decode(&self) -> PortInfo {
         const ETHERNET: u8 = 2;
+        const GRH_REQUIRED: u8 = 1;
         /// No command can name a later entry, so a longer table is cut here.
         const USABLE_GIDS: u32 = 256;
         let ethernet = self.link_layer == ETHERNET;
@@ -71,7 +91,8 @@ impl PortReply {
         port.lmc = self.lmc;
         port.sm_lid = Lid(self.sm_lid);
         port.sm_service_level = self.sm_sl;
-        port.set_link(self.active_width, self.active_speed);
+        port.set_link(self.active_width, self.active_speed.into());
+        port.needs_route = !ethernet && self.flags & GRH_REQUIRED != 0;
         port.capabilities = self.port_cap_flags;
         port.max_message_bytes = self.max_msg_sz;
         port.gids = self.gid_tbl_len.min(USABLE_GIDS) as u16;

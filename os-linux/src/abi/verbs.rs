@@ -7,7 +7,10 @@ use super::records;
 /// The version of these commands.
 pub const VERSION: u32 = 6;
 
-/// A request. One that has a reply starts with room for the reply's address.
+/// The flag in the number of an extended command.
+pub const EXTENDED: u32 = 1 << 31;
+
+/// A request. One that has a reply starts with room for the reply's address, unless it is extended.
 pub trait Command: IntoBytes + Immutable {
     const NUMBER: u32;
     /// Its name in errors.
@@ -64,6 +67,22 @@ commands! {
     OPEN_QP = 40: OpenQp -> QpReply;
 }
 
+/// An extended command has the number and the name of the one that it extends.
+macro_rules! extended {
+    ($($plain:ident: $request:ident -> $reply:ty;)*) => {
+        $(impl Command for $request {
+            const NUMBER: u32 = $plain::NUMBER | EXTENDED;
+            const NAME: &'static str = $plain::NAME;
+            type Reply = $reply;
+        })*
+    };
+}
+
+extended! {
+    QueryDevice: QueryDeviceEx -> DeviceReplyEx;
+    CreateCq: CreateCqEx -> CqReplyEx;
+}
+
 records! {
     AsyncEvent = "ib_uverbs_async_event_desc", 16 { element: u64, event_type: u32, reserved: u32, }
 
@@ -81,6 +100,15 @@ records! {
         max_mcast_grp: u32, max_mcast_qp_attach: u32, max_total_mcast_qp_attach: u32, max_ah: u32,
         max_fmr: u32, max_map_per_fmr: u32, max_srq: u32, max_srq_wr: u32, max_srq_sge: u32,
         max_pkeys: u16, local_ca_ack_delay: u8, phys_port_cnt: u8, reserved: [u8; 4],
+    }
+
+    QueryDeviceEx = "ib_uverbs_ex_query_device", 8 { comp_mask: u32, reserved: u32, }
+    OdpCaps = "ib_uverbs_odp_caps", 24 { general_caps: u64, per_transport_caps: [u32; 3], reserved: u32, }
+    DeviceReplyEx = "ib_uverbs_ex_query_device_resp", 304 {
+        base: DeviceReply, comp_mask: u32, response_length: u32, odp_caps: OdpCaps,
+        timestamp_mask: u64, hca_core_clock: u64, device_cap_flags_ex: u64, rss_caps: [u32; 4],
+        max_wq_type_rq: u32, raw_packet_caps: u32, tm_caps: [u32; 6], cq_moderation_caps: [u32; 2],
+        max_dm_size: u64, xrc_odp_caps: u32, reserved: u32,
     }
 
     QueryPort = "ib_uverbs_query_port", 16 { response: u64, port_num: u8, reserved: [u8; 7], }
@@ -121,6 +149,11 @@ records! {
         reserved: u32,
     }
     CqReply = "ib_uverbs_create_cq_resp", 8 { cq_handle: u32, cqe: u32, }
+    CreateCqEx = "ib_uverbs_ex_create_cq", 32 {
+        user_handle: u64, cqe: u32, comp_vector: u32, comp_channel: i32, comp_mask: u32, flags: u32,
+        reserved: u32,
+    }
+    CqReplyEx = "ib_uverbs_ex_create_cq_resp", 16 { base: CqReply, comp_mask: u32, response_length: u32, }
     ResizeCq = "ib_uverbs_resize_cq", 16 { response: u64, cq_handle: u32, cqe: u32, }
     ResizeReply = "ib_uverbs_resize_cq_resp", 8 { cqe: u32, reserved: u32, }
     PollCq = "ib_uverbs_poll_cq", 16 { response: u64, cq_handle: u32, ne: u32, }
@@ -202,6 +235,14 @@ records! {
         max_wr: u32, max_sge: u32, srq_limit: u32, reserved: u32,
     }
     DestroySrq = "ib_uverbs_destroy_srq", 16 { response: u64, srq_handle: u32, reserved: u32, }
+}
+
+impl RegMr {
+    pub const ON_DEMAND: u32 = 1 << 6;
+}
+
+impl CreateCqEx {
+    pub const TIMESTAMPS: u32 = 1;
 }
 
 impl ReregMr {

@@ -78,9 +78,15 @@ impl<'a> Scan<'a> {
             matches!(row.hardware, Hardware::Software { attribute } if folder.join(attribute).exists())
         });
         // Older kernels give a software device its network card as a parent.
-        let address = link(&folder.join("device")).filter(|_| software.is_none());
+        let parent = folder.join("device");
+        let address = link(&parent).filter(|_| software.is_none());
         let pci = address.and_then(|address| self.function(address.parse().ok()?));
-        let row = software.or_else(|| family_of(pci.as_ref()?));
+        // A subfunction has no address. Its parent is a device that hangs from a PCI function.
+        let host = || {
+            let parent = fs::canonicalize(&parent).ok().filter(|_| pci.is_none())?;
+            self.function(parent.parent()?.file_name()?.to_str()?.parse().ok()?)
+        };
+        let row = software.or_else(|| family_of(pci.as_ref()?)).or_else(|| family_of(&host()?));
         let way = match row {
             Some(row) => {
                 self.uverbs_node(&name, row, pci.as_ref().map(|pci| pci.id), nodes).map(Way::Uverbs)

@@ -94,7 +94,7 @@ fn a_family_is_known_by_driver_or_id_and_never_by_name() {
     let machine = Machine::new();
     machine.function(1, CONNECTX_3, Some("renamed_core")).device("ibp0s1", 1, "4");
     machine.function(2, (0x15b3, 0x7777), Some("mlx4_core")).device("ibp0s2", 2, "3");
-    machine.function(3, (0x15b3, 0x1017), Some("mlx5_core")).device("mlx4_0", 3, "1");
+    machine.function(3, (0x8086, 0x1593), Some("ice")).device("mlx4_0", 3, "1");
     machine.function(4, CONNECTX_3, Some("mlx4_core")).device("mlx4_1", 4, "2");
     machine.file("sys/class/infiniband/mlx4_1/parent", "eth0");
     let found: Vec<_> =
@@ -102,6 +102,19 @@ fn a_family_is_known_by_driver_or_id_and_never_by_name() {
     let (mlx4, rxe) = (Some(Family::Mlx4), Some(Family::Rxe));
     assert_eq!(found[..4], [(mlx4, true), (mlx4, true), (None, false), (rxe, true)]);
     machine.advises("mlx4_0", "no driver for its family");
+}
+
+#[cfg(feature = "mlx5")]
+#[test]
+fn a_subfunction_is_of_its_pci_functions_family() {
+    let machine = Machine::new();
+    machine.function(1, (0x15b3, 0x101d), Some("mlx5_core")).device("mlx5_2", 1, "1");
+    let parent = machine.place("sys/bus/pci/devices/0000:00:01.0/mlx5_core.sf.2/sfnum");
+    machine.remove("sys/class/infiniband/mlx5_2/device");
+    symlink(parent.parent().unwrap(), machine.place("sys/class/infiniband/mlx5_2/device")).unwrap();
+    let card = machine.find("mlx5_2").unwrap();
+    assert_eq!((card.family(), card.pci_id()), (Some(Family::Mlx5), None));
+    assert!(card.problem().is_none());
 }
 
 #[test]

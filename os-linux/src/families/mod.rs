@@ -4,6 +4,8 @@
 mod bnxt_re;
 #[cfg(feature = "mlx4")]
 mod mlx4;
+#[cfg(feature = "mlx5")]
+mod mlx5;
 #[cfg(feature = "mthca")]
 mod mthca;
 #[cfg(feature = "rxe")]
@@ -28,6 +30,7 @@ table! {
     "mthca" mthca,
     "bnxt_re" bnxt_re,
     "rxe" rxe,
+    "mlx5" mlx5,
 }
 
 /// How to recognise a family's devices, and how to open one through uverbs.

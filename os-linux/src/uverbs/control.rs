@@ -4,18 +4,23 @@ use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
 use bareverbs::backend::{
-    Control, CqSpec, Id, Keys, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
-    Owned, Placement, QpObject, QpSpec, Setup, SrqSpec,
+    Backing, Control, CqSpec, Id, Keys, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow,
+    Object, Owned, Placement, QpObject, QpSpec, Setup, SrqSpec,
 };
-use bareverbs::{Device, Event, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, WindowKind};
+use bareverbs::{
+    Device, Error, Event, Features, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, Ticks,
+    WindowKind,
+};
 
 use super::cq_events::CqEvents;
 use super::events::EventFile;
 use super::objects::{Cq, Mr, Qp, Srq, fork_guard};
 use super::{Handle, Kind, Provider, QpParts, Session, SrqCommand, SrqParts, xrc};
 use crate::abi::attributes::qp_type;
+use crate::abi::framing::Ioctl;
 use crate::abi::verbs::{
-    AllocMw, CreateChannel, CreateCq, CreateQp, CreateSrq, QueryDevice, RegMr,
+    AllocMw, CreateChannel, CreateCq, CreateQp, CreateSrq, MrReply, QueryDevice, QueryDeviceEx,
+    RegMr,
 };
 
 /// What a command has in place of a descriptor when there is none.
@@ -25,6 +30,11 @@ const NO_FILE: i32 = -1;
 pub fn device(session: Arc<Session>, provider: impl Provider) -> Result<Device> {
     let mut info =
         session.call(&QueryDevice::default())?.decode(session.node.family, session.vectors);
+    // Before Linux 5.11, a driver with nothing to add could lack this command.
+    let more = session.call(&QueryDeviceEx::default()).unwrap_or_default();
+    info.features.set(Features::ON_DEMAND, more.pages_on_demand());
+    info.features.set(Features::DMA_BUF, provider.takes_dmabufs() && more.has_page_faults());
+    info.set_clock(more.clock().filter(|_| provider.quirks().has_timestamps));
     provider.describe(&mut info);
     let (qp_key_bits, srq_key_bits) = provider.key_bits();
     let setup = Setup { info, services: session.services(), qp_key_bits, srq_key_bits, host: None };
@@ -44,6 +54,20 @@ struct Uverbs {
 impl Uverbs {
     fn own<T: Object, Erased: From<Owned<T>>>(&self, object: T) -> Result<Erased> {
         Owned::new(self.session.services().private, object).map(Erased::from)
+    }
+
+    fn register_dmabuf(&self, fd: i32, command: &RegMr) -> Result<MrReply> {
+        let (range, buffer, mut keys) =
+            ([command.hca_va, command.length], (fd, command.access_flags), MrReply::default());
+        let method = Ioctl::register_dmabuf(
+            self.session.node.driver_id,
+            command.pd_handle,
+            range,
+            &buffer,
+            &mut keys,
+        );
+        let mr_handle = self.session.invoke("REG_DMABUF_MR", method)?;
+        Ok(MrReply { mr_handle, ..keys })
     }
 }
 
@@ -73,6 +97,11 @@ unsafe impl Control for Uverbs {
         self.session.pkey(port, index)
     }
 
+    fn read_clock(&self) -> Result<Ticks> {
+        let hidden = Error::Invalid("this kernel lets no program read the card's clock");
+        self.session.check_present().and_then(|()| self.provider.clock().ok_or(hidden)?.read())
+    }
+
     fn create_pd(&self) -> Result<Owned<dyn Object>> {
         self.own(self.provider.create_pd()?)
     }
@@ -92,7 +121,13 @@ unsafe impl Control for Uverbs {
             access_flags: spec.access.bits(),
             ..Default::default()
         };
-        let reply = self.provider.register(&self.session, &command)?;
+        let reply = match spec.backing {
+            Backing::Pinned => self.provider.register(&self.session, &command),
+            Backing::OnDemand => self
+                .session
+                .call(&RegMr { access_flags: command.access_flags | RegMr::ON_DEMAND, ..command }),
+            Backing::DmaBuf(fd) => self.register_dmabuf(fd, &command),
+        }?;
         let handle = Handle::new(&self.session, Kind::Region, reply.mr_handle, reply.lkey);
         let keys = Keys { local: Lkey(reply.lkey), remote: Rkey(reply.rkey) };
         Ok(NewMr { object: self.own(Mr { handle, guard: Mutex::new(guard) })?, keys })
@@ -102,13 +137,16 @@ unsafe impl Control for Uverbs {
         // SAFETY: the kernel makes the descriptor for us.
         let channel = |_| unsafe { EventFile::new(self.session.call(&CreateChannel::default())?) };
         let channel = spec.vector.map(channel).transpose()?;
-        let (handle, rings, ring) = self.provider.create_cq(CreateCq {
-            user_handle: self.session.events.new_token(),
-            cqe: spec.capacity,
-            comp_vector: spec.vector.unwrap_or(0),
-            comp_channel: channel.as_ref().map_or(NO_FILE, EventFile::descriptor),
-            ..Default::default()
-        })?;
+        let (handle, rings, ring) = self.provider.create_cq(
+            CreateCq {
+                user_handle: self.session.events.new_token(),
+                cqe: spec.capacity,
+                comp_vector: spec.vector.unwrap_or(0),
+                comp_channel: channel.as_ref().map_or(NO_FILE, EventFile::descriptor),
+                ..Default::default()
+            },
+            spec,
+        )?;
         let raises_in_software = self.provider.quirks().flushes_in_software;
         let events = channel.map(|channel| CqEvents::new(channel, raises_in_software));
         Ok(NewCq { object: self.own(Cq { handle, rings: Mutex::new(rings), events })?, ring })

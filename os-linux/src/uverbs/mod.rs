@@ -4,6 +4,7 @@
 //! the commands that create queues, and turns their memory into rings.
 
 mod access;
+mod clock;
 mod control;
 mod cq_events;
 mod events;
@@ -19,6 +20,7 @@ mod session;
 mod tables;
 mod xrc;
 
+pub use clock::ClockPage;
 pub use control::device;
 pub use handle::{Handle, Kind};
 pub use provider::{CqRings, Provider, QpParts, Quirks, SrqCommand, SrqParts};

@@ -5,8 +5,8 @@ use std::sync::{Arc, Mutex, PoisonError};
 use std::time::Duration;
 
 use bareverbs::backend::{
-    CqObject, Id, Keys, MrObject, MrSpec, NewRing, Object, QpObject, SrqObject, Transition,
-    await_last_receive,
+    Backing, CqObject, Id, Keys, MrObject, MrSpec, NewRing, Object, QpObject, SrqObject,
+    Transition, await_last_receive,
 };
 use bareverbs::hal::DmaError;
 use bareverbs::{Error, Gid, Lid, Lkey, QpAttributes, QpState, Result, Rkey};
@@ -42,8 +42,9 @@ pub struct Mr {
 
 /// Keeps a region out of forked children, if this context does so and the allocator has not.
 pub fn fork_guard(session: &Session, spec: &MrSpec) -> Result<Option<Guard>> {
-    let guard =
-        (session.node.guard_forks && spec.bus.is_none()).then(|| Guard::new(spec.start, spec.len));
+    let is_pinned = spec.backing == Backing::Pinned;
+    let guard = (session.node.guard_forks && is_pinned && spec.bus.is_none())
+        .then(|| Guard::new(spec.start, spec.len));
     guard.transpose().map_err(|_| Error::dma(spec.len, DmaError::Unmappable))
 }
 

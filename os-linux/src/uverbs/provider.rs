@@ -3,13 +3,14 @@
 use std::any::Any;
 
 use bareverbs::backend::{
-    Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec, Transition,
+    CqSpec, Id, NewAddress, NewRing, QpRings, QpSpec, SharedRing, SrqSpec, Transition,
 };
 use bareverbs::{DeviceInfo, Gid, Path, QpAttributes, Result};
 
-use super::{Handle, Session};
+use super::{ClockPage, Handle, Session};
 use crate::abi::verbs::{
-    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifyQp, ModifySrq, MrReply, RegMr, SrqReply,
+    CreateCq, CreateQp, CreateSrq, CreateXrcSrq, ModifyQp, ModifySrq, MrReply, QpReply, RegMr,
+    SrqReply,
 };
 
 /// How a family's card and kernel driver depart from the rest, in ways that the neutral code makes
@@ -27,6 +28,8 @@ pub struct Quirks {
     pub needs_second_reset: bool,
     /// The kernel chooses a region's page size by the CPU's address alone, and so may choose any.
     pub chooses_pages_by_cpu_address: bool,
+    /// Its CQEs can carry the clock that the kernel describes.
+    pub has_timestamps: bool,
 }
 
 /// A family's side of one context. It outlives every object, and does not move.
@@ -48,15 +51,33 @@ pub unsafe trait Provider: Send + Sync + 'static {
     /// How many low bits tell apart the keys of queue pairs, and those of XRC shared receive queues.
     fn key_bits(&self) -> (u32, u32);
 
+    /// Whether the driver registers a dma-buf on a card that has page faults. Its exporter may move it.
+    fn takes_dmabufs(&self) -> bool {
+        false
+    }
+
+    /// The card's clock, if the driver lets programs read it.
+    fn clock(&self) -> Option<&ClockPage> {
+        None
+    }
+
     fn create_pd(&self) -> Result<Handle>;
 
     fn register(&self, session: &Session, command: &RegMr) -> Result<MrReply> {
         session.call_pinning(command, &(), command.length as usize).map(|(reply, ())| reply)
     }
 
-    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)>;
+    fn create_cq(
+        &self,
+        command: CreateCq,
+        spec: &CqSpec,
+    ) -> Result<(Handle, Box<dyn CqRings>, NewRing)>;
 
     fn create_qp(&self, command: CreateQp, spec: &QpSpec) -> Result<QpParts>;
+
+    fn create_xrc_receiver(&self, session: &Session, command: &CreateQp) -> Result<QpReply> {
+        session.call(command)
+    }
 
     /// Takes a queue pair one step on. `command` is that step, encoded.
     fn modify_qp(&self, qp: &Handle, _step: &Transition<'_>, command: ModifyQp) -> Result<()> {

@@ -66,9 +66,10 @@ impl Receivers {
                     Error::Kernel { errno: libc::EINVAL, .. } => UNKNOWN,
                     _ => error,
                 }),
-            None => {
-                session.call(&CreateQp { user_handle, pd_handle, qp_type, ..Default::default() })
-            }
+            None => provider.create_xrc_receiver(
+                session,
+                &CreateQp { user_handle, pd_handle, qp_type, ..Default::default() },
+            ),
         }?;
         let handle = Handle::new(session, Kind::Qp(user_handle), reply.qp_handle, reply.qpn);
         let provider = provider.clone();

@@ -1,7 +1,7 @@
 //! The caller's own memory, of every kind.
 
 use std::fs::File;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsRawFd, FromRawFd};
 use std::os::unix::fs::FileExt;
 use std::ptr;
 
@@ -138,4 +138,61 @@ fn the_cards_own_memory_is_huge_pages_while_there_are_any() {
     drop((regions, link));
     assert_eq!(free(), 2);
     set_huge_pages(0);
+}
+
+/// The kernel's udmabuf exports a file's pages as a GPU's driver would export its own.
+#[test]
+#[ignore = "needs a guest"]
+fn a_dmabuf_is_a_region_whose_addresses_are_its_offsets() {
+    /// `UDMABUF_CREATE`, and its argument: the file, flags, and the offset and the size in it.
+    const CREATE: libc::Ioctl = 0x4018_7542;
+    #[repr(C)]
+    struct Create(i32, u32, u64, u64);
+
+    let mut link = Loopback::new(&open()).unwrap();
+    let file = unsafe {
+        File::from_raw_fd(libc::memfd_create(c"buffer".as_ptr(), libc::MFD_ALLOW_SEALING))
+    };
+    file.set_len(8 * PAGE as u64).unwrap();
+    assert_eq!(unsafe { libc::fcntl(file.as_raw_fd(), libc::F_ADD_SEALS, libc::F_SEAL_SHRINK) }, 0);
+    let (exporter, create) =
+        (File::open("/dev/udmabuf").unwrap(), Create(file.as_raw_fd(), 0, 0, 8 * PAGE as u64));
+    let buffer =
+        unsafe { File::from_raw_fd(libc::ioctl(exporter.as_raw_fd(), CREATE, &raw const create)) };
+    let register = |fd: &File, offset: usize, len| {
+        bareverbs_linux::register_dmabuf(&link.pd, fd, offset as u64, len, Access::REMOTE)
+    };
+    println!("{}", register(&file, 0, PAGE).unwrap_err());
+    println!("{}", register(&buffer, 7 * PAGE, 2 * PAGE).unwrap_err());
+    let (offset, len) = (PAGE + 8, 3 * PAGE);
+    let region = register(&buffer, offset, len).unwrap();
+    drop(buffer);
+
+    let (scratch, mut found) = (link.scratch.memory(), vec![0; len]);
+    store(part(scratch, 0, len), &payload(1, len));
+    link.run(Request::write(link.scratch.sge(0, len).unwrap(), region.remote()));
+    file.read_exact_at(&mut found, offset as u64).unwrap();
+    assert!(found == payload(1, len), "the card's write is not in the file");
+    file.write_all_at(&payload(2, len), offset as u64).unwrap();
+    link.run(Request::write(region.sge(0, len).unwrap(), region.remote()));
+    link.run(Request::read(link.scratch.sge(0, len).unwrap(), region.remote()));
+    assert!(load(part(scratch, 0, len)) == payload(2, len), "the card's read is not from the file");
+}
+
+#[test]
+#[ignore = "needs a guest"]
+fn pages_come_on_demand_and_are_not_pinned() {
+    const SIZE: usize = 2 << 30;
+    let mut link = Loopback::new(&open()).unwrap();
+    let (memory, pinned) =
+        (anonymous(SIZE, libc::MAP_NORESERVE), || figure("/proc/self/status", "VmPin"));
+    let before = pinned();
+    let region = unsafe { link.pd.register_on_demand(memory, Access::REMOTE) }.unwrap();
+    for offset in [0, SIZE / 2 + 5, SIZE - 2 * PAGE] {
+        link.check(&region, offset, 2 * PAGE, offset as u64);
+    }
+    // A pinned region would keep the old pages here.
+    assert_eq!(unsafe { libc::madvise(memory.as_ptr().cast(), 4 * PAGE, libc::MADV_DONTNEED) }, 0);
+    link.check(&region, 0, 2 * PAGE, 9);
+    assert_eq!(pinned(), before);
 }

@@ -17,10 +17,10 @@ void inline_lengths(void)
 {
 	const uint32_t limits[] = {28, 88, 208, 448, 912};
 	/* No query tells the largest request that a card takes. */
-	int strides = getenv("NO_1K_REQUESTS") ? 4 : 5;
+	const uint32_t allowed = atoi(getenv("MOST_INLINE") ?: "912");
 
-	for (int stride = 0; stride < strides; stride++) {
-		uint32_t most = limits[stride];
+	for (uint32_t stride = 0, most = 0; most < allowed; stride++) {
+		most = limits[stride] < allowed ? limits[stride] : allowed;
 		struct link link = open_link((struct shape){.inline_bytes = most});
 
 		for (uint32_t turn = 0; turn <= most; turn++) {

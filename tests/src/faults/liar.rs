@@ -52,7 +52,9 @@ impl Scene {
         };
         join(&a.qp, &b.qp)?;
 
-        let places = blocks.iter().flat_map(|block| block.clone().step_by(ENTRY).take(4));
+        let first = Habits::of(&lab.a).cqe_fields;
+        let places =
+            blocks.iter().flat_map(|block| block.clone().skip(first).step_by(ENTRY).take(4));
         let places: Vec<_> = places.map(|at| (at..at + ENTRY, read(&(at..at + ENTRY)))).collect();
         match &mut srq {
             Some(srq) => srq.post_all(a.inboxes(10..13))?,

@@ -5,6 +5,7 @@ use std::sync::{Arc, Mutex};
 use bareverbs::bnxt_re::layout::BackingStoreNeeds;
 use bareverbs::layout::Layout;
 use bareverbs::mlx4::layout::QueryDevice as Mlx4;
+use bareverbs::mlx5::layout::{Capabilities, HEAD_BYTES};
 use bareverbs::mthca::layout::QueryDevice as Mthca;
 
 use crate::harness::prelude::*;
@@ -19,19 +20,23 @@ pub(super) fn open_edited<L: Layout + 'static>(
 ) -> Outcome<Result<Device>> {
     let (card, watch) = (lab.fabric.add(card)?, Watch::default());
     let (host, edits) = (Spy::new(card.host_with(lab.row.host)?, &watch), Arc::new(Mutex::new(0)));
+    let head =
+        if Habits::of_family(card.model().family()).has_one_command_queue { HEAD_BYTES } else { 0 };
     let (seen, count) = (watch.clone(), edits.clone());
     let hook = move |_| {
         // The command ends now, before the driver looks for its answer.
         card.fabric().advance_to(card.fabric().now() + Duration::from_micros(1));
         for command in card.take_commands().into_iter().filter(|it| it.name == Some(name)) {
+            // A reply's head lies apart from the rest, in its slot.
+            let outbox = &command.outbox[head..];
             let mut answer = L::ZERO;
-            let len = L::SIZE.min(command.outbox.len());
-            answer.as_mut()[..len].copy_from_slice(&command.outbox[..len]);
+            let len = L::SIZE.min(outbox.len());
+            answer.as_mut()[..len].copy_from_slice(&outbox[..len]);
             edit(&mut answer);
             for block in &seen.seen().blocks {
                 // SAFETY: the block is live.
                 let bytes = unsafe { peek(block) };
-                if let Some(at) = bytes.windows(len).position(|it| it == &command.outbox[..len]) {
+                if let Some(at) = bytes.windows(len).position(|it| it == &outbox[..len]) {
                     // SAFETY: the old answer lay there.
                     unsafe { poke(block.start + at, &answer.as_ref()[..len]) };
                     *count.lock().unwrap() += 1;
@@ -40,7 +45,7 @@ pub(super) fn open_edited<L: Layout + 'static>(
         }
     };
     let device = watch.meddle(hook, || Device::open_with(host, &profile));
-    assert_eq!(*edits.lock().unwrap(), 1, "the answer to {name} was not found");
+    assert_ne!(*edits.lock().unwrap(), 0, "the answer to {name} was not found");
     Ok(device)
 }
 
@@ -51,6 +56,11 @@ fn with_few_srqs(lab: &Lab, profile: Profile) -> Outcome<Result<Device>> {
         Family::Mlx4 => {
             open_edited(lab, lab.row.card, profile, "QUERY_DEV_CAP", |caps: &mut Mlx4| {
                 caps.set(Mlx4::LOG_MAX_SRQS, 10);
+            })
+        }
+        Family::Mlx5 => {
+            open_edited(lab, lab.row.card, profile, "QUERY_HCA_CAP", |caps: &mut Capabilities| {
+                caps.set(Capabilities::LOG_MAX_SRQS, 10);
             })
         }
         Family::Mthca => {

@@ -3,6 +3,7 @@
 use bareverbs::bnxt_re::layout as bnxt;
 use bareverbs::mlx4::Command;
 use bareverbs::mlx4::layout::{self as mellanox, Opcode};
+use bareverbs::mlx5::{self, layout as connectx};
 
 use crate::harness::prelude::*;
 
@@ -35,6 +36,19 @@ fn a_raw_command_gets_the_firmwares_answer_or_its_refusal(lab: &Lab) -> Outcome 
             assert_eq!(reply.get(bnxt::ReplyHeader::STATUS), bnxt::RequestStatus::NOT_SUPPORTED);
             let oversized = bnxt_re::request(device, kind, &mut [0; 4097], &mut []);
             [unknown, oversized, Command::new(Opcode::NOP).run(device).map(drop)]
+        } else if device.info().family == Family::Mlx5 {
+            use connectx::{CommandHead, QpCommand, QpContext};
+            let head = |opcode| {
+                CommandHead::ZERO.with(CommandHead::OPCODE, opcode).with(CommandHead::NUMBER, qpn).0
+            };
+            let mut answer = QpCommand::ZERO;
+            mlx5::command(device, &head(connectx::Opcode::QUERY_QP), &mut answer.0)?;
+            assert_eq!(answer.get(QpCommand::CONTEXT).get(QpContext::REMOTE_QPN), b.qp.qpn());
+
+            let unknown = mlx5::command(device, &head(connectx::Opcode(0xabc)), &mut [0; 16]);
+            assert_matches!(unknown, Err(Error::Command { status: 2, syndrome: 1.., .. }));
+            let oversized = mlx5::command(device, &head(connectx::Opcode::NOP), &mut [0; 4113]);
+            [unknown, oversized, Command::new(Opcode::NOP).run(device).map(drop)]
         } else {
             // Both families start the answer alike.
             let mut answer = mellanox::QpMailbox::ZERO;
@@ -52,7 +66,7 @@ fn a_raw_command_gets_the_firmwares_answer_or_its_refusal(lab: &Lab) -> Outcome 
         }
     };
     assert!(matches!(unknown, Err(Error::Command { .. })), "{unknown:?}");
-    assert_eq!(oversized, Err(too_large(Quantity::BufferBytes, 4096u32)));
+    assert_matches!(oversized, Err(Error::TooLarge { what: Quantity::BufferBytes, asked, limit, .. }) if asked == limit + 1);
     assert!(matches!(foreign, Err(Error::Invalid(_))), "{foreign:?}");
     // A strict card may count the unknown command as a mistake.
     lab.cards[0].take_violations();

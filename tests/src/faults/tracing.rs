@@ -35,14 +35,12 @@ fn live(lab: &Lab, is_traced: bool) -> Outcome<(Card, Vec<String>)> {
     Ok((card, std::mem::take(&mut lines.lock().unwrap())))
 }
 
-/// A card's log has one series of opcodes for both of its channels.
-fn logged(channel: Channel, opcode: u16) -> u16 {
-    if channel == Channel::Queue { opcode | 0x8000 } else { opcode }
-}
-
 fn trimmed(bytes: &[u8]) -> Vec<u8> {
     bytes[..bytes.iter().rposition(|&byte| byte != 0).map_or(0, |last| last + 1)].to_vec()
 }
+
+/// How much of a command or a reply a trace keeps.
+const KEPT_BYTES: usize = 4096;
 
 #[apply(case)]
 fn a_trace_has_what_the_card_saw_and_changes_none_of_it(lab: &Lab) -> Outcome {
@@ -51,6 +49,10 @@ fn a_trace_has_what_the_card_saw_and_changes_none_of_it(lab: &Lab) -> Outcome {
     assert!(seen.iter().map(|it| it.opcode).eq(twin.take_commands().iter().map(|it| it.opcode)));
     assert_eq!(card.fabric().now(), twin.fabric().now());
 
+    // A card's log has one series of opcodes for both of its channels.
+    let is_second =
+        |channel| channel == Channel::Queue && !Habits::of(&lab.a).has_one_command_queue;
+    let logged = |channel, opcode: u16| if is_second(channel) { opcode | 0x8000 } else { opcode };
     let (mut reader, mut timeline) = (Reader::new(), Timeline::new());
     let (mut sent, mut ended, mut live_bytes, mut text) =
         (seen.iter(), seen.iter(), 0, String::new());
@@ -60,13 +62,18 @@ fn a_trace_has_what_the_card_saw_and_changes_none_of_it(lab: &Lab) -> Outcome {
         match record.event {
             Event::Command { channel, opcode, message, mailbox, .. } => {
                 let command = sent.next().expect(line);
-                let input = if channel == Channel::Register { mailbox } else { message };
+                let input = if channel == Channel::Window || is_second(channel) {
+                    message
+                } else {
+                    mailbox
+                };
                 assert_eq!(
                     (logged(channel, opcode), step.name()),
                     (command.opcode, command.name),
                     "{line}"
                 );
-                assert!(input.starts_with(&trimmed(&command.inbox)), "{line}: {command:x?}");
+                let kept = trimmed(&command.inbox[..command.inbox.len().min(KEPT_BYTES)]);
+                assert!(input.starts_with(&kept), "{line}: {command:x?}");
             }
             Event::Reply { channel, opcode, status, message, mailbox, .. } => {
                 let command = ended.next().expect(line);
@@ -76,7 +83,8 @@ fn a_trace_has_what_the_card_saw_and_changes_none_of_it(lab: &Lab) -> Outcome {
                     (command.opcode, command.status),
                     "{line}"
                 );
-                assert!(output.starts_with(&trimmed(&command.outbox)), "{line}: {command:x?}");
+                let kept = trimmed(&command.outbox[..command.outbox.len().min(KEPT_BYTES)]);
+                assert!(output.starts_with(&kept), "{line}: {command:x?}");
             }
             Event::Read { space: trace::Space::Bar(_), .. }
             | Event::Write { space: trace::Space::Bar(0), .. }
@@ -90,7 +98,10 @@ fn a_trace_has_what_the_card_saw_and_changes_none_of_it(lab: &Lab) -> Outcome {
     }
     assert_eq!((sent.len(), ended.len(), live_bytes), (0, 0, 0));
     assert_eq!(reader.finish()?, Ending::Whole);
-    assert!(text.contains("SendDoorbell ") || text.contains("KIND=SQ"), "{text}");
+    assert!(
+        ["SendDoorbell ", "SEND_DOORBELL ", "KIND=SQ"].iter().any(|it| text.contains(it)),
+        "{text}"
+    );
     assert_eq!(text.contains("inline data 707573686564"), lab.row.pushes, "{text}");
     Ok(())
 }

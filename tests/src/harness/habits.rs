@@ -19,6 +19,12 @@ pub struct Habits {
     pub has_pin: bool,
     /// Address handles may live in DMA memory, which the driver keeps for the next ones.
     pub stores_addresses: bool,
+    /// A region can be closed under a window, which then allows nothing.
+    pub closes_under_windows: bool,
+    /// Where the run of 32 bytes starts that has all of a CQE's fields that a connection needs.
+    pub cqe_fields: usize,
+    /// All commands share one queue, and a trace has each whole as its mailbox.
+    pub has_one_command_queue: bool,
     /// The name of the decoder for the WQE of an RDMA write.
     pub write_decoder: &'static str,
 }
@@ -38,6 +44,17 @@ const HABITS: [(Family, Habits); Family::ALL.len()] = [
             ..USUAL
         },
     ),
+    (
+        Family::Mlx5,
+        Habits {
+            marks_resize: true,
+            has_pin: false,
+            closes_under_windows: true,
+            cqe_fields: 32,
+            has_one_command_queue: true,
+            ..USUAL
+        },
+    ),
     (Family::Rxe, Habits { most_retries: 6, has_pin: false, ..USUAL }),
 ];
 
@@ -49,12 +66,19 @@ const USUAL: Habits = Habits {
     most_retries: 7,
     has_pin: true,
     stores_addresses: false,
+    closes_under_windows: false,
+    cqe_fields: 0,
+    has_one_command_queue: false,
     write_decoder: "wqe",
 };
 
 impl Habits {
     pub fn of(device: &Device) -> Self {
-        let row = HABITS.iter().find(|(family, _)| *family == device.info().family);
+        Self::of_family(device.info().family)
+    }
+
+    pub fn of_family(family: Family) -> Self {
+        let row = HABITS.iter().find(|row| row.0 == family);
         row.expect("each family has one row").1
     }
 }

@@ -18,6 +18,7 @@ mod srq;
 mod staging;
 mod states;
 mod teardown;
+mod timestamps;
 mod transfers;
 mod unreliable;
 mod unwinding;

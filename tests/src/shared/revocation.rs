@@ -57,7 +57,8 @@ fn outlives(mut a: End<Safe>, mut b: End<Safe>, memory: Exposed) -> Outcome {
     b.post(Request::bind(&window, memory.span(8, 8)?, Access::REMOTE_READ))?;
     b.ok(0)?;
     assert_eq!(window.remote().address, own.address + 8);
-    let memory = memory.close().unwrap_err().handle;
+    let is_refused = !Habits::of(b.pd.device()).closes_under_windows;
+    let memory = if is_refused { memory.close().unwrap_err().handle } else { memory };
     a.post(Request::write(a.data(b"windowed"), own.offset(8)))?;
     a.ok(0)?;
     drop(memory);

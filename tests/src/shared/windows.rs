@@ -58,9 +58,13 @@ fn a_new_bind_of_type_1_ends_the_old_key(bed: &Bed) -> Outcome {
 }
 
 #[apply(case)]
-fn a_region_closes_only_once_its_window_is_off_it(bed: &Bed) -> Outcome {
+fn no_window_works_on_a_closed_region(bed: &Bed) -> Outcome {
     let (mut a, mut b) = bed.pair::<Safe>()?;
     let (memory, window) = bound(&mut b, WindowKind::Type1, Access::REMOTE_WRITE)?;
+    if Habits::of(b.pd.device()).closes_under_windows {
+        memory.close()?;
+        return write(&mut a, window.remote(), Status::RemoteAccess);
+    }
     let memory = memory.close().unwrap_err().handle;
     write(&mut a, window.remote(), Status::Success)?;
     assert_eq!(contents(&memory)[8..16], [1; 8]);

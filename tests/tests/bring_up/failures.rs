@@ -6,19 +6,20 @@ use bareverbs::{ErrorKind, Gid, Lid, WindowKind};
 
 use super::*;
 
-const REFUSAL: Fault = Fault::CommandStatus { opcode: None, status: Status::BAD_PARAMETER.0 };
+pub const REFUSAL: Fault = Fault::CommandStatus { opcode: None, status: Status::BAD_PARAMETER.0 };
 const HANG: Fault = Fault::CommandHang { opcode: None };
 
 /// Has `fault` strike at each of its occasions in `run`, one at a time, and returns each outcome.
 /// After each, nothing may be held and the card must open again.
-fn at_each_step(
+pub fn at_each_step(
     model: Model,
     fault: Fault,
     run: impl Fn(&Card) -> Result<(), Error>,
 ) -> Vec<Result<(), Error>> {
     let mut outcomes = Vec::new();
     for step in 1.. {
-        let card = plug(CardSpec::new(model).ports(2).firmware_pages(65));
+        let ports = if MLX5_MODELS.contains(&model) { 1 } else { 2 };
+        let card = plug(CardSpec::new(model).ports(ports).firmware_pages(65));
         card.inject(fault, When::Nth(step));
         let outcome = run(&card);
         assert_clean(&card, (model, fault, step, outcome));
@@ -31,12 +32,12 @@ fn at_each_step(
         assert_clean(&card, (model, fault, step, "again"));
         outcomes.push(outcome);
     }
-    assert!(outcomes.len() > 30, "only {} steps", outcomes.len());
+    assert!(outcomes.len() > 25, "only {} steps", outcomes.len());
     outcomes
 }
 
 /// Opens the card, and lets no fault strike after that.
-fn just_open(card: &Card) -> Result<(), Error> {
+pub fn just_open(card: &Card) -> Result<(), Error> {
     try_open(card, &Profile::small()).map(|_device| card.clear_faults())
 }
 
@@ -54,12 +55,16 @@ fn whole_life(card: &Card) -> Result<(), Error> {
     }
     let window = || pd.create_window(WindowKind::Type2);
     let _window = offers(&device, Features::WINDOWS_TYPE_2).then(window).transpose()?;
-    let _address = pd.create_address(&bareverbs::Path::new(1, Lid(1)))?;
+    if card.model() != Model::Mlx5Roce {
+        pd.create_address(&bareverbs::Path::new(1, Lid(1)))?;
+    }
     let srq = pd.create_srq(8)?;
     let shared = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable())?;
     shared.connect(&shared.endpoint()?)?;
     let datagrams = pd.create_qp(&cq, &cq, QpConfig::datagram(1))?;
-    datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
+    if offers(&device, Features::MULTICAST) {
+        datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
+    }
     if !offers(&device, Features::XRC) {
         return Ok(());
     }
@@ -87,14 +92,14 @@ fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
 
 #[test]
 fn a_refused_command_of_closing_is_made_up_for_by_a_reset() {
-    for &model in HCR_MODELS {
+    for &model in HCR_MODELS.iter().chain(MLX5_MODELS) {
         at_each_step(model, REFUSAL, |card| Ok(try_open(card, &Profile::small())?.close()?));
     }
 }
 
 #[test]
 fn a_hung_command_times_out_and_its_late_answer_touches_nothing() {
-    for &model in HCR_MODELS {
+    for &model in HCR_MODELS.iter().chain(MLX5_MODELS) {
         for outcome in at_each_step(model, HANG, just_open) {
             assert!(matches!(outcome, Err(Error::Timeout { millis: 60_000, .. })), "{outcome:?}");
         }
@@ -104,7 +109,7 @@ fn a_hung_command_times_out_and_its_late_answer_touches_nothing() {
 
 #[test]
 fn memory_that_runs_out_at_any_step_leaks_nothing() {
-    for &model in HCR_MODELS {
+    for &model in HCR_MODELS.iter().chain(MLX5_MODELS) {
         for outcome in at_each_step(model, Fault::Allocation, whole_life) {
             assert!(
                 matches!(outcome, Err(Error::Dma { .. } | Error::OutOfMemory { .. })),

@@ -5,6 +5,7 @@ mod board;
 mod failures;
 mod management;
 mod memory;
+mod mlx5;
 mod mthca;
 mod objects;
 #[path = "../../sim/src/plain.rs"]
@@ -30,6 +31,7 @@ const SIZE: usize = 9000;
 const PAGE_SIZES: [usize; 3] = [4 << 10, 16 << 10, 64 << 10];
 /// The cards with Mellanox's command register, whose firmware commands these tests know.
 const HCR_MODELS: &[Model] = &[Model::Mlx4, Model::MthcaTavor, Model::MthcaArbel];
+const MLX5_MODELS: &[Model] = &[Model::Mlx5, Model::Mlx5Roce];
 
 fn plug(spec: impl Into<CardSpec>) -> Card {
     Fabric::new().add(spec).unwrap()
@@ -85,7 +87,7 @@ fn loop_back(device: &Device, port: u8, rounds: usize) -> Result<(), Error> {
 
 #[test]
 fn a_card_carries_traffic_with_every_page_size_entry_size_and_interrupt() {
-    for &model in HCR_MODELS {
+    for &model in HCR_MODELS.iter().chain(MLX5_MODELS) {
         for (page_size, interrupt) in
             PAGE_SIZES.into_iter().zip([Interrupt::MsiX, Interrupt::Pin, Interrupt::None])
         {
@@ -198,7 +200,7 @@ fn a_card_that_cannot_be_driven_is_refused_by_name_and_left_alone() {
         (0x6368_15b3, "Ethernet-only ConnectX"),
         (0x1004_15b3, "ConnectX virtual function"),
         (0x5a44_15b3, "PCI-X InfiniHost"),
-        (0x1017_15b3, "15b3:1017"),
+        (0x7777_15b3, "15b3:7777"),
         (0x1003_8086, "8086:1003"),
         (0xffff_ffff, "removed"),
     ] {

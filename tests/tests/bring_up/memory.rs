@@ -5,7 +5,7 @@ use bareverbs::mlx4::layout::{ICM_PAGE_SIZE, MapRecord, Opcode};
 
 use super::*;
 
-fn needs(card: &Card, page_size: usize, profile: &Profile) -> MemoryNeeds {
+pub fn needs(card: &Card, page_size: usize, profile: &Profile) -> MemoryNeeds {
     let needs = profile.memory(&mut Board::new(card, page_size, 1 << 20, 1 << 16)).unwrap();
     assert_clean(card, page_size);
     needs

@@ -21,7 +21,7 @@ use crate::{boards, hermit, workspace};
 const STRANGERS: [[&str; 2]; 3] = [
     ["--device=model:mthca-arbel", "--socket=../hermit/card1.sock"],
     ["--device=model:mthca-tavor", "--socket=../board/card1.sock"],
-    ["--device=model:mlx4", "--socket=../table/card1.sock"],
+    ["--device=model:mlx5", "--socket=../table/card1.sock"],
 ];
 /// How long the others get to end, once Linux has.
 const PATIENCE: Duration = Duration::from_secs(60);

@@ -47,8 +47,8 @@ enum Task {
     Api(release::api::Args),
     /// Package the crates, and use them and the repository from outside the checkout
     Package,
-    /// Compare our mlx4 driver's firmware commands with those of Linux's
-    Trace,
+    /// Compare our driver's firmware commands with those of Linux's
+    Trace(trace::Args),
     /// Have tshark read the model's captures of InfiniBand and RoCE
     Capture,
     /// Run the tests of the core and the model on other CPUs
@@ -71,7 +71,7 @@ fn main() -> ExitCode {
         Task::Diff(args) => peer::diff::run(&args),
         Task::Api(args) => release::api::run(&args),
         Task::Package => release::package::run(),
-        Task::Trace => trace::run(),
+        Task::Trace(args) => trace::run(&args),
         Task::Capture => capture::run(),
         Task::Cross(args) => cross::run(&args),
         Task::Soak(args) => soak::run(&args),

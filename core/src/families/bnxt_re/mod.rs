@@ -36,7 +36,7 @@ impl Driver for BnxtRe {
         has_roce: true,
         ..Quirks::NONE
     };
-    const DOORBELL_BAR: u8 = DOORBELL_BAR;
+    const DOORBELLS: (u8, u64) = (DOORBELL_BAR, 0);
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = firmware::Firmware;

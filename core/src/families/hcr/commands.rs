@@ -71,7 +71,7 @@ impl Status {
             Self::NEEDS_MULTI_FUNCTION => EACCES,
             _ => EIO,
         };
-        Error::Command { name, status: self.0, errno }
+        Error::Command { name, status: self.0, syndrome: 0, errno }
     }
 
     /// Whether `error` is a command's refusal with this status.

@@ -4,10 +4,7 @@
 pub mod layout;
 
 pub(crate) mod commands;
-pub(crate) mod cq_buffer;
 pub(crate) mod decode;
-pub(crate) mod descriptor;
-pub(crate) mod events;
 pub(crate) mod firmware;
 pub(crate) mod function;
 pub(crate) mod icm;
@@ -15,8 +12,6 @@ pub(crate) mod management;
 pub(crate) mod multicast;
 pub(crate) mod pages;
 pub(crate) mod ranges;
-pub(crate) mod segments;
-pub(crate) mod states;
 #[cfg(feature = "json")]
 pub(crate) mod timeline;
 pub(crate) mod trace;

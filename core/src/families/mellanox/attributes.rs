@@ -1,10 +1,9 @@
-//! The attributes that both families' queue pair contexts hold alike, though in other places.
+//! The attributes that all Mellanox families' queue pair contexts hold alike, though in other places.
 
-use super::qp::Role;
+use super::layout::{self, MigrationState, OptionalMask as Mask};
+use super::states::{self, log_depth};
 use crate::backend::{Service, Transition};
-use crate::families::hcr::layout::{self, MigrationState, OptionalMask as Mask};
-use crate::families::hcr::states::{self, log_depth};
-use crate::layout::{Field, Layout, Value};
+use crate::layout::{Field, Layout, Place, Value};
 use crate::{
     Access, AlternatePath, Gid, Lid, Mtu, Path, Psn, QpAttributes, QpState, Qpn, Result, Route,
 };
@@ -30,7 +29,8 @@ pub struct RouteFields<R> {
     pub hop_limit: Field<R, u8>,
     pub traffic_class: Field<R, u8>,
     pub flow_label: Field<R, u32>,
-    pub pkey_index: Field<R, u8>,
+    /// Its width differs between the families.
+    pub pkey_index: Place,
     pub timeout: Field<R, u8>,
 }
 
@@ -55,7 +55,7 @@ pub struct Fields<C, R> {
     pub route: RouteFields<R>,
 }
 
-/// The [`Fields`] of a family's two layouts, in which both families use the same names.
+/// The [`Fields`] of a family's two layouts, in which all families use the same names.
 macro_rules! fields_of {
     ($context:ident, $route:ident) => {
         Fields {
@@ -85,7 +85,7 @@ macro_rules! fields_of {
                 hop_limit: $route::HOP_LIMIT,
                 traffic_class: $route::TRAFFIC_CLASS,
                 flow_label: $route::FLOW_LABEL,
-                pkey_index: $route::PKEY_INDEX,
+                pkey_index: $route::PKEY_INDEX.place(),
                 timeout: $route::ACK_TIMEOUT,
             },
         }
@@ -143,7 +143,6 @@ impl<C: Layout, R: Layout + Value> Fields<C, R> {
         set(context, self.migration, MigrationState::MIGRATED);
         let access = states::remote_access(step);
         let allows = |right| access.map(|access| access.contains(right));
-        let pkey_index = changes.pkey_index.map(|index| index as u8);
         optional! {
             changes.migration.map(states::encode_migration) => context, self.migration, MIGRATION;
             changes.qkey => context, self.qkey, QKEY;
@@ -154,8 +153,11 @@ impl<C: Layout, R: Layout + Value> Fields<C, R> {
             allows(Access::REMOTE_READ) => context, self.remote_read, REMOTE_READ;
             allows(Access::REMOTE_WRITE) => context, self.remote_write, REMOTE_WRITE;
             allows(Access::REMOTE_ATOMIC) => context, self.remote_atomic, REMOTE_ATOMIC;
-            pkey_index => &mut primary, self.route.pkey_index, PKEY_INDEX;
             changes.timeout => &mut primary, self.route.timeout, ACK_TIMEOUT;
+        }
+        if let Some(index) = changes.pkey_index {
+            index.write(primary.as_mut(), self.route.pkey_index, R::ORDER);
+            mask.set(Mask::PKEY_INDEX, true);
         }
         if let Some(mtu) = changes.mtu {
             set(context, self.mtu, mtu.code());
@@ -170,7 +172,7 @@ impl<C: Layout, R: Layout + Value> Fields<C, R> {
         }
         if let Some(AlternatePath { path, pkey_index, timeout }) = &changes.alternate_path {
             self.route.write(&mut alternate, path);
-            set(&mut alternate, self.route.pkey_index, *pkey_index as u8);
+            pkey_index.write(alternate.as_mut(), self.route.pkey_index, R::ORDER);
             set(&mut alternate, self.route.timeout, *timeout);
             mask.set(Mask::ALTERNATE_PATH, true);
         }
@@ -184,20 +186,21 @@ impl<C: Layout, R: Layout + Value> Fields<C, R> {
     pub fn read(
         &self,
         context: &C,
-        (role, port): (Role, u8),
+        (service, port): (Service, u8),
         paths: [Path; 2],
         rnr_retries: u8,
     ) -> Result<(QpState, QpAttributes)> {
         let state = states::decode(get(context, self.state))?;
         let (primary, alternate) = (get(context, self.primary), get(context, self.alternate));
+        let pkey_index = |route: &R| u16::read(route.as_ref(), self.route.pkey_index, R::ORDER);
         let [path, other] =
             paths.map(|path| Some(path).filter(|path| path.lid.0 != 0 || path.route.is_some()));
         let mut found = QpAttributes::new()
             // A migration may have changed it since.
             .port(path.map_or(port, |path| path.port))
-            .pkey_index(get(&primary, self.route.pkey_index).into())
+            .pkey_index(pkey_index(&primary))
             .send_psn(get(context, self.send_psn));
-        if !role.is_connected() {
+        if service == Service::Datagram {
             return Ok((state, found.qkey(get(context, self.qkey))));
         }
         let mut access = Access::empty();
@@ -211,10 +214,9 @@ impl<C: Layout, R: Layout + Value> Fields<C, R> {
         found.recv_psn = Some(get(context, self.recv_psn));
         found.migration = Some(states::decode_migration(get(context, self.migration)));
         found.alternate_path = other.map(|path| {
-            let index = get(&alternate, self.route.pkey_index).into();
-            AlternatePath::new(path, index, get(&alternate, self.route.timeout))
+            AlternatePath::new(path, pkey_index(&alternate), get(&alternate, self.route.timeout))
         });
-        if role != Role::User(Service::Unreliable) {
+        if service != Service::Unreliable {
             found.reads_in = Some(1 << get(context, self.log_reads_in));
             found.reads_out = Some(1 << get(context, self.log_reads_out));
             found.rnr_timer = Some(get(context, self.rnr_timer));

@@ -1,10 +1,16 @@
 //! The ring of a completion queue.
 
 use crate::backend::{Dma, DmaBuffer};
-use crate::{Quantity, Result};
+use crate::{Error, Quantity, Result};
 
 /// The consumer index has 24 bits, and the owner bit takes one more than the index.
 const MAX_ENTRIES: u32 = 1 << 23;
+
+/// Why a driver refuses a resize, and why the firmware does.
+pub(crate) const UNFINISHED_RESIZE: Error =
+    Error::Invalid("the card never finished this completion queue's last resize");
+pub(crate) const TOO_FULL_TO_RESIZE: Error =
+    Error::Invalid("the completion queue holds more completions than its new capacity");
 
 /// The ring of a completion queue.
 #[derive(Debug)]

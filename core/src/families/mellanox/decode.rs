@@ -1,14 +1,11 @@
-//! What mlx4 and mthca have in common: most segments, and events.
+//! The segments that all Mellanox families have in common.
 
 use super::layout::*;
-use crate::decode::walk::{Walk, Walked, names, schemas};
+use crate::decode::walk::{Walk, Walked, schemas};
 use crate::layout::Schema;
 
-pub const LAYOUTS: &[&Schema] = schemas! {
-    AtomicSegment, CommandRegister, DataSegment, Eqe, InlineSegment, MadModifier, MadReceiveInfo,
-    MapRecord, MttEntry, MulticastEntry, MulticastMember, OptionalMask, QueryAdapter, RemoteSegment,
-    WriteMtt,
-};
+pub const SEGMENTS: &[&Schema] =
+    schemas! { AtomicSegment, DataSegment, InlineSegment, OptionalMask, RemoteSegment };
 
 /// The largest stride of a work queue.
 pub const MAX_STRIDE: usize = 1024;
@@ -58,12 +55,15 @@ pub fn scatter(walk: &mut Walk<'_, '_>) -> Walked {
     }
 }
 
-pub fn event(walk: &mut Walk<'_, '_>) -> Walked {
-    let hidden = match walk.peek::<Eqe>()?.get(Eqe::TYPE) {
-        EventType::COMMAND => names!(Eqe: PORT_CHANGE, QUEUE, PORT, CQ_SYNDROME),
-        EventType::PORT_CHANGE => names!(Eqe: QUEUE, TOKEN, STATUS, CQ_SYNDROME, OUTPUT),
-        EventType::CQ_ERROR => names!(Eqe: PORT_CHANGE, TOKEN, PORT, STATUS, OUTPUT),
-        _ => names!(Eqe: PORT_CHANGE, TOKEN, PORT, STATUS, CQ_SYNDROME, OUTPUT),
-    };
-    walk.take_without::<Eqe>(hidden)
+/// Takes segments of `size` bytes, if the request's own size leaves room for them.
+pub fn segments(
+    walk: &mut Walk<'_, '_>,
+    size: usize,
+    take: impl FnOnce(&mut Walk<'_, '_>) -> Walked,
+) -> Walked {
+    if size > walk.left() {
+        walk.raw("too few bytes for this opcode", walk.left())
+    } else {
+        take(walk)
+    }
 }

@@ -1,4 +1,4 @@
-//! What a send descriptor of either family does, read from its bytes.
+//! What a send descriptor of any Mellanox family does, read from its bytes.
 
 use super::layout::{DataSegment, InlineSegment, SEGMENT_SIZE, SendOpcode};
 use crate::Opcode;
@@ -6,10 +6,11 @@ use crate::layout::Layout;
 use crate::queue::Outline;
 use crate::types::Service;
 
-/// The size of a datagram segment, in both families.
+/// The size of a datagram segment, in every family.
 const DATAGRAM_BYTES: usize = 48;
 
-/// An opcode that the verbs do not have counts as a send of nothing.
+/// An opcode that the verbs do not have counts as a send of nothing. Of the first segment of
+/// `bytes`, nothing is read.
 pub(crate) fn outline(bytes: &[u8], code: SendOpcode, service: Service, signaled: bool) -> Outline {
     use SendOpcode as O;
     // How many segments come before the gather list, with the first.

@@ -1,7 +1,7 @@
-//! What the entries of an event queue mean.
+//! What the events about queues mean.
 
-use super::layout::{Eqe, EventType, PortChange};
-use crate::{Cqn, Event, Features, PortEvent, QpEvent, Qpn, Srqn};
+use super::layout::EventType;
+use crate::{Cqn, Event, Features, QpEvent, Qpn, Srqn};
 
 const QP_EVENTS: [(EventType, QpEvent); 8] = [
     (EventType::PATH_MIGRATED, QpEvent::PathMigrated),
@@ -14,30 +14,26 @@ const QP_EVENTS: [(EventType, QpEvent); 8] = [
     (EventType::LAST_WQE, QpEvent::LastReceive),
 ];
 
-/// The mask for `MAP_EQ`: every type that [`translate`] knows and that has to be asked for, and
-/// the card's own failure where that `fatal` event has to be asked for too.
-pub fn wanted(features: Features, fatal: bool) -> u64 {
-    let bit = |kind: EventType| 1u64 << kind.0;
+/// An event queue's mask: changes of a port, and every type that [`of_queue`] knows.
+pub fn wanted(features: Features) -> u64 {
     let shared = bit(EventType::SRQ_FATAL) | bit(EventType::SRQ_LIMIT) | bit(EventType::LAST_WQE);
     let others = bit(EventType::CQ_ERROR) | bit(EventType::PORT_CHANGE) | shared;
-    let others = if fatal { others | bit(EventType::DEVICE_FATAL) } else { others };
     let all = QP_EVENTS.iter().fold(others, |mask, &(kind, _)| mask | bit(kind));
     if features.contains(Features::SHARED_RECEIVE) { all } else { all & !shared }
 }
 
-/// What an entry means to a user of a card with that many ports, if anything.
-pub fn translate(entry: &Eqe, ports: u8) -> Option<Event> {
-    let queue = entry.get(Eqe::QUEUE);
-    Some(match entry.get(Eqe::TYPE) {
+/// A type's bit in such a mask.
+pub const fn bit(kind: EventType) -> u64 {
+    1 << kind.0
+}
+
+/// What an event about the queue with that number means to a user, if anything.
+pub fn of_queue(kind: EventType, queue: u32) -> Option<Event> {
+    Some(match kind {
         EventType::CQ_ERROR => Event::CqError(Cqn(queue)),
         EventType::SRQ_FATAL => Event::SrqError(Srqn(queue)),
         EventType::SRQ_LIMIT => Event::SrqLimit(Srqn(queue)),
         EventType::EQ_OVERFLOW => Event::Overflow,
-        EventType::PORT_CHANGE => {
-            let port = Some(entry.get(Eqe::PORT)).filter(|port| (1..=ports).contains(port))?;
-            let down = entry.get(Eqe::PORT_CHANGE) == PortChange::DOWN;
-            Event::Port(port, if down { PortEvent::Down } else { PortEvent::Active })
-        }
         kind => Event::Qp(Qpn(queue), QP_EVENTS.iter().find(|(known, _)| *known == kind)?.1),
     })
 }

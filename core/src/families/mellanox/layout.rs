@@ -1,4 +1,4 @@
-//! Queue pair states, work request opcodes and the segments that both families share.
+//! The codes and segments that all Mellanox families share. Each family's `layout` re-exports them.
 
 use crate::{Lkey, Rkey, codes, layouts};
 
@@ -6,8 +6,6 @@ use crate::{Lkey, Rkey, codes, layouts};
 pub const END_OF_LIST: Lkey = Lkey(0x100);
 /// Descriptor sizes count in these bytes, and every segment is a multiple of them.
 pub const SEGMENT_SIZE: usize = 16;
-/// The bit of `RTS2SQD_QP`'s input modifier that asks for the drained event.
-pub const NOTIFY_DRAINED: u32 = 1 << 31;
 
 codes! {
     /// A queue pair's state.
@@ -28,20 +26,6 @@ codes! {
         ERROR = 6;
         /// The send queue is draining.
         SQ_DRAINING = 7;
-    }
-
-    /// A queue pair's transport.
-    pub struct ServiceType(u8) {
-        /// Reliable connection.
-        RC = 0;
-        /// Unreliable connection.
-        UC = 1;
-        /// Unreliable datagram.
-        UD = 3;
-        /// Extended reliable connection, on mlx4 only.
-        XRC = 6;
-        /// Software builds the headers, as QP0 and QP1 need.
-        MLX = 7;
     }
 
     /// Where a queue pair stands with its alternate path.
@@ -86,6 +70,8 @@ codes! {
         FAST_REGISTER = 0x19;
         /// Invalidates a local key.
         LOCAL_INVALIDATE = 0x1b;
+        /// On mlx5, changes a key: this is how windows are bound and keys invalidated there.
+        UMR = 0x25;
     }
 
     /// Why a request failed.
@@ -116,6 +102,74 @@ codes! {
         RNR_RETRY_EXCEEDED = 0x16;
         /// The sender gave the message up.
         REMOTE_ABORTED = 0x22;
+    }
+}
+
+codes! {
+    /// What an event reports. An event queue's mask has one bit for each, by number.
+    pub struct EventType(u8) {
+        /// An armed completion queue has an entry.
+        COMPLETION = 0x00;
+        /// A queue pair moved to its alternate path.
+        PATH_MIGRATED = 0x01;
+        /// A queue pair got its first packet before it was ready to send.
+        ESTABLISHED = 0x02;
+        /// A send queue has drained.
+        SQ_DRAINED = 0x03;
+        /// A completion queue overran, or could not be written.
+        CQ_ERROR = 0x04;
+        /// A queue pair failed in a way that no completion can report.
+        QP_FATAL = 0x05;
+        /// A queue pair could not move to its alternate path.
+        PATH_MIGRATION_FAILED = 0x07;
+        /// The card failed.
+        DEVICE_FATAL = 0x08;
+        /// A port went down or became active.
+        PORT_CHANGE = 0x09;
+        /// A firmware command ended.
+        COMMAND = 0x0a;
+        /// On mlx5, the firmware wants more pages, or has some to give back.
+        PAGE_REQUEST = 0x0b;
+        /// The card's memory had an error.
+        ECC_DETECTED = 0x0e;
+        /// An event queue overran.
+        EQ_OVERFLOW = 0x0f;
+        /// A peer sent a queue pair an invalid request.
+        QP_INVALID_REQUEST = 0x10;
+        /// A peer broke a queue pair's access rules.
+        QP_ACCESS_ERROR = 0x11;
+        /// A shared receive queue failed.
+        SRQ_FATAL = 0x12;
+        /// A failed queue pair will take nothing more from its shared receive queue.
+        LAST_WQE = 0x13;
+        /// A shared receive queue fell below its limit.
+        SRQ_LIMIT = 0x14;
+    }
+
+    /// What happened to a port.
+    pub struct PortChange(u8) {
+        /// It is no longer active.
+        DOWN = 1;
+        /// It is active.
+        ACTIVE = 4;
+        /// On mlx5, it has a link and waits for a subnet manager.
+        INITIALIZED = 5;
+        /// On mlx5, its LID changed.
+        LID = 6;
+        /// On mlx5, its P_Key table changed.
+        PKEYS = 7;
+        /// On mlx5, its GID table changed.
+        GUIDS = 8;
+        /// On mlx5, the subnet manager asks that groups be joined again.
+        REREGISTER = 9;
+    }
+
+    /// What happened to a completion queue.
+    pub struct CqErrorSyndrome(u8) {
+        /// It was full.
+        OVERRUN = 1;
+        /// Its memory could not be reached.
+        ACCESS = 2;
     }
 }
 
@@ -154,7 +208,7 @@ layouts! {
         ACK_TIMEOUT: bool = word(0x00)[14];
         /// On mthca, the primary path's retry count for a peer with no receive posted.
         PRIMARY_RNR_RETRY: bool = word(0x00)[15];
-        /// The scheduling queue, which on mlx4 holds the port and service level.
+        /// The scheduling queue, which on mlx4 holds the port and service level. On mlx5, the port.
         SCHEDULE_QUEUE: bool = word(0x00)[16];
         /// On mlx4, the counter set.
         COUNTER_INDEX: bool = word(0x00)[20];

@@ -1,46 +1,63 @@
 //! The receive queue. It has no doorbell: the card reads the record when a packet arrives.
 
+use core::marker::PhantomData;
 use core::ptr::NonNull;
 
-use super::queues::RingGeometry;
-use crate::families::hcr::segments::{publish_count, scatter};
+use super::geometry::RingGeometry;
+use super::segments::{publish_count, scatter};
 use crate::queue::{self, Payload, Work};
 
+/// `F` only tells one family's rings from another's.
 #[derive(Debug)]
-pub struct RecvRing {
+pub struct RecvRing<F> {
     /// The entry to write next.
     next: NonNull<u8>,
     stride: usize,
     record: NonNull<u8>,
     start: NonNull<u8>,
     entries: u32,
+    family: PhantomData<F>,
 }
 
 // SAFETY: the ring is the only CPU-side user of the memory that it points to.
-unsafe impl Send for RecvRing {}
+unsafe impl<F> Send for RecvRing<F> {}
 // SAFETY: a shared ring gives no access to that memory.
-unsafe impl Sync for RecvRing {}
+unsafe impl<F> Sync for RecvRing<F> {}
 
-impl RecvRing {
+impl<F> RecvRing<F> {
     /// The ring of a queue pair that has none.
-    pub(super) const NONE: Self = {
+    pub(crate) const NONE: Self = {
         let nowhere = NonNull::dangling();
-        Self { next: nowhere, stride: 0, record: nowhere, start: nowhere, entries: 0 }
+        Self {
+            next: nowhere,
+            stride: 0,
+            record: nowhere,
+            start: nowhere,
+            entries: 0,
+            family: PhantomData,
+        }
     };
 
     /// # Safety
     ///
     /// `start` is the ring that `geometry` describes. It and the zeroed record outlive the value.
-    pub(super) unsafe fn new(
+    pub(crate) unsafe fn new(
         start: NonNull<u8>,
         geometry: RingGeometry,
         record: NonNull<u8>,
     ) -> Self {
-        Self { next: start, stride: geometry.stride(), record, start, entries: geometry.entries() }
+        Self {
+            next: start,
+            stride: geometry.stride(),
+            record,
+            start,
+            entries: geometry.entries(),
+            family: PhantomData,
+        }
     }
 }
 
-impl queue::Ring for RecvRing {
+impl<F> queue::Ring for RecvRing<F> {
     fn open(&mut self, head: u32, room: u32) -> u32 {
         let index = head & (self.entries - 1);
         // SAFETY: the index is inside the ring.

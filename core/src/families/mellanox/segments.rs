@@ -1,4 +1,4 @@
-//! What the data paths of both families share: segments, records and error syndromes.
+//! What the data paths of all Mellanox families share: segments, records and error syndromes.
 
 use core::ptr::NonNull;
 

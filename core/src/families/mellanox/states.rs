@@ -1,26 +1,8 @@
-//! The queue pair state machine, in the codes and commands that both families use.
+//! The queue pair state machine, in the codes that all Mellanox families use.
 
-use super::layout::{self, MigrationState, Opcode};
+use super::layout::{self, MigrationState};
 use crate::backend::Transition;
 use crate::{Access, Error, Migration, QpState, Result};
-
-/// The command for a step to any state but reset.
-pub fn opcode(from: QpState, to: QpState) -> Result<Opcode> {
-    use QpState::*;
-    Ok(match (from, to) {
-        (_, Error) => Opcode::TO_ERR_QP,
-        (Reset, Init) => Opcode::RST2INIT_QP,
-        (Init, Init) => Opcode::INIT2INIT_QP,
-        (Init, ReadyToReceive) => Opcode::INIT2RTR_QP,
-        (ReadyToReceive, ReadyToSend) => Opcode::RTR2RTS_QP,
-        (ReadyToSend, ReadyToSend) => Opcode::RTS2RTS_QP,
-        (ReadyToSend, SendDrained) => Opcode::RTS2SQD_QP,
-        (SendDrained, SendDrained) => Opcode::SQD2SQD_QP,
-        (SendDrained, ReadyToSend) => Opcode::SQD2RTS_QP,
-        (SendError, ReadyToSend) => Opcode::SQERR2RTS_QP,
-        _ => return Err(crate::Error::IllegalTransition { from, to }),
-    })
-}
 
 pub fn encode(state: QpState) -> layout::QpState {
     match state {

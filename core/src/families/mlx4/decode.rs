@@ -2,7 +2,8 @@
 
 use super::layout::*;
 use crate::decode::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
-use crate::families::hcr::decode::{LAYOUTS, event, gather, operands, scatter};
+use crate::families::hcr::decode::{LAYOUTS, event};
+use crate::families::mellanox::decode::{SEGMENTS, gather, operands, scatter, segments};
 use crate::layout::ByteOrder;
 
 pub(super) const CATALOG: Catalog = Catalog {
@@ -28,6 +29,7 @@ pub(super) const CATALOG: Catalog = Catalog {
     ],
     ambiguous: &[("context", "say which context: qp, cq, eq, srq or mpt")],
     layouts: &[
+        SEGMENTS,
         LAYOUTS,
         schemas! {
             AddressVector, AtomicMaskSegment, BindSegment, ControlSegment, CqContext, CqDoorbell,
@@ -45,19 +47,6 @@ fn sized(walk: &mut Walk<'_, '_>) -> Result<SendOpcode, crate::decode::Error> {
     let size = usize::from(control.get(ControlSegment::SIZE_UNITS)) * SEGMENT_SIZE;
     walk.expect("a request with that SIZE_UNITS", size)?;
     Ok(control.get(ControlSegment::OPCODE))
-}
-
-/// Takes segments of `size` bytes, if the request's own size leaves room for them.
-fn segments(
-    walk: &mut Walk<'_, '_>,
-    size: usize,
-    take: impl FnOnce(&mut Walk<'_, '_>) -> Walked,
-) -> Walked {
-    if size > walk.left() {
-        walk.raw("too few bytes for this opcode", walk.left())
-    } else {
-        take(walk)
-    }
 }
 
 pub(super) fn connected(walk: &mut Walk<'_, '_>) -> Walked {

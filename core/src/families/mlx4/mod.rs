@@ -5,31 +5,30 @@ mod decode;
 mod firmware;
 pub mod layout;
 pub(crate) mod queues;
-mod recv;
 mod send;
-mod shared;
 #[cfg(feature = "json")]
 mod timeline;
 
 use crate::decode::walk::Catalog;
-use crate::families::hcr;
 pub use crate::families::hcr::firmware::raw::Command;
 use crate::families::hcr::firmware::{Family, Firmware, bring_up};
 use crate::families::{Driver, Match, Measured, Opened, Quirks};
+use crate::families::{hcr, mellanox};
 use crate::hal::Platform;
 use crate::{Profile, Result};
-pub(crate) use completion::CompletionRing;
 use layout::{PCI_VENDOR, UAR_BAR};
-pub(crate) use recv::RecvRing;
 pub(crate) use send::SendRing;
-pub(crate) use shared::SharedRing;
+
+pub(crate) type CompletionRing = mellanox::completion::CompletionRing<completion::Format>;
+pub(crate) type RecvRing = mellanox::recv::RecvRing<completion::Format>;
+pub(crate) type SharedRing = mellanox::shared::SharedRing<completion::Format>;
 
 /// The family's row of the table.
 pub(crate) struct Mlx4;
 
 impl Driver for Mlx4 {
-    const QUIRKS: Quirks = Quirks { has_roce: true, ..Quirks::NONE };
-    const DOORBELL_BAR: u8 = UAR_BAR;
+    const QUIRKS: Quirks = Quirks { has_roce: true, timestamps_hide_source: true, ..Quirks::NONE };
+    const DOORBELLS: (u8, u64) = (UAR_BAR, 0);
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = Firmware<firmware::Mlx4>;

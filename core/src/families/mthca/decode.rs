@@ -5,7 +5,8 @@
 
 use super::layout::*;
 use crate::decode::walk::{Catalog, Recipe, Walk, Walked, names, schemas};
-use crate::families::hcr::decode::{LAYOUTS, event, gather, operands, scatter};
+use crate::families::hcr::decode::{LAYOUTS, event};
+use crate::families::mellanox::decode::{SEGMENTS, gather, operands, scatter};
 use crate::layout::{ByteOrder, Layout};
 
 pub(super) const CATALOG: Catalog = Catalog {
@@ -41,6 +42,7 @@ pub(super) const CATALOG: Catalog = Catalog {
         ("context", "say which context: qp, cq, eq, tavor-srq, arbel-srq or mpt"),
     ],
     layouts: &[
+        SEGMENTS,
         LAYOUTS,
         schemas! {
             AddressVector, ArbelCqDoorbell, ArbelDatagramSegment, ArbelSendDoorbell,

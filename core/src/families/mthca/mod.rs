@@ -40,7 +40,7 @@ pub(crate) struct Mthca;
 
 impl Driver for Mthca {
     const QUIRKS: Quirks = Quirks::NONE;
-    const DOORBELL_BAR: u8 = UAR_BAR;
+    const DOORBELLS: (u8, u64) = (UAR_BAR, 0);
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = Firmware<firmware::Mthca>;

@@ -6,7 +6,7 @@ use super::layout::{
     DataSegment, NextSegment, RECEIVE_LINK, SEGMENT_SIZE, TAVOR_MAX_RECEIVES, TavorReceiveDoorbell,
 };
 use super::queues::{Entries, with_offset};
-use crate::families::hcr::segments::{publish_count, scatter};
+use crate::families::mellanox::segments::{publish_count, scatter};
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
 use crate::queue::{self, Payload, Shape, Work, copy_words, likely};

@@ -5,7 +5,7 @@ use core::ptr::NonNull;
 use super::layout::{NextSegment, RECEIVE_LINK};
 use super::queues::{Entries, with_offset};
 use super::recv::Chain;
-use crate::families::hcr::segments::{publish_count, scatter};
+use crate::families::mellanox::segments::{publish_count, scatter};
 use crate::memory::{Doorbell, store};
 use crate::queue::{self, Shape};
 use crate::types::Sge;

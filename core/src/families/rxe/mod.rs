@@ -28,7 +28,7 @@ pub(crate) struct Rxe;
 impl Driver for Rxe {
     /// See Linux's `get_srq_wqe`.
     const QUIRKS: Quirks = Quirks { strands_receives: true, has_roce: true, ..Quirks::NONE };
-    const DOORBELL_BAR: u8 = 0;
+    const DOORBELLS: (u8, u64) = (0, 0);
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
     type Control = dyn Control;

@@ -21,19 +21,20 @@ use crate::backend::{Counted, CqObject, CqSpec, Id, Lock, Owned};
 use crate::queue::{Poller, Signals};
 use crate::raw::Raw;
 use crate::sync::{AtomicBool, Relaxed};
-use crate::{CloseError, Cqn, Device, Error, Level, Quantity, Result, Safe};
+use crate::{CloseError, Cqn, Device, Error, Features, Level, Quantity, Result, Safe};
 
 /// What a completion queue is created with. A plain number converts to it, as the capacity.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct CqConfig {
     capacity: u32,
     vector: Option<u32>,
+    timestamps: bool,
 }
 
 impl CqConfig {
     /// A queue for at least `capacity` completions, whose events come on vector 0.
     pub fn new(capacity: u32) -> Self {
-        Self { capacity, vector: Some(0) }
+        Self { capacity, vector: Some(0), timestamps: false }
     }
 
     /// Chooses the completion vector, and so the interrupt, that its events come on.
@@ -46,6 +47,29 @@ impl CqConfig {
     #[must_use]
     pub fn without_events(self) -> Self {
         Self { vector: None, ..self }
+    }
+
+    /// Gives completions a [`timestamp`](crate::raw::Completion::timestamp), which needs
+    /// [`Features::TIMESTAMPS`]. Polling then takes a slower path.
+    ///
+    #[doc = crate::verbs::example!(domains)]
+    /// # let peer_qp = peer_pd.create_qp(&peer_cq, &peer_cq, QpConfig::reliable())?;
+    /// # let target = peer_pd.expose(2, Access::REMOTE)?;
+    /// let mut cq = device.create_cq(CqConfig::new(64).timestamps())?;
+    /// let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable())?;
+    /// # peer_qp.connect(&qp.endpoint()?)?;
+    /// # qp.connect(&peer_qp.endpoint()?)?;
+    ///
+    /// let posted = device.read_clock()?;
+    /// qp.post_send(Request::write(b"hi", target.remote()))?;
+    /// let completed = cq.wait(timeout)?.timestamp();
+    /// let took = device.info().clock.zip(completed).map(|(clock, at)| clock.between(posted, at));
+    /// assert!(took.is_some_and(|took| took < timeout));
+    /// # Ok::<(), Error>(())
+    /// ```
+    #[must_use]
+    pub fn timestamps(self) -> Self {
+        Self { timestamps: true, ..self }
     }
 }
 
@@ -61,6 +85,7 @@ pub(super) struct CqCore {
     dropped: retire::Retired,
     /// Whether a lone unsignalled send has been posted to one of its queues, at the safe level.
     has_unsignaled: AtomicBool,
+    pub has_timestamps: bool,
     room: Lock<room::Room>,
     pub signals: Signals,
     object: Owned<dyn CqObject>,
@@ -157,17 +182,20 @@ impl Device {
 impl<L: Level> Cq<L> {
     /// Creates a completion queue, for code that is generic over the level.
     pub fn new(device: &Device, config: CqConfig) -> Result<Self> {
-        let (CqConfig { capacity, vector }, limits) = (config, &device.info().limits);
+        let (CqConfig { capacity, vector, timestamps }, limits) = (config, &device.info().limits);
+        if timestamps {
+            device.info().features.require(Features::TIMESTAMPS)?;
+        }
         Quantity::CqCapacity.within(capacity, 1, limits.cq_capacity)?;
         Quantity::CompletionVector
             .at_most(vector.unwrap_or(0), limits.completion_vectors.saturating_sub(1))?;
-        let new = device.control().create_cq(&CqSpec { capacity, vector })?;
+        let new = device.control().create_cq(&CqSpec { capacity, vector, timestamps })?;
         let is_fenced = device.idler().is_some() || device.cpu_fence().is_none();
         let core = device.services().private.counted_at(|identity| {
             // SAFETY: the core keeps the device and the object in place, and its identity is its own.
             let (poller, signals) = unsafe {
                 (
-                    Poller::new(device.tables(), identity, L::SAFE),
+                    Poller::new(device.tables(), identity, [L::SAFE, timestamps]),
                     Signals::new(
                         if is_fenced { FENCED } else { 0 },
                         &*new.object,
@@ -179,6 +207,7 @@ impl<L: Level> Cq<L> {
                 access: Access::new(Reader { ring: new.ring.ring, poller }),
                 dropped: retire::Retired::new(),
                 has_unsignaled: AtomicBool::new(false),
+                has_timestamps: timestamps,
                 room: Lock::new(room::Room::new(new.ring.capacity)),
                 signals,
                 object: new.object,

@@ -3,7 +3,7 @@
 use core::mem;
 use core::ptr::NonNull;
 
-use crate::backend::{AnyMr, Counted, DmaBuffer, Keys, MrSpec};
+use crate::backend::{AnyMr, Backing, Counted, DmaBuffer, Keys, MrSpec};
 use crate::sync::{Acquire, AtomicU32};
 use crate::types::Sge;
 use crate::{Access, CloseError, Error, Features, Lkey, Pd, Quantity, Remote, Result, Rkey, Span};
@@ -58,12 +58,14 @@ impl Drop for MrCore {
 /// | Ours, mlx4 | `free` × 2²⁴ ÷ the table's size | 8 million |
 /// | Ours, mthca | `free` × 2³² ÷ the table's size; 2²³ on a one-port InfiniHost III Lx | 2 billion; 4 million |
 /// | Ours, bnxt_re | `free` + 256 | 16,640 |
+/// | Ours, mlx5 | 256 at worst, as the firmware chooses | 65,792 on the software card |
 ///
 /// A window's key also returns to the same window after 256 binds.
 ///
 /// Under Linux the kernel chooses. With default tables, a key returns after 8,192 have been closed
-/// on mlx4 (a window's after 32), 32,768 on mthca and half a million on rxe. Its bnxt_re driver
-/// takes what the firmware gives, which may be the entry just freed.
+/// on mlx4 (a window's after 32), 32,768 on mthca and half a million on rxe. On mlx5 it
+/// may return after 256. Its bnxt_re driver takes what the firmware gives, which may be the entry
+/// just freed.
 #[derive(Debug)]
 pub struct Mr(pub(crate) Counted<MrCore>);
 
@@ -82,6 +84,31 @@ impl Pd {
     pub unsafe fn register(&self, memory: NonNull<[u8]>, access: Access) -> Result<Mr> {
         let spec = self.describe(memory.cast(), memory.len(), access)?;
         // SAFETY: the caller keeps the memory valid.
+        unsafe { self.create_region(spec, None) }
+    }
+
+    /// Registers memory without pinning it, which needs [`Features::ON_DEMAND`]. The card finds
+    /// each page when it first uses it, so the range may be far larger than the memory behind it,
+    /// and the locked-memory limit does not apply. A request that meets a missing page waits for it.
+    ///
+    /// # Safety
+    ///
+    /// As for [`register`](Self::register), of whatever is mapped in the range at any time.
+    pub unsafe fn register_on_demand(&self, memory: NonNull<[u8]>, access: Access) -> Result<Mr> {
+        self.device().info().features.require(Features::ON_DEMAND)?;
+        let spec = self.describe(memory.cast(), memory.len(), access)?;
+        // SAFETY: the caller keeps the memory valid.
+        unsafe { self.create_region(MrSpec { backing: Backing::OnDemand, ..spec }, None) }
+    }
+
+    /// For `bareverbs_linux::register_dmabuf`.
+    #[doc(hidden)]
+    pub fn register_dmabuf(&self, fd: i32, offset: u64, len: usize, access: Access) -> Result<Mr> {
+        self.device().info().features.require(Features::DMA_BUF)?;
+        let spec = self.describe(NonNull::dangling(), len, access)?;
+        Quantity::RangeEnd.at_most(offset.saturating_add(len as u64), i64::MAX as u64)?;
+        let spec = MrSpec { address: offset, backing: Backing::DmaBuf(fd), ..spec };
+        // SAFETY: the kernel keeps the buffer for as long as the region.
         unsafe { self.create_region(spec, None) }
     }
 
@@ -115,7 +142,15 @@ impl Pd {
         if access.intersects(Access::REMOTE_WRITE | Access::REMOTE_ATOMIC) {
             access |= Access::LOCAL_WRITE;
         }
-        Ok(MrSpec { pd: self.id(), start, address: cpu_address(start), len, bus: None, access })
+        Ok(MrSpec {
+            pd: self.id(),
+            start,
+            address: cpu_address(start),
+            len,
+            bus: None,
+            access,
+            backing: Backing::Pinned,
+        })
     }
 
     /// # Safety
@@ -131,10 +166,11 @@ impl Pd {
 }
 
 impl Mr {
-    /// The registered memory.
+    /// The registered memory. That of a dma-buf is empty here, since the CPU has no address for it.
     #[inline]
     pub fn memory(&self) -> NonNull<[u8]> {
-        NonNull::slice_from_raw_parts(self.0.spec.start, self.0.spec.len)
+        let MrSpec { start, len, backing, .. } = self.0.spec;
+        NonNull::slice_from_raw_parts(start, if let Backing::DmaBuf(_) = backing { 0 } else { len })
     }
 
     /// What it may be used for.
@@ -191,6 +227,9 @@ impl Mr {
         let core = Counted::get_mut(&mut self.0).ok_or(Error::InUse("region"))?;
         pd.device().info().features.require(Features::REREGISTER)?;
         pd.device().require_same(core.pd.device())?;
+        if core.spec.backing != Backing::Pinned {
+            return Err(Error::Invalid("only a region of pinned memory can be changed in place"));
+        }
         let new = match memory {
             Some(memory) => pd.describe(memory.cast(), memory.len(), access)?,
             None => MrSpec {

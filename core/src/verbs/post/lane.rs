@@ -1,6 +1,5 @@
 //! The call that posts a work request to a queue of any kind and family.
 
-use core::hint::assert_unchecked;
 use core::mem::{ManuallyDrop, MaybeUninit};
 use core::ptr::{self, NonNull};
 
@@ -119,7 +118,7 @@ macro_rules! lanes {
                 // is put together again only if it has not been posted.
                 unsafe {
                     let mut wr = ManuallyDrop::new(join::<L, VERB, INLINE>(id, (address, size), options, (half, [a, b, c])));
-                    assert_unchecked(wr.work.is_ordinary(T::SERVICE == Service::XrcSend));
+                    wr.work.make_ordinary(T::SERVICE == Service::XrcSend);
                     if const { INLINE && !LONG }
                         && let Data::Memory(Payload::Inline(bytes)) = wr.data
                         && !likely(<$cursor as Cursor<R>>::is_short(&wr.work.action, bytes))

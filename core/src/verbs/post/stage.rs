@@ -147,8 +147,9 @@ impl<T: Transport> Staged<'_, T> {
     /// Writes a descriptor to the ring, whose completion carries `id`.
     ///
     /// Only its size is checked: a multiple of 16 bytes that fits the queue's entries. What belongs
-    /// to the ring is filled in: on mlx4 the owner bit and the size, on mthca the links, and on
-    /// Soft-RoCE the tag. The completion's opcode and size are read from the bytes, and an opcode
+    /// to the ring is filled in: on mlx4 the owner bit and the size, on mlx5 the index, the QP's number
+    /// and the size, on mthca the links, and on Soft-RoCE the tag.
+    /// The completion's opcode and size are read from the bytes, and an opcode
     /// that the verbs do not have completes as a send.
     ///
     /// # Safety

@@ -70,8 +70,8 @@ impl<T: Transport> QpControl<T> {
         })
     }
 
-    /// The way from this queue pair's port to a peer's. It has a global route on Ethernet, and
-    /// where the queue pair was given a GID index. It uses the latest RoCE version that both have.
+    /// The way from this queue pair's port to a peer's. It has a global route on Ethernet, where the port
+    /// [needs one](PortInfo::needs_route), and where the queue pair was given a GID index. It uses the latest RoCE version that both have.
     pub fn path_to(&self, peer: &Endpoint) -> Result<Path> {
         let home = &self.machine().home;
         let port = self.device().port(home.port)?;
@@ -84,7 +84,7 @@ impl<T: Transport> QpControl<T> {
         if !ethernet && peer.lid == Lid(0) {
             return Err(Error::Invalid("a peer on InfiniBand must give its LID"));
         }
-        if has_gid && (ethernet || home.gid_index.is_some()) {
+        if has_gid && (ethernet || port.needs_route || home.gid_index.is_some()) {
             // A datagram's receiver answers to wherever it came from.
             let may_move = T::SERVICE == Service::Datagram;
             let [latest, earliest] = self.local_gids(&port, may_move)?;

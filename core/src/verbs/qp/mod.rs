@@ -107,6 +107,14 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
                 "Soft-RoCE would lose the shared receives of an unreliable connection; give it its own",
             ));
         }
+        if T::SERVICE == Service::Datagram
+            && recv_cq.core.has_timestamps
+            && device.info().family.timestamps_hide_source()
+        {
+            return Err(Error::Invalid(
+                "this card cannot report both a datagram's sender and its time; receive on a completion queue without timestamps",
+            ));
+        }
         let sizes = config.checked_sizes(device.info(), srq.is_some())?;
         let receives = srq.map_or(sizes.recv_depth, |srq| srq.slots.depth());
         let is_apart = Counted::identity(&send_cq.core) != Counted::identity(&recv_cq.core);

@@ -63,6 +63,9 @@ pub(super) static HEADER: Header = Header {
     msix_table: MSIX_BAR as u32,
     hazard: 0..0,
     vpd: VPD,
+    has_vendor_capability: false,
+    doorbells: (DOORBELL_BAR, 0),
+    reads_bytes: false,
 };
 
 pub(super) fn identity(node_guid: Guid) -> Identity {

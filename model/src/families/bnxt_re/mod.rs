@@ -27,16 +27,15 @@ mod ring;
 mod roce;
 mod setup;
 mod statistics;
-mod table;
 
 use alloc::boxed::Box;
 use alloc::vec;
 
 use bareverbs::Guid;
 use bareverbs::bnxt_re::layout::{self, DOORBELL_BAR};
-use bareverbs::layout::Layout;
 
 use super::Row;
+use crate::function::table::Full;
 use crate::function::{FrontEnd, Function};
 use crate::subnet::Port;
 use crate::switch::Switch;
@@ -104,11 +103,10 @@ impl From<Rule> for Refusal {
     }
 }
 
-/// Reads a message as firmware does: the fields that an older driver does not know are zero.
-fn zero_extended<L: Layout>(bytes: &[u8]) -> L {
-    let (mut message, length) = (L::ZERO, bytes.len().min(L::SIZE));
-    message.as_mut()[..length].copy_from_slice(&bytes[..length]);
-    message
+impl From<Full> for Refusal {
+    fn from(_: Full) -> Self {
+        Self::NoResources
+    }
 }
 
 fn build(

@@ -4,9 +4,9 @@ use super::layout::*;
 use super::pages::{Description, MIN_SHIFT, Pages};
 use super::ring::Ring;
 use super::setup::Resource;
-use super::table::Table;
 use super::{Chip, Outcome, limits};
 use crate::Rule;
+use crate::function::table::Table;
 use crate::function::{Function, require, violation};
 
 pub(super) type Entry = [u8; RING_ENTRY_SIZE];
@@ -123,7 +123,7 @@ impl Chip {
         require!(function, known, BadParameter, "a notification ring in {mode:?}");
         ring.check_blank(function, PHASE)?;
         let vector = (mode == InterruptMode::MSIX).then_some(vector);
-        queues.insert(Queue { ring, vector, armed: false })
+        Ok(queues.insert(Queue { ring, vector, armed: false })?)
     }
 
     pub(super) fn free_ring(&mut self, request: FreeRing) -> Outcome {

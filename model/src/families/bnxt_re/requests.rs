@@ -1,11 +1,13 @@
 //! The firmware's register channel, and which part of the card answers each request.
 
+use bareverbs::layout::Layout;
+
 use alloc::collections::VecDeque;
 use alloc::vec;
 use alloc::vec::Vec;
 
 use super::layout::*;
-use super::{Card, Outcome, Refusal, backing_store, limits, zero_extended};
+use super::{Card, Outcome, Refusal, backing_store, limits};
 use crate::function::{Function, require};
 use crate::subnet::PortState;
 use crate::{Command, Rule};
@@ -34,7 +36,7 @@ impl Channel {
     }
 
     pub(super) fn trigger(&mut self, function: &mut Function) -> Result<(), Rule> {
-        let kind = zero_extended::<RequestHeader>(&self.window).get(RequestHeader::KIND);
+        let kind = RequestHeader::read_padded(&self.window).get(RequestHeader::KIND);
         // A driver that has given up on a request may try the next.
         let most = if function.faults.hanging { MAX_WAITING } else { 1 };
         let free = self.waiting.len() < most;
@@ -46,7 +48,7 @@ impl Channel {
 
 /// The request that a window holds or points to.
 fn fetch(function: &mut Function, window: &Window) -> Result<Vec<u8>, Rule> {
-    let short: ShortRequest = zero_extended(window);
+    let short: ShortRequest = Layout::read_padded(window);
     if short.get(ShortRequest::SIGNATURE) != SHORT_SIGNATURE {
         return Ok(window.to_vec());
     }
@@ -55,7 +57,7 @@ fn fetch(function: &mut Function, window: &Window) -> Result<Vec<u8>, Rule> {
     require!(function, fits, CommandProtocol, "{kind:?} has {length} bytes");
     let mut request = vec![0; length];
     function.read(short.get(ShortRequest::ADDRESS), &mut request)?;
-    let found = zero_extended::<RequestHeader>(&request).get(RequestHeader::KIND);
+    let found = RequestHeader::read_padded(&request).get(RequestHeader::KIND);
     require!(function, found == kind, CommandProtocol, "a short {kind:?} points to {found:?}");
     Ok(request)
 }
@@ -88,7 +90,7 @@ impl Card {
             return false;
         };
         let Ok(request) = fetch(&mut self.chip.function, &window) else { return true };
-        let header: RequestHeader = zero_extended(&request);
+        let header: RequestHeader = Layout::read_padded(&request);
         let (kind, address) =
             (header.get(RequestHeader::KIND), header.get(RequestHeader::REPLY_ADDRESS));
         let outcome = match injected {
@@ -140,12 +142,14 @@ impl Card {
                 reply(limits::phy_state(self.only_port().state() == PortState::Active))
             }
             K::VNIC_QCAPS => reply(limits::vnic_capabilities()),
-            K::RING_ALLOC => id_reply(self.chip.allocate_ring(zero_extended(request))?),
-            K::STAT_CTX_ALLOC => id_reply(self.chip.allocate_statistics(zero_extended(request))?),
+            K::RING_ALLOC => id_reply(self.chip.allocate_ring(Layout::read_padded(request))?),
+            K::STAT_CTX_ALLOC => {
+                id_reply(self.chip.allocate_statistics(Layout::read_padded(request))?)
+            }
             K::VNIC_ALLOC => id_reply(self.chip.allocate_vnic()?),
             K::VNIC_RSS_COS_LB_CTX_ALLOC => id_reply(self.chip.allocate_rss_table()?),
             K::CFA_L2_FILTER_ALLOC => {
-                let filter = self.chip.allocate_filter(zero_extended(request))?;
+                let filter = self.chip.allocate_filter(Layout::read_padded(request))?;
                 reply(FilterReply::ZERO.with(FilterReply::FILTER, filter.into()))
             }
             _ => self.obey(kind, request).map(|()| id_reply(0))?,
@@ -155,24 +159,24 @@ impl Card {
     /// Carries out a request whose reply has only a status.
     fn obey(&mut self, kind: RequestKind, request: &[u8]) -> Outcome {
         use RequestKind as K;
-        let (chip, id) = (&mut self.chip, zero_extended::<IdRequest>(request).get(IdRequest::ID));
+        let (chip, id) = (&mut self.chip, IdRequest::read_padded(request).get(IdRequest::ID));
         match kind {
             K::FUNC_RESET => self.reset_by_request(),
-            K::FUNC_DRV_RGTR => chip.register_driver(zero_extended(request))?,
+            K::FUNC_DRV_RGTR => chip.register_driver(Layout::read_padded(request))?,
             K::FUNC_DRV_UNRGTR => self.unregister_driver()?,
-            K::FUNC_CFG => chip.configure_function(zero_extended(request))?,
-            K::FUNC_BACKING_STORE_CFG => chip.configure_store(&zero_extended(request))?,
+            K::FUNC_CFG => chip.configure_function(Layout::read_padded(request))?,
+            K::FUNC_BACKING_STORE_CFG => chip.configure_store(&Layout::read_padded(request))?,
             K::PORT_PHY_CFG => {
-                let down = zero_extended::<ConfigurePhy>(request).get(ConfigurePhy::FORCE_DOWN);
+                let down = ConfigurePhy::read_padded(request).get(ConfigurePhy::FORCE_DOWN);
                 self.only_port().set_enabled(!down);
             }
-            K::RING_FREE => chip.free_ring(zero_extended(request))?,
+            K::RING_FREE => chip.free_ring(Layout::read_padded(request))?,
             K::STAT_CTX_FREE => chip.free_statistics(id)?,
-            K::VNIC_CFG => chip.configure_vnic(zero_extended(request))?,
+            K::VNIC_CFG => chip.configure_vnic(Layout::read_padded(request))?,
             K::VNIC_FREE => chip.free_vnic(id)?,
             K::VNIC_RSS_COS_LB_CTX_FREE => chip.free_rss_table(id)?,
-            K::CFA_L2_FILTER_FREE => chip.free_filter(zero_extended(request))?,
-            K::CFA_L2_SET_RX_MASK => chip.set_receive_mask(zero_extended(request))?,
+            K::CFA_L2_FILTER_FREE => chip.free_filter(Layout::read_padded(request))?,
+            K::CFA_L2_SET_RX_MASK => chip.set_receive_mask(Layout::read_padded(request))?,
             K::PORT_QSTATS => self.write_statistics(),
             // The card has no flash, lights or further counters to list, and keeps no log.
             K::NVM_GET_DEV_INFO | K::PORT_LED_QCAPS | K::PORT_QSTATS_EXT | K::FW_SET_TIME => {}

@@ -3,11 +3,13 @@
 //! A real card writes them on a timer. The model writes them whenever the driver asks for other
 //! counters, as Linux does each second, so that an idle card has no timer.
 
+use bareverbs::layout::Layout;
+
 use super::layout::{AllocateStatistics, Statistics};
 use super::setup::Resource;
-use super::table::Table;
 use super::{Card, Chip, Outcome, limits};
 use crate::Rule;
+use crate::function::table::Table;
 use crate::function::{Function, require};
 use crate::wire::{Ethernet, is_group_mac};
 
@@ -25,7 +27,7 @@ impl Context {
 
     pub(super) fn count(&mut self, frame: &[u8], sent: bool) {
         use Statistics as S;
-        let destination = super::zero_extended::<Ethernet>(frame).get(Ethernet::DESTINATION);
+        let destination = Ethernet::read_padded(frame).get(Ethernet::DESTINATION);
         let (frames, bytes) = match (sent, destination) {
             (true, BROADCAST) => (S::SENT_BROADCAST, S::SENT_BROADCAST_BYTES),
             (true, to) if is_group_mac(to) => (S::SENT_MULTICAST, S::SENT_MULTICAST_BYTES),
@@ -80,7 +82,7 @@ impl Chip {
         let fits = usize::from(length) >= Statistics::SIZE;
         require!(self.function, fits, BadParameter, "statistics in {length} bytes");
         self.function.load::<Statistics>(request.get(AllocateStatistics::ADDRESS))?;
-        self.state.statistics.0.insert(Context { request, counters: Statistics::ZERO })
+        Ok(self.state.statistics.0.insert(Context { request, counters: Statistics::ZERO })?)
     }
 
     pub(super) fn free_statistics(&mut self, id: u32) -> Outcome {

@@ -8,7 +8,6 @@ use super::pages::EntryRing;
 use super::{Chip, INDEX_MASK, Outcome};
 use crate::function::{require, violation};
 use crate::subnet::PortEvent;
-use crate::transport::QpEvent;
 
 pub(crate) struct EventQueue {
     pub(crate) ring: EntryRing,
@@ -110,19 +109,6 @@ impl Events {
 /// An event about a queue pair, completion queue or shared receive queue.
 pub(crate) fn queue_event(kind: EventType, number: u32) -> Eqe {
     Eqe::ZERO.with(Eqe::TYPE, kind).with(Eqe::QUEUE, number)
-}
-
-pub(crate) fn qp_event_type(event: QpEvent) -> EventType {
-    match event {
-        QpEvent::Established => EventType::ESTABLISHED,
-        QpEvent::Drained => EventType::SQ_DRAINED,
-        QpEvent::LastWqe => EventType::LAST_WQE,
-        QpEvent::Fatal => EventType::QP_FATAL,
-        QpEvent::InvalidRequest => EventType::QP_INVALID_REQUEST,
-        QpEvent::AccessViolation => EventType::QP_ACCESS_ERROR,
-        QpEvent::PathMigrated => EventType::PATH_MIGRATED,
-        QpEvent::MigrationFailed => EventType::PATH_MIGRATION_FAILED,
-    }
 }
 
 /// These cards report only a port's state. A driver learns the rest from the SMPs that it relays.

@@ -7,8 +7,8 @@ use super::command::Call;
 use super::icm::Table;
 use super::layout::*;
 use super::limits::{MAX_ICM, adapter};
-use super::transition::Transition;
 use super::{Outcome, Refusal};
+use crate::families::mellanox::states::Transition;
 use crate::function::{require, violation};
 use crate::subnet::Port;
 

@@ -2,7 +2,6 @@
 
 use super::layout::QueryAdapter;
 
-pub(crate) const MELLANOX_OUI: u32 = 0x02c9;
 const BOARD_ID: &[u8; 16] = b"BAREVERBS_MODEL\0";
 pub(crate) const CLEAR_INTERRUPT: usize = 0xf_0058;
 pub(crate) const INTERRUPT_PIN: u8 = 0x23;

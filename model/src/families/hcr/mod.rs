@@ -4,7 +4,7 @@
 pub(crate) mod attached;
 pub(crate) mod card;
 pub(crate) mod command;
-pub(crate) mod completions;
+pub(crate) mod datagram;
 pub(crate) mod events;
 mod firmware;
 pub(crate) mod icm;
@@ -16,20 +16,17 @@ pub(crate) mod profile;
 pub(crate) mod qp;
 mod qp_commands;
 pub(crate) mod registers;
-pub(crate) mod segments;
-pub(crate) mod transition;
+mod transition;
 
 use core::fmt;
 
 pub(crate) use bareverbs::mlx4::layout;
 
 use crate::Rule;
+pub(crate) use crate::families::mellanox::INDEX_MASK;
 use crate::function::Function;
 use icm::Icm;
 use layout::Status;
-
-/// Ring indices in doorbells and contexts have 24 bits.
-pub(crate) const INDEX_MASK: u32 = 0xff_ffff;
 
 /// A PCI function with the context memory that its driver has lent it.
 pub(crate) struct Chip {
@@ -40,6 +37,12 @@ pub(crate) struct Chip {
 impl Chip {
     pub(crate) fn violation(&mut self, rule: Rule, detail: fmt::Arguments<'_>) -> Rule {
         self.function.violation(rule, detail)
+    }
+}
+
+impl AsMut<Function> for Chip {
+    fn as_mut(&mut self) -> &mut Function {
+        &mut self.function
     }
 }
 

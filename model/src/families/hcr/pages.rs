@@ -3,6 +3,7 @@
 use super::Chip;
 use super::layout::MttEntry;
 use crate::Rule;
+use crate::families::mellanox::receive::Paged;
 use crate::function::require;
 
 /// A buffer's page list, and the last page that was looked up in it.
@@ -60,6 +61,15 @@ impl Pages {
         require!(chip, bus.is_multiple_of(size), Misaligned, "a page of {size} bytes at {bus:#x}");
         self.cached = Some((page, bus));
         Ok(bus)
+    }
+}
+
+impl Paged for Pages {
+    type Card = Chip;
+
+    #[inline]
+    fn locate(&mut self, chip: &mut Chip, offset: u64) -> Result<u64, Rule> {
+        Self::locate(self, chip, offset)
     }
 }
 

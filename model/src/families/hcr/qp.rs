@@ -9,7 +9,7 @@ use bareverbs::{Lid, Mtu};
 use super::card::{Casualty, Family};
 use super::keys::Asker;
 use super::layout::{self, MigrationState, OptionalMask, QpContext, ServiceType};
-use super::transition::Transition;
+use crate::families::mellanox::states::Transition;
 use crate::transport::{Address, Attributes, Global, Path};
 
 pub(crate) struct Qp<F: Family> {

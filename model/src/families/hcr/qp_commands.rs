@@ -8,9 +8,9 @@ use super::layout::{NOTIFY_DRAINED, Path, QpContext, ServiceType, Status};
 use super::limits::MAX_LIVE_QUEUES;
 use super::profile::claim;
 use super::qp::{self, Qp};
-use super::transition::{Transition, state_code};
 use super::{INDEX_MASK, Outcome, Refusal, has_room};
 use crate::Rule;
+use crate::families::mellanox::states::{Transition, state_code};
 use crate::function::{require, violation};
 use crate::transport::{Service, State};
 

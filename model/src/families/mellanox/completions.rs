@@ -1,8 +1,11 @@
 //! When a completion queue gives an event, and how it fails.
 
+use alloc::collections::{BTreeMap, BTreeSet};
+
+use super::INDEX_MASK;
 use super::layout::CqErrorSyndrome;
-use super::{Chip, INDEX_MASK};
 use crate::Fault;
+use crate::function::Function;
 
 const STATUS_OVERRUN: u8 = 9;
 const STATUS_WRITE_FAILED: u8 = 10;
@@ -14,16 +17,16 @@ pub(crate) fn failure_status(syndrome: CqErrorSyndrome) -> u8 {
 
 /// The entry as the injected faults leave it, unless its queue overruns.
 #[inline]
-pub(crate) fn spoil(
-    chip: &mut Chip,
+pub(crate) fn spoil<const N: usize>(
+    function: &mut Function,
     full: bool,
-    mut entry: [u8; 32],
-) -> Result<[u8; 32], CqErrorSyndrome> {
-    if full || chip.function.faults.strikes(Fault::CqOverrun) {
+    mut entry: [u8; N],
+) -> Result<[u8; N], CqErrorSyndrome> {
+    if full || function.faults.strikes(Fault::CqOverrun) {
         return Err(CqErrorSyndrome::OVERRUN);
     }
-    if chip.function.faults.strikes(Fault::MalformedCqe) {
-        chip.function.faults.random.fill(&mut entry);
+    if function.faults.strikes(Fault::MalformedCqe) {
+        function.faults.random.fill(&mut entry);
     }
     Ok(entry)
 }
@@ -44,6 +47,11 @@ pub(crate) struct Arming {
 }
 
 impl Arming {
+    /// For a queue whose first arm has the sequence number after `answered`.
+    pub(crate) fn after(answered: u8) -> Self {
+        Self { answered, ..Self::default() }
+    }
+
     /// Notes the entry before index `producer`, and tells whether an event is due.
     #[inline]
     pub(crate) fn note(&mut self, producer: u32, solicited: bool) -> bool {
@@ -75,5 +83,45 @@ impl Arming {
     /// Disarms the queue, and tells whether it was armed.
     pub(crate) fn answer(&mut self) -> bool {
         self.armed.take().map(|arm| self.answered = arm.sequence).is_some()
+    }
+}
+
+/// The events that moderation is holding back.
+#[derive(Default)]
+pub(crate) struct Moderator {
+    /// For each CQ: until when, and its entries so far.
+    held: BTreeMap<u32, (u64, u16)>,
+    timers: BTreeSet<(u64, u32)>,
+}
+
+impl Moderator {
+    /// Counts an entry of an armed CQ, and tells whether its event can wait. It waits for at most
+    /// `period` microseconds, and `most` entries.
+    #[inline]
+    pub(crate) fn holds(&mut self, cqn: u32, now: u64, period: u16, most: u16) -> bool {
+        if period == 0 {
+            return false;
+        }
+        let first = (now.saturating_add(1000 * u64::from(period)), 0);
+        let (due, count) = self.held.entry(cqn).or_insert(first);
+        self.timers.insert((*due, cqn));
+        *count = count.saturating_add(1);
+        *count < most
+    }
+
+    /// Forgets a CQ's event, which has been given or is no longer needed.
+    pub(crate) fn cancel(&mut self, cqn: u32) {
+        if let Some((due, _)) = self.held.remove(&cqn) {
+            self.timers.remove(&(due, cqn));
+        }
+    }
+
+    pub(crate) fn next_deadline(&self) -> Option<u64> {
+        self.timers.first().map(|&(due, _)| due)
+    }
+
+    /// A CQ whose event can wait no longer.
+    pub(crate) fn overdue(&self, now: u64) -> Option<u32> {
+        self.timers.first().filter(|(due, _)| *due <= now).map(|&(_, cqn)| cqn)
     }
 }

@@ -1,14 +1,14 @@
-//! The parts of a work request that both families read alike, and how its status is reported.
+//! The parts of a work request that all families read alike, and how its status is reported.
 
 use alloc::vec::Vec;
 
 use bareverbs::layout::Layout;
 
 use super::layout::{
-    AddressVector, AtomicSegment, DataSegment, DatagramSegment, END_OF_LIST, InlineSegment,
-    RemoteSegment, SEGMENT_SIZE, SendOpcode, Syndrome,
+    AtomicSegment, DataSegment, END_OF_LIST, InlineSegment, RemoteSegment, SEGMENT_SIZE,
+    SendOpcode, Syndrome,
 };
-use crate::transport::{Address, Datagram, Global, Operation, Remote, SendWqe, Sge, Status};
+use crate::transport::{Operation, Remote, SendWqe, Sge, Status};
 
 /// What a byte count of zero stands for.
 const LONGEST_SGE: u32 = 1 << 31;
@@ -39,6 +39,17 @@ impl<'a> Segments<'a> {
         let segment = self.peek().ok_or("it is too short for its opcode")?;
         self.at += L::SIZE;
         Ok(segment)
+    }
+
+    /// Takes `length` bytes from `before` bytes back, and moves on to the next segment.
+    pub(crate) fn take_bytes(
+        &mut self,
+        before: usize,
+        length: usize,
+    ) -> Result<&'a [u8], Malformed> {
+        let start = self.at - before;
+        self.at = self.at.max((start + length).next_multiple_of(SEGMENT_SIZE));
+        self.wqe[start..].get(..length).ok_or("inline data runs past its end")
     }
 
     fn remote(&mut self) -> Result<Remote, Malformed> {
@@ -126,25 +137,6 @@ pub(crate) fn scatter(list: &[u8], sges: &mut Vec<Sge>) {
     let segments = list.chunks_exact(DataSegment::SIZE).filter_map(DataSegment::read_from);
     let listed = segments.take_while(|segment| segment.get(DataSegment::LKEY) != END_OF_LIST);
     sges.extend(listed.map(|segment| sge(&segment)));
-}
-
-/// Where a datagram goes. The fields that are read lie alike in both families.
-pub(crate) fn datagram(segment: &DatagramSegment) -> Datagram {
-    use AddressVector as A;
-    let vector = segment.get(DatagramSegment::ADDRESS);
-    let global = vector.get(A::HAS_GRH).then(|| Global {
-        dgid: vector.get(A::DGID),
-        sgid_index: vector.get(A::GID_INDEX),
-        hop_limit: vector.get(A::HOP_LIMIT),
-        traffic_class: vector.get(A::TRAFFIC_CLASS),
-        flow_label: vector.get(A::FLOW_LABEL),
-    });
-    let (dlid, path_bits, sl) = (vector.get(A::DLID), vector.get(A::PATH_BITS), vector.get(A::SL));
-    Datagram {
-        address: Address { dlid, path_bits, sl, global, ..Address::default() },
-        qpn: segment.get(DatagramSegment::QPN),
-        qkey: segment.get(DatagramSegment::QKEY),
-    }
 }
 
 /// How a failure is coded in a completion entry, or `None` for success.

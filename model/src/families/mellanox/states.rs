@@ -1,7 +1,7 @@
 //! The queue pair state machine as the firmware presents it.
 
-use super::layout::{Opcode, OptionalMask as Mask, QpState};
-use crate::transport::State;
+use super::layout::{EventType, OptionalMask as Mask, QpState};
+use crate::transport::{QpEvent, State};
 
 /// What a command does to a queue pair's state.
 pub(crate) struct Transition {
@@ -11,24 +11,6 @@ pub(crate) struct Transition {
 }
 
 impl Transition {
-    pub(crate) fn of(opcode: Opcode) -> Option<Self> {
-        let (from, to) = match opcode {
-            Opcode::RST2INIT_QP => (Some(State::Reset), State::Init),
-            Opcode::INIT2INIT_QP => (Some(State::Init), State::Init),
-            Opcode::INIT2RTR_QP => (Some(State::Init), State::Rtr),
-            Opcode::RTR2RTS_QP => (Some(State::Rtr), State::Rts),
-            Opcode::RTS2RTS_QP => (Some(State::Rts), State::Rts),
-            Opcode::SQERR2RTS_QP => (Some(State::Sqe), State::Rts),
-            Opcode::RTS2SQD_QP => (Some(State::Rts), State::Sqd),
-            Opcode::SQD2SQD_QP => (Some(State::Sqd), State::Sqd),
-            Opcode::SQD2RTS_QP => (Some(State::Sqd), State::Rts),
-            Opcode::TO_ERR_QP => (None, State::Error),
-            Opcode::TO_RST_QP => (None, State::Reset),
-            _ => return None,
-        };
-        Some(Self { from, to })
-    }
-
     /// Whether it takes the peer's number, the MTU and the receive PSN.
     pub(crate) fn connects(&self) -> bool {
         self.to == State::Rtr
@@ -64,5 +46,18 @@ pub(crate) fn state_code(state: State) -> QpState {
         State::Sqd => QpState::SQ_DRAINED,
         State::Sqe => QpState::SQ_ERROR,
         State::Error => QpState::ERROR,
+    }
+}
+
+pub(crate) fn qp_event_type(event: QpEvent) -> EventType {
+    match event {
+        QpEvent::Established => EventType::ESTABLISHED,
+        QpEvent::Drained => EventType::SQ_DRAINED,
+        QpEvent::LastWqe => EventType::LAST_WQE,
+        QpEvent::Fatal => EventType::QP_FATAL,
+        QpEvent::InvalidRequest => EventType::QP_INVALID_REQUEST,
+        QpEvent::AccessViolation => EventType::QP_ACCESS_ERROR,
+        QpEvent::PathMigrated => EventType::PATH_MIGRATED,
+        QpEvent::MigrationFailed => EventType::PATH_MIGRATION_FAILED,
     }
 }

@@ -3,11 +3,11 @@
 use super::Hca;
 use crate::Rule;
 use crate::families::hcr::card::{Casualty, Used};
-use crate::families::hcr::completions::{Arming, failure_status, spoil};
 use crate::families::hcr::events::queue_event;
 use crate::families::hcr::layout::*;
 use crate::families::hcr::pages::EntryRing;
 use crate::families::hcr::{Chip, INDEX_MASK};
+use crate::families::mellanox::completions::{Arming, failure_status, spoil};
 use crate::function::{require, violation};
 
 pub(super) struct Cq {
@@ -20,8 +20,6 @@ pub(super) struct Cq {
     /// The queues that complete here.
     pub(super) users: u32,
     arming: Arming,
-    /// While moderation holds an event back: until when, and the entries so far.
-    held: Option<(u64, u16)>,
 }
 
 impl Used for Cq {
@@ -34,7 +32,7 @@ impl Cq {
     pub(super) fn new(context: CqContext, ring: EntryRing) -> Self {
         let (producer, consumer) =
             (context.get(CqContext::PRODUCER), context.get(CqContext::CONSUMER));
-        Self { context, ring, producer, consumer, users: 0, arming: Arming::default(), held: None }
+        Self { context, ring, producer, consumer, users: 0, arming: Arming::default() }
     }
 
     fn ahead_of(&self, index: u32) -> u32 {
@@ -75,7 +73,7 @@ impl Cq {
             let now = chip.function.now;
             entry = entry.with(Cqe::TIME_HIGH, (now >> 16) as u32).with(Cqe::TIME_LOW, now as u16);
         }
-        entry.0 = spoil(chip, full, entry.0)?;
+        entry.0 = spoil(&mut chip.function, full, entry.0)?;
         self.ring.write(chip, self.producer, entry.0).map_err(|_| CqErrorSyndrome::ACCESS)?;
         self.producer = self.producer.wrapping_add(1);
         Ok(())
@@ -100,13 +98,8 @@ impl Hca {
         if cq.arming.note(cq.producer, solicited || failed) {
             let (period, most) =
                 (cq.context.get(CqContext::PERIOD), cq.context.get(CqContext::MAX_COUNT));
-            let due = self.chip.function.now.saturating_add(1000 * u64::from(period));
-            let (due, count) = cq.held.unwrap_or((due, 0));
-            if period == 0 || count + 1 >= most {
+            if !self.objects.own.moderator.holds(cqn, self.chip.function.now, period, most) {
                 self.notify(cqn);
-            } else {
-                cq.held = Some((due, count + 1));
-                self.objects.own.timers.insert((due, cqn));
             }
         }
     }
@@ -124,16 +117,9 @@ impl Hca {
         self.objects.casualties.push(Casualty::Cq(cqn));
     }
 
-    /// Drops the event that moderation is holding back, if there is one.
-    pub(super) fn cancel_timer(&mut self, cqn: u32) {
-        if let Some((due, _)) = self.objects.cqs.get_mut(&cqn).and_then(|cq| cq.held.take()) {
-            self.objects.own.timers.remove(&(due, cqn));
-        }
-    }
-
     /// Answers the queue's arm with an event.
     fn notify(&mut self, cqn: u32) {
-        self.cancel_timer(cqn);
+        self.objects.own.moderator.cancel(cqn);
         if let Some(cq) = self.objects.cqs.get_mut(&cqn)
             && cq.arming.answer()
         {
@@ -147,9 +133,8 @@ impl Hca {
     }
 
     pub(super) fn expire_moderation(&mut self) -> bool {
-        let first =
-            self.objects.own.timers.first().filter(|(due, _)| *due <= self.chip.function.now);
-        first.copied().map(|(_, cqn)| self.notify(cqn)).is_some()
+        let overdue = self.objects.own.moderator.overdue(self.chip.function.now);
+        overdue.map(|cqn| self.notify(cqn)).is_some()
     }
 
     pub(super) fn arm_cq(&mut self, page: u32, doorbell: CqDoorbell) -> Result<(), Rule> {

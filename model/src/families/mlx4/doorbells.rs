@@ -49,7 +49,9 @@ impl Card {
                 self.send_doorbell(page, SendDoorbell([a, b, c, d]).get(SendDoorbell::QPN), None)?;
             }
             (CQ_DOORBELL | CQ_DOORBELL_END, _) => {
-                if let Some(doorbell) = self.hca.objects.halves.join(chip, (page, offset), bytes)? {
+                if let Some(doorbell) =
+                    self.hca.objects.halves.join(&mut chip.function, (page, offset), bytes)?
+                {
                     self.hca.arm_cq(page, CqDoorbell(doorbell))?;
                 }
             }

@@ -25,7 +25,8 @@ impl Card {
             Opcode::QUERY_FW => call.reply(&mut chip.function, limits::firmware(&self.spec)),
             Opcode::QUERY_DEV_CAP => call.reply(&mut chip.function, limits::device(&self.spec)),
             Opcode::QUERY_HCA => {
-                call.reply(&mut chip.function, hca.profile.own.mailbox.unwrap_or(InitHca::ZERO))
+                let init = hca.profile.own.mailbox.unwrap_or(InitHca::ZERO);
+                call.reply(&mut chip.function, init.with(InitHca::CLOCK_MHZ, limits::CLOCK_MHZ))
             }
             Opcode::DIAG_RPRT => {
                 call.reply(&mut chip.function, hca.objects.own.diagnostics.report())

@@ -4,9 +4,8 @@ use bareverbs::{Guid, Mtu};
 
 use crate::CardSpec;
 use crate::families::hcr::layout::*;
-use crate::families::hcr::limits::{
-    CLEAR_INTERRUPT, ERROR_BUFFER, ERROR_BUFFER_WORDS, MAX_ICM, MELLANOX_OUI,
-};
+use crate::families::hcr::limits::{CLEAR_INTERRUPT, ERROR_BUFFER, ERROR_BUFFER_WORDS, MAX_ICM};
+use crate::families::mellanox::{self, receive::MAX_RECEIVE_WQE};
 use crate::function::config::{Bar, Header};
 use crate::subnet::Identity;
 
@@ -14,6 +13,9 @@ const DEVICE_ID: u16 = 0x1003;
 const NETWORK_CONTROLLER: u32 = 0x0280_0000;
 const FIRMWARE_VERSION: [u16; 3] = [2, 42, 5000];
 
+/// Where the clock is in the register BAR. It is the fabric's, and so counts nanoseconds.
+pub(super) const CLOCK: usize = 0x7_8f50;
+pub(super) const CLOCK_MHZ: u16 = 1000;
 pub(super) const LOG_UAR_AREA: u8 = 23;
 pub(super) const LOG_BLUEFLAME: u8 = 9;
 pub(super) const MAX_VLS: u8 = 4;
@@ -44,7 +46,6 @@ pub(super) const LOG_MAX_RING: u8 = 22;
 pub(super) const LOG_MAX_PAGE: u32 = 31;
 const LOG_MAX_DEPTH: u8 = 7;
 const MAX_SEND_WQE: u16 = 1008;
-pub(super) const MAX_RECEIVE_WQE: usize = 512;
 
 pub(super) const QPC_ENTRY: u16 = 256;
 pub(super) const AUXC_ENTRY: u16 = 128;
@@ -66,12 +67,15 @@ pub(super) static HEADER: Header = Header {
     msix_table: 0x7_c000,
     hazard: CONFIG_GATEWAY,
     vpd: &[],
+    has_vendor_capability: false,
+    doorbells: (UAR_BAR, 0),
+    reads_bytes: false,
 };
 
 pub(super) fn identity(spec: &CardSpec, node_guid: Guid) -> Identity {
     Identity {
         node_guid,
-        vendor_id: MELLANOX_OUI,
+        vendor_id: mellanox::OUI,
         device_id: DEVICE_ID,
         revision: 1,
         ports: spec.ports,
@@ -93,6 +97,7 @@ pub(super) fn firmware(spec: &CardSpec) -> QueryFirmware {
         .with(F::INTERFACE, INTERFACE_REVISION)
         .with(F::LOG_MAX_COMMANDS, 4)
         .with(F::CLEAR_INTERRUPT, CLEAR_INTERRUPT as u64)
+        .with(F::CLOCK, CLOCK as u64)
         .with(F::ERROR_BUFFER, ERROR_BUFFER as u64)
         .with(F::ERROR_BUFFER_WORDS, ERROR_BUFFER_WORDS as u32)
 }
@@ -123,6 +128,7 @@ pub(super) fn device(spec: &CardSpec) -> QueryDevice {
         .with(D::MAX_RECEIVE_WQE, MAX_RECEIVE_WQE as u16)
         .with(D::MAX_ICM, MAX_ICM);
     for feature in [
+        D::TIMESTAMPS,
         D::RC,
         D::UC,
         D::UD,

@@ -28,7 +28,6 @@ mod transport;
 mod windows;
 
 use alloc::boxed::Box;
-use alloc::collections::BTreeSet;
 
 use bareverbs::Guid;
 
@@ -36,8 +35,10 @@ use super::Row;
 use crate::families::hcr::card::{self, Family};
 use crate::families::hcr::command::Call;
 use crate::families::hcr::layout::{QpContext, REGISTER_BAR};
-use crate::families::hcr::transition::Transition;
 use crate::families::hcr::{self, Outcome};
+use crate::families::mellanox::completions::Moderator;
+use crate::families::mellanox::receive::ReceiveRing;
+use crate::families::mellanox::states::Transition;
 use crate::function::FrontEnd;
 use crate::switch::Switch;
 use crate::{CardSpec, Error};
@@ -67,8 +68,7 @@ struct Mlx4 {
 #[derive(Default)]
 struct Objects {
     bursts: doorbells::Bursts,
-    /// When moderated completion queues owe an event.
-    timers: BTreeSet<(u64, u32)>,
+    moderator: Moderator,
     diagnostics: completions::Diagnostics,
 }
 
@@ -87,7 +87,7 @@ impl Family for Mlx4 {
     type Cq = completions::Cq;
     type Srq = receive::Srq;
     type SendQueue = send::SendRing;
-    type ReceiveQueue = receive::ReceiveRing;
+    type ReceiveQueue = ReceiveRing<hcr::pages::Pages>;
 
     const TOGGLES: bool = true;
 
@@ -113,7 +113,7 @@ impl Family for Mlx4 {
     }
 
     fn next_timer(hca: &Hca) -> Option<u64> {
-        hca.objects.own.timers.first().map(|&(time, _)| time)
+        hca.objects.own.moderator.next_deadline()
     }
 
     fn expire_timer(hca: &mut Hca) -> bool {

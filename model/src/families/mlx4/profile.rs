@@ -157,14 +157,3 @@ pub(super) fn check_pd(chip: &mut Chip, pd: u32) -> Result<(), Rule> {
     require!(chip, valid.contains(&pd), BadNumber, "protection domain {pd} is outside {valid:?}");
     Ok(())
 }
-
-/// Checks that a doorbell record of `size` bytes is aligned to its size, and can be read.
-pub(super) fn check_record(chip: &mut Chip, address: u64, size: usize) -> Result<(), Rule> {
-    require!(
-        chip,
-        address.is_multiple_of(size as u64),
-        Misaligned,
-        "a doorbell record at {address:#x}"
-    );
-    chip.function.read(address, &mut [0; 4])
-}

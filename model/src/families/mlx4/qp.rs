@@ -5,13 +5,13 @@ use alloc::boxed::Box;
 use bareverbs::Qpn;
 
 use super::profile::check_pd;
-use super::receive::ReceiveRing;
 use super::send::SendRing;
 use super::{Profile, Qp, limits};
 use crate::Rule;
 use crate::families::hcr::Chip;
 use crate::families::hcr::keys::Asker;
 use crate::families::hcr::layout::{QpContext, ServiceType, XRC_QPN_BIT};
+use crate::families::mellanox::receive::{ReceiveRing, ring_bytes};
 use crate::function::require;
 
 impl Qp {
@@ -52,7 +52,7 @@ impl Qp {
         let fits = longest <= limits::LOG_MAX_WORK_QUEUE;
         require!(chip, fits, BadParameter, "QP {qpn} has a work queue of 2^{longest} WQEs");
         let receive_bytes =
-            if receives { ReceiveRing::bytes(chip, log_size, log_stride)? } else { 0 };
+            if receives { ring_bytes(&mut chip.function, log_size, log_stride)? } else { 0 };
         let send_bytes = SendRing::bytes(chip, &context)?;
         let list = context.get(C::MTT_OFFSET);
         let pages = profile.buffer(
@@ -68,7 +68,7 @@ impl Qp {
         if receives {
             let record = (context.get(C::RECORD), context.get(C::RQ_COUNTER));
             qp.receive = Some(ReceiveRing::new(
-                chip,
+                &mut chip.function,
                 (pages, receive_offset),
                 log_size,
                 log_stride,

@@ -6,8 +6,8 @@ use super::{Card, Hca, Qp, limits};
 use crate::families::hcr::command::Call;
 use crate::families::hcr::layout::*;
 use crate::families::hcr::qp::merge;
-use crate::families::hcr::transition::Transition;
 use crate::families::hcr::{Outcome, multicast};
+use crate::families::mellanox::states::Transition;
 use crate::function::require;
 
 /// The members that a multicast entry counts.

@@ -1,8 +1,8 @@
 //! The commands for event queues, completion queues and shared receive queues.
 
 use super::completions::Cq;
-use super::profile::{check_pd, check_record};
-use super::receive::{ReceiveRing, Srq};
+use super::profile::check_pd;
+use super::receive::Srq;
 use super::{Hca, Profile, limits};
 use crate::Rule;
 use crate::families::hcr::command::Call;
@@ -11,6 +11,7 @@ use crate::families::hcr::layout::*;
 use crate::families::hcr::pages::{EntryRing, Ownership};
 use crate::families::hcr::profile::{check_new, named, reply};
 use crate::families::hcr::{Chip, Outcome, Refusal};
+use crate::families::mellanox::receive::{ReceiveRing, check_record, ring_bytes};
 use crate::function::require;
 
 impl Profile {
@@ -106,7 +107,7 @@ impl Hca {
             "a CQ names no EQ: {eqn}"
         );
         profile.check_uar(chip, context.get(CqContext::UAR))?;
-        check_record(chip, context.get(CqContext::RECORD), CqRecord::SIZE)?;
+        check_record(&mut chip.function, context.get(CqContext::RECORD), CqRecord::SIZE)?;
         let mut cq = Cq::new(context, profile.cq_ring(chip, &context)?);
         cq.ring.clear(chip, cq.producer)?;
         chip.store_icm(profile.cqs[0].address(call.modifier), context)?;
@@ -155,7 +156,7 @@ impl Hca {
         let destroys = call.opcode == Opcode::HW2SW_CQ;
         reply(&mut self.chip, call, destroys, cq.users, &context.0)?;
         if destroys {
-            self.cancel_timer(call.modifier);
+            self.objects.own.moderator.cancel(call.modifier);
             self.objects.cqs.remove(&call.modifier);
         }
         Ok(())
@@ -197,7 +198,7 @@ impl Hca {
             BadParameter,
             "an SRQ's WQEs have no room for a scatter list"
         );
-        let size = ReceiveRing::bytes(chip, log_size, log_stride)?;
+        let size = ring_bytes(&mut chip.function, log_size, log_stride)?;
         let pages = profile.buffer(
             chip,
             context.get(S::MTT_OFFSET),
@@ -205,10 +206,10 @@ impl Hca {
             size,
         )?;
         let record = (context.get(S::RECORD), context.get(S::WQE_COUNTER));
-        let ring = ReceiveRing::new(chip, (pages, 0), log_size, log_stride, record)?;
+        let ring = ReceiveRing::new(&mut chip.function, (pages, 0), log_size, log_stride, record)?;
         chip.store_icm(profile.srqs[0].address(call.modifier), context)?;
         objects.cqs.entry(cqn).and_modify(|cq| cq.users += 1);
-        objects.srqs.insert(call.modifier, Srq { context, ring, next: 0, users: 0 });
+        objects.srqs.insert(call.modifier, Srq { context, ring, users: 0 });
         Ok(())
     }
 
@@ -228,7 +229,7 @@ impl Hca {
         let destroys = call.opcode == Opcode::HW2SW_SRQ;
         let mut context = srq.context.with(S::WQE_COUNTER, srq.ring.taken);
         if !destroys {
-            context.set(S::WQE_COUNT, srq.ring.waiting(chip)?);
+            context.set(S::WQE_COUNT, srq.ring.waiting(&mut chip.function)?);
         }
         reply(chip, call, destroys, srq.users, &context.0)?;
         if destroys {

@@ -3,14 +3,20 @@
 use core::mem;
 
 use super::Card;
+use super::limits::CLOCK;
 use crate::families::hcr::layout::{OWNERSHIP_REGISTER, REGISTER_BAR, SEMAPHORE_REGISTER};
 use crate::families::hcr::limits::CLEAR_INTERRUPT;
 use crate::families::hcr::registers::is_reset;
 use crate::function::violation;
 
+const CLOCK_LOW: usize = CLOCK + 4;
+
 impl Card {
     pub(super) fn read(&mut self, bar: u8, offset: usize) -> [u8; 4] {
+        let now = self.hca.chip.function.now;
         let lock = match (bar, offset) {
+            (REGISTER_BAR, CLOCK) => return ((now >> u32::BITS) as u32).to_be_bytes(),
+            (REGISTER_BAR, CLOCK_LOW) => return (now as u32).to_be_bytes(),
             (REGISTER_BAR, OWNERSHIP_REGISTER) => &mut self.own.owned,
             (REGISTER_BAR, SEMAPHORE_REGISTER) => &mut self.own.semaphore_held,
             _ => return self.read_common(bar, offset),

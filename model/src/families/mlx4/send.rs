@@ -7,9 +7,10 @@ use bareverbs::layout::Layout;
 
 use crate::Rule;
 use crate::families::hcr::Chip;
+use crate::families::hcr::datagram::datagram;
 use crate::families::hcr::layout::*;
 use crate::families::hcr::pages::Pages;
-use crate::families::hcr::segments::{Malformed, Segments, datagram};
+use crate::families::mellanox::segments::{Malformed, Segments};
 use crate::function::{require, violation};
 use crate::transport::{Operation, SendWqe, Status};
 

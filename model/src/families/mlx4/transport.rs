@@ -6,17 +6,18 @@ use bareverbs::layout::Layout;
 use bareverbs::{Gid, Qpn, Srqn};
 
 use super::qp_commands::members;
-use super::receive::TAG_SRQ_SHIFT;
 use super::send::{MAX_WQE, Sender, TAG_OPCODE_SHIFT, parse};
 use super::{Hca, Qp};
 use crate::families::hcr::card::Casualty;
-use crate::families::hcr::events::{port_event, qp_event_type};
+use crate::families::hcr::events::port_event;
 use crate::families::hcr::layout::{
     BindSegment, Cqe, CqeOpcode, FastRegisterSegment, MulticastMember, Path, QpContext, SendOpcode,
     SrqContext, Syndrome,
 };
 use crate::families::hcr::qp::migrate;
-use crate::families::hcr::segments::syndrome;
+use crate::families::mellanox::receive::TAG_SRQ_SHIFT;
+use crate::families::mellanox::segments::syndrome;
+use crate::families::mellanox::states::qp_event_type;
 use crate::fault::Faults;
 use crate::function::violation;
 use crate::subnet::PortEvent;

@@ -7,11 +7,11 @@ use super::{Hca, limits};
 use crate::Rule;
 use crate::families::hcr::card::{Casualty, Used};
 use crate::families::hcr::command::Call;
-use crate::families::hcr::completions::{Arming, failure_status, spoil};
 use crate::families::hcr::events::queue_event;
 use crate::families::hcr::pages::EntryRing;
 use crate::families::hcr::profile::{check_new, named, reply};
 use crate::families::hcr::{Chip, Outcome, Refusal};
+use crate::families::mellanox::completions::{Arming, failure_status, spoil};
 use crate::function::{require, violation};
 use crate::transport::Access;
 
@@ -83,7 +83,7 @@ impl Cq {
     #[inline]
     fn push(&mut self, chip: &mut Chip, entry: Cqe) -> Result<(), CqErrorSyndrome> {
         let full = self.is_full(chip).map_err(|_| CqErrorSyndrome::ACCESS)?;
-        let entry = spoil(chip, full, entry.0)?;
+        let entry = spoil(&mut chip.function, full, entry.0)?;
         self.ring.write(chip, self.producer, entry).map_err(|_| CqErrorSyndrome::ACCESS)?;
         self.producer = self.producer.wrapping_add(1);
         Ok(())

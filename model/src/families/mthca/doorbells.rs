@@ -18,7 +18,8 @@ impl Card {
         }
         let (shift, hca) = (self.hca.profile.uar_shift, &mut self.hca);
         let (page, offset) = ((offset >> shift) as u32, offset % (1 << shift));
-        let Ok(Some(doorbell)) = hca.objects.halves.join(&mut hca.chip, (page, offset), bytes)
+        let Ok(Some(doorbell)) =
+            hca.objects.halves.join(&mut hca.chip.function, (page, offset), bytes)
         else {
             return false;
         };

@@ -7,7 +7,8 @@ use bareverbs::{Guid, Mtu};
 
 use super::variant;
 use crate::CardSpec;
-use crate::families::hcr::limits::{self, ERROR_BUFFER, ERROR_BUFFER_WORDS, MAX_ICM, MELLANOX_OUI};
+use crate::families::hcr::limits::{self, ERROR_BUFFER, ERROR_BUFFER_WORDS, MAX_ICM};
+use crate::families::mellanox;
 use crate::function::config::{Bar, Header};
 use crate::subnet::Identity;
 
@@ -79,6 +80,9 @@ const fn header_of(chip: Chip) -> Header {
         msix_table: 0x8_2000,
         hazard: CONFIG_GATEWAY,
         vpd: &[],
+        has_vendor_capability: false,
+        doorbells: (UAR_BAR, 0),
+        reads_bytes: false,
     }
 }
 
@@ -93,7 +97,7 @@ pub(super) fn header(variant: Variant) -> &'static Header {
 pub(super) fn identity(spec: &CardSpec, node_guid: Guid) -> Identity {
     Identity {
         node_guid,
-        vendor_id: MELLANOX_OUI,
+        vendor_id: mellanox::OUI,
         device_id: header(variant(spec)).device,
         revision: REVISION,
         ports: spec.ports,

@@ -17,8 +17,8 @@ use crate::families::hcr::keys::Asker;
 use crate::families::hcr::layout::Path as KeptPath;
 use crate::families::hcr::multicast::slots;
 use crate::families::hcr::qp::merge;
-use crate::families::hcr::transition::Transition;
 use crate::families::hcr::{Chip, Outcome};
+use crate::families::mellanox::states::Transition;
 use crate::function::require;
 
 /// Special queue pairs come in twos, one for each port that a card can have.

@@ -8,7 +8,7 @@ use super::memory::{Buffer, RecordPlace};
 use super::{Hca, limits};
 use crate::Rule;
 use crate::families::hcr::Chip;
-use crate::families::hcr::segments::scatter;
+use crate::families::mellanox::segments::scatter;
 use crate::function::require;
 use crate::transport::{Access, RecvWqe};
 

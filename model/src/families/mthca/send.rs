@@ -10,9 +10,10 @@ use super::memory::{Buffer, RecordPlace};
 use super::receive::Geometry;
 use super::{Hca, limits};
 use crate::Rule;
+use crate::families::hcr::datagram::datagram;
 use crate::families::hcr::keys::Asker;
 use crate::families::hcr::layout::{DatagramSegment, Path as KeptPath};
-use crate::families::hcr::segments::{Malformed, Segments, datagram};
+use crate::families::mellanox::segments::{Malformed, Segments};
 use crate::function::{require, violation};
 use crate::transport::{Access, Operation, SendWqe, Status};
 

@@ -12,9 +12,10 @@ use super::receive::ReceiveQueue;
 use super::{Hca, Qp};
 use crate::Rule;
 use crate::families::hcr::card::Casualty;
-use crate::families::hcr::events::{port_event, qp_event_type};
+use crate::families::hcr::events::port_event;
 use crate::families::hcr::qp::migrate;
-use crate::families::hcr::segments::syndrome;
+use crate::families::mellanox::segments::syndrome;
+use crate::families::mellanox::states::qp_event_type;
 use crate::fault::Faults;
 use crate::subnet::PortEvent;
 use crate::transport::{

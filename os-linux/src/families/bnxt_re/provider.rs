@@ -4,7 +4,7 @@ use std::ptr::{self, NonNull};
 use std::sync::{Arc, Mutex, OnceLock, PoisonError};
 
 use bareverbs::backend::bnxt_re::{self, Context, CqBuffer, CqStart, Dialect, Nudge};
-use bareverbs::backend::{DmaBuffer, Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
+use bareverbs::backend::{CqSpec, DmaBuffer, Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec};
 use bareverbs::bnxt_re::layout::{Chip, Cqe};
 use bareverbs::hal::Mmio;
 use bareverbs::{
@@ -129,6 +129,7 @@ unsafe impl Provider for BnxtRe {
             // new one. That report comes before the reset's reply, so a second reset cannot meet it.
             needs_second_reset: true,
             chooses_pages_by_cpu_address: false,
+            has_timestamps: false,
         }
     }
 
@@ -154,7 +155,11 @@ unsafe impl Provider for BnxtRe {
         self.allocate_pd().map(|(handle, _)| handle)
     }
 
-    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
+    fn create_cq(
+        &self,
+        command: CreateCq,
+        _: &CqSpec,
+    ) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
         let rings = self.rings()?.clone();
         let ring = rings.context.cq_buffer(command.cqe)?;
         let driver = abi::CreateCq { cq_va: address(&ring.buffer), cq_handle: command.user_handle };

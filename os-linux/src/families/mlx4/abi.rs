@@ -15,6 +15,10 @@ records! {
     Context = "mlx4_ib_alloc_ucontext_resp", 16 {
         dev_caps: u32, qp_tab_size: u32, bf_reg_size: u16, bf_regs_per_page: u16, cqe_size: u32,
     }
+    DeviceReply = "mlx4_uverbs_ex_query_device_resp", 48 {
+        comp_mask: u32, response_length: u32, hca_core_clock_offset: u64, max_inl_recv_sz: u32,
+        reserved: u32, rss_caps: [u64; 2], tso_caps: [u32; 2],
+    }
     PdReply = "mlx4_ib_alloc_pd_resp", 8 { pdn: u32, reserved: u32, }
     CreateCq = "mlx4_ib_create_cq", 16 { buf_addr: u64, db_addr: u64, }
     CqReply = "mlx4_ib_create_cq_resp", 8 { cqn: u32, reserved: u32, }
@@ -24,6 +28,14 @@ records! {
     CreateQp = "mlx4_ib_create_qp", 24 {
         buf_addr: u64, db_addr: u64, log_sq_bb_count: u8, log_sq_stride: u8, sq_no_prefetch: u8,
         reserved: u8, inl_recv_sz: u32,
+    }
+}
+
+impl DeviceReply {
+    /// Where the clock lies in its page.
+    pub fn clock_offset(&self) -> Option<u64> {
+        const HAS_CLOCK: u32 = 1;
+        (self.comp_mask & HAS_CLOCK != 0).then_some(self.hca_core_clock_offset)
     }
 }
 

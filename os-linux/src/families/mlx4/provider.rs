@@ -4,19 +4,21 @@ use std::ptr::{self, NonNull};
 use std::sync::Arc;
 
 use bareverbs::backend::mlx4::{self, BlueFlamePage, Context, CqBuffer, Page};
-use bareverbs::backend::{Id, NewAddress, NewRing, QpSpec, Record, Service, SrqSpec};
+use bareverbs::backend::{CqSpec, Id, NewAddress, NewRing, QpSpec, Record, Service, SrqSpec};
 use bareverbs::{Device, DeviceInfo, Features, LinkLayer, Path, Qpn, Result};
 
 use super::abi;
-use crate::abi::verbs::{AllocPd, CreateCq, CreateQp, ResizeCq};
+use crate::abi::verbs::{AllocPd, CreateCq, CreateQp, QueryDeviceEx, ResizeCq};
 use crate::sys::{self, Registers};
 use crate::uverbs::{
-    self, CqRings, Handle, Kind, Node, Provider, QpParts, Quirks, Session, SrqCommand, SrqParts,
+    self, ClockPage, CqRings, Handle, Kind, Node, Provider, QpParts, Quirks, Session, SrqCommand,
+    SrqParts,
 };
 
 /// Where the driver offers each page of registers, counted in pages.
 const UAR_PAGE: usize = 0;
 const BLUEFLAME_PAGE: usize = 1;
+const CLOCK_PAGE: usize = 3;
 
 pub fn open(node: Node) -> Result<Device> {
     let version = node.abi;
@@ -38,10 +40,17 @@ pub fn open(node: Node) -> Result<Device> {
     let context =
         Arc::new(Context::new(session.services(), page(&registers.0), blueflame, reply.cqe_size)?);
     let qp_bits = reply.qp_tab_size.checked_next_power_of_two().map_or(u32::BITS, u32::ilog2);
-    uverbs::device(session.clone(), Mlx4 { context, _registers: registers, session, qp_bits })
+    let device = session.call_driver(&QueryDeviceEx::default(), &()).ok();
+    let offset = device.and_then(|(_, device): (_, abi::DeviceReply)| device.clock_offset());
+    let clock = offset.and_then(|offset| session.map_clock(CLOCK_PAGE, offset));
+    uverbs::device(
+        session.clone(),
+        Mlx4 { clock, context, _registers: registers, session, qp_bits },
+    )
 }
 
 struct Mlx4 {
+    clock: Option<ClockPage>,
     context: Arc<Context>,
     _registers: (Arc<Registers>, Option<Arc<Registers>>),
     session: Arc<Session>,
@@ -62,6 +71,7 @@ unsafe impl Provider for Mlx4 {
             needs_second_reset: false,
             // `mlx4_ib_reg_user_mr` does. In Linux 6.12 even a small region can get the largest.
             chooses_pages_by_cpu_address: true,
+            has_timestamps: true,
         }
     }
 
@@ -78,19 +88,27 @@ unsafe impl Provider for Mlx4 {
         (self.qp_bits, 24)
     }
 
+    fn clock(&self) -> Option<&ClockPage> {
+        self.clock.as_ref()
+    }
+
     fn create_pd(&self) -> Result<Handle> {
         let (handle, abi::PdReply { pdn, .. }) =
             self.session.call_driver(&AllocPd::default(), &())?;
         Ok(Handle::new(&self.session, Kind::Pd, handle, pdn))
     }
 
-    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
+    fn create_cq(
+        &self,
+        command: CreateCq,
+        spec: &CqSpec,
+    ) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
         let (ring, record) = (self.context.cq_buffer(command.cqe)?, self.context.record()?);
         let driver =
             abi::CreateCq { buf_addr: address(ring.buffer.cpu()), db_addr: address(record.cpu()) };
         let command = CreateCq { cqe: ring.entries - 1, ..command };
         let (reply, abi::CqReply { cqn, .. }) =
-            self.session.call_pinning(&command, &driver, ring.buffer.size())?;
+            self.session.create_cq((command, spec), &driver, ring.buffer.size())?;
         let handle =
             Handle::new(&self.session, Kind::Cq(command.user_handle), reply.cq_handle, cqn);
         // SAFETY: the queue's object keeps the context, the buffer and the record.
@@ -130,7 +148,7 @@ unsafe impl Provider for Mlx4 {
     fn create_srq(&self, command: SrqCommand, spec: &SrqSpec) -> Result<SrqParts> {
         let memory = self.context.srq_memory(spec.depth, spec.sges)?;
         // SAFETY: the queue's object keeps the memory.
-        let ring = unsafe { memory.ring() };
+        let ring = unsafe { self.context.srq_ring(&memory) };
         let driver = abi::CreateSrq {
             buf_addr: address(memory.buffer.cpu()),
             db_addr: address(memory.record.cpu()),

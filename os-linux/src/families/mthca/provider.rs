@@ -6,7 +6,7 @@ use std::sync::atomic::AtomicU32;
 use std::sync::atomic::Ordering::Relaxed;
 
 use bareverbs::backend::mthca::{self, Context, CqBuffer, CqRecords, DoorbellRecord, Lend};
-use bareverbs::backend::{DmaBuffer, Id, NewAddress, NewRing, QpSpec, Service, SrqSpec};
+use bareverbs::backend::{CqSpec, DmaBuffer, Id, NewAddress, NewRing, QpSpec, Service, SrqSpec};
 use bareverbs::mthca::layout::{
     ArbelDatagramSegment, DataSegment, InlineSegment, RemoteSegment, Variant,
 };
@@ -102,6 +102,7 @@ unsafe impl Provider for Mthca {
             flushes_in_software: false,
             needs_second_reset: false,
             chooses_pages_by_cpu_address: false,
+            has_timestamps: false,
         }
     }
 
@@ -131,7 +132,11 @@ unsafe impl Provider for Mthca {
             .map(|(reply, ())| reply)
     }
 
-    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
+    fn create_cq(
+        &self,
+        command: CreateCq,
+        _: &CqSpec,
+    ) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
         let (ring, context) = (Ring::new(&self.shared, command.cqe)?, &self.shared.context);
         let records = context.cq_records(0, BY_KERNEL)?;
         let ((arm_db_page, arm_db_index), (set_db_page, set_db_index)) =

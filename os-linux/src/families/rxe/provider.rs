@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use bareverbs::backend::rxe::{self, Doorbells, Queue};
-use bareverbs::backend::{Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec, Transition};
+use bareverbs::backend::{CqSpec, Id, NewAddress, NewRing, Owned, QpSpec, SrqSpec, Transition};
 use bareverbs::{
     Access, Device, DeviceInfo, Error, Features, Gid, Notify, Path, QpAttributes, QpState,
     Quantity, Result,
@@ -94,6 +94,7 @@ unsafe impl Provider for Rxe {
             // A reset notes where the next send will be before it discards the outstanding ones.
             needs_second_reset: true,
             chooses_pages_by_cpu_address: false,
+            has_timestamps: false,
         }
     }
 
@@ -117,7 +118,11 @@ unsafe impl Provider for Rxe {
             .map(|handle| Handle::new(&self.0, Kind::Pd, handle, handle))
     }
 
-    fn create_cq(&self, command: CreateCq) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
+    fn create_cq(
+        &self,
+        command: CreateCq,
+        _: &CqSpec,
+    ) -> Result<(Handle, Box<dyn CqRings>, NewRing)> {
         let (reply, place) = self.0.call_driver(&command, &())?;
         let handle =
             Handle::new(&self.0, Kind::Cq(command.user_handle), reply.cq_handle, reply.cq_handle);

@@ -255,6 +255,9 @@ impl<L: Memory> Server<'_, L> {
             window.grant.as_ref().filter(lasts).is_some_and(is_on_it)
         });
         let (closes, is_held) = (self.closes("region", id), self.keys.is_held(id));
+        // mlx5 would close it, and leave the window leading nowhere. The shared tests check that.
+        let closes =
+            closes && !(is_bound && self.device().info().family == bareverbs::Family::Mlx5);
         let region = self.keys.regions.get_mut(&id).unwrap();
         if !closes {
             region.handle = None;

@@ -25,6 +25,12 @@ const NO_EVENT: &str = "gave up waiting for an event";
 
 const DEPARTURES: &[Departure] = &[
     Departure {
+        family: Family::Mlx5,
+        checks: &["the_key_of_a_closed_region"],
+        symptom: "left: (0, Success)",
+        reason: "Linux's mlx5 driver gives a closed region's key to the next region",
+    },
+    Departure {
         family: Family::Rxe,
         checks: &["a_bad_local_key"],
         symptom: "left: (0, Flushed)",

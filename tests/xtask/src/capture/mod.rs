@@ -45,7 +45,9 @@ const fn roce(name: &'static str, gid: GidKind, ipv4: bool, protocols: &'static 
     Wire { name, model: Model::BnxtRe, gid: Some(gid), ipv4, protocols }
 }
 
-const WIRES: [Wire; 7] = [
+const WIRES: [Wire; 11] = [
+    infiniband("mlx5", Model::Mlx5, None),
+    infiniband("mlx5-grh", Model::Mlx5, Some(GidKind::InfiniBand)),
     infiniband("mlx4", Model::Mlx4, None),
     infiniband("mlx4-grh", Model::Mlx4, Some(GidKind::InfiniBand)),
     infiniband("mthca-tavor", Model::MthcaTavor, None),
@@ -53,6 +55,14 @@ const WIRES: [Wire; 7] = [
     roce("roce-v1", GidKind::RoceV1, false, "eth:ethertype:infiniband"),
     roce("roce-v2-ipv4", GidKind::RoceV2, true, "eth:ethertype:ip:udp:infiniband"),
     roce("roce-v2-ipv6", GidKind::RoceV2, false, "eth:ethertype:ipv6:udp:infiniband"),
+    Wire {
+        model: Model::Mlx5Roce,
+        ..roce("mlx5-ipv4", GidKind::RoceV2, true, "eth:ethertype:ip:udp:infiniband")
+    },
+    Wire {
+        model: Model::Mlx5Roce,
+        ..roce("mlx5-ipv6", GidKind::RoceV2, false, "eth:ethertype:ipv6:udp:infiniband")
+    },
 ];
 
 pub fn run() -> Result<()> {

@@ -4,7 +4,9 @@
 mod bnxt_re;
 mod linux;
 mod mlx4;
+mod mlx5;
 mod mthca;
+mod roce;
 mod rxe;
 mod verbs;
 
@@ -18,7 +20,7 @@ use super::plan::{Boot, Check, check};
 
 /// Each family's boots. The length makes a family without a row an error.
 const FAMILIES: [fn() -> Vec<Boot>; Family::ALL.len()] =
-    [mlx4::boots, mthca::boots, bnxt_re::boots, rxe::boots];
+    [mlx4::boots, mlx5::boots, mthca::boots, bnxt_re::boots, rxe::boots];
 
 /// All boots on all kernels, in the order in which they start.
 pub fn boots() -> Vec<Boot> {
@@ -46,6 +48,10 @@ fn can_run(boot: &Boot) -> bool {
 /// What `--quick` runs: each model under its stock driver, each adapter, and the wire. Most of it is
 /// on the newest kernel, which is the one that changes.
 pub const QUICK: &[&str] = &[
+    "newest/mlx5-uverbs/pingpong-events",
+    "newest/mlx5-uverbs/payload-rc",
+    "newest/mlx5-uverbs/dmabuf",
+    "stable/mlx5-roce-vfio/payload-rc",
     "newest/mlx4/two-cards/rc-events",
     "newest/mlx4/two-cards/payload-rc",
     "newest/mlx4/two-cards/payload-ud",

@@ -5,14 +5,10 @@ use std::fmt;
 
 use bareverbs::decode::{Part, Value};
 use bareverbs::layout::Layout;
-use bareverbs::mlx4::layout::{
-    CqContext, EqContext, InitHca, MapRecord, Mpt, MulticastEntry, MulticastMember, Opcode,
-    QpContext, QpMailbox, SetPort, SrqContext, StaticConfig,
-};
 
 bareverbs::layouts! {
     /// The start of a management datagram.
-    struct MadHeader[24, Big] {
+    pub struct MadHeader[24, Big] {
         BASE_VERSION: u8 = byte(0);
         CLASS: u8 = byte(1);
         CLASS_VERSION: u8 = byte(2);
@@ -36,7 +32,7 @@ pub struct Sent<'a> {
 pub struct Kind {
     pub name: &'static str,
     /// The operation modifier, and the transport or the kind of key.
-    detail: String,
+    pub detail: String,
 }
 
 impl fmt::Display for Kind {
@@ -52,44 +48,8 @@ type Fields = BTreeMap<String, BTreeSet<String>>;
 pub struct Trace(pub BTreeMap<Kind, Fields>);
 
 impl Trace {
-    pub fn add(&mut self, sent: Sent<'_>) {
-        let (opcode, inbox) = (Opcode(sent.opcode), sent.inbox);
-        let name = opcode.name().unwrap_or("an unknown command");
-        let mut found = Found(vec![("modifier".into(), format!("{:#x}", sent.modifier))]);
-        let mut detail =
-            if sent.variant == 0 { String::new() } else { format!("/{}", sent.variant) };
-        match opcode {
-            _ if inbox.is_empty() => found.0.push(("input".into(), format!("{:#x}", sent.input))),
-            Opcode::MAP_FA | Opcode::MAP_ICM_AUX | Opcode::MAP_ICM => {
-                inbox
-                    .chunks(MapRecord::SIZE)
-                    .for_each(|record| _ = found.read::<MapRecord>(record));
-            }
-            Opcode::MOD_STAT_CFG => _ = found.read::<StaticConfig>(inbox),
-            Opcode::INIT_HCA => _ = found.read::<InitHca>(inbox),
-            Opcode::SET_PORT => _ = found.read::<SetPort>(inbox),
-            Opcode::MAD_IFC => _ = found.read::<MadHeader>(inbox),
-            Opcode::SW2HW_EQ => _ = found.read::<EqContext>(inbox),
-            Opcode::SW2HW_CQ | Opcode::MODIFY_CQ => _ = found.read::<CqContext>(inbox),
-            Opcode::SW2HW_SRQ => _ = found.read::<SrqContext>(inbox),
-            Opcode::SW2HW_MPT => {
-                let region = found.read::<Mpt>(inbox).get(Mpt::REGION);
-                detail += if region { " of a region" } else { " of a window" };
-            }
-            Opcode::WRITE_MCG => {
-                found.read::<MulticastEntry>(inbox);
-                found
-                    .read::<MulticastMember>(inbox.get(MulticastEntry::SIZE..).unwrap_or_default());
-            }
-            _ if name.ends_with("_QP") => {
-                let mailbox = QpMailbox::read_padded(inbox);
-                found.read::<bareverbs::mlx4::layout::OptionalMask>(inbox);
-                let context: QpContext = found.read(&mailbox.get(QpMailbox::CONTEXT).0);
-                detail += &format!(" on {:?}", context.get(QpContext::SERVICE));
-            }
-            _ => found.0.push(("mailbox".into(), hex::encode(inbox))),
-        }
-        let fields = self.0.entry(Kind { name, detail }).or_default();
+    pub fn add(&mut self, (kind, found): (Kind, Found)) {
+        let fields = self.0.entry(kind).or_default();
         for (field, value) in found.0 {
             fields.entry(field).or_default().insert(value);
         }
@@ -97,17 +57,22 @@ impl Trace {
 }
 
 /// The fields of one command, and their values.
-struct Found(Vec<(String, String)>);
+#[derive(Default)]
+pub struct Found(pub Vec<(String, String)>);
 
 impl Found {
     /// Notes each field, and each bit that is set but in no field.
-    fn read<L: Layout>(&mut self, bytes: &[u8]) -> L {
+    pub fn read<L: Layout>(&mut self, bytes: &[u8]) -> L {
         let value = L::read_padded(bytes);
-        self.take_apart(L::NAME, Part::of(&value));
-        for (offset, stray) in Part::of(&value).unknown_bits() {
-            self.0.push((format!("{}.byte {offset:#x}", L::NAME), format!("{stray:#x}")));
-        }
+        self.note(Part::of(&value));
         value
+    }
+
+    pub fn note(&mut self, part: Part<'_>) {
+        self.take_apart(part.name(), part);
+        for (offset, stray) in part.unknown_bits() {
+            self.0.push((format!("{}.byte {offset:#x}", part.name()), format!("{stray:#x}")));
+        }
     }
 
     fn take_apart(&mut self, prefix: &str, part: Part<'_>) {

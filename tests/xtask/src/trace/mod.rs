@@ -1,35 +1,80 @@
-//! `cargo xtask trace`: our mlx4 driver's firmware commands against Linux's, field by field.
+//! `cargo xtask trace`: our driver's firmware commands against Linux's, field by field.
 //!
-//! Both drivers take a software card through the same life. Each difference must be named in
-//! `differences.md`, so the explanations there cannot fall behind.
+//! Both drivers take a software card through the same life. Each difference must be named in the
+//! family's page beside this file, so the explanations there cannot fall behind.
 
 mod fields;
+mod mlx4;
+mod mlx5;
 mod ours;
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use bareverbs_model::Model;
 use clap::{Args as _, FromArgMatches};
 
 use crate::{rig, workspace};
-use fields::Trace;
+use fields::{Found, Kind, Sent, Trace};
 
-const EXPLAINED: &str = include_str!("differences.md");
-/// What the guest does between loading and unloading its drivers.
-const LINUX: &str = "pingpong rc; pingpong uc; pingpong ud; pingpong srq -e -q 4 -r 16; \
-                     pingpong xsrq -e; \
-                     rules multicast resize qp-events srq-events migration; pyverbs mr; down";
+/// A card whose commands are compared.
+struct Row {
+    model: Model,
+    /// The rig's check that boots Linux on it, and what the guest then does before it unloads.
+    boot: &'static str,
+    linux: &'static str,
+    take_apart: fn(&Sent<'_>) -> Result<(Kind, Found)>,
+    explained: &'static str,
+}
+
+const MLX5: Row = Row {
+    model: Model::Mlx5,
+    boot: "mlx5",
+    linux: "rules multicast resize srq-events migration",
+    take_apart: mlx5::take_apart,
+    explained: include_str!("mlx5.md"),
+};
+const ROWS: [Row; 3] = [
+    Row {
+        model: Model::Mlx4,
+        boot: "mlx4",
+        linux: "rules multicast resize qp-events srq-events migration",
+        take_apart: mlx4::take_apart,
+        explained: include_str!("mlx4.md"),
+    },
+    MLX5,
+    Row { model: Model::Mlx5Roce, boot: "mlx5-roce", linux: "true", ..MLX5 },
+];
+/// What the guest does on every card.
+const TRAFFIC: &str = "pingpong rc; pingpong uc; pingpong ud; pingpong srq -e -q 4 -r 16; \
+                       pingpong xsrq -e; pyverbs mr";
 /// How many of a field's values are shown.
 const SHOWN: usize = 4;
 
+#[derive(Debug, clap::Args)]
+pub struct Args {
+    /// The cards to compare on [default: mlx4, mlx5 and mlx5-roce]
+    #[arg(value_name = "MODEL")]
+    cards: Vec<Model>,
+}
+
+pub fn run(args: &Args) -> Result<()> {
+    for card in &args.cards {
+        ensure!(ROWS.iter().any(|row| row.model == *card), "{card} has no comparison yet");
+    }
+    let mut chosen =
+        ROWS.iter().filter(|it| args.cards.is_empty() || args.cards.contains(&it.model));
+    chosen.try_for_each(|row| compare(row).with_context(|| row.model.to_string()))
+}
+
 /// Runs both drivers, prints the differences and checks that each is explained.
-pub fn run() -> Result<()> {
-    let (linux, ours) = (linux()?, ours::trace()?);
+fn compare(row: &Row) -> Result<()> {
+    let (linux, ours) = (linux(row)?, ours::trace(row)?);
     let mut unexplained = BTreeSet::new();
     let mut report = |name: &str, line: String| {
         println!("{line}");
-        if !EXPLAINED.contains(&format!("`{name}`")) {
+        if !row.explained.contains(&format!("`{name}`")) {
             unexplained.insert(name.to_owned());
         }
     };
@@ -62,33 +107,36 @@ pub fn run() -> Result<()> {
         }
     }
     println!(
-        "{same} of {fields} fields in {commands} kinds of command have only values that Linux sends too."
+        "{}: {same} of {fields} fields in {commands} kinds of command have only values that Linux sends too.",
+        row.model
     );
     ensure!(same != 0, "the traces have nothing in common");
-    ensure!(unexplained.is_empty(), "differences.md does not explain these: {unexplained:?}");
+    ensure!(unexplained.is_empty(), "the family's page does not explain these: {unexplained:?}");
     Ok(())
 }
 
-fn linux() -> Result<Trace> {
+fn linux(row: &Row) -> Result<Trace> {
     let command = rig::Args::augment_args(clap::Command::new("rig"));
-    let matches = command.try_get_matches_from(["rig", "stable/mlx4/active", "--run", LINUX])?;
+    let (boot, life) = (format!("stable/{}", row.boot), format!("{TRAFFIC}; {}; down", row.linux));
+    let matches =
+        command.try_get_matches_from(["rig", &format!("{boot}/active"), "--run", &life])?;
     rig::run(&rig::Args::from_arg_matches(&matches)?)?;
 
     let mut trace = Trace::default();
     for line in
-        fs::read_to_string(workspace::target().join("rig/stable/mlx4/commands.jsonl"))?.lines()
+        fs::read_to_string(workspace::target().join(format!("rig/{boot}/commands.jsonl")))?.lines()
     {
         let command: serde_json::Value = serde_json::from_str(line)?;
         let number =
             |key: &str| command[key].as_u64().with_context(|| format!("no {key} in {line}"));
         let text = |key: &str| command[key].as_str().with_context(|| format!("no {key} in {line}"));
-        trace.add(fields::Sent {
+        trace.add((row.take_apart)(&Sent {
             opcode: number("opcode")?.try_into()?,
             variant: number("op_modifier")?.try_into()?,
             modifier: number("input_modifier")?.try_into()?,
             input: u64::from_str_radix(text("input")?.trim_start_matches("0x"), 16)?,
             inbox: &hex::decode(text("inbox")?)?,
-        });
+        })?);
     }
     Ok(trace)
 }

@@ -4,18 +4,19 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use bareverbs::{
-    Access, Connected, Device, Gid, Lid, Migration, Mtu, QpAttributes, QpConfig, QpControl,
-    QpState, WindowKind,
+    Access, Connected, Device, Features, Gid, Lid, Migration, Mtu, QpAttributes, QpConfig,
+    QpControl, QpState, WindowKind,
 };
-use bareverbs_model::{CardSpec, Fabric, Model};
+use bareverbs_model::Fabric;
 
+use super::Row;
 use super::fields::{Sent, Trace};
 
 /// The Q_Key of `ibv_ud_pingpong`.
 const QKEY: u32 = 0x1111_1111;
 
-pub fn trace() -> Result<Trace> {
-    let card = Fabric::new().add(CardSpec::new(Model::Mlx4))?;
+pub fn trace(row: &Row) -> Result<Trace> {
+    let card = Fabric::new().add(row.model)?;
     live(Device::open(card.host()?)?)?;
     let violations = card.take_violations();
     ensure!(violations.is_empty(), "our driver broke the card's rules: {violations:?}");
@@ -24,7 +25,8 @@ pub fn trace() -> Result<Trace> {
     for command in card.take_commands() {
         let (opcode, variant, modifier) =
             (command.opcode, command.op_modifier, command.input_modifier);
-        trace.add(Sent { opcode, variant, modifier, input: command.input, inbox: &command.inbox });
+        let sent = Sent { opcode, variant, modifier, input: command.input, inbox: &command.inbox };
+        trace.add((row.take_apart)(&sent)?);
     }
     Ok(trace)
 }
@@ -45,9 +47,13 @@ fn live(device: Device) -> Result<()> {
         pd.create_qp(&cq, &cq, QpConfig::reliable().send_depth(1).recv_depth(500).access(closed))?;
     connect(&reliable, one_read)?;
     reliable.query()?;
-    reliable.modify(QpState::SendDrained, &none.notify_drained(true))?;
+    if device.info().features.contains(Features::SEND_DRAIN) {
+        reliable.modify(QpState::SendDrained, &none.notify_drained(true))?;
+    }
     reliable.modify(QpState::ReadyToSend, &none)?;
-    reliable.modify(QpState::ReadyToSend, &none.migration(Migration::Migrated))?;
+    if device.info().features.contains(Features::PATH_MIGRATION) {
+        reliable.modify(QpState::ReadyToSend, &none.migration(Migration::Migrated))?;
+    }
     reliable.modify(QpState::Error, &none)?;
     let unreliable = pd.create_qp(
         &cq,
@@ -58,7 +64,9 @@ fn live(device: Device) -> Result<()> {
     let datagrams =
         pd.create_qp(&cq, &cq, QpConfig::datagram(QKEY).send_depth(1).recv_depth(500))?;
     datagrams.activate()?;
-    datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
+    if device.info().features.contains(Features::MULTICAST) {
+        datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
+    }
 
     let srq = pd.create_raw_srq(16)?;
     srq.set_limit(1)?;

@@ -5,26 +5,26 @@
 //!
 //! A board's stack is small. So the steps are not inlined, and large parts are boxed as they are made.
 
-use core::net::Ipv4Addr;
 use core::time::Duration;
 
-use super::card::{ADDRESSES, Card, State};
+use super::Firmware;
+use super::card::{Card, State};
 use super::commands::{Commands, naming};
 use super::ethernet::Ethernet;
 use super::events::Events;
 use super::function::Function;
-use super::neighbours::{self, Neighbours};
 use super::quarantine::Quarantine;
 use super::registry::Registry;
 use super::requests::Requests;
 use super::ring::Ring;
 use super::store::Store;
 use super::survey::Survey;
-use super::{Firmware, Mac};
 use crate::backend::{Lock, Private, Setup};
 use crate::driver::events::{Backlog, EventCounts, Listener};
 use crate::driver::guard::pinned;
+use crate::driver::neighbours::Neighbours;
 use crate::driver::numbers::Numbers;
+use crate::driver::roce::{ADDRESSES, RocePort};
 use crate::families::bnxt_re::layout::{
     AllocateRing, AllocateStatistics, AutoMode, CommandHeader, ConfigureFunction, ConfigurePhy,
     DoorbellPath, IdReply, IdRequest, InitializeFirmware, InterruptMode, NONE, Opcode,
@@ -34,7 +34,7 @@ use crate::families::bnxt_re::layout::{
 use crate::families::bnxt_re::queues::Context;
 use crate::families::{Measured, Opened};
 use crate::hal::{Interrupt, Platform, Region};
-use crate::{Gid, MemoryNeeds, Profile, Result};
+use crate::{MemoryNeeds, Profile, Result};
 
 /// The platform routes the first vector. The second is for the replies to commands, which are polled.
 const NOTIFICATION_VECTOR: u16 = 0;
@@ -72,7 +72,7 @@ pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened
     let statistics = start_function(&mut state, &survey)?;
     let limits = start_roce(&mut state.commands, statistics)?;
     let (info, dialect) = survey.describe(function, &limits)?;
-    let addresses = add_addresses(&mut state.commands, survey.mac, profile)?;
+    let sources = add_addresses(&mut state.commands, &survey.roce)?;
     let link = ConfigurePhy::ZERO
         .with(ConfigurePhy::PORT, survey.port)
         .with(ConfigurePhy::RESET, true)
@@ -83,8 +83,8 @@ pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened
     let services = function.services();
     let context = Context::new(services, function.doorbells, P5_DOORBELL_BASE, dialect)?;
     let (state, listener) = (Lock::new(state), Listener::default());
-    let Survey { mac, port, mtu, .. } = survey;
-    let card = Card { state, cq_events, listener, context, function, addresses, mac, port, mtu };
+    let Survey { roce, port, .. } = survey;
+    let card = Card { state, cq_events, listener, context, function, roce, sources, port };
     let firmware = Firmware { card: services.private.boxed(card)?, _cq_events, _function };
     let qp_key_bits = Context::key_bits(profile.qps);
     let setup = Setup { info, services, qp_key_bits, srq_key_bits: 0, host: None };
@@ -133,7 +133,7 @@ fn allocate(
     private.boxed(State {
         commands,
         ethernet,
-        neighbours: Neighbours::new(survey.mac, profile.ipv4),
+        neighbours: Neighbours::new(survey.roce.mac, profile.ipv4),
         pds: Numbers::new(private, "protection domains", 0, profile.pds)?,
         keys: Numbers::new(private, "memory regions and windows", 0, profile.regions)?,
         handles: Numbers::new(private, "address handles", 0, profile.regions)?,
@@ -220,23 +220,16 @@ fn start_roce(commands: &mut Commands, statistics: u32) -> Result<RoceLimits> {
 }
 
 #[inline(never)]
-fn add_addresses(
-    commands: &mut Commands,
-    mac: Mac,
-    profile: &Profile,
-) -> Result<[Option<(Gid, u16)>; ADDRESSES]> {
-    let mapped = |address: Ipv4Addr| address.to_ipv6_mapped().into();
-    let wanted =
-        [Some(neighbours::link_local(mac)), profile.ipv4.map(mapped), profile.ipv6.map(Gid::from)];
-    let mut addresses = [None; ADDRESSES];
-    for (place, gid) in addresses.iter_mut().zip(wanted) {
+fn add_addresses(commands: &mut Commands, roce: &RocePort) -> Result<[Option<u16>; ADDRESSES]> {
+    let (mac, mut sources) = (roce.mac, [None; ADDRESSES]);
+    for (place, gid) in sources.iter_mut().zip(roce.addresses) {
         let Some(gid) = gid else { continue };
         let command = SetGid::ZERO
             .with(SetGid::REVERSED_GID, u128::from_be_bytes(gid.0).to_le_bytes())
             .with(SetGid::SWAPPED_MAC, core::array::from_fn(|index| mac[index ^ 1]));
-        *place = Some((gid, commands.run(Opcode::ADD_GID, command)? as u16));
+        *place = Some(commands.run(Opcode::ADD_GID, command)? as u16);
     }
-    Ok(addresses)
+    Ok(sources)
 }
 
 /// Stops the firmware step by step, and then the card.
@@ -244,7 +237,7 @@ pub fn close(card: &Card) -> Result<()> {
     let State { requests, commands, ethernet, contexts, quarantine, .. } = &mut **card.state();
     let mut steps = || {
         quarantine.release_all(commands)?;
-        for &(_, index) in card.addresses.iter().flatten() {
+        for &index in card.sources.iter().flatten() {
             commands.run(Opcode::DELETE_GID, naming(index.into()))?;
         }
         commands.run(Opcode::DEINITIALIZE_FW, CommandHeader::ZERO)?;

@@ -1,33 +1,26 @@
 //! What an open card's objects share: its channels, its events and its addresses.
 
-use core::net::Ipv6Addr;
+use core::net::Ipv4Addr;
 use core::ops::{Deref, DerefMut};
 use core::time::Duration;
 
-use super::Mac;
 use super::commands::Commands;
 use super::ethernet::Ethernet;
 use super::function::Function;
-use super::neighbours::{self, Neighbours};
 use super::quarantine::Quarantine;
 use super::requests::Requests;
 use super::store::Store;
-use crate::backend::{Deadline, DmaBuffer, Lock, Object, Owned, Private};
+use crate::backend::{DmaBuffer, Lock, Object, Owned, Private};
 use crate::driver::events::{Backlog, EventCounts, Listener};
+use crate::driver::neighbours::{self, Neighbours};
 use crate::driver::numbers::Numbers;
+use crate::driver::roce::{ADDRESSES, Hop, Mac, RocePort};
 use crate::families::bnxt_re::layout::Network;
 use crate::families::bnxt_re::queues::Context;
-use crate::{Error, Gid, GidEntry, GidKind, Mtu, Path, Result, Route};
+use crate::{GidKind, Path, Result, Route};
 
 /// The longest sleep. Neither a queue pair's failure nor an ARP request interrupts.
 const WATCH_INTERVAL: Duration = Duration::from_millis(10);
-/// How often a peer's address is asked for, and how long each time.
-const ARP_TRIES: u32 = 3;
-const ARP_TIMEOUT: Duration = Duration::from_secs(1);
-const ARP_POLL: Duration = Duration::from_micros(200);
-
-/// The link-local address, the IPv4 one and the IPv6 one.
-pub const ADDRESSES: usize = 3;
 
 /// All that the firmware is spoken to through, and all the memory that it keeps.
 pub struct State {
@@ -54,11 +47,10 @@ pub struct Card {
     pub listener: Listener,
     pub context: Context,
     pub function: &'static Function,
-    /// Each of our addresses, with the card's index for it.
-    pub addresses: [Option<(Gid, u16)>; ADDRESSES],
-    pub mac: Mac,
+    pub roce: RocePort,
+    /// The card's index for each of the port's addresses.
+    pub sources: [Option<u16>; ADDRESSES],
     pub port: u16,
-    pub mtu: Mtu,
 }
 
 /// A path as the card wants it.
@@ -113,7 +105,9 @@ impl Card {
         let State { commands, ethernet, neighbours, .. } = &mut **state;
         let seen = commands.drained(look);
         if self.function.running().is_ok() {
-            neighbours.listen(self.function, ethernet);
+            ethernet.poll(self.function, |ethernet, arp| {
+                neighbours.hear(&arp).into_iter().for_each(|it| ethernet.send(self.function, it));
+            });
         }
         Some(seen)
     }
@@ -130,56 +124,32 @@ impl Card {
                 self.listener.sleep(self.function.platform, timeout.min(WATCH_INTERVAL));
             }
             Some(_) => {}
-            None => self.function.clock().pause(timeout.min(ARP_POLL)),
+            None => self.function.clock().pause(timeout.min(2 * Listener::FOLLOW_INTERVAL)),
         }
     }
 
-    /// As under Linux, each address has two entries: RoCE v1, and then v2.
-    pub fn gid(&self, index: u16) -> Option<(GidEntry, u16)> {
-        let (gid, source) = (*self.addresses.get(usize::from(index / 2))?)?;
-        let kind = if index.is_multiple_of(2) { GidKind::RoceV1 } else { GidKind::RoceV2 };
-        Some((GidEntry::new(index, gid, kind), source))
+    /// The card's index for the address of the GID with that index.
+    pub fn source(&self, gid_index: u16) -> Option<u16> {
+        *self.sources.get(usize::from(gid_index / 2))?
     }
 
     /// Finds the next station, which may take some seconds.
     pub fn way(&self, path: &Path) -> Result<Way> {
-        let route = path
-            .route
-            .ok_or(Error::Invalid("a path on Ethernet needs a route with the peer's GID"))?;
-        if path.vlan.is_some() {
-            return Err(Error::Invalid("a VLAN on this card needs a kernel's driver"));
-        }
-        let (local, source) = self
-            .gid(route.gid_index)
-            .ok_or(Error::NoGid { port: path.port, index: route.gid_index })?;
+        let Hop { route, local, mac } = self.roce.hop(path, &|address| self.resolve(address))?;
         let network = match (local.kind, local.gid.is_ipv4()) {
             (GidKind::RoceV1, _) => Network::V1,
             (_, true) => Network::V2_IPV4,
             (_, false) => Network::V2_IPV6,
         };
-        let is_ours = self.addresses.iter().flatten().any(|&(gid, _)| gid == route.gid);
-        let known = path.mac.or(neighbours::station(route.gid)).or(is_ours.then_some(self.mac));
-        Ok(Way { route, source, network, mac: known.map_or_else(|| self.resolve(route.gid), Ok)? })
+        Ok(Way { route, source: self.source(local.index).unwrap_or(0), network, mac })
     }
 
-    fn resolve(&self, gid: Gid) -> Result<Mac> {
-        let address = Ipv6Addr::from(gid).to_ipv4_mapped();
-        let address = address.filter(|_| self.state().neighbours.address.is_some()).ok_or(Error::Invalid(
-            "the path needs the peer's `mac`: only link-local addresses, and IPv4 ones once the profile has one, are resolved",
-        ))?;
-        self.service()?;
-        for _ in 0..ARP_TRIES {
-            {
-                let State { ethernet, neighbours, .. } = &mut **self.state();
-                neighbours.ask(self.function, ethernet, address);
-            }
-            let answer = || self.service().map(|()| self.state().neighbours.find(address));
-            match Deadline::after(self.function.clock(), ARP_TIMEOUT).wait_for("", ARP_POLL, answer)
-            {
-                Err(Error::Timeout { .. }) => {}
-                outcome => return outcome,
-            }
-        }
-        Err(Error::timeout("the peer's answer to ARP", ARP_TRIES * ARP_TIMEOUT))
+    fn resolve(&self, address: Ipv4Addr) -> Result<Mac> {
+        let ask = || {
+            let State { ethernet, neighbours, .. } = &mut **self.state();
+            ethernet.send(self.function, neighbours.ask(address));
+        };
+        let answer = || self.service().map(|()| self.state().neighbours.find(address));
+        neighbours::resolve(self.function.clock(), &ask, &answer)
     }
 }

@@ -113,7 +113,7 @@ impl Ethernet {
             .with(AllocateFilter::RECEIVE, true)
             .with(AllocateFilter::OUTERMOST, true)
             .with(AllocateFilter::HAS_MAC, true)
-            .with(AllocateFilter::MAC, survey.mac)
+            .with(AllocateFilter::MAC, survey.roce.mac)
             .with(AllocateFilter::HAS_MASK, true)
             .with(AllocateFilter::MASK, [0xff; _])
             .with(AllocateFilter::HAS_VNIC, true)

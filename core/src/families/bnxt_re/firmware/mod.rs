@@ -8,7 +8,6 @@ mod events;
 mod function;
 mod interrupt;
 mod keys;
-mod neighbours;
 mod pages;
 mod qp;
 mod quarantine;
@@ -24,7 +23,7 @@ use core::any::Any;
 use core::time::Duration;
 
 pub(super) use bring_up::{measure, open};
-use card::{ADDRESSES, Card};
+use card::Card;
 use function::Function;
 pub(super) use keys::Key;
 pub(super) use qp::Qp;
@@ -36,13 +35,9 @@ use crate::backend::{
     Private, QpSpec, SrqSpec,
 };
 use crate::driver::events::EventCounts;
-use crate::{Event, GidEntry, LinkLayer, Mtu, Path, PortInfo, PortState, Result, WindowKind};
+use crate::driver::roce::DEFAULT_PKEY;
+use crate::{Event, GidEntry, Path, PortInfo, PortState, Result, WindowKind};
 
-/// A station's Ethernet address.
-type Mac = [u8; 6];
-
-/// The one partition that RoCE has.
-const DEFAULT_PKEY: u16 = 0xffff;
 const MAX_MESSAGE_BYTES: u32 = 1 << 30;
 
 /// An open card. The card goes first, because it refers to the others.
@@ -65,16 +60,13 @@ unsafe impl Control for Firmware {
     fn port(&self, _port: u8) -> Result<PortInfo> {
         let request = IdRequest::ZERO.with(IdRequest::ID, self.card.port.into());
         let link: PhyState = self.card.state().requests.ask(RequestKind::PORT_PHY_QCFG, request)?;
-        let mut info = PortInfo::blank(LinkLayer::Ethernet);
+        let mut info = self.card.roce.info();
         if link.get(PhyState::LINK) == LinkState::UP {
             // The firmware gives the whole link's speed.
             (info.state, info.lanes, info.lane_mbps) =
                 (PortState::Active, 1, 100 * u32::from(link.get(PhyState::SPEED)));
         }
-        (info.max_mtu, info.active_mtu, info.mac) =
-            (Mtu::B4096, self.card.mtu, Some(self.card.mac));
-        (info.gids, info.pkeys, info.max_message_bytes) =
-            (2 * ADDRESSES as u16, 1, MAX_MESSAGE_BYTES);
+        info.max_message_bytes = MAX_MESSAGE_BYTES;
         Ok(info)
     }
 
@@ -83,7 +75,7 @@ unsafe impl Control for Firmware {
     }
 
     fn gid(&self, _port: u8, index: u16) -> Result<Option<GidEntry>> {
-        Ok(self.card.gid(index).map(|(entry, _)| entry))
+        Ok(self.card.roce.gid(index))
     }
 
     fn pkey(&self, _port: u8, _index: u16) -> Result<u16> {

@@ -179,9 +179,9 @@ impl QpObject for Qp {
         let (mut change, mut later) = (Change::to(self.qpn, to), Change::to(self.qpn, to));
         change.attributes(changes);
         if to == QpState::ReadyToReceive {
-            let mtu = changes.mtu.unwrap_or(card.mtu);
-            if mtu > card.mtu {
-                let (asked, limit) = (mtu.bytes(), card.mtu.bytes());
+            let mtu = changes.mtu.unwrap_or(card.roce.mtu);
+            if mtu > card.roce.mtu {
+                let (asked, limit) = (mtu.bytes(), card.roce.mtu.bytes());
                 return Err(Error::AttributeTooLarge {
                     attribute: crate::Attribute::Mtu,
                     asked,
@@ -190,11 +190,7 @@ impl QpObject for Qp {
             }
             // Even a datagram queue pair needs both.
             change.set(QpChanges::PATH_MTU, ModifyQp::PATH_MTU, Some(mtu.into()));
-            change.set(
-                QpChanges::SGID_INDEX,
-                ModifyQp::SGID_INDEX,
-                card.gid(0).map(|(_, source)| source),
-            );
+            change.set(QpChanges::SGID_INDEX, ModifyQp::SGID_INDEX, card.source(0));
         }
         if let Some(path) = &changes.path {
             change.way(card.way(path)?);

@@ -45,7 +45,7 @@ impl Requests {
 
     /// As [`Function::release`]. Only the first call resets the card.
     pub fn release(&mut self, closed: bool) -> Result<()> {
-        self.function.release(core::mem::replace(&mut self.is_released, true) || closed)
+        self.function.stop_or_reset(core::mem::replace(&mut self.is_released, true) || closed)
     }
 
     /// Sends a request that has nothing to say back.
@@ -161,5 +161,5 @@ fn refusal(name: &'static str, status: RequestStatus) -> Error {
         RequestStatus::NOT_SUPPORTED => EOPNOTSUPP,
         _ => EIO,
     };
-    Error::Command { name, status: status.0.min(0xff) as u8, errno }
+    Error::Command { name, status: status.0.min(0xff) as u8, syndrome: 0, errno }
 }

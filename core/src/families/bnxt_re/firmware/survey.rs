@@ -1,18 +1,17 @@
 //! Asking the firmware what the card is and can do, and holding a profile against that.
 
-use core::net::Ipv6Addr;
-
 use super::function::Function;
 use super::requests::Requests;
-use super::{Mac, neighbours, store};
+use super::store;
 use crate::backend::Private;
+use crate::driver::roce::{self, RocePort};
 use crate::families::bnxt_re::layout::{
     BackingStoreNeeds, Chip, FIXED_MAX_SGES, FunctionCapabilities, FunctionRequest,
     FunctionSettings, INTERFACE_VERSION, IdRequest, NONE, PortQueues, RequestHeader, RequestKind,
     ResetRequest, RetransmitTable, RoceLimits, VersionReply, VersionRequest,
 };
 use crate::families::bnxt_re::queues::Dialect;
-use crate::{DeviceInfo, Error, Family, Features, Guid, Limits, Mtu, Profile, Result};
+use crate::{DeviceInfo, Error, Family, Features, Guid, Limits, Profile, Result};
 
 pub const OTHER_GENERATION: &str = "a NetXtreme of another generation than P5";
 
@@ -22,16 +21,13 @@ const MOST_PDS: u32 = 1 << 16;
 const MOST_READS: u8 = 126;
 /// The largest Ethernet MTU of firmware that does not say.
 const DEFAULT_MAX_MTU: u16 = 9500;
-/// The most that RoCE's headers add to a packet's payload.
-const HEADER_BYTES: u32 = 96;
 
 /// What is known of a card before it is given any memory.
 pub struct Survey {
     version: VersionReply,
-    pub mac: Mac,
+    pub roce: RocePort,
     pub port: u16,
     pub port_queue: u8,
-    pub mtu: Mtu,
     pub store: Private<store::Plan>,
     /// The user's, as far as it fits the card's tables.
     pub profile: Profile,
@@ -74,8 +70,6 @@ impl Survey {
         let needs: BackingStoreNeeds =
             requests.ask(RequestKind::FUNC_BACKING_STORE_QCAPS, RequestHeader::ZERO)?;
 
-        let mac = can.get(FunctionCapabilities::MAC);
-        check_addresses(profile, mac)?;
         let most_mtu = Some(settings.get(FunctionSettings::MAX_MTU)).filter(|&mtu| mtu != 0);
         let most_mtu = most_mtu.unwrap_or(DEFAULT_MAX_MTU).min(DEFAULT_MAX_MTU);
         let (store, profile) = profile.fit(|profile| {
@@ -84,14 +78,11 @@ impl Survey {
             let queues = queues.get(PortQueues::COUNT);
             Ok((store::Plan::new(function.private(), &needs, queues, profile)?, *profile))
         })?;
-        let fits = |mtu: &Mtu| mtu.bytes() + HEADER_BYTES <= profile.ethernet_mtu.into();
-        let mtu = Mtu::ALL.into_iter().rfind(fits);
         Ok(Self {
             version,
-            mac,
+            roce: RocePort::new(can.get(FunctionCapabilities::MAC), &profile)?,
             port: can.get(FunctionCapabilities::PORT),
             port_queue: queues.get(PortQueues::FIRST_ID),
-            mtu: mtu.ok_or(Error::Invalid("the profile's `ethernet_mtu` must be at least 352"))?,
             store,
             profile,
         })
@@ -143,7 +134,7 @@ impl Survey {
         (info.vendor_id, info.part_id) = (vendor.into(), device.into());
         info.hardware_version = self.version.get(VersionReply::CHIP_REVISION).into();
         info.firmware_version = [major, minor, build].map(u16::from);
-        info.node_guid = Guid(neighbours::identifier(self.mac));
+        info.node_guid = Guid(roce::identifier(self.roce.mac));
         (info.system_guid, info.ports, info.limits) = (info.node_guid, 1, dialect.usable_limits());
         info.features = Features::DATAGRAM | Features::CQ_RESIZE | Features::INVALIDATE;
         info.features.set(Features::SHARED_RECEIVE, profile.srqs != 0);
@@ -158,22 +149,4 @@ impl Survey {
         );
         Ok((info, dialect))
     }
-}
-
-fn check_addresses(profile: &Profile, mac: Mac) -> Result<()> {
-    let is_bad_v4 = profile
-        .ipv4
-        .is_some_and(|it| it.is_unspecified() || it.is_multicast() || it.is_broadcast());
-    let is_bad_v6 = |it: Ipv6Addr| {
-        it.is_unspecified()
-            || it.is_multicast()
-            || it.to_ipv4_mapped().is_some()
-            || it == Ipv6Addr::from(neighbours::link_local(mac))
-    };
-    if is_bad_v4 || profile.ipv6.is_some_and(is_bad_v6) {
-        return Err(Error::Invalid(
-            "the profile's addresses must each be of one station, of their own kind, and not the card's link-local one",
-        ));
-    }
-    Ok(())
 }

@@ -179,8 +179,10 @@ impl queue::Ring for SendRing {
     }
 
     #[inline]
-    fn mark(&self) -> Option<u32> {
-        Some(self.count << Mark::COUNT.shift() | (self.bell.0 & Mark::HALF_START.mask()) as u32)
+    fn mark(&self, is_signaled: bool) -> Option<u32> {
+        let place =
+            self.count << Mark::COUNT.shift() | (self.bell.0 & Mark::HALF_START.mask()) as u32;
+        Some(place | if is_signaled { queue::SIGNALED } else { 0 })
     }
 
     #[inline(always)]

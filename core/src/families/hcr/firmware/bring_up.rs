@@ -157,6 +157,7 @@ impl<F: Family> Firmware<F> {
         info.ports = plan.ports.len() as u8;
         info.features = plan.features;
         info.limits = plan.limits;
+        info.set_clock(F::clock(&self.card)?);
         Ok(info)
     }
 

@@ -6,11 +6,11 @@ use core::time::Duration;
 use super::Family;
 use super::card::{Card, Mapped, Number};
 use super::plan::Kind;
-use crate::backend::{CqObject, Id, Lock, NewRing, Object};
-use crate::driver::events::Queue;
-use crate::families::hcr::cq_buffer::CqBuffer;
+use crate::backend::{CqObject, CqSpec, Id, Lock, NewRing, Object};
+use crate::driver::events::{EventSource, Queue};
 use crate::families::hcr::layout::{Opcode, Status};
-use crate::{Access, Cqn, Error, Result};
+use crate::families::mellanox::cq_buffer::{CqBuffer, TOO_FULL_TO_RESIZE, UNFINISHED_RESIZE};
+use crate::{Access, Cqn, Result};
 
 pub struct Ring<F: Family> {
     pub mapped: Mapped<F>,
@@ -32,10 +32,10 @@ pub struct Cq<F: Family> {
 }
 
 impl<F: Family> Cq<F> {
-    pub fn new(number: Number<F>, capacity: u32) -> Result<(Self, NewRing)> {
-        let ring = Ring::new(number.card, capacity)?;
+    pub fn new(number: Number<F>, spec: &CqSpec) -> Result<(Self, NewRing)> {
+        let ring = Ring::new(number.card, spec.capacity)?;
         // SAFETY: the object owns the buffer and the records.
-        let (records, new) = unsafe { F::start_cq(number.index, &ring) }?;
+        let (records, new) = unsafe { F::start_cq(number.index, &ring, spec) }?;
         Ok((Self { rings: Lock::new((ring, None)), records, number }, new))
     }
 }
@@ -61,11 +61,7 @@ impl<F: Family> Object for Cq<F> {
 impl<F: Family> CqObject for Cq<F> {
     fn take_events(&self) -> Result<u32> {
         let card = self.number.card;
-        let take = || card.cq_events.take(self.number.index);
-        match card.try_drained(|_| take()).unwrap_or_else(take)? {
-            0 => card.function.running().map(|()| 0),
-            events => Ok(events),
-        }
+        card.take_cq_events(&card.cq_events, self.number.index, card.function)
     }
 
     fn watch(&self, is_watched: bool) {
@@ -82,18 +78,12 @@ impl<F: Family> CqObject for Cq<F> {
         let (card, cqn) = (self.number.card, self.number.index);
         let (current, leaving) = &mut *self.rings.lock(card.function.clock());
         if leaving.is_some() {
-            return Err(Error::Invalid(
-                "the card never finished this completion queue's last resize",
-            ));
+            return Err(UNFINISHED_RESIZE);
         }
         let ring = Ring::new(card, capacity)?;
         // SAFETY: as in `new`; the old ring gives way to this one.
         let new = match unsafe { F::move_cq(cqn, &ring, &self.records) } {
-            Err(error) if Status::BAD_SIZE.caused(error) => {
-                return Err(Error::Invalid(
-                    "the completion queue holds more completions than its new capacity",
-                ));
-            }
+            Err(error) if Status::BAD_SIZE.caused(error) => return Err(TOO_FULL_TO_RESIZE),
             // Any other failure was a refusal too, or has stopped the card.
             outcome => outcome?,
         };

@@ -2,19 +2,19 @@
 
 use core::time::Duration;
 
-use spin::mutex::SpinMutexGuard;
-
 use super::Family;
 use super::card::{Card, Mapped};
 use super::plan::{Kind, Plan};
-use crate::backend::{DmaBuffer, Private};
-use crate::driver::events::{Backlog, Listener, Queue};
-use crate::families::hcr::events;
+use crate::backend::{DmaBuffer, Lock, Private};
+use crate::driver::events::{Backlog, EventSource, Listener, Queue};
 use crate::families::hcr::function::Function;
-use crate::families::hcr::layout::{Eqe, EventType, MAP_EQ_UNMAP, Opcode, QueryAdapter};
-use crate::hal::{Interrupt, Mmio, barrier};
+use crate::families::hcr::layout::{
+    Eqe, EventType, MAP_EQ_UNMAP, Opcode, PortChange, QueryAdapter,
+};
+use crate::families::mellanox::events;
+use crate::hal::{Clock, Interrupt, Mmio, barrier};
 use crate::memory::{copy_out, load, store};
-use crate::{Access, Event, Result};
+use crate::{Access, Event, PortEvent, Result};
 
 /// A register of the event queue: its window and its offset there.
 #[derive(Clone, Copy)]
@@ -35,8 +35,6 @@ pub enum Wiring {
     /// By MSI-X vector zero.
     Vector,
 }
-
-type Held<'a> = SpinMutexGuard<'a, Private<EventQueue>>;
 
 pub struct EventQueue {
     pub backlog: Backlog,
@@ -129,11 +127,37 @@ impl EventQueue {
                 EventType::DEVICE_FATAL => _ = function.halt(),
                 _ => {}
             }
-            if let Some(event) = events::translate(&entry, plan.ports.len() as u8) {
+            if let Some(event) = translate(&entry, plan.ports.len() as u8) {
                 self.backlog.push(event);
             }
         }
         self.consumer != before
+    }
+}
+
+/// What an entry means to a user of a card with that many ports, if anything.
+fn translate(entry: &Eqe, ports: u8) -> Option<Event> {
+    if entry.get(Eqe::TYPE) != EventType::PORT_CHANGE {
+        return events::of_queue(entry.get(Eqe::TYPE), entry.get(Eqe::QUEUE));
+    }
+    let port = Some(entry.get(Eqe::PORT)).filter(|port| (1..=ports).contains(port))?;
+    let down = entry.get(Eqe::PORT_CHANGE) == PortChange::DOWN;
+    Some(Event::Port(port, if down { PortEvent::Down } else { PortEvent::Active }))
+}
+
+impl<F: Family> EventSource for Card<F> {
+    type Queue = EventQueue;
+
+    fn parts(&self) -> (&Lock<Private<EventQueue>>, &Listener, &dyn Clock) {
+        (&self.events, &self.listener, self.function.clock())
+    }
+
+    fn sort(&self, queue: &mut EventQueue) -> bool {
+        queue.sort(self)
+    }
+
+    fn rearm(&self, queue: &mut EventQueue, has_read: bool) {
+        queue.rearm(self, has_read);
     }
 }
 
@@ -170,36 +194,9 @@ impl<F: Family> Card<F> {
     }
 
     fn map_events(&self, unmap: u32) -> Result<()> {
-        let wanted = events::wanted(self.plan.features, F::ASKS_FOR_FATAL);
+        let fatal = if F::ASKS_FOR_FATAL { events::bit(EventType::DEVICE_FATAL) } else { 0 };
+        let wanted = events::wanted(self.plan.features) | fatal;
         self.state().commands.order_with(Opcode::MAP_EQ.on(self.plan.eqn | unmap), wanted)
-    }
-
-    /// Drains the event queue, and then looks at it.
-    pub fn drained<T>(&self, look: impl FnOnce(&mut EventQueue) -> T) -> T {
-        self.drain(self.events.lock(self.function.clock()), look)
-    }
-
-    /// The same, unless another thread, or the code that was interrupted, is at it.
-    pub fn try_drained<T>(&self, look: impl FnOnce(&mut EventQueue) -> T) -> Option<T> {
-        Some(self.drain(self.listener.try_lock(&self.events)?, look))
-    }
-
-    fn drain<T>(&self, mut queue: Held<'_>, look: impl FnOnce(&mut EventQueue) -> T) -> T {
-        let has_read = queue.sort(self);
-        let seen = look(&mut queue);
-        self.release(queue, has_read);
-        seen
-    }
-
-    /// Rearms the queue, and then reads it for those whom its lock has kept out.
-    #[inline(never)]
-    fn release(&self, mut queue: Held<'_>, has_read: bool) {
-        queue.rearm(self, has_read);
-        drop(queue);
-        self.listener.catch_up(&self.events, |queue| {
-            let has_read = queue.sort(self);
-            queue.rearm(self, has_read);
-        });
     }
 
     /// Discards the events of a queue that the card no longer has, before its number is freed.

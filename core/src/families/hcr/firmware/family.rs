@@ -8,17 +8,18 @@ use super::keys::{Region, RegionSpec};
 use super::plan::Plan;
 use super::qp::Qp;
 use crate::backend::{
-    AnyMr, AnyQp, CompletionRing, Id, NewAddress, NewRing, NewWindow, Object, Owned, Private,
-    QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, CqSpec, Id, NewAddress, NewRing, NewWindow, Object, Owned,
+    Private, QpObject, QpRings, QpSpec, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::cq_buffer::CqBuffer;
 use crate::families::hcr::function::Locks;
 use crate::families::hcr::pages::PageList;
+use crate::families::mellanox::cq_buffer::CqBuffer;
 use crate::layout::Layout;
 use crate::mad::{MadCqe, Packet};
 use crate::{
-    Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, WindowKind,
+    CardClock, Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, Ticks,
+    WindowKind,
 };
 
 /// A family, and what it keeps for an open card. Calls that are given [`Commands`] run under the
@@ -102,7 +103,11 @@ pub trait Family: Sized + Send + Sync + 'static {
     /// # Safety
     ///
     /// The buffer and the records outlive the ring and the card's use of them.
-    unsafe fn start_cq(cqn: u32, ring: &Ring<Self>) -> Result<(Self::CqRecords, NewRing)>;
+    unsafe fn start_cq(
+        cqn: u32,
+        ring: &Ring<Self>,
+        spec: &CqSpec,
+    ) -> Result<(Self::CqRecords, NewRing)>;
 
     /// Moves a completion queue to another ring.
     ///
@@ -156,6 +161,15 @@ pub trait Family: Sized + Send + Sync + 'static {
     /// The ring has [`SPECIAL_SIZES`](Self::SPECIAL_SIZES) and room. The packet's memory is the
     /// card's until the request completes.
     unsafe fn post_packet(ring: &mut SendRing, sequence: u32, packet: &Packet<'_>);
+
+    /// The clock of an open card that can stamp CQEs.
+    fn clock(_card: &Card<Self>) -> Result<Option<CardClock>> {
+        Ok(None)
+    }
+
+    fn read_clock(_card: &Card<Self>) -> Result<Ticks> {
+        Err(Error::Unsupported(Features::TIMESTAMPS))
+    }
 
     fn create_window(_card: &'static Card<Self>, _pd: Id, kind: WindowKind) -> Result<NewWindow> {
         Err(Error::Unsupported(kind.feature()))

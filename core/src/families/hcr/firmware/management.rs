@@ -8,8 +8,10 @@ use super::cq::Cq;
 use super::plan::{Kind, MAX_PORTS, Plan};
 use super::qp::{Qp, Role};
 use crate::backend::{
-    CompletionRing, DmaBuffer, Owned, Private, QpRings, RecvRing, SendRing, Service, Transition,
+    CompletionRing, CqSpec, DmaBuffer, Owned, Private, QpRings, RecvRing, SendRing, Service,
+    Transition,
 };
+use crate::driver::events::EventSource;
 use crate::families::dispatch;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::management::MadIfc;
@@ -81,7 +83,8 @@ impl<F: Family> Management<F> {
         let buffers = card.function.dma().pages(Self::buffer_bytes(plan))?;
         let key = card.reserved(plan.own(Kind::Key));
         let region = card.map(&buffers, Some(key), plan.own(Kind::Pd), Access::LOCAL_WRITE)?;
-        let (cq, ring) = Cq::new(card.reserved(plan.own(Kind::Cq)), completions(plan))?;
+        let (cq, ring) =
+            Cq::new(card.reserved(plan.own(Kind::Cq)), &CqSpec::plain(completions(plan)))?;
         let cq = card.own(cq)?;
 
         let spec = plan.own_qp(Service::Reliable, plan.own(Kind::Cq), F::SPECIAL_SIZES);
@@ -200,6 +203,8 @@ impl<F> Rings<F> {
 }
 
 impl<F: Family> MadRings for Rings<F> {
+    const SENDS_HEADERS: bool = true;
+
     unsafe fn post_recv(&mut self, sge: Sge) {
         let sequence = self.offered;
         self.offered = sequence.wrapping_add(1);

@@ -3,7 +3,6 @@
 //! The order of the steps, what each object owns and how a failure is undone are here, for both
 //! families. Each adds its layouts through [`Family`].
 
-pub mod attributes;
 pub mod bring_up;
 pub mod card;
 pub mod cq;
@@ -30,7 +29,7 @@ use crate::backend::{
 };
 use crate::mad::Agent;
 use crate::sync::Relaxed;
-use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, WindowKind};
+use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, Ticks, WindowKind};
 
 /// An open card. Each field refers to those after it.
 pub struct Firmware<F: Family> {
@@ -84,6 +83,10 @@ unsafe impl<F: Family> Control for Firmware<F> {
         self.ask(port, |agent| agent.pkey(index))
     }
 
+    fn read_clock(&self) -> Result<Ticks> {
+        F::read_clock(self.card())
+    }
+
     fn create_pd(&self) -> Result<Owned<dyn Object>> {
         F::create_pd(self.card())
     }
@@ -94,7 +97,7 @@ unsafe impl<F: Family> Control for Firmware<F> {
     }
 
     fn create_cq(&self, spec: &CqSpec) -> Result<NewCq> {
-        let (cq, ring) = cq::Cq::new(self.card().number(plan::Kind::Cq)?, spec.capacity)?;
+        let (cq, ring) = cq::Cq::new(self.card().number(plan::Kind::Cq)?, spec)?;
         Ok(NewCq { object: self.card.own(cq)?.into(), ring })
     }
 

@@ -5,13 +5,12 @@ use core::sync::atomic::Ordering::Relaxed;
 
 use super::Family;
 use super::card::{Mapped, Number};
-use crate::backend::{
-    Id, Object, QpObject, QpRings, QpSpec, Service, Transition, await_last_receive,
-};
-use crate::driver::events::Queue;
+use crate::backend::{Id, Object, QpObject, QpRings, QpSpec, Service, Transition};
+use crate::driver::events::{EventSource, Queue};
+use crate::driver::receivers::Receiver;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::layout::{NOTIFY_DRAINED, Opcode, ServiceType};
-use crate::families::hcr::states;
+use crate::families::mellanox::states;
 use crate::{Gid, Lid, QpAttributes, QpState, Qpn, Result};
 
 /// The port of a queue pair that is reset.
@@ -38,9 +37,32 @@ impl Role {
         }
     }
 
-    pub fn is_connected(self) -> bool {
-        matches!(self, Self::User(service) if service != Service::Datagram)
+    /// The transport whose attributes it has.
+    pub fn transport(self) -> Service {
+        if let Self::User(service) = self { service } else { Service::Datagram }
     }
+
+    pub fn is_connected(self) -> bool {
+        self.transport() != Service::Datagram
+    }
+}
+
+/// The command for a step to any state but reset.
+fn opcode(from: QpState, to: QpState) -> Result<Opcode> {
+    use QpState::*;
+    Ok(match (from, to) {
+        (_, Error) => Opcode::TO_ERR_QP,
+        (Reset, Init) => Opcode::RST2INIT_QP,
+        (Init, Init) => Opcode::INIT2INIT_QP,
+        (Init, ReadyToReceive) => Opcode::INIT2RTR_QP,
+        (ReadyToReceive, ReadyToSend) => Opcode::RTR2RTS_QP,
+        (ReadyToSend, ReadyToSend) => Opcode::RTS2RTS_QP,
+        (ReadyToSend, SendDrained) => Opcode::RTS2SQD_QP,
+        (SendDrained, SendDrained) => Opcode::SQD2SQD_QP,
+        (SendDrained, ReadyToSend) => Opcode::SQD2RTS_QP,
+        (SendError, ReadyToSend) => Opcode::SQERR2RTS_QP,
+        _ => return Err(crate::Error::IllegalTransition { from, to }),
+    })
 }
 
 pub struct Qp<F: Family> {
@@ -81,7 +103,7 @@ impl<F: Family> Qp<F> {
     /// Takes a step to any state but reset. The card reads only the fields that the step needs and
     /// those that its mask names.
     pub fn step(&self, commands: &mut Commands, step: &Transition<'_>) -> Result<()> {
-        let opcode = states::opcode(step.from, step.to)?;
+        let opcode = opcode(step.from, step.to)?;
         let port = step.changes.port.unwrap_or(self.port());
         F::stage(self, commands, port, step)?;
         let notify = if step.changes.notify_drained == Some(true) { NOTIFY_DRAINED } else { 0 };
@@ -99,17 +121,18 @@ impl<F: Family> Qp<F> {
         states::decode(F::qp_state(commands))
     }
 
-    /// Whether it has left the reset state.
-    pub fn is_started(&self) -> bool {
-        self.port() != NO_PORT
-    }
-
     pub fn reset(&self, commands: &mut Commands) -> Result<()> {
         if self.is_started() {
             commands.take_back(Opcode::TO_RST_QP.on(self.qpn().0).variant(F::RESET_QP))?;
             self.port.store(NO_PORT, Relaxed);
         }
         Ok(())
+    }
+}
+
+impl<F: Family> Receiver for Qp<F> {
+    fn is_started(&self) -> bool {
+        self.port() != NO_PORT
     }
 }
 
@@ -135,12 +158,7 @@ impl<F: Family> QpObject for Qp<F> {
         if step.to == QpState::Reset {
             let is_shared = self.srq.is_some() || self.role == Role::User(Service::XrcReceive);
             if step.from == QpState::Error && self.is_started() && is_shared {
-                // A card that has lost that event, or is that slow, is stopped as for a hung command.
-                let flushed = await_last_receive(card.function.clock(), || {
-                    card.try_drained(|_| ());
-                    card.function.running().map(|()| card.last_receives.any(index))
-                });
-                flushed.map_err(|_| card.function.halt())?;
+                card.await_last_receive(&card.last_receives, index, card.function)?;
             }
             return self.destroy();
         }

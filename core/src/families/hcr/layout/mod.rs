@@ -4,6 +4,7 @@ mod command;
 mod event;
 mod queue;
 
+pub use crate::families::mellanox::layout::*;
 pub use command::*;
 pub use event::*;
 pub use queue::*;

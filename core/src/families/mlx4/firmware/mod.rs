@@ -8,15 +8,19 @@ mod xrc;
 
 use super::layout::{
     CqContext, CqRecord, Cqe, CqeOpcode, EQ_DOORBELL, EQ_DOORBELL_STRIDE, EQS_PER_UAR, EqContext,
-    EqDoorbell, EqState, FIRST_QUEUE_UAR, KEY_ROTATION, MODIFY_CQ_RESIZE, MlxSegment, Mpt,
+    EqDoorbell, EqState, FIRST_QUEUE_UAR, InitHca, KEY_ROTATION, MODIFY_CQ_RESIZE, MlxSegment, Mpt,
     MptStatus, OWNERSHIP_REGISTER, Opcode, QpContext, QpMailbox, RESET_WITHOUT_MAILBOX,
     SEGMENT_SIZE, SEMAPHORE_REGISTER, SIGNALED, SrqContext,
 };
-use super::queues::{Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector};
-use crate::backend::{
-    AnyMr, AnyQp, CompletionRing, Id, Lock, NewAddress, NewRing, NewWindow, Object, Owned, Private,
-    QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
+use super::queues::{
+    CLOCK_BITS, Context, CqBuffer, QpGeometry, QpMemory, SrqMemory, address_vector,
 };
+use crate::backend::read_clock;
+use crate::backend::{
+    AnyMr, AnyQp, CompletionRing, CqSpec, Id, NewAddress, NewRing, NewWindow, Object, Owned,
+    Private, QpObject, QpRings, QpSpec, Record, SendRing, Service, SharedRing, SrqSpec, Transition,
+};
+use crate::driver::receivers::Receivers;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::{self, Number, Started};
 use crate::families::hcr::firmware::events::{Register, Wiring};
@@ -31,7 +35,8 @@ use crate::mad::{BUFFERS, HEADER_BYTES, MadCqe, PERMISSIVE, Packet};
 use crate::memory::store;
 use crate::queue::Completes;
 use crate::{
-    Access, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, Srqn, WindowKind,
+    Access, CardClock, Error, Features, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState,
+    Qpn, Result, Srqn, Ticks, WindowKind,
 };
 
 pub(super) const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
@@ -43,7 +48,9 @@ type Ring = cq::Ring<Mlx4>;
 
 /// What only mlx4 keeps for an open card.
 pub(crate) struct Mlx4 {
-    receivers: Lock<xrc::Receivers>,
+    receivers: Receivers<Qp>,
+    /// Where the clock is read, on a card that stamps CQEs.
+    clock: Option<(&'static dyn Mmio, usize)>,
     context: Context,
     uars: &'static dyn Mmio,
     /// Log2 of the number of doorbell pages.
@@ -183,7 +190,7 @@ impl Family for Mlx4 {
         self.context.cq_buffer(capacity)
     }
 
-    unsafe fn start_cq(cqn: u32, ring: &Ring) -> Result<(Record, NewRing)> {
+    unsafe fn start_cq(cqn: u32, ring: &Ring, spec: &CqSpec) -> Result<(Record, NewRing)> {
         let card = ring.mapped.card();
         let (record, first) = (card.family.context.record()?, card.plan.first_index);
         let value = CqRecord::ZERO.with(CqRecord::CONSUMER, first);
@@ -192,6 +199,7 @@ impl Family for Mlx4 {
         let context = ring_context(ring)
             .with(CqContext::CONSUMER, first)
             .with(CqContext::PRODUCER, first)
+            .with(CqContext::TIMESTAMPS, spec.timestamps)
             .with(CqContext::UAR, FIRST_QUEUE_UAR)
             .with(CqContext::EQN, card.plan.eqn as u8)
             .with(CqContext::RECORD, record.bus().0);
@@ -247,7 +255,7 @@ impl Family for Mlx4 {
         let memory = card.family.context.srq_memory(spec.depth, spec.sges)?;
         let mapped = card.map_ring(&memory.buffer, spec.pd.number, Access::empty())?;
         // SAFETY: the caller vouches for the memory.
-        let (ring, sges) = (unsafe { memory.ring() }, memory.sges());
+        let (ring, sges) = (unsafe { card.family.context.srq_ring(&memory) }, memory.sges());
         let plain = (card.plan.own(Kind::XrcDomain), 0);
         let (domain, cq) = spec.xrc.map_or(plain, |(domain, cq)| (domain.number, cq.number));
         let context = SrqContext::ZERO
@@ -294,6 +302,19 @@ impl Family for Mlx4 {
             .with(MlxSegment::DLID, peer.lid);
         // SAFETY: the caller's duty is the same.
         unsafe { ring.post_packet(sequence, segment, packet.headers, packet.payload) }
+    }
+
+    fn clock(card: &Card) -> Result<Option<CardClock>> {
+        if card.family.clock.is_none() {
+            return Ok(None);
+        }
+        let hca: InitHca = card.state().commands.query(Opcode::QUERY_HCA.plain())?;
+        Ok(CardClock::new(1000 * u32::from(hca.get(InitHca::CLOCK_MHZ)), CLOCK_BITS))
+    }
+
+    fn read_clock(card: &Card) -> Result<Ticks> {
+        let (window, offset) = card.family.clock.ok_or(Error::Unsupported(Features::TIMESTAMPS))?;
+        card.function.running().and_then(|()| read_clock(window, offset))
     }
 
     fn create_window(card: &'static Card, pd: Id, kind: WindowKind) -> Result<NewWindow> {

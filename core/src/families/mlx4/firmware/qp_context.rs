@@ -3,8 +3,8 @@
 use super::{Mlx4, Qp};
 use crate::backend::Transition;
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::firmware::attributes::{Fields, RouteFields, fields_of};
 use crate::families::hcr::firmware::qp::Role;
+use crate::families::mellanox::attributes::{Fields, RouteFields, fields_of};
 use crate::families::mlx4::layout::{
     FIRST_QUEUE_UAR, NO_COUNTER, OptionalMask as Mask, Path as Route, QpContext as Context,
     QpMailbox, SCHEDULE_DEFAULT, SCHEDULE_QP0, SEGMENT_SIZE, STATIC_RATE_OFFSET, ServiceType,
@@ -42,7 +42,7 @@ pub fn read(qp: &Qp, commands: &Commands) -> Result<(QpState, QpAttributes)> {
         let rate = route.get(Route::STATIC_RATE).saturating_sub(STATIC_RATE_OFFSET);
         Path { rate, ..FIELDS.route.read(&route, route.get(Route::PORT_INDEX) + 1) }
     });
-    FIELDS.read(&context, (qp.role, qp.port()), paths, context.get(Context::RNR_RETRY))
+    FIELDS.read(&context, (qp.role.transport(), qp.port()), paths, context.get(Context::RNR_RETRY))
 }
 
 fn describe(context: &mut Context, qp: &Qp, first_step: bool) {

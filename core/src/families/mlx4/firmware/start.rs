@@ -1,7 +1,7 @@
 //! Starting the firmware, and asking it what the card can do.
 
 use super::{ETHERNET_ONLY, Mlx4, plan};
-use crate::backend::{Lock, Private};
+use crate::backend::Private;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
 use crate::families::hcr::firmware::plan::{Identity, MAX_PORTS, Plan, Port, check_ports};
@@ -20,7 +20,7 @@ pub const UAR_BYTES: usize = 1 << ICM_PAGE_SHIFT;
 
 #[inline(never)]
 pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>, Mlx4)> {
-    let identity = run_firmware(started)?;
+    let (identity, (bar, offset)) = run_firmware(started)?;
     let commands = &mut started.commands;
     let caps: QueryDevice = commands.query(Opcode::QUERY_DEV_CAP.plain())?;
     if u32::from(caps.get(QueryDevice::LOG_MIN_PAGE)) > ICM_PAGE_SHIFT {
@@ -30,11 +30,16 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     let private = commands.function.private();
     let plan =
         profile.fit(|profile| private.boxed(plan::make(&caps, identity, &ports, profile)?))?;
-    Ok((plan, find_doorbells(commands.function, &caps)?))
+    let mut mlx4 = find_doorbells(commands.function, &caps)?;
+    // As in Linux's `mlx4_init_hca`, a clock that cannot be reached costs only the timestamps.
+    let clock = commands.function.locate(bar, offset, size_of::<u64>());
+    mlx4.clock = clock.ok().filter(|_| caps.get(QueryDevice::TIMESTAMPS));
+    Ok((plan, mlx4))
 }
 
+/// It also returns the BAR and the offset of the card's clock.
 #[inline(never)]
-fn run_firmware(Started { commands, areas }: &mut Started) -> Result<Identity> {
+fn run_firmware(Started { commands, areas }: &mut Started) -> Result<(Identity, (u8, u64))> {
     let firmware: QueryFirmware = commands.query(Opcode::QUERY_FW.plain())?;
     if firmware.get(QueryFirmware::INTERFACE) != INTERFACE_REVISION {
         return Err(Error::UndrivableCard {
@@ -53,14 +58,15 @@ fn run_firmware(Started { commands, areas }: &mut Started) -> Result<Identity> {
         Err(Error::Command { .. }) => {}
         outcome => outcome?,
     }
-    Ok(Identity {
+    let identity = Identity {
         version: [QueryFirmware::MAJOR, QueryFirmware::MINOR, QueryFirmware::SUBMINOR]
             .map(|part| firmware.get(part)),
         clear_interrupt: (
             bar(QueryFirmware::CLEAR_INTERRUPT_BAR),
             firmware.get(QueryFirmware::CLEAR_INTERRUPT),
         ),
-    })
+    };
+    Ok((identity, (bar(QueryFirmware::CLOCK_BAR), firmware.get(QueryFirmware::CLOCK))))
 }
 
 fn ports(commands: &mut Commands, count: u8) -> Result<heapless::Vec<Port, MAX_PORTS>> {
@@ -92,7 +98,8 @@ fn find_doorbells(function: &'static Function, caps: &QueryDevice) -> Result<Mlx
     });
     let cqe_bytes = if caps.get(QueryDevice::CQE_64) { 64 } else { 32 };
     Ok(Mlx4 {
-        receivers: Lock::default(),
+        receivers: Default::default(),
+        clock: None,
         context: Context::new(function.services(), Page { window, offset }, blueflame, cqe_bytes)?,
         uars: window,
         log_uars,

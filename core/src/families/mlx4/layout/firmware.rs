@@ -50,6 +50,10 @@ layouts! {
         ERROR_BUFFER_WORDS: u32 = word(0x38);
         /// Half the number of its BAR.
         ERROR_BUFFER_BAR: u8 = byte(0x3c)[7:6];
+        /// The offset of the card's 64-bit clock.
+        CLOCK: u64 = quad(0x50);
+        /// Half the number of its BAR.
+        CLOCK_BAR: u8 = byte(0x58)[7:6];
     }
 
     /// What `QUERY_DEV_CAP` returns. The lowest numbers of each kind are reserved for the firmware.
@@ -102,6 +106,8 @@ layouts! {
         LOG_MAX_MESSAGE: u8 = byte(0x38)[4:0];
         /// One bit for each static rate.
         STATIC_RATES: u16 = half(0x3c);
+        /// Completion entries can carry the card's clock.
+        TIMESTAMPS: bool = byte(0x3e)[7];
         /// Completion entries can have 64 bytes.
         CQE_64: bool = quad(0x40)[62];
         /// Event entries can have 64 bytes.
@@ -255,6 +261,8 @@ layouts! {
     pub struct InitHca[0x200, Big] {
         /// [`INIT_HCA_VERSION`].
         VERSION: u8 = byte(0x00);
+        /// In `QUERY_HCA`'s answer, the rate of the card's clock.
+        CLOCK_MHZ: u16 = half(0x0c);
         /// Log2 of the CPU's cache line, less 4.
         LOG_CACHE_LINE: u8 = byte(0x0e)[7:5];
         /// Whether that is given.

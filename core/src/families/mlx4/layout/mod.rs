@@ -18,6 +18,7 @@ mod registers;
 mod wqe;
 
 pub use crate::families::hcr::layout::*;
+pub use crate::families::mellanox::shared::SrqLinkSegment;
 pub use completion::*;
 pub use context::*;
 pub use firmware::*;

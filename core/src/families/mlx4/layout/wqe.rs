@@ -179,12 +179,6 @@ layouts! {
         /// The key.
         KEY: Rkey = word(0x08);
     }
-
-    /// The start of a shared receive queue's WQE. The scatter list follows.
-    pub struct SrqLinkSegment[16, Big] {
-        /// The WQE that the card takes after this one.
-        NEXT: u16 = half(0x02);
-    }
 }
 
 /// What the card adds to InfiniBand's code for a static rate.

@@ -2,8 +2,8 @@
 
 use super::BlueFlamePage;
 use crate::backend::{Counted, Doorbell};
+use crate::families::mellanox::push::Register;
 use crate::families::mlx4::layout::WQE_BLOCK;
-use crate::families::mlx4::send::Register;
 use crate::sync::{AcqRel, Acquire, AtomicU32, Release};
 
 #[derive(Debug)]
@@ -53,11 +53,8 @@ impl Lease {
 
     pub fn register(&self) -> Register {
         let bytes = self.page.register_bytes;
-        Register {
-            // SAFETY: `BlueFlame::new` checked that the window holds every register.
-            start: unsafe { self.page.first.add(self.index as usize * bytes) },
-            half: bytes / 2,
-        }
+        // SAFETY: `BlueFlame::new` checked the size, and that the window holds every register.
+        unsafe { Register::new(self.page.first.add(self.index as usize * bytes), bytes / 2) }
     }
 }
 

@@ -2,6 +2,7 @@
 //! pins that much, so these rules are part of its ABI.
 
 use crate::backend::Service;
+use crate::families::mellanox::geometry::RingGeometry;
 use crate::families::mlx4::layout::{
     AtomicSegment, ControlSegment, DataSegment, DatagramSegment, InlineSegment, PREFETCH_BYTES,
     RemoteSegment, SEGMENT_SIZE, WQE_BLOCK,
@@ -13,47 +14,9 @@ const MAX_ENTRIES: u32 = 1 << 15;
 /// A request's size is counted in 6 bits, in units of 16 bytes.
 const MAX_REQUEST: usize = 63 * SEGMENT_SIZE;
 
-/// One ring of equal entries.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct RingGeometry {
-    /// Log2 of the number of entries.
-    pub log_entries: u8,
-    /// Log2 of an entry's size in bytes.
-    pub log_stride: u8,
-    /// Where the ring starts in its buffer.
-    pub offset: usize,
-}
-
-impl RingGeometry {
-    fn new(entries: u32, entry_bytes: usize) -> Self {
-        let log_entries = entries.next_power_of_two().ilog2() as u8;
-        Self { log_entries, log_stride: entry_bytes.next_power_of_two().ilog2() as u8, offset: 0 }
-    }
-
-    /// The number of entries.
-    pub fn entries(&self) -> u32 {
-        1 << self.log_entries
-    }
-
-    /// An entry's size in bytes.
-    pub fn stride(&self) -> usize {
-        1 << self.log_stride
-    }
-
-    /// How many 16-byte segments an entry holds.
-    pub fn segments(&self) -> u32 {
-        (self.stride() / SEGMENT_SIZE) as u32
-    }
-
-    /// The ring's size in bytes.
-    pub fn bytes(&self) -> usize {
-        self.stride() << self.log_entries
-    }
-
-    /// How many send entries stay free, so that the card never prefetches a live one twice.
-    pub(in crate::families::mlx4) fn headroom(&self) -> u32 {
-        (PREFETCH_BYTES >> self.log_stride) as u32 + 1
-    }
+/// How many entries of a send ring stay free, so that the card never prefetches a live one twice.
+pub(in crate::families::mlx4) fn headroom(ring: &RingGeometry) -> u32 {
+    (PREFETCH_BYTES >> ring.log_stride) as u32 + 1
 }
 
 /// How a queue pair's buffer is divided.
@@ -97,7 +60,7 @@ impl QpGeometry {
         while sges_in(stride) < asked.send_sges || inline_in(stride) < asked.inline_bytes {
             stride *= 2;
         }
-        let headroom = RingGeometry::new(1, stride).headroom();
+        let headroom = headroom(&RingGeometry::new(1, stride));
         Quantity::SendDepth.at_most(asked.send_depth, MAX_ENTRIES - headroom)?;
         let mut send = RingGeometry::new(asked.send_depth + headroom, stride);
 
@@ -127,14 +90,6 @@ impl QpGeometry {
     pub fn bytes(&self) -> usize {
         self.send.bytes() + self.recv.map_or(0, |recv| recv.bytes())
     }
-}
-
-/// The ring of a shared receive queue. One entry is always spare, and each starts with a link.
-pub fn srq_geometry(depth: u32, sges: u32) -> Result<RingGeometry> {
-    // A link has 16 bits.
-    Quantity::SrqDepth.at_most(depth, u16::MAX)?;
-    Quantity::RecvSges.at_most(sges, 64u32)?;
-    Ok(RingGeometry::new(depth + 1, (1 + sges.max(1) as usize) * SEGMENT_SIZE))
 }
 
 #[cfg(test)]

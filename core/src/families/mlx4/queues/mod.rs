@@ -9,16 +9,22 @@ mod geometry;
 
 pub use address::address_vector;
 use blueflame::{BlueFlame, Lease};
-pub use geometry::{QpGeometry, RingGeometry, srq_geometry};
+pub use geometry::QpGeometry;
+pub(super) use geometry::headroom;
 
 use super::layout::{CQ_DOORBELL, CqDoorbell, Cqe, SEND_DOORBELL};
-use super::{CompletionRing, RecvRing, SendRing, SharedRing};
+use super::{CompletionRing, RecvRing, SendRing};
 use crate::backend::{
     self, Counted, DmaBuffer, Doorbell, NewRing, QpRings, QpSpec, Record, Records, Services,
 };
-pub use crate::families::hcr::cq_buffer::CqBuffer;
+pub use crate::families::mellanox::cq_buffer::CqBuffer;
+pub use crate::families::mellanox::geometry::{RingGeometry, srq_geometry};
+pub use crate::families::mellanox::shared::SrqMemory;
 use crate::hal::Mmio;
 use crate::{Error, Qpn, Result};
+
+/// How many bits of the card's clock a CQE has.
+pub const CLOCK_BITS: u8 = 48;
 
 /// Where a page of registers lies.
 #[derive(Clone, Copy)]
@@ -99,13 +105,15 @@ impl Context {
         record: &Record,
         first: u32,
     ) -> NewRing {
-        let (start, entries) = (buffer.buffer.cpu(), buffer.entries);
+        // A 64-byte entry has its fields in the second half; wider strides only add padding.
+        let stride = self.cqe_bytes as usize;
+        let end = if stride == 2 * Cqe::SIZE { stride } else { Cqe::SIZE };
         // SAFETY: `new` checked that the page holds the doorbell; the caller vouches for the rest.
         let ring = unsafe {
             let doorbell = self.uar.add(CQ_DOORBELL);
-            CompletionRing::new(cqn, start, entries, self.cqe_bytes, record.cpu(), doorbell, first)
+            CompletionRing::new(cqn, buffer, (stride, end), record.cpu(), doorbell, first)
         };
-        NewRing { ring: backend::CompletionRing::Mlx4(ring), capacity: entries - 1 }
+        NewRing { ring: backend::CompletionRing::Mlx4(ring), capacity: buffer.entries - 1 }
     }
 
     /// The memory of a queue pair.
@@ -146,12 +154,17 @@ impl Context {
 
     /// The memory of a shared receive queue.
     pub fn srq_memory(&self, depth: u32, sges: u32) -> Result<SrqMemory> {
-        let geometry = srq_geometry(depth, sges)?;
-        Ok(SrqMemory {
-            buffer: self.services.dma.pages(geometry.bytes())?,
-            record: self.record()?,
-            geometry,
-        })
+        SrqMemory::new(self.services.dma, depth, sges, self.record()?)
+    }
+
+    /// The poster's side of a shared receive queue. Call it before the card is told of the queue.
+    ///
+    /// # Safety
+    ///
+    /// The memory outlives the ring, and serves no other.
+    pub unsafe fn srq_ring(&self, memory: &SrqMemory) -> backend::SharedRing {
+        // SAFETY: the caller's duty is the same.
+        backend::SharedRing::Mlx4(unsafe { memory.ring() })
     }
 }
 
@@ -165,35 +178,4 @@ pub struct QpMemory {
     /// How the buffer is divided.
     pub geometry: QpGeometry,
     lease: Option<Lease>,
-}
-
-/// The memory of a shared receive queue.
-#[derive(Debug)]
-pub struct SrqMemory {
-    /// Whole pages.
-    pub buffer: DmaBuffer,
-    /// Its record.
-    pub record: Record,
-    /// The ring's shape.
-    pub geometry: RingGeometry,
-}
-
-impl SrqMemory {
-    /// How many scatter entries fit in a receive, after its link.
-    pub fn sges(&self) -> u32 {
-        self.geometry.segments() - 1
-    }
-
-    /// Links the entries in order, and returns the poster's side. Call it before the card is told
-    /// of the queue.
-    ///
-    /// # Safety
-    ///
-    /// The memory outlives the ring, and serves no other.
-    pub unsafe fn ring(&self) -> backend::SharedRing {
-        // SAFETY: the buffer was sized by this geometry, and the caller vouches for the rest.
-        backend::SharedRing::Mlx4(unsafe {
-            SharedRing::new(self.buffer.cpu(), self.geometry, self.record.cpu())
-        })
-    }
 }

@@ -4,7 +4,7 @@ use core::ops::RangeInclusive;
 use core::ptr::NonNull;
 
 use super::{SendRing, data, request};
-use crate::families::hcr::descriptor::outline;
+use crate::families::mellanox::descriptor::outline;
 use crate::families::mlx4::layout::{ControlSegment as Control, SEGMENT_SIZE, SIGNALED, WQE_BLOCK};
 use crate::hal::barrier;
 use crate::layout::Layout;

@@ -11,27 +11,15 @@ mod request;
 use core::ptr::NonNull;
 
 use super::layout::{ControlSegment, SEGMENT_SIZE, STAMP, SendDoorbell, WQE_BLOCK};
-use super::queues::RingGeometry;
+use super::queues::{RingGeometry, headroom};
 use crate::Qpn;
+use crate::families::mellanox::push::Register;
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
 use crate::queue::{self, Action, FIRST, Payload, Work, copy_words};
 
 /// How many entries are stamped at a time, which bounds the delay that it adds to one post.
 const STAMP_RUN: u32 = 32;
-
-/// The widest store that is sure to be one access.
-#[cfg(all(target_arch = "x86_64", target_feature = "sse2"))]
-type Word = core::arch::x86_64::__m128i;
-#[cfg(not(all(target_arch = "x86_64", target_feature = "sse2")))]
-type Word = u64;
-
-/// A BlueFlame register. Its two halves are written in turn.
-#[derive(Clone, Copy, Debug)]
-pub(super) struct Register {
-    pub start: Doorbell,
-    pub half: usize,
-}
 
 #[derive(Debug)]
 pub struct SendRing {
@@ -44,8 +32,6 @@ pub struct SendRing {
     ringing: SendDoorbell,
     /// A register whose halves hold nothing, if none is leased.
     register: Register,
-    /// The offset of the half to write next.
-    turn: usize,
     /// The latest request of more than one block, until its entry has been stamped again.
     long: Option<u32>,
     /// The first request whose entry may not have been stamped for it.
@@ -82,8 +68,8 @@ impl SendRing {
             pass: 0,
             doorbell,
             ringing: SendDoorbell::ZERO.with(SendDoorbell::QPN, qpn),
-            register: register.unwrap_or(Register { start: doorbell, half: 0 }),
-            turn: 0,
+            // SAFETY: halves of no size are in any window.
+            register: register.unwrap_or(unsafe { Register::new(doorbell, 0) }),
             long: None,
             stamped: FIRST,
             start,
@@ -149,56 +135,11 @@ impl SendRing {
                     .with(ControlSegment::BLUEFLAME_INDEX, sequence as u16)
                     .with(ControlSegment::BLUEFLAME_QPN, self.ringing.get(SendDoorbell::QPN));
                 self.hand_over(entry, sequence, control, bytes);
-                self.push(entry, bytes);
+                self.register.push(entry, bytes);
             } else {
                 self.hand_over(entry, sequence, control, bytes);
                 queue::Ring::ring(self, sequence.wrapping_add(1));
             }
-        }
-    }
-
-    /// Pushes a live request to the card, which saves the card a fetch and stands for the doorbell.
-    /// The card assembles it from ascending stores of one width, in whole blocks.
-    #[inline]
-    unsafe fn push(&mut self, entry: NonNull<u8>, bytes: usize) {
-        let turn = self.turn;
-        self.turn ^= self.register.half;
-        barrier::flush_combined();
-        // SAFETY: the caller checked that the request fits a half, and both that and the entry
-        // are whole blocks.
-        unsafe {
-            let half = self.register.start.add(turn);
-            match half.direct().filter(|_| cfg!(target_pointer_width = "64")) {
-                Some(to) => {
-                    let mut block = 0;
-                    loop {
-                        let (from, to) =
-                            (entry.add(block).cast::<Word>(), to.add(block).cast::<Word>());
-                        for word in 0..WQE_BLOCK / size_of::<Word>() {
-                            to.add(word).write_volatile(from.add(word).read());
-                        }
-                        block += WQE_BLOCK;
-                        if block >= bytes {
-                            break;
-                        }
-                    }
-                }
-                None => self.push_by_calls(turn, entry.cast(), bytes),
-            }
-        }
-        barrier::flush_combined();
-    }
-
-    #[cold]
-    unsafe fn push_by_calls(&self, turn: usize, from: NonNull<u64>, bytes: usize) {
-        for word in 0..bytes.next_multiple_of(WQE_BLOCK) / 8 {
-            // SAFETY: as in `push`.
-            unsafe {
-                self.register
-                    .start
-                    .add(turn + 8 * word)
-                    .write64(from.add(word).read().to_ne_bytes())
-            };
         }
     }
 }
@@ -214,7 +155,7 @@ impl queue::Ring for SendRing {
             room = room.min(STAMP_RUN);
         }
         // The headroom past the last of these requests holds only requests that have completed.
-        let end = head.wrapping_add(room + self.geometry.headroom());
+        let end = head.wrapping_add(room + headroom(&self.geometry));
         if let Some(long) = self.long {
             for ahead in 0..end.wrapping_sub(self.stamped) {
                 self.stamp(self.stamped.wrapping_add(ahead));

@@ -2,7 +2,7 @@
 
 use core::ptr::NonNull;
 
-use crate::families::hcr::segments::put_remote;
+use crate::families::mellanox::segments::put_remote;
 use crate::families::mlx4::layout::{
     BindSegment, ControlSegment, DatagramSegment, InvalidateSegment, RemoteSegment, SIGNALED,
     SendOpcode,

@@ -13,8 +13,8 @@ use super::layout::{
 };
 use super::queues::{Context, CqBuffer, CqRecords, QpMemory, SrqMemory};
 use crate::backend::{
-    AnyMr, AnyQp, CompletionRing, Id, NewAddress, NewRing, Object, Owned, Private, QpRings, QpSpec,
-    Records, SendRing, SharedRing, SrqSpec, Transition,
+    AnyMr, AnyQp, CompletionRing, CqSpec, Id, NewAddress, NewRing, Object, Owned, Private, QpRings,
+    QpSpec, Records, SendRing, SharedRing, SrqSpec, Transition,
 };
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::{self, Number, Started};
@@ -183,7 +183,7 @@ impl Family for Mthca {
         self.context.cq_buffer(capacity)
     }
 
-    unsafe fn start_cq(cqn: u32, ring: &Ring) -> Result<(CqRecords, NewRing)> {
+    unsafe fn start_cq(cqn: u32, ring: &Ring, _: &CqSpec) -> Result<(CqRecords, NewRing)> {
         let card = ring.mapped.card();
         let records =
             card.family.context.cq_records(card.plan.first_index, &queues::lender(card))?;

@@ -6,8 +6,8 @@ use super::queues::{index, log_segments};
 use super::{Card, Qp};
 use crate::backend::{Service, Transition};
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::firmware::attributes::{Fields, RouteFields, fields_of};
 use crate::families::hcr::firmware::qp::Role;
+use crate::families::mellanox::attributes::{Fields, RouteFields, fields_of};
 use crate::families::mthca::layout::{
     OptionalMask as Mask, Path as Route, QpContext as Context, QpMailbox, Variant,
 };
@@ -81,7 +81,7 @@ pub fn read(qp: &Qp, commands: &mut Commands) -> Result<(QpState, QpAttributes)>
     };
     let paths = [path(Context::PRIMARY_PATH)?, path(Context::ALTERNATE_PATH)?];
     let rnr_retries = context.get(Context::PRIMARY_PATH).get(Route::RNR_RETRY);
-    FIELDS.read(&context, (qp.role, qp.port()), paths, rnr_retries)
+    FIELDS.read(&context, (qp.role.transport(), qp.port()), paths, rnr_retries)
 }
 
 /// What every step repeats.

@@ -27,7 +27,7 @@ use super::recv::RecvRing;
 use super::send::SendRing;
 use super::shared::{self, SharedRing};
 use crate::backend::{self, DmaBuffer, Doorbell, NewRing, QpRings, QpSpec, Services};
-pub use crate::families::hcr::cq_buffer::CqBuffer;
+pub use crate::families::mellanox::cq_buffer::CqBuffer;
 use crate::hal::Mmio;
 use crate::memory::store;
 use crate::{Qpn, Result};

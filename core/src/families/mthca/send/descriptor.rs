@@ -7,7 +7,7 @@ use core::ops::RangeInclusive;
 use core::ptr::NonNull;
 
 use super::{SendRing, request};
-use crate::families::hcr::descriptor::outline;
+use crate::families::mellanox::descriptor::outline;
 use crate::families::mthca::layout::{MAX_WQE, NextSegment as Next, SEGMENT_SIZE};
 use crate::layout::Layout;
 use crate::queue::{Descriptors, Outline, Payload, Work};

@@ -14,7 +14,7 @@ use super::layout::{
 };
 use super::queues::{Entries, with_offset};
 use crate::Qpn;
-use crate::families::hcr::segments::publish_count;
+use crate::families::mellanox::segments::publish_count;
 use crate::hal::barrier;
 use crate::memory::{Doorbell, store};
 use crate::queue::{self, Payload, Shape, Work, WorkQueue, copy_words, likely};

@@ -3,7 +3,7 @@
 use core::ptr::NonNull;
 
 use crate::Qpn;
-use crate::families::hcr::segments::put_remote;
+use crate::families::mellanox::segments::put_remote;
 use crate::families::mthca::layout::{
     ArbelDatagramSegment, DataSegment, InlineSegment, NextSegment, SEGMENT_SIZE, SendOpcode,
 };

@@ -11,7 +11,7 @@ use super::region::MrCore;
 use crate::backend::Counted;
 use crate::queue::Bound;
 use crate::sync::Relaxed;
-use crate::{Access, CloseError, Error, Pd, Remote, Result, Rkey, WindowKind};
+use crate::{Access, CloseError, Error, Pd, Quantity, Remote, Result, Rkey, WindowKind};
 
 /// Part of a region, from [`Exposed::span`](crate::Exposed::span) or [`Mr::span`](crate::raw::Mr::span).
 #[derive(Clone, Copy, Debug)]
@@ -130,7 +130,8 @@ impl Bind<'_> {
         {
             "a window that peers may write needs a region with `LOCAL_WRITE`"
         } else {
-            return Ok(());
+            let most = self.region.pd.device().info().family.window_bytes();
+            return Quantity::WindowBytes.at_most(self.to.len, most);
         };
         Err(Error::Invalid(fault))
     }

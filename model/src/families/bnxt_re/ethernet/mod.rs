@@ -1,6 +1,5 @@
 //! The Ethernet side: its rings, and the requests and doorbells that manage them.
 
-mod offload;
 mod receive;
 mod transmit;
 mod vnic;
@@ -9,9 +8,9 @@ use super::layout::*;
 use super::notifications::{Entry, Notifications, PHASE};
 use super::ring::Ring;
 use super::setup::Resource;
-use super::table::Table;
 use super::{Chip, Outcome, limits};
 use crate::Rule;
+use crate::function::table::Table;
 use crate::function::{Function, require, violation};
 use receive::Buffers;
 use transmit::Transmitter;
@@ -108,7 +107,7 @@ impl Chip {
             ring.check_blank(function, PHASE)?;
             let handle = request.get(A::HANDLE);
             let completions = Completions { ring, notification_ring, handle, armed: false };
-            return ethernet.completions.insert(completions);
+            return Ok(ethernet.completions.insert(completions)?);
         }
         state.statistics.check(function, statistics, false)?;
         if kind == RingKind::TRANSMIT {
@@ -121,14 +120,18 @@ impl Chip {
                 BadParameter,
                 "no queue {queue}"
             );
-            return ethernet.transmitters.insert(Transmitter::new(ring, completions, statistics));
+            return Ok(ethernet.transmitters.insert(Transmitter::new(
+                ring,
+                completions,
+                statistics,
+            ))?);
         }
         let serves = (kind == RingKind::AGGREGATION).then(|| request.get(A::RECEIVE_RING).into());
         if let Some(served) = serves {
             ethernet.buffers.named(function, served)?;
         }
         let padded = request.get(A::PAD_FRAMES);
-        ethernet.buffers.insert(Buffers { ring, statistics, serves, padded })
+        Ok(ethernet.buffers.insert(Buffers { ring, statistics, serves, padded })?)
     }
 
     pub(super) fn free_ethernet_ring(&mut self, kind: RingKind, id: u32) -> Outcome {

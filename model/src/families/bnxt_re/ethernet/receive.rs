@@ -1,17 +1,19 @@
 //! Puts received frames into the driver's buffers.
 
+use bareverbs::layout::Layout;
+
 use alloc::vec;
 use alloc::vec::Vec;
 
-use super::offload::strip_tag;
 use super::vnic::Target;
 use crate::Rule;
+use crate::families::bnxt_re::Chip;
 use crate::families::bnxt_re::layout::*;
 use crate::families::bnxt_re::notifications::Entry;
 use crate::families::bnxt_re::ring::Ring;
-use crate::families::bnxt_re::{Chip, zero_extended};
 use crate::function::{Function, require};
 use crate::wire::Ethernet;
+use crate::wire::offload::strip_tag;
 
 /// What a ring may ask for in front of each frame.
 const PAD: usize = 2;
@@ -53,7 +55,7 @@ fn length_of(buffer: &BufferDescriptor) -> usize {
 impl Chip {
     /// Takes a frame that is not RoCE. It leaves checksums to the driver.
     pub(in crate::families::bnxt_re) fn receive_frame(&mut self, frame: &[u8]) {
-        let destination = zero_extended::<Ethernet>(frame).get(Ethernet::DESTINATION);
+        let destination = Ethernet::read_padded(frame).get(Ethernet::DESTINATION);
         let Some(target) = self.state.ethernet.target(destination) else { return };
         let Some(ring) = self.state.ethernet.buffers.get(target.buffers) else { return };
         let statistics = ring.statistics;

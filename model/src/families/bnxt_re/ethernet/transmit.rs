@@ -2,13 +2,14 @@
 
 use alloc::vec::Vec;
 
-use super::offload::Outgoing;
 use crate::Rule;
 use crate::families::bnxt_re::layout::*;
 use crate::families::bnxt_re::ring::Ring;
 use crate::families::bnxt_re::{Card, PORT, limits};
 use crate::function::{Function, require, violation};
 use crate::switch::Switch;
+use crate::wire::ETHER_TYPE_VLAN;
+use crate::wire::offload::{ETHER_TYPE_SERVICE_VLAN, Offloads, Outgoing};
 
 /// The most frames that a ring takes or sends in one step.
 const BURST: usize = 16;
@@ -16,6 +17,20 @@ const BURST: usize = 16;
 const MAX_ENTRIES: u64 = 32;
 /// The longest IP packet, with its Ethernet header and tags.
 const MAX_UNSEGMENTED: usize = (1 << 16) + (limits::MAX_FRAME - limits::MAX_MTU) as usize;
+
+fn offloads(options: TransmitOptions) -> Offloads {
+    use TransmitOptions as O;
+    let sizes =
+        (2 * usize::from(options.get(O::HEADER_HALVES)), options.get(O::SEGMENT_SIZE).into());
+    let protocol =
+        if options.get(O::VLAN_PROTOCOL) == 0 { ETHER_TYPE_SERVICE_VLAN } else { ETHER_TYPE_VLAN };
+    Offloads {
+        ip_checksum: options.get(O::IP_CHECKSUM),
+        transport_checksum: options.get(O::TRANSPORT_CHECKSUM),
+        segmentation: options.get(O::SEGMENT).then_some(sizes),
+        tag: options.get(O::INSERT_VLAN).then(|| [protocol, options.get(O::VLAN_TAG)]),
+    }
+}
 
 pub(super) struct Transmitter {
     pub(super) ring: Ring,
@@ -70,7 +85,7 @@ impl Transmitter {
                 buffer = self.ring.load(function, next)?;
             }
         }
-        Outgoing::new(frame, options)
+        Outgoing::new(frame, offloads(options), limits::MAX_FRAME.into())
             .map_err(|why| violation!(function, MalformedWqe, "a frame {why}"))
     }
 

@@ -81,7 +81,12 @@ impl Chip {
     pub(in crate::families::bnxt_re) fn allocate_vnic(&mut self) -> Outcome<u32> {
         self.check_reserved(&Resource::VNICS, self.state.ethernet.vnics.len())?;
         let (mask, groups) = (SetReceiveMask::ZERO, Vec::new());
-        self.state.ethernet.vnics.insert(Vnic { takes_roce: false, target: None, mask, groups })
+        Ok(self.state.ethernet.vnics.insert(Vnic {
+            takes_roce: false,
+            target: None,
+            mask,
+            groups,
+        })?)
     }
 
     pub(in crate::families::bnxt_re) fn configure_vnic(
@@ -148,7 +153,7 @@ impl Chip {
         let vnic = request.get(A::VNIC).into();
         ethernet.vnics.named(function, vnic)?;
         let mask = if request.get(A::HAS_MASK) { request.get(A::MASK) } else { [0xff; 6] };
-        ethernet.filters.insert(Filter { mac: request.get(A::MAC), mask, vnic })
+        Ok(ethernet.filters.insert(Filter { mac: request.get(A::MAC), mask, vnic })?)
     }
 
     pub(in crate::families::bnxt_re) fn free_filter(&mut self, request: FreeFilter) -> Outcome {
@@ -158,7 +163,7 @@ impl Chip {
 
     pub(in crate::families::bnxt_re) fn allocate_rss_table(&mut self) -> Outcome<u32> {
         self.check_reserved(&Resource::RSS_TABLES, self.state.ethernet.rss_tables.len())?;
-        self.state.ethernet.rss_tables.insert(())
+        Ok(self.state.ethernet.rss_tables.insert(())?)
     }
 
     pub(in crate::families::bnxt_re) fn free_rss_table(&mut self, id: u32) -> Outcome {

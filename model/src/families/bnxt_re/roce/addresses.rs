@@ -93,7 +93,7 @@ impl Chip {
         self.check_source(&command)?;
         let (store, ahs) = (&mut self.state.store, &mut self.state.roce.ahs);
         store.claim(&mut self.function, Kind::Region, ahs.vacancy()?)?;
-        ahs.insert(command)
+        Ok(ahs.insert(command)?)
     }
 
     pub(super) fn destroy_ah(&mut self, id: u32) -> Outcome {

@@ -1,5 +1,7 @@
 //! The command queue, and which part of the card carries out each command.
 
+use bareverbs::layout::Layout;
+
 use alloc::vec::Vec;
 
 use bareverbs::Qpn;
@@ -8,7 +10,7 @@ use crate::families::bnxt_re::layout::*;
 use crate::families::bnxt_re::notifications::Entry;
 use crate::families::bnxt_re::pages::{Description, MIN_SHIFT, Pages};
 use crate::families::bnxt_re::ring::Ring;
-use crate::families::bnxt_re::{Card, Chip, Outcome, Refusal, limits, zero_extended};
+use crate::families::bnxt_re::{Card, Chip, Outcome, Refusal, limits};
 use crate::function::{Function, require, violation};
 use crate::{Command, Rule};
 
@@ -154,14 +156,14 @@ impl Card {
         }
         if let (None, Some((ring, _))) = (&queue.fetched, &mut queue.started) {
             queue.fetched = fetch(function, ring).ok().map(|command| {
-                let opcode = zero_extended::<CommandHeader>(&command).get(CommandHeader::OPCODE);
+                let opcode = CommandHeader::read_padded(&command).get(CommandHeader::OPCODE);
                 (command, function.faults.command(COMMAND_BIT | u16::from(opcode.0)))
             });
         }
         let Some((command, injected)) = queue.fetched.take_if(|_| !function.faults.hanging) else {
             return true;
         };
-        let (header, mut answer) = (zero_extended::<CommandHeader>(&command), Vec::new());
+        let (header, mut answer) = (CommandHeader::read_padded(&command), Vec::new());
         let opcode = header.get(CommandHeader::OPCODE);
         let outcome = match injected {
             Some(status) => Err(Refusal::Injected(status)),
@@ -195,10 +197,8 @@ impl Card {
         answer: &mut Vec<u8>,
     ) -> Outcome<CommandEvent> {
         use {CommandEvent as E, Opcode as O};
-        let (opcode, id) = (
-            header.get(CommandHeader::OPCODE),
-            zero_extended::<IdCommand>(command).get(IdCommand::ID),
-        );
+        let (opcode, id) =
+            (header.get(CommandHeader::OPCODE), IdCommand::read_padded(command).get(IdCommand::ID));
         let in_order = self.chip.state.roce.is_running()
             || [O::QUERY_FUNC, O::QUERY_VERSION, O::INITIALIZE_FW].contains(&opcode);
         require!(self.chip.function, in_order, CommandOrder, "{opcode:?} before INITIALIZE_FW");
@@ -228,23 +228,23 @@ impl Card {
         use Opcode as O;
         let chip = &mut self.chip;
         match opcode {
-            O::INITIALIZE_FW => chip.initialize(zero_extended(command)).map(|()| 0),
+            O::INITIALIZE_FW => chip.initialize(Layout::read_padded(command)).map(|()| 0),
             O::DEINITIALIZE_FW => self.deinitialize().map(|()| 0),
-            O::CREATE_QP => self.create_qp(&zero_extended(command)),
-            O::MODIFY_QP => self.modify_qp(&zero_extended(command)),
+            O::CREATE_QP => self.create_qp(&Layout::read_padded(command)),
+            O::MODIFY_QP => self.modify_qp(&Layout::read_padded(command)),
             O::DESTROY_QP => self.destroy_qp(Qpn(id)).map(|()| id),
-            O::CREATE_SRQ => chip.create_srq(zero_extended(command)),
+            O::CREATE_SRQ => chip.create_srq(Layout::read_padded(command)),
             O::DESTROY_SRQ => chip.destroy_srq(id).map(|()| id),
-            O::CREATE_CQ => chip.create_cq(zero_extended(command)),
-            O::RESIZE_CQ => chip.resize_cq(zero_extended(command)).map(|()| id),
-            O::ALLOCATE_MRW => chip.allocate_key(zero_extended(command)),
-            O::DEALLOCATE_KEY => chip.deallocate_key(zero_extended(command)),
-            O::REGISTER_MR => chip.register_region(zero_extended(command)),
+            O::CREATE_CQ => chip.create_cq(Layout::read_padded(command)),
+            O::RESIZE_CQ => chip.resize_cq(Layout::read_padded(command)).map(|()| id),
+            O::ALLOCATE_MRW => chip.allocate_key(Layout::read_padded(command)),
+            O::DEALLOCATE_KEY => chip.deallocate_key(Layout::read_padded(command)),
+            O::REGISTER_MR => chip.register_region(Layout::read_padded(command)),
             O::DEREGISTER_MR => chip.deregister_region(id).map(|()| id),
-            O::ADD_GID => self.add_gid(zero_extended(command)),
-            O::MODIFY_GID => self.modify_gid(zero_extended(command)),
+            O::ADD_GID => self.add_gid(Layout::read_padded(command)),
+            O::MODIFY_GID => self.modify_gid(Layout::read_padded(command)),
             O::DELETE_GID => self.delete_gid(id).map(|()| id),
-            O::CREATE_AH => chip.create_ah(zero_extended(command)),
+            O::CREATE_AH => chip.create_ah(Layout::read_padded(command)),
             O::DESTROY_AH => chip.destroy_ah(id).map(|()| id),
             // The fabric has no congestion to control, and the card no virtual functions.
             O::MODIFY_ROCE_CC | O::SET_FUNC_RESOURCES => Ok(0),

@@ -77,7 +77,7 @@ impl Chip {
         );
         let ring = ring_of(function, place, command.get(C::ENTRIES))?;
         state.store.claim(function, Kind::Cq, state.roce.cqs.vacancy()?)?;
-        state.roce.cqs.insert(Cq {
+        Ok(state.roce.cqs.insert(Cq {
             ring,
             closing: None,
             handle: command.get(C::HANDLE),
@@ -90,7 +90,7 @@ impl Chip {
             notifications: 0,
             users: 0,
             failed: false,
-        })
+        })?)
     }
 
     /// Returns how many notifications the queue has sent.

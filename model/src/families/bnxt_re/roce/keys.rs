@@ -9,8 +9,8 @@ use crate::Rule;
 use crate::families::bnxt_re::backing_store::Kind;
 use crate::families::bnxt_re::layout::*;
 use crate::families::bnxt_re::pages::{Description, MIN_SHIFT, Pages};
-use crate::families::bnxt_re::table::Table;
 use crate::families::bnxt_re::{Chip, Outcome, Refusal, limits};
+use crate::function::table::Table;
 use crate::function::{Function, require, violation};
 use crate::transport::{self, Access, Status};
 

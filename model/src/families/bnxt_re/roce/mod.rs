@@ -17,10 +17,10 @@ use bareverbs::Qpn;
 use super::backing_store::Numbers;
 use super::layout::*;
 use super::pages::MIN_SHIFT;
-use super::table::Table;
 use super::{Card, Chip, Outcome, limits};
 use crate::Rule;
 use crate::function::require;
+use crate::function::table::Table;
 pub(super) use commands::CommandQueue;
 pub(super) use qp::Qp;
 

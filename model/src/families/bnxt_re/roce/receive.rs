@@ -143,7 +143,7 @@ impl Chip {
         let place = Description::coded(address, paging.get(P::LEVELS), paging.get(P::PAGE_SIZE));
         let pages = Pages::ring(function, place, u64::from(entries) * WQE_SIZE as u64)?;
         state.store.claim(function, Kind::Srq, state.roce.srqs.vacancy()?)?;
-        state.roce.srqs.insert(Srq {
+        Ok(state.roce.srqs.insert(Srq {
             ring: Ring::new(pages, entries, WQE_SIZE),
             pd,
             handle: command.get(C::HANDLE),
@@ -152,7 +152,7 @@ impl Chip {
             limit: 0,
             enabled: false,
             users: 0,
-        })
+        })?)
     }
 
     pub(super) fn query_srq(&mut self, id: u32) -> Result<SrqAnswer, Rule> {

@@ -8,7 +8,6 @@ use super::qp::{Qp, WQE_SIZE};
 use crate::Rule;
 use crate::families::bnxt_re::layout::{self, *};
 use crate::families::bnxt_re::ring::Ring;
-use crate::families::bnxt_re::zero_extended;
 use crate::function::{Function, require};
 use crate::transport::{self, Datagram, Operation, PSN_MASK, Remote, Status, packet_count};
 
@@ -24,7 +23,7 @@ layouts! {
 impl Wqe {
     #[inline]
     pub(super) fn header<L: Layout>(&self) -> L {
-        zero_extended(&self.0)
+        Layout::read_padded(&self.0)
     }
 
     /// What follows the header of a request of `slots` slots, if it can have that many.

@@ -1,18 +1,20 @@
 //! The card's side of the transport engine: queues, memory, completions and events.
 
+use bareverbs::layout::Layout;
+
 use bareverbs::layout::Field;
 
 use super::Cause;
 use super::qp::{Health, Qp};
 use super::receive::Receives;
 use super::send::{Wqe, parse};
+use crate::families::bnxt_re::Chip;
 use crate::families::bnxt_re::layout::{
     Cqe, CqeKind, CqeTrailer, CreateQp, DatagramCqe, Network, ReceiveCqe, ReceiveStatus,
     RequesterFailure, ResponderFailure, RoceErrorCounters, SendCqe, SendStatus, WqeControl,
     WqeOpcode,
 };
 use crate::families::bnxt_re::pages::Pages;
-use crate::families::bnxt_re::{Chip, zero_extended};
 use crate::fault::Faults;
 use crate::function::{Function, violation};
 use crate::subnet::PortEvent;
@@ -297,10 +299,10 @@ impl Host for Chip {
 
     fn execute_local(&mut self, qp: &mut Qp, wqe: &SendWqe) -> Result<(), Status> {
         let (keys, header) = (&mut self.state.roce.keys, &wqe.inline);
-        let done = match zero_extended::<WqeControl>(header).get(WqeControl::OPCODE) {
-            WqeOpcode::BIND => keys.bind(qp, zero_extended(header)),
+        let done = match WqeControl::read_padded(header).get(WqeControl::OPCODE) {
+            WqeOpcode::BIND => keys.bind(qp, Layout::read_padded(header)),
             _ if !qp.creation.get(CreateQp::FAST_REGISTER) => return Err(Status::LocalOperation),
-            _ => keys.fast_register(&mut self.function, qp, zero_extended(header)),
+            _ => keys.fast_register(&mut self.function, qp, Layout::read_padded(header)),
         };
         done.ok_or(Status::WindowBind)
     }

@@ -128,6 +128,12 @@ pub fn failed_queue_pairs() -> Vec<Check> {
     ]
 }
 
+/// For a family that can register a dma-buf. The kernel makes one of plain memory.
+pub fn dmabuf() -> Check {
+    // The oldest kernel is built without CONFIG_UDMABUF.
+    Check { kernels: &[Kernel::Stable, Kernel::Newest], ..test("dmabuf", "a_dmabuf_is") }
+}
+
 /// For a family whose driver lets go of a card that is still open.
 pub fn unplug() -> Check {
     using(TESTS, "unplug", "rust_test linux-tests is_unplugged; plug; down")
@@ -149,6 +155,8 @@ pub fn rxe(boot: Boot) -> Boot {
     }
     // Older kernels' drivers depend on the module, so it cannot be missing.
     checks.push(Check { kernels: &[Kernel::Newest], ..using(CLI, "on-demand", "on_demand") });
+    // Soft-RoCE has had on-demand paging since Linux 6.15.
+    checks.push(Check { kernels: &[Kernel::Newest], ..test("paging", "pages_come_on_demand") });
     Boot { name: "rxe-uverbs".into(), checks, ..boot }
 }
 

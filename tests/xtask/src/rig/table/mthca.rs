@@ -18,7 +18,7 @@ pub fn boots() -> Vec<Boot> {
     // As `serve` advises: a message must not overtake the doorbell of its receive.
     tavor.iter_mut().for_each(|boot| boot.qemu_flags = WAIT_AT_DOORBELLS.into());
     // Linux holds Arbel's sends to the size of its receives, which is 512 bytes.
-    arbel[0].checks.iter_mut().for_each(|check| check.variables.push(("NO_1K_REQUESTS", "1")));
+    arbel[0].checks.iter_mut().for_each(|check| check.variables.push(("MOST_INLINE", "448")));
     [tavor, arbel].concat()
 }
 

@@ -1,0 +1,180 @@
+//! The driver's own objects, and the traffic that it answers itself: management datagrams on
+//! InfiniBand, and ARP on Ethernet.
+
+use core::net::Ipv4Addr;
+
+use super::card::{Card, Handle};
+use super::cq::Cq;
+use super::ethernet::Ethernet;
+use super::keys::Key;
+use super::management::Management;
+use super::srq::Srq;
+use super::survey::Survey;
+use super::{PD, XRC_DOMAIN};
+use crate::backend::{DmaBuffer, Object, Private, SrqSpec};
+use crate::driver::events::EventSource;
+use crate::driver::pages::Pages;
+use crate::driver::roce::Mac;
+use crate::families::mlx5::CompletionRing;
+use crate::families::mlx5::layout::{Cqe, PAGE_BYTES};
+use crate::hal::Interrupt;
+use crate::queue::Completes;
+use crate::{Access, Features, Lkey, Notify, Result};
+
+/// Enough for either kind of traffic.
+const COMPLETIONS: u32 = 31;
+
+enum Traffic {
+    Mads(Private<Management>),
+    Frames(Private<Ethernet>),
+}
+
+/// Registered memory whose addresses count from zero.
+#[derive(Clone, Copy)]
+pub struct Buffers<'a> {
+    pub memory: &'a DmaBuffer,
+    pub key: Lkey,
+}
+
+/// Each field is destroyed before those after it, which it uses.
+pub struct Link {
+    traffic: Traffic,
+    _xrc: Option<(Srq, Handle)>,
+    ring: CompletionRing,
+    is_armed: bool,
+    cq: Cq,
+    _key: Key,
+    _buffers: DmaBuffer,
+    _pd: Handle,
+}
+
+impl Link {
+    fn buffer_bytes(survey: &Survey) -> usize {
+        match survey.is_ethernet() {
+            true => Ethernet::buffer_bytes(survey.profile.ethernet_mtu),
+            false => Management::BUFFER_BYTES,
+        }
+    }
+
+    /// The most that one takes: its blocks of DMA memory, and its private allocations.
+    pub fn allocations(survey: &Survey) -> ([usize; 6], [usize; 4]) {
+        /// What the context keeps for one page of doorbell records.
+        const RECORDS: usize = 12 * size_of::<usize>();
+        let traffic = size_of::<Management>().max(size_of::<Ethernet>());
+        // The CQ, the XRC SRQ, the doorbell records and two work queues each fit a page.
+        let dma = [
+            Self::buffer_bytes(survey),
+            PAGE_BYTES,
+            PAGE_BYTES,
+            PAGE_BYTES,
+            PAGE_BYTES,
+            PAGE_BYTES,
+        ];
+        (dma, [size_of::<Self>(), traffic, RECORDS, RECORDS])
+    }
+
+    /// Creates everything, and lets nothing in yet.
+    #[inline(never)]
+    pub fn new(card: &'static Card) -> Result<Private<Self>> {
+        let (survey, private) = (&*card.survey, card.function.private());
+        let pd = card.create(PD, PD.0.plain())?;
+        let memory = card.function.dma().pages(Self::buffer_bytes(survey))?;
+        let key = Pages::of_ring(&memory, |pages| {
+            Key::region(card, pd.number, (0, memory.size()), Access::LOCAL_WRITE, pages)
+        })?;
+        let mut cq = Cq::new(card, COMPLETIONS)?;
+        let (cqn, first) = (cq.handle.number, survey.profile.first_index);
+        // SAFETY: the card owns the context, and this value the buffer and the record.
+        let ring =
+            unsafe { card.context.own_cq_ring(cqn, &cq.rings.get_mut().0, &cq.record, first) };
+        {
+            let own = &mut card.state().own;
+            (own.pd, own.cq) = (pd.number, cqn);
+        }
+        let xrc = survey.features().contains(Features::XRC).then(|| placeholders(card, &pd, &cq));
+        let (xrc, buffers) = (xrc.transpose()?, Buffers { memory: &memory, key: Lkey(key.1) });
+        // SAFETY: the buffers have the size that each asks for, and outlive it.
+        let traffic = unsafe {
+            match &survey.roce {
+                Some(roce) => Traffic::Frames(Ethernet::new(card, roce, buffers)?),
+                None => Traffic::Mads(Management::new(card, buffers)?),
+            }
+        };
+        private.boxed(Self {
+            traffic,
+            _xrc: xrc,
+            ring,
+            is_armed: false,
+            cq,
+            _key: key,
+            _buffers: memory,
+            _pd: pd,
+        })
+    }
+
+    /// Opens the port.
+    pub fn start(&mut self, card: &Card) -> Result<()> {
+        match &mut self.traffic {
+            Traffic::Mads(management) => management.start(&mut card.state().commands),
+            Traffic::Frames(ethernet) => ethernet.start(card),
+        }
+    }
+
+    /// Undoes what dropping it would not.
+    pub fn stop(&self, card: &Card) -> Result<()> {
+        match &self.traffic {
+            Traffic::Mads(management) => management.stop(&mut card.state().commands),
+            Traffic::Frames(ethernet) => ethernet.stop(card),
+        }
+    }
+
+    /// Handles what has come, up to one ring of it.
+    pub fn serve(&mut self, card: &Card) -> Result<()> {
+        let interrupts = card.try_drained(|queue| queue.interrupt == Interrupt::MsiX);
+        let mut left = COMPLETIONS + 1;
+        let cqes: &mut dyn FnMut() -> Option<Cqe> = &mut || {
+            left = left.checked_sub(1)?;
+            self.ring.pop(|cqe| cqe.copy())
+        };
+        match &mut self.traffic {
+            Traffic::Frames(ethernet) => ethernet.serve(cqes)?,
+            Traffic::Mads(management) => {
+                if let Some(mut state) = card.state.try_lock() {
+                    management.serve(card, &mut state.commands, cqes)?;
+                }
+            }
+        }
+        let events = card.cq_events.take(self.cq.place())?;
+        self.ring.count_events(events);
+        self.is_armed &= events == 0;
+        // A request then wakes whoever waits; so does one that came before the arming.
+        if interrupts == Some(true) && !core::mem::replace(&mut self.is_armed, true) {
+            self.ring.arm(Notify::Any);
+        }
+        Ok(())
+    }
+
+    /// Asks everyone on Ethernet who has an address.
+    pub fn ask(&mut self, address: Ipv4Addr) {
+        if let Traffic::Frames(ethernet) = &mut self.traffic {
+            ethernet.ask(address);
+        }
+    }
+
+    /// The station that has answered.
+    pub fn find(&self, address: Ipv4Addr) -> Option<Mac> {
+        let Traffic::Frames(ethernet) = &self.traffic else { return None };
+        ethernet.neighbours.find(address)
+    }
+}
+
+/// The XRC SRQ and its domain that [`Own`](super::card::Own) names, as in Linux's `mlx5_ib_dev_res_init`.
+#[inline(never)]
+fn placeholders(card: &'static Card, pd: &Handle, cq: &Cq) -> Result<(Srq, Handle)> {
+    let domain = card.create(XRC_DOMAIN, XRC_DOMAIN.0.plain())?;
+    let spec = SrqSpec { pd: pd.id(), depth: 1, sges: 1, xrc: Some((domain.id(), cq.id())) };
+    let (srq, _) = Srq::new(card, &spec)?;
+    let own = &mut card.state().own;
+    (own.xrc_domain, own.xrc_srq) = (domain.number, srq.id().number);
+    Ok((srq, domain))
+}
