@@ -7,6 +7,8 @@
 
 enum { SGES = 32, BATCH = 600, OBJECTS = 32, QPS = 10000, BURST = 256, CHAIN = 16 };
 
+enum way { CLASSIC, EXTENDED, UNLOCKED };
+
 struct path {
 	uint8_t gid[16];
 	uint32_t flow_label;
@@ -28,6 +30,8 @@ struct peer {
 	struct ibv_mr *mr;
 	struct ibv_comp_channel *channel;
 	struct ibv_cq *cq;
+	/* The same CQ, unless the way is the classic one. */
+	struct ibv_cq_ex *extended;
 	struct ibv_xrcd *xrcd;
 	struct ibv_qp *qps[QPS];
 	struct ibv_srq *srqs[OBJECTS];
@@ -37,7 +41,23 @@ struct peer {
 	struct ibv_recv_wr receives[CHAIN];
 };
 
-struct peer *peer_open(const char *name, int capacity, void *memory, size_t bytes)
+static struct ibv_cq *create_cq(struct peer *p, enum way way, int capacity)
+{
+	if (way == CLASSIC)
+		return ibv_create_cq(p->context, capacity, NULL, p->channel, 0);
+	struct ibv_cq_init_attr_ex init = { .cqe = capacity, .channel = p->channel };
+	if (way == UNLOCKED) {
+		struct ibv_td_init_attr thread = { 0 };
+		struct ibv_parent_domain_init_attr parent = { p->pd, ibv_alloc_td(p->context, &thread) };
+		if (!parent.td || !(p->pd = ibv_alloc_parent_domain(p->context, &parent)))
+			return NULL;
+		init.comp_mask = IBV_CQ_INIT_ATTR_MASK_FLAGS;
+		init.flags = IBV_CREATE_CQ_ATTR_SINGLE_THREADED;
+	}
+	return ibv_cq_ex_to_cq(p->extended = ibv_create_cq_ex(p->context, &init));
+}
+
+struct peer *peer_open(const char *name, enum way way, int capacity, void *memory, size_t bytes)
 {
 	struct peer *p = calloc(1, sizeof *p);
 	for (struct ibv_device **d = ibv_get_device_list(NULL); d && *d; d++)
@@ -46,7 +66,7 @@ struct peer *peer_open(const char *name, int capacity, void *memory, size_t byte
 	int ready = p->context && (p->pd = ibv_alloc_pd(p->context)) &&
 		(p->mr = ibv_reg_mr(p->pd, memory, bytes, IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_MW_BIND)) &&
 		(p->channel = ibv_create_comp_channel(p->context)) &&
-		(p->cq = ibv_create_cq(p->context, capacity, NULL, p->channel, 0));
+		(p->cq = create_cq(p, way, capacity));
 	return ready ? p : NULL;
 }
 
@@ -71,6 +91,10 @@ int peer_create_qp(struct peer *p, int index, int type, int srq, struct sizes *s
 		.cap = { sizes->send_depth, sizes->recv_depth, sizes->send_sges, sizes->recv_sges, sizes->inline_bytes },
 		.comp_mask = IBV_QP_INIT_ATTR_PD, .pd = p->pd,
 	};
+	if (p->extended) {
+		init.comp_mask |= IBV_QP_INIT_ATTR_SEND_OPS_FLAGS;
+		init.send_ops_flags = IBV_QP_EX_WITH_SEND | IBV_QP_EX_WITH_RDMA_WRITE;
+	}
 	p->qps[index] = ibv_create_qp_ex(p->context, &init);
 	struct ibv_qp_cap *cap = &init.cap;
 	*sizes = (struct sizes){ cap->max_send_wr, cap->max_recv_wr, cap->max_send_sge, cap->max_recv_sge, cap->max_inline_data };
@@ -106,7 +130,7 @@ int peer_create_window(struct peer *p, int index, int type)
 	return !(p->windows[index] = ibv_alloc_mw(p->pd, type));
 }
 
-static void describe(struct peer *p, struct ibv_qp *qp, struct work *w, struct ibv_send_wr *wr)
+static void describe(struct peer *p, struct ibv_qp *qp, struct work *w, struct ibv_send_wr *wr, struct ibv_mw *window)
 {
 	*wr = (struct ibv_send_wr){ .wr_id = w->id, .sg_list = w->sges, .num_sge = w->count, .opcode = w->opcode,
 				    .send_flags = w->flags, .imm_data = htobe32(w->word), .wr.rdma = { w->remote, w->rkey } };
@@ -129,8 +153,10 @@ static void describe(struct peer *p, struct ibv_qp *qp, struct work *w, struct i
 		wr->invalidate_rkey = w->rkey;
 		break;
 	case IBV_WR_BIND_MW:
-		wr->bind_mw.mw = p->windows[w->object];
-		wr->bind_mw.rkey = wr->bind_mw.mw->rkey = ibv_inc_rkey(wr->bind_mw.mw->rkey);
+		/* A bind names the window as the one before it in the chain leaves it. */
+		*window = *p->windows[w->object];
+		wr->bind_mw.mw = window;
+		wr->bind_mw.rkey = p->windows[w->object]->rkey = ibv_inc_rkey(window->rkey);
 		wr->bind_mw.bind_info = (struct ibv_mw_bind_info){ p->mr, (uintptr_t)p->mr->addr + w->remote, w->swap, w->access };
 	}
 }
@@ -138,17 +164,18 @@ static void describe(struct peer *p, struct ibv_qp *qp, struct work *w, struct i
 int peer_post_sends(struct peer *p, int index, struct work *works, int count)
 {
 	static struct ibv_send_wr chain[BATCH];
+	static struct ibv_mw windows[BATCH];
 	struct ibv_send_wr *refused = chain + count;
 	for (int i = 0; i < count; i++) {
-		describe(p, p->qps[index], works + i, chain + i);
+		describe(p, p->qps[index], works + i, chain + i, windows + i);
 		chain[i].next = i + 1 < count ? chain + i + 1 : NULL;
 	}
 	if (!ibv_post_send(p->qps[index], chain, &refused))
 		return count;
 	/* A bind that was refused has not used up its key. */
-	for (struct ibv_send_wr *wr = refused; wr; wr = wr->next)
-		if (wr->opcode == IBV_WR_BIND_MW)
-			wr->bind_mw.mw->rkey = (wr->bind_mw.mw->rkey & ~0xff) | ((wr->bind_mw.mw->rkey - 1) & 0xff);
+	for (int i = count - 1; i >= refused - chain; i--)
+		if (chain[i].opcode == IBV_WR_BIND_MW)
+			p->windows[works[i].object]->rkey = windows[i].rkey;
 	return refused - chain;
 }
 
@@ -175,14 +202,74 @@ int peer_take_event(struct peer *p)
 
 /* The loops whose cost is measured. Each handles one burst, and returns how many it handled. */
 
+/* Each caller has constants for `opcode`, `is_inline` and `batch`, as a program would. */
+static inline __attribute__((always_inline)) int
+send_extended(struct ibv_qp_ex *qp, const struct work *work, int opcode, int is_inline, int batch)
+{
+	const struct ibv_sge sge = work->sges[0];
+	const uint64_t remote = work->remote;
+	const uint32_t rkey = work->rkey;
+	int failed = 0;
+	for (int id = 0; id < BURST; id += batch) {
+		ibv_wr_start(qp);
+		for (int i = 0; i < batch; i++) {
+			qp->wr_id = id + i;
+			qp->wr_flags = IBV_SEND_SIGNALED;
+			if (opcode == IBV_WR_SEND)
+				ibv_wr_send(qp);
+			else
+				ibv_wr_rdma_write(qp, rkey, remote);
+			if (is_inline)
+				ibv_wr_set_inline_data(qp, (void *)sge.addr, sge.length);
+			else
+				ibv_wr_set_sge(qp, sge.lkey, sge.addr, sge.length);
+		}
+		failed |= ibv_wr_complete(qp);
+	}
+	return failed ? 0 : BURST;
+}
+
+static __attribute__((noinline)) int burst_sends_extended(struct ibv_qp_ex *qp, struct work *work, int batch)
+{
+	if (work->flags & IBV_SEND_INLINE)
+		return send_extended(qp, work, IBV_WR_SEND, 1, 1);
+	if (work->opcode == IBV_WR_SEND)
+		return send_extended(qp, work, IBV_WR_SEND, 0, 1);
+	if (batch == 1)
+		return send_extended(qp, work, IBV_WR_RDMA_WRITE, 0, 1);
+	return send_extended(qp, work, IBV_WR_RDMA_WRITE, 0, CHAIN);
+}
+
+/* Polls `calls` times, `limit` to a call, and moves on by `step` completions after each. */
+static inline __attribute__((always_inline)) int
+poll_extended(struct ibv_cq_ex *cq, int calls, int limit, int step, struct ibv_wc *into)
+{
+	struct ibv_poll_cq_attr attr = { 0 };
+	int found = 0;
+	for (; calls; calls--, into += step) {
+		if (ibv_start_poll(cq, &attr))
+			continue;
+		int count = 0;
+		do {
+			into[count].wr_id = cq->wr_id;
+			into[count++].status = cq->status;
+		} while (count < limit && !ibv_next_poll(cq));
+		ibv_end_poll(cq);
+		found += count;
+	}
+	return found;
+}
+
 int peer_burst_sends(struct peer *p, struct work *work, int batch)
 {
+	if (p->extended)
+		return burst_sends_extended(ibv_qp_to_qp_ex(p->qps[0]), work, batch);
 	struct ibv_qp *qp = p->qps[0];
 	struct ibv_send_wr *chain = p->chain, *refused;
 	int failed = 0;
 	/* A case posts the same requests in every burst, so they are built once. */
 	for (int i = chain->sg_list ? batch : 0; i < batch; i++) {
-		describe(p, qp, work, chain + i);
+		describe(p, qp, work, chain + i, NULL);
 		chain[i].next = i + 1 < batch ? chain + i + 1 : NULL;
 	}
 	if (batch == 1)
@@ -231,6 +318,11 @@ int peer_burst_successes(struct peer *p)
 	struct ibv_cq *cq = p->cq;
 	struct ibv_wc wc;
 	int found = 0;
+	if (p->extended) {
+		for (int i = 0; i < BURST; i++)
+			found += poll_extended(p->extended, 1, 1, 0, &wc) == 1 && wc.status == IBV_WC_SUCCESS;
+		return found;
+	}
 	for (int i = 0; i < BURST; i++)
 		found += ibv_poll_cq(cq, 1, &wc) == 1 && wc.status == IBV_WC_SUCCESS;
 	return found;
@@ -238,6 +330,10 @@ int peer_burst_successes(struct peer *p)
 
 int peer_burst_polls(struct peer *p, int limit, struct ibv_wc *into)
 {
+	if (p->extended && limit == 1)
+		return poll_extended(p->extended, BURST, 1, 1, into);
+	if (p->extended)
+		return poll_extended(p->extended, BURST / CHAIN, CHAIN, CHAIN, into);
 	struct ibv_cq *cq = p->cq;
 	int found = 0;
 	for (int at = 0; at < BURST; at += limit)
@@ -247,6 +343,8 @@ int peer_burst_polls(struct peer *p, int limit, struct ibv_wc *into)
 
 int peer_burst_idle(struct peer *p, struct ibv_wc *into)
 {
+	if (p->extended)
+		return poll_extended(p->extended, BURST, CHAIN, 0, into);
 	struct ibv_cq *cq = p->cq;
 	int found = 0;
 	for (int i = 0; i < BURST; i++)

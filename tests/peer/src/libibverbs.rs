@@ -30,6 +30,18 @@ pub enum Verb {
     SendInvalidate,
 }
 
+/// Which of libibverbs' calls a burst makes.
+#[derive(Clone, Copy, Debug)]
+#[repr(u32)]
+pub enum Way {
+    /// `ibv_post_send` and `ibv_poll_cq`.
+    Classic,
+    /// `ibv_wr_*` and `ibv_start_poll`, reading only a completion's identifier and status.
+    Extended,
+    /// The same, in a thread domain and on a CQ for one thread, so that nothing is locked.
+    Unlocked,
+}
+
 /// `struct ibv_sge`.
 #[derive(Clone, Copy, Debug, Default)]
 #[repr(C)]
@@ -156,7 +168,7 @@ macro_rules! calls {
 }
 
 calls! {
-    open(*const c_char, c_int, *mut u8, usize) -> Handle;
+    open(*const c_char, Way, c_int, *mut u8, usize) -> Handle;
     create_srq(Handle, c_int, c_int, u32, u32) -> c_int;
     create_qp(Handle, c_int, c_int, c_int, &mut Sizes) -> c_int;
     restart(Handle, c_int, u32) -> c_int;
@@ -199,12 +211,12 @@ fn check(status: c_int, what: &str) -> Result<()> {
 }
 
 impl Peer {
-    pub fn open(name: &str, capacity: u32, memory: NonNull<[u8]>) -> Result<Self> {
+    pub fn open(name: &str, way: Way, capacity: u32, memory: NonNull<[u8]>) -> Result<Self> {
         let (calls, name) =
             (CALLS.get().context("the library is not loaded")?, CString::new(name)?);
         // SAFETY: the name is terminated, and the memory is only named to the stand-in kernel.
         let handle = unsafe {
-            (calls.open)(name.as_ptr(), capacity as _, memory.as_ptr().cast(), memory.len())
+            (calls.open)(name.as_ptr(), way, capacity as _, memory.as_ptr().cast(), memory.len())
         };
         check(handle.is_null().into(), "open the device").map(|()| Self { calls, handle })
     }

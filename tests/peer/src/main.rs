@@ -25,7 +25,7 @@ struct Args {
 
 #[derive(Debug, Subcommand)]
 enum Task {
-    /// List the cards, each with its target for `cost` if it has one
+    /// List the cards, each with its target for `cost` and whether C has the extended calls for it
     Cards,
     /// Run cases of posting and polling, to time them or for callgrind to count
     Cost {
@@ -57,7 +57,8 @@ fn main() -> Result<()> {
     match task {
         Task::Cards => {
             for row in cards::all() {
-                println!("{}\t{}", row.name, row.target.map_or("-".into(), |it| it.to_string()));
+                let target = row.target.map_or("-".into(), |it| it.to_string());
+                println!("{}\t{target}\t{}", row.name, row.habits.has_extended_calls);
             }
         }
         Task::Cost { card, args } => cost::run(&set_up(&card)?, &args)?,

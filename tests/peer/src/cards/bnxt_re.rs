@@ -76,6 +76,8 @@ const P5: Row = Row {
         srq_sges: Some(FIXED_MAX_SGES as u32),
         flushes_in_software: true,
         least_capacity: 64,
+        acknowledges_resizes: true,
+        ..Habits::NONE
     },
     new: || Box::new(BnxtRe::new(FIFTH)),
 };
@@ -315,7 +317,9 @@ impl Card for BnxtRe {
                 let ring = ring(self.entries(depth + 1), FIXED_WQE_SLOTS * SLOT_SIZE);
                 self.srqs.insert(srqn, ReceiveRing::new(ring));
             }
-            Command::CreateAddress { number } => self.shared.put(0x10, words(&[0xa_0000 + number])),
+            Command::CreateAddress { number, .. } => {
+                self.shared.put(0x10, words(&[0xa_0000 + number]))
+            }
             Command::Register { .. } => {}
         }
     }

@@ -21,7 +21,7 @@ use bareverbs::backend::Service;
 use bareverbs::mlx4::layout::*;
 use bareverbs::{Lid, Qpn, layouts};
 
-use super::mellanox::{scatter_list, syndrome};
+use super::mellanox::{Receives, Srq, syndrome};
 use super::{Card, Finished, Habits, Memory, Message, Outcome, Ring, Row, Sight, view};
 use crate::kernel::Command;
 use crate::libibverbs::{Sizes, Verb};
@@ -81,18 +81,7 @@ struct Qp {
     /// The sends that have been fetched and not completed, and how many came before them.
     sends: VecDeque<Vec<u8>>,
     sent: u32,
-    recv: Ring,
-    record: Option<Memory>,
-    offered: u16,
-    received: u16,
-}
-
-struct Srq {
-    ring: Ring,
-    record: Memory,
-    offered: u16,
-    next: u16,
-    outstanding: Vec<u16>,
+    receives: Option<Receives>,
 }
 
 struct Mlx4 {
@@ -175,31 +164,7 @@ impl Qp {
             );
         }
         see("the owner bits and stamps of the headroom", stamps);
-        let Some(record) = self.record else { return };
-        see("a receive queue's record", record.bytes());
-        while self.offered != record.get::<ReceiveRecord>(0).get(ReceiveRecord::COUNT) {
-            see(
-                "a receive descriptor",
-                scatter_list(&self.recv.entry(self.offered.into()).bytes()),
-            );
-            self.offered = self.offered.wrapping_add(1);
-        }
-    }
-}
-
-impl Srq {
-    fn look(&mut self, mut see: impl FnMut(&'static str, Vec<u8>)) {
-        see("a shared queue's record", self.record.bytes());
-        while self.offered != self.record.get::<ReceiveRecord>(0).get(ReceiveRecord::COUNT) {
-            let entry = self.ring.entry(self.next.into());
-            see(
-                "a shared receive descriptor",
-                scatter_list(&entry.bytes()[SrqLinkSegment::SIZE..]),
-            );
-            self.outstanding.push(self.next);
-            self.next = entry.get::<SrqLinkSegment>(0).get(SrqLinkSegment::NEXT);
-            self.offered = self.offered.wrapping_add(1);
-        }
+        self.receives.iter_mut().for_each(|receives| receives.look(&mut see));
     }
 }
 
@@ -304,33 +269,25 @@ impl Card for Mlx4 {
                     send: ring(send_at, send_entries, send_stride),
                     sends: VecDeque::new(),
                     sent: 0,
-                    recv: ring(recv_at, recv_entries, recv_stride),
-                    record: receives.then(|| record(ReceiveRecord::SIZE)),
-                    offered: 0,
-                    received: 0,
+                    receives: receives.then(|| {
+                        Receives::new(
+                            ring(recv_at, recv_entries, recv_stride),
+                            record(ReceiveRecord::SIZE),
+                        )
+                    }),
                 };
                 self.qps.insert(qpn, qp);
             }
             Command::ResetQp { qpn } => {
                 if let Some(qp) = self.qps.get_mut(&qpn) {
-                    (qp.sends, qp.sent, qp.offered, qp.received) = (VecDeque::new(), 0, 0, 0);
+                    (qp.sends, qp.sent) = (VecDeque::new(), 0);
+                    qp.receives.iter_mut().for_each(Receives::reset);
                 }
             }
             Command::CreateSrq { srqn, depth, sges } => {
                 answer(&srqn.to_ne_bytes());
-                let stride =
-                    (SrqLinkSegment::SIZE + sges as usize * DataSegment::SIZE).next_power_of_two();
-                let ring = ring(0, (depth + 1).next_power_of_two(), stride);
-                self.srqs.insert(
-                    srqn,
-                    Srq {
-                        ring,
-                        record: record(ReceiveRecord::SIZE),
-                        offered: 0,
-                        next: 0,
-                        outstanding: Vec::new(),
-                    },
-                );
+                let srq = Srq::new(|entries, stride| ring(0, entries, stride), depth, sges, record);
+                self.srqs.insert(srqn, srq);
             }
             Command::Register { .. } | Command::CreateAddress { .. } => {}
         }
@@ -404,16 +361,15 @@ impl Card for Mlx4 {
                     .with(Cqe::WQE_INDEX, (qp.sent - 1) as u16)
             }
             Finished::Receive(message) => {
-                let qp = qp?;
-                qp.received = qp.received.wrapping_add(1);
-                arrival(&message).with(Cqe::WQE_INDEX, qp.received.wrapping_sub(1))
+                let receives = qp?.receives.as_mut().context("there is no receive queue")?;
+                arrival(&message).with(Cqe::WQE_INDEX, receives.take())
             }
             Finished::Shared { srqn, nth, xrc, mut message } => {
                 if xrc {
                     (qpn, message.source_qpn) = (qpn | XRC_QPN_BIT, srqn);
                 }
                 let srq = self.srqs.get_mut(&srqn).context("no such shared queue")?;
-                arrival(&message).with(Cqe::WQE_INDEX, srq.outstanding.remove(nth))
+                arrival(&message).with(Cqe::WQE_INDEX, srq.take(nth))
             }
         };
         if let Some(choice) = outcome.failure {

@@ -5,6 +5,7 @@
 mod bnxt_re;
 mod mellanox;
 mod mlx4;
+mod mlx5;
 mod mthca;
 
 use std::ptr::{self, NonNull};
@@ -21,7 +22,7 @@ pub const FIRST_QPN: u32 = 0x48;
 pub const FIRST_SRQN: u32 = 0x31;
 
 /// The cards of each family.
-static FAMILIES: &[&[Row]] = &[mlx4::CARDS, mthca::CARDS, bnxt_re::CARDS];
+static FAMILIES: &[&[Row]] = &[mlx5::CARDS, mlx4::CARDS, mthca::CARDS, bnxt_re::CARDS];
 
 pub fn all() -> impl Iterator<Item = &'static Row> {
     FAMILIES.iter().copied().flatten()
@@ -65,6 +66,14 @@ pub struct Habits {
     pub flushes_in_software: bool,
     /// From this capacity on, both stacks give a completion queue the same ring.
     pub least_capacity: u32,
+    /// Whether a resize ends with a doorbell.
+    pub acknowledges_resizes: bool,
+    /// Whether the stacks allow lists and inline data of different lengths for the same request.
+    pub has_other_lengths: bool,
+    /// Whether its odd GIDs on Ethernet are of RoCE v2.
+    pub has_roce_v2: bool,
+    /// Whether C also has `ibv_wr_*` and `ibv_start_poll`, and can do without their locks.
+    pub has_extended_calls: bool,
 }
 
 impl Habits {
@@ -73,6 +82,10 @@ impl Habits {
         srq_sges: None,
         flushes_in_software: false,
         least_capacity: 1,
+        acknowledges_resizes: false,
+        has_other_lengths: false,
+        has_roce_v2: false,
+        has_extended_calls: false,
     };
 }
 

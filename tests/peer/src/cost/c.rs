@@ -7,9 +7,10 @@ use bareverbs::backend::Service;
 
 use super::{BATCH, BURST, Case, INLINE_BYTES, PAYLOAD_BYTES, Stack};
 use crate::kernel::{DEVICE, Kernel, Opening};
-use crate::libibverbs::{Peer, Sge, Verb, Wc, Work};
+use crate::libibverbs::{Peer, Sge, Verb, Way, Wc, Work};
 
-pub struct C {
+/// `WAY` is a [`Way`].
+pub struct C<const WAY: usize> {
     peer: Peer,
     // C keeps pointers to these between bursts, so they must not move.
     write: Box<Work>,
@@ -18,12 +19,13 @@ pub struct C {
     polled: Box<[Wc; BURST]>,
 }
 
-impl Stack for C {
+impl<const WAY: usize> Stack for C<WAY> {
     const NAME: &str = "c";
 
     fn open(kernel: &Kernel, case: Case) -> Result<(Self, Opening)> {
         let memory = NonNull::from(Vec::leak(vec![0; INLINE_BYTES]));
-        let peer = Peer::open(DEVICE, case.capacity(false), memory)?;
+        let way = [Way::Classic, Way::Extended, Way::Unlocked][WAY];
+        let peer = Peer::open(DEVICE, way, case.capacity(false), memory)?;
         let srq = case.srq_depth().map(|depth| peer.create_srq(0, false, depth, 1).map(|()| 0));
         let srq = srq.transpose()?;
         for qp in 0..case.qps() {

@@ -15,6 +15,7 @@ pub use case::Case;
 use meter::{Meter, Rounds};
 
 use crate::kernel::{Kernel, Opening};
+use crate::libibverbs::Way;
 
 pub const BURST: usize = 256;
 const BATCH: usize = 16;
@@ -28,6 +29,8 @@ const TURNS: usize = 10;
 #[derive(Clone, Copy, Debug, clap::ValueEnum)]
 pub enum Level {
     C,
+    Extended,
+    Unlocked,
     Raw,
     Safe,
 }
@@ -77,7 +80,9 @@ trait Stack: Sized {
 
 fn open(kernel: &Kernel, level: Level, case: Case) -> Result<Box<dyn Rounds>> {
     Ok(match level {
-        Level::C => Box::new(Meter::<c::C>::open(kernel, case)?),
+        Level::C => Box::new(Meter::<c::C<{ Way::Classic as _ }>>::open(kernel, case)?),
+        Level::Extended => Box::new(Meter::<c::C<{ Way::Extended as _ }>>::open(kernel, case)?),
+        Level::Unlocked => Box::new(Meter::<c::C<{ Way::Unlocked as _ }>>::open(kernel, case)?),
         Level::Raw => Box::new(Meter::<ours::Ours<Raw>>::open(kernel, case)?),
         Level::Safe => Box::new(Meter::<ours::Ours<Safe>>::open(kernel, case)?),
     })

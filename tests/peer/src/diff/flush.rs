@@ -3,33 +3,27 @@
 use anyhow::{Result, ensure};
 
 use super::{EVERYTHING, Run};
-use crate::cards::{FIRST_QPN, Outcome};
+use crate::cards::{FIRST_QPN, Habits, Outcome};
 use crate::libibverbs::Work;
 
 impl Run {
     /// The part of a batch that C is given, of which we took `ours`. Its queues may hold more than
-    /// ours, so it is not asked to refuse a request for want of room.
+    /// ours, or longer requests, and then it is not asked to refuse such a one.
     pub(super) fn offered_to_c<'a>(
         &self,
         works: &'a [Work],
         ours: usize,
         oversized: Option<usize>,
     ) -> Option<&'a [Work]> {
-        if self.row.habits.flushes_in_software && oversized != Some(ours) {
-            (ours != 0).then(|| &works[..ours])
-        } else {
-            Some(works)
-        }
+        let Habits { flushes_in_software, has_other_lengths, .. } = self.row.habits;
+        let may_take_more =
+            if oversized == Some(ours) { has_other_lengths } else { flushes_in_software };
+        if may_take_more { (ours != 0).then(|| &works[..ours]) } else { Some(works) }
     }
 
     /// Polls all that waits. That also takes C past the holes that its reset leaves in the ring.
     pub(super) fn catch_up(&mut self) -> Result<()> {
         if self.row.habits.flushes_in_software { self.poll_up_to(EVERYTHING) } else { Ok(()) }
-    }
-
-    /// Such a card's resize ends with a doorbell, which the next poll's would hide.
-    pub(super) fn compare_acknowledgements(&mut self) -> Result<()> {
-        if self.row.habits.flushes_in_software { self.compare() } else { Ok(()) }
     }
 
     /// Fails a queue pair's oldest send or a receive, compares what is flushed, and resets it.

@@ -16,7 +16,7 @@ use report::Report;
 
 use crate::cards::{FIRST_QPN, FIRST_SRQN, Finished, Outcome, Row};
 use crate::kernel::{DEVICE, Kernel, Opening};
-use crate::libibverbs::{Peer, Sizes, Work};
+use crate::libibverbs::{Peer, Sizes, Way, Work};
 
 const CAPACITIES: [u32; 4] = [63, 31, 255, 1023];
 /// More than any queue holds.
@@ -40,7 +40,9 @@ const QPS: [(Service, bool, [u32; 5]); 8] = [
 struct Qp {
     service: Service,
     shares: bool,
+    /// What both stacks take, and what we take.
     sizes: Sizes,
+    our_sizes: Sizes,
     /// Each send's size, and whether it is signalled.
     sends: VecDeque<(u32, bool)>,
     /// The room in each receive.
@@ -94,7 +96,7 @@ impl Run {
         let features = device.info().features;
         let mut random = Random::new(seed, features, row.takes_odd_lists);
         let mut ours = Ours::new(&device, capacity, random.region)?;
-        let c = Peer::open(DEVICE, capacity, random.region)?;
+        let c = Peer::open(DEVICE, Way::Classic, capacity, random.region)?;
 
         for index in 0..ADDRESSES {
             let port = 1 + index as u8 % 2;
@@ -140,13 +142,23 @@ impl Run {
                 srq,
                 Sizes { send_depth: sizes.send_depth, recv_depth: sizes.recv_depth, ..asked },
             )?;
-            ensure!(our_sizes == sizes, "for {asked:?}, C has {sizes:?} and we have {our_sizes:?}");
+            if row.habits.has_other_lengths {
+                sizes.send_sges = sizes.send_sges.min(our_sizes.send_sges);
+                sizes.inline_bytes = sizes.inline_bytes.min(our_sizes.inline_bytes);
+            }
+            let Sizes { send_sges, inline_bytes, .. } =
+                if row.habits.has_other_lengths { sizes } else { our_sizes };
+            ensure!(
+                Sizes { send_sges, inline_bytes, ..our_sizes } == sizes,
+                "for {asked:?}, C has {sizes:?} and we have {our_sizes:?}"
+            );
             c.restart(qps.len(), 0)?;
             ours.restart(qps.len(), 0)?;
             qps.push(Qp {
                 service,
                 shares,
                 sizes,
+                our_sizes,
                 sends: VecDeque::new(),
                 receives: VecDeque::new(),
             });
@@ -214,9 +226,12 @@ impl Run {
 
     fn post_sends(&mut self, index: usize) -> Result<()> {
         let (room, (len, oversized)) = (self.ours.send_room(index) as usize, self.batch());
-        let Qp { service, sizes, .. } = self.qps[index];
+        let Qp { service, sizes, our_sizes, .. } = self.qps[index];
         let mut works: Vec<_> = (0..if room == 1 { 1 } else { len })
-            .map(|at| self.random.send(service, &sizes, oversized == Some(at)))
+            .map(|at| match oversized == Some(at) {
+                true => self.random.send(service, &our_sizes, true),
+                false => self.random.send(service, &sizes, false),
+            })
             .collect();
         // A queue that is full of unsignalled sends would stay so.
         if let Some(last) = works.get_mut(room.wrapping_sub(1)) {
@@ -375,7 +390,10 @@ impl Run {
             self.ours.cq.resize(capacity)?;
             self.capacity = capacity;
             self.count("resizes", 1);
-            self.compare_acknowledgements()?;
+            // The next poll's doorbell would hide that one.
+            if self.row.habits.acknowledges_resizes {
+                self.compare()?;
+            }
             self.add_and_poll_all()?;
         }
         Ok(())

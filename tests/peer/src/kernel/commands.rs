@@ -51,7 +51,7 @@ pub enum Command {
     CreateQp { qpn: u32, service: Service, sizes: Sizes, shares: bool },
     ResetQp { qpn: u32 },
     CreateSrq { srqn: u32, depth: u32, sges: u32 },
-    CreateAddress { number: u32 },
+    CreateAddress { number: u32, gid: [u8; 16] },
 }
 
 /// `enum ibv_qp_type`.
@@ -91,6 +91,7 @@ layouts! {
         SRQ_SGES: u32 = word(24);
         XRC_SRQ_DEPTH: u32 = word(24);
         XRC_SRQ_SGES: u32 = word(28);
+        GID: [u8; 16] = bytes(24);
     }
     /// `ib_uverbs_modify_qp`.
     struct Modify[112, Little] {
@@ -214,8 +215,8 @@ impl Context {
             QUERY_PORT => (self.port(request.get(Request::PORT)).0.into(), None),
             ALLOC_PD => (words(&[1]), Some((Command::CreatePd, 8))),
             CREATE_AH => {
-                let number = next(&mut self.addresses);
-                (words(&[number]), Some((Command::CreateAddress { number }, 56)))
+                let (number, gid) = (next(&mut self.addresses), request.get(Request::GID));
+                (words(&[number]), Some((Command::CreateAddress { number, gid }, 56)))
             }
             REG_MR => {
                 // The same memory gets the same key in both stacks, whatever else they register.

@@ -133,7 +133,9 @@ fn describe(root: &Path, row: &Row) -> Result<()> {
                 &format!("{folder}/gids/{index}"),
                 &format!("fe80:0000:0000:0000:0202:c9ff:fe00:{port:02x}{index:02x}"),
             )?;
-            file(&format!("{folder}/gid_attrs/types/{index}"), "IB/RoCE v1")?;
+            let is_v2 = ethernet && row.habits.has_roce_v2 && index % 2 == 1;
+            let kind = if is_v2 { "RoCE v2" } else { "IB/RoCE v1" };
+            file(&format!("{folder}/gid_attrs/types/{index}"), kind)?;
             file(&format!("{folder}/gid_attrs/ndevs/{index}"), "eth0")?;
         }
     }

@@ -30,6 +30,8 @@ struct Card {
     name: String,
     /// How many times fewer instructions than C the raw level must take.
     target: Option<f64>,
+    /// Whether C has two more ways to post and poll on it.
+    has_extended_calls: bool,
 }
 
 struct Peer {
@@ -54,10 +56,12 @@ impl Peer {
 
         let mut peer = Self { program, library, cards: Vec::new() };
         let listing = peer.command(&sh, &[]).arg("cards").read()?;
-        let card =
-            |(name, target): (&str, &str)| Card { name: name.into(), target: target.parse().ok() };
-        let known: Vec<_> =
-            listing.lines().filter_map(|line| line.split_once('\t')).map(card).collect();
+        let card = |line: &str| {
+            let mut cells = line.split('\t');
+            let (name, target) = (cells.next()?.into(), cells.next()?.parse().ok());
+            Some(Card { name, target, has_extended_calls: cells.next() == Some("true") })
+        };
+        let known: Vec<_> = listing.lines().filter_map(card).collect();
         for name in &choice.cards {
             let card = known.iter().find(|card| card.name.eq_ignore_ascii_case(name));
             peer.cards.push(card.cloned().with_context(|| {
