@@ -6,6 +6,7 @@ use core::sync::atomic::Ordering::Relaxed;
 use core::sync::atomic::{AtomicU32, AtomicUsize};
 use core::time::Duration;
 
+use bareverbs::Family;
 use bareverbs_model::{Bus, BusError, Card, Fabric, FabricOptions, Model, Slot};
 use spin::Once;
 
@@ -18,8 +19,6 @@ pub const TIMER: usize = 0xc000_0000;
 
 const SLOT_BYTES: usize = 1 << 15;
 const FIRST_BAR: u64 = 0x10;
-/// Every family's.
-const DOORBELL_BAR: u8 = 2;
 /// Where the cards find the DMA memory. The top bit is set, and the upper half changes in the
 /// midst of what the first card uses, so an address that loses bits or a carry finds nothing.
 const DMA_START: u64 = 0xfedc_ba98_0000_0000 - (0x13 << 12);
@@ -71,7 +70,11 @@ pub fn store(address: usize, value: u32, in_thread: bool) {
         Place::Config(slot, offset) => slot.config_write(offset, &value.to_le_bytes()),
         Place::Bar(slot, bar, offset) => {
             slot.bar_write(bar, offset, &value.to_le_bytes());
-            if bar == DOORBELL_BAR && in_thread && intruder::provoke() {
+            let is_doorbell = match CARDS.wait()[0].0.model().family() {
+                Family::Mlx5 => offset >= 0x1000,
+                _ => bar == 2,
+            };
+            if is_doorbell && in_thread && intruder::provoke() {
                 SPLIT_DOORBELLS.fetch_add((follows && offset % 8 == 4).into(), Relaxed);
             }
         }

@@ -27,9 +27,9 @@ pub fn check(device: &Device, wiring: Wiring) -> Result<()> {
     let mut pool = pd.create_pool(2, 8)?;
     reach(&mut qp, &mut sends, &mut pool, &pd.expose(8, Access::REMOTE)?)?;
 
-    // A Broadcom card has no pin.
-    let polls =
-        wiring == Wiring::None || wiring == Wiring::Pin && device.info().family == Family::BnxtRe;
+    // These cards have no pin.
+    let polls = wiring == Wiring::None
+        || wiring == Wiring::Pin && matches!(device.info().family, Family::BnxtRe | Family::Mlx5);
     let mut woken = 0;
     for _ in 0..TRIES {
         woken += u32::from(send_late(&mut qp, &mut sends, &mut pool)?);

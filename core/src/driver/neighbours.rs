@@ -3,8 +3,6 @@
 use core::net::Ipv4Addr;
 use core::time::Duration;
 
-use heapless::Deque;
-
 use super::roce::Mac;
 use crate::hal::Clock;
 use crate::sync::Deadline;
@@ -42,23 +40,28 @@ layouts! {
 pub struct Neighbours {
     mac: Mac,
     address: Option<Ipv4Addr>,
-    /// The stations that have spoken to us, the latest last.
-    known: Deque<(Ipv4Addr, Mac), 16>,
+    /// The stations that have spoken to us. A new one takes the place after the last new one's.
+    known: [Option<(Ipv4Addr, Mac)>; 16],
+    newest: usize,
 }
 
 impl Neighbours {
     pub fn new(mac: Mac, address: Option<Ipv4Addr>) -> Self {
-        Self { mac, address, known: Deque::new() }
+        Self { mac, address, known: [None; _], newest: 0 }
     }
 
     pub fn find(&self, address: Ipv4Addr) -> Option<Mac> {
-        let mut known = self.known.iter().rev().copied().chain(self.address.zip(Some(self.mac)));
-        known.find_map(|(it, mac)| (it == address).then_some(mac))
+        let known = self.known.iter().flatten().find(|it| it.0 == address);
+        known.map(|it| it.1).or((self.address == Some(address)).then_some(self.mac))
+    }
+
+    fn entry(&mut self, address: Ipv4Addr) -> Option<&mut Option<(Ipv4Addr, Mac)>> {
+        self.known.iter_mut().find(|entry| entry.is_some_and(|it| it.0 == address))
     }
 
     /// Forgets who had an address, and returns the frame that asks everyone.
     pub fn ask(&mut self, address: Ipv4Addr) -> Padded {
-        self.known.retain(|&(it, _)| it != address);
+        self.entry(address).map(Option::take);
         self.message(REQUEST, EVERYONE, address)
     }
 
@@ -73,11 +76,11 @@ impl Neighbours {
         {
             return None;
         }
-        if Some(sender) != self.address {
-            if self.known.is_full() {
-                self.known.pop_front();
-            }
-            _ = self.known.push_back((sender, mac));
+        if let Some(entry) = self.entry(sender) {
+            *entry = Some((sender, mac));
+        } else if Some(sender) != self.address {
+            self.newest = (self.newest + 1) % self.known.len();
+            self.known[self.newest] = Some((sender, mac));
         }
         (arp.get(Arp::OPERATION) == REQUEST).then(|| self.message(REPLY, mac, sender))
     }

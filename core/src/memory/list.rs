@@ -50,11 +50,12 @@ impl<T> List<T> {
     /// Drops every item that `keeps` does not want.
     pub fn retain(&mut self, mut keeps: impl FnMut(&T) -> bool) {
         let mut link = &mut self.0;
-        while let Some(mut node) = link.take() {
-            if keeps(&node.item) {
-                link = &mut link.insert(node).next;
+        loop {
+            if let Some(mut unwanted) = link.take_if(|node| !keeps(&node.item)) {
+                core::mem::swap(link, &mut unwanted.next);
             } else {
-                *link = node.next.take();
+                let Some(node) = link else { return };
+                link = &mut node.next;
             }
         }
     }

@@ -30,6 +30,12 @@ impl Profile {
         planned.ok_or(Error::Invalid("the profile has no plan"))
     }
 
+    /// The same, where the plan is the profile itself.
+    #[inline(never)]
+    pub(crate) fn fitted(&self, check: &dyn Fn(&Self) -> Result<()>) -> Result<Self> {
+        self.fit(|profile| check(profile).map(|()| *profile))
+    }
+
     /// Lowers figures that were not set, until `attempt` succeeds.
     fn shrink(mut self, attempt: Attempt<'_>) -> Result<()> {
         loop {

@@ -17,7 +17,7 @@ pub use batch::Completions;
 pub(super) use retire::{Retiree, Retiring};
 pub(super) use room::Reservation;
 
-use crate::backend::{Counted, CqObject, CqSpec, Id, Lock, Owned};
+use crate::backend::{Counted, CqObject, CqSpec, Id, Lock, NewCq, Owned};
 use crate::queue::{Poller, Signals};
 use crate::raw::Raw;
 use crate::sync::{AtomicBool, Relaxed};
@@ -189,7 +189,20 @@ impl<L: Level> Cq<L> {
         Quantity::CqCapacity.within(capacity, 1, limits.cq_capacity)?;
         Quantity::CompletionVector
             .at_most(vector.unwrap_or(0), limits.completion_vectors.saturating_sub(1))?;
-        let new = device.control().create_cq(&CqSpec { capacity, vector, timestamps })?;
+        Self::assemble(
+            device,
+            device.control().create_cq(&CqSpec { capacity, vector, timestamps })?,
+            config,
+        )
+    }
+
+    /// It is apart so that its large frame is not on the stack during a firmware command.
+    #[inline(never)]
+    fn assemble(
+        device: &Device,
+        new: NewCq,
+        CqConfig { vector, timestamps, .. }: CqConfig,
+    ) -> Result<Self> {
         let is_fenced = device.idler().is_some() || device.cpu_fence().is_none();
         let core = device.services().private.counted_at(|identity| {
             // SAFETY: the core keeps the device and the object in place, and its identity is its own.

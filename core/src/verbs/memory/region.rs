@@ -63,9 +63,8 @@ impl Drop for MrCore {
 /// A window's key also returns to the same window after 256 binds.
 ///
 /// Under Linux the kernel chooses. With default tables, a key returns after 8,192 have been closed
-/// on mlx4 (a window's after 32), 32,768 on mthca and half a million on rxe. On mlx5 it
-/// may return after 256. Its bnxt_re driver takes what the firmware gives, which may be the entry
-/// just freed.
+/// on mlx4 (a window's after 32), 32,768 on mthca and half a million on rxe. On mlx5 and
+/// bnxt_re it may return at once.
 #[derive(Debug)]
 pub struct Mr(pub(crate) Counted<MrCore>);
 

@@ -93,7 +93,11 @@ fn items(json: &Path) -> Result<Vec<String>> {
         if let Some((name, owner)) = line.split_once(" for ").filter(|_| line.contains("impl")) {
             implementations.insert(item.id());
             let name = shorten(name, 0).replace("impl ", "");
-            if !INCIDENTAL.contains(&name.rsplit([' ', '!']).next().unwrap_or_default()) {
+            // What a layout turns into, such as its bytes, is no part of the verbs.
+            let is_from_layout = layouts_of(&line).is_some() && !owner.contains("::");
+            if !is_from_layout
+                && !INCIDENTAL.contains(&name.rsplit([' ', '!']).next().unwrap_or_default())
+            {
                 traits.entry(shorten(owner, 1)).or_default().push(name);
             }
         } else if line.starts_with("pub type")

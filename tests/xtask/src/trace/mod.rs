@@ -21,6 +21,7 @@ use fields::{Found, Kind, Sent, Trace};
 /// A card whose commands are compared.
 struct Row {
     model: Model,
+    early_firmware: bool,
     /// The rig's check that boots Linux on it, and what the guest then does before it unloads.
     boot: &'static str,
     linux: &'static str,
@@ -30,20 +31,24 @@ struct Row {
 
 const MLX5: Row = Row {
     model: Model::Mlx5,
+    early_firmware: false,
     boot: "mlx5",
     linux: "rules multicast resize srq-events migration",
     take_apart: mlx5::take_apart,
     explained: include_str!("mlx5.md"),
 };
-const ROWS: [Row; 3] = [
+const ROWS: [Row; 4] = [
     Row {
         model: Model::Mlx4,
+        early_firmware: false,
         boot: "mlx4",
         linux: "rules multicast resize qp-events srq-events migration",
         take_apart: mlx4::take_apart,
         explained: include_str!("mlx4.md"),
     },
     MLX5,
+    // Linux cannot use UMR on it, and so creates each region with its pages, as we always do.
+    Row { early_firmware: true, boot: "mlx5-early", ..MLX5 },
     Row { model: Model::Mlx5Roce, boot: "mlx5-roce", linux: "true", ..MLX5 },
 ];
 /// What the guest does on every card.
@@ -63,9 +68,11 @@ pub fn run(args: &Args) -> Result<()> {
     for card in &args.cards {
         ensure!(ROWS.iter().any(|row| row.model == *card), "{card} has no comparison yet");
     }
-    let mut chosen =
-        ROWS.iter().filter(|it| args.cards.is_empty() || args.cards.contains(&it.model));
-    chosen.try_for_each(|row| compare(row).with_context(|| row.model.to_string()))
+    let chosen = ROWS.iter().filter(|it| args.cards.is_empty() || args.cards.contains(&it.model));
+    let failed: Vec<_> = chosen.filter_map(|row| compare(row).context(row.boot).err()).collect();
+    failed.iter().for_each(|error| eprintln!("{error:#}"));
+    ensure!(failed.is_empty(), "{} comparisons failed", failed.len());
+    Ok(())
 }
 
 /// Runs both drivers, prints the differences and checks that each is explained.
@@ -99,7 +106,9 @@ fn compare(row: &Row) -> Result<()> {
             let show = |values: &BTreeSet<String>| {
                 values.iter().take(SHOWN).cloned().collect::<Vec<_>>().join(" ")
             };
-            let name = field.rsplit('.').next().unwrap_or(field);
+            // Bits that only Linux sets, in no field of ours, are explained for their whole layout.
+            let (layout, name) = field.rsplit_once('.').unwrap_or(("", field));
+            let name = if ours.is_empty() && name.starts_with("byte ") { layout } else { name };
             report(
                 name,
                 format!("{command}: {field}: ours [{}], Linux's [{}]", show(ours), show(theirs)),
@@ -108,7 +117,7 @@ fn compare(row: &Row) -> Result<()> {
     }
     println!(
         "{}: {same} of {fields} fields in {commands} kinds of command have only values that Linux sends too.",
-        row.model
+        row.boot
     );
     ensure!(same != 0, "the traces have nothing in common");
     ensure!(unexplained.is_empty(), "the family's page does not explain these: {unexplained:?}");

@@ -7,7 +7,7 @@ use bareverbs::{
     Access, Connected, Device, Features, Gid, Lid, Migration, Mtu, QpAttributes, QpConfig,
     QpControl, QpState, WindowKind,
 };
-use bareverbs_model::Fabric;
+use bareverbs_model::{CardSpec, Fabric};
 
 use super::Row;
 use super::fields::{Sent, Trace};
@@ -16,7 +16,9 @@ use super::fields::{Sent, Trace};
 const QKEY: u32 = 0x1111_1111;
 
 pub fn trace(row: &Row) -> Result<Trace> {
-    let card = Fabric::new().add(row.model)?;
+    let card = Fabric::new().add(
+        CardSpec::new(row.model).early_firmware(row.early_firmware).blueflame(!row.early_firmware),
+    )?;
     live(Device::open(card.host()?)?)?;
     let violations = card.take_violations();
     ensure!(violations.is_empty(), "our driver broke the card's rules: {violations:?}");

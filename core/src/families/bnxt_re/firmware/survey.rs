@@ -95,12 +95,12 @@ impl Survey {
         roce: &RoceLimits,
     ) -> Result<(DeviceInfo, Dialect)> {
         let reads_in = roce.get(RoceLimits::MAX_INCOMING_READS).min(MOST_READS);
-        let profile = self.profile.fit(|profile| {
+        let profile = self.profile.fitted(&|profile| {
             Profile::within("qps", profile.qps, roce.get(RoceLimits::MAX_QPS))?;
             Profile::within("cqs", profile.cqs, roce.get(RoceLimits::MAX_CQS))?;
             Profile::within("srqs", profile.srqs, roce.get(RoceLimits::MAX_SRQS).into())?;
             Profile::within("regions", profile.regions, roce.get(RoceLimits::MAX_REGIONS))?;
-            Profile::within("reads_in", profile.reads_in.into(), reads_in.into()).map(|()| *profile)
+            Profile::within("reads_in", profile.reads_in.into(), reads_in.into())
         })?;
         let limits = Limits {
             pds: profile.pds,

@@ -152,9 +152,12 @@ fn describe(card: &Card) -> Result<DeviceInfo> {
 pub fn close(card: &Card) -> Result<()> {
     let mut link = card.link.lock(card.function.clock());
     link.iter().try_for_each(|link| link.stop(card))?;
+    {
+        let State { commands, parking, .. } = &mut *card.state();
+        parking.clear(commands)?;
+    }
     *link = None;
-    let State { commands, parking, .. } = &mut *card.state();
-    parking.clear(commands)?;
+    let commands = &mut card.state().commands;
     commands.stop_events(Some(card.eqn))?;
     commands.stop_page_events()?;
     commands.order(Opcode::DEALLOC_UAR.on(card.uar))?;

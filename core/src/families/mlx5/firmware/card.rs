@@ -27,7 +27,7 @@ pub struct Card {
     /// First, because dropping it stops the card.
     pub state: Lock<State>,
     pub events: Lock<Private<EventQueue>>,
-    pub link: Lock<Option<Private<Link>>>,
+    pub link: Lock<Option<Link>>,
     pub receivers: Receivers<Qp>,
     /// Completion events, and last-receive events since each QP's reset, by their queues' places.
     pub cq_events: EventCounts,

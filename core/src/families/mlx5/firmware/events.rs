@@ -89,7 +89,7 @@ impl Card {
             state.commands.serve_pages();
         }
         let mut link = self.link.try_lock();
-        link.as_mut().and_then(|link| link.as_deref_mut()).map_or(Ok(()), |link| link.serve(self))
+        link.as_mut().and_then(|link| link.as_mut()).map_or(Ok(()), |link| link.serve(self))
     }
 
     /// Sleeps until something may have happened, unless `ready` already holds or the card has

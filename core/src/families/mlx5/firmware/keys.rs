@@ -17,8 +17,8 @@ pub struct Key(pub Handle, pub u32);
 impl Key {
     fn new(card: &'static Card, context: KeyContext, pages: Option<&Pages<'_>>) -> Result<Self> {
         let variant = {
-            let State { commands, parking, .. } = &mut *card.state();
-            parking.next_variant(commands)?
+            let State { commands, parking, own, .. } = &mut *card.state();
+            parking.next_variant(commands, own.pd)?
         };
         let context = context
             .with(KeyContext::LOCAL_READ, true)
@@ -75,7 +75,7 @@ impl Object for Window {
     /// Its binds may have used any low byte, so its entry is parked. If the firmware refuses that,
     /// the window is gone all the same.
     fn destroy(&self) -> Result<()> {
-        self.0.destroy_then(|state| _ = state.parking.park(&mut state.commands))
+        self.0.destroy_then(|state| _ = state.parking.park(&mut state.commands, state.own.pd))
     }
 }
 

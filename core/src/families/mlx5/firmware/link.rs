@@ -36,16 +36,53 @@ pub struct Buffers<'a> {
     pub key: Lkey,
 }
 
-/// Each field is destroyed before those after it, which it uses.
+/// Here and in `Resources`, each field is destroyed before those after it, which it uses.
 pub struct Link {
     traffic: Traffic,
+    own: Private<Resources>,
+}
+
+/// What either kind of traffic needs.
+struct Resources {
     _xrc: Option<(Srq, Handle)>,
     ring: CompletionRing,
     is_armed: bool,
     cq: Cq,
-    _key: Key,
-    _buffers: DmaBuffer,
+    key: Key,
+    buffers: DmaBuffer,
     _pd: Handle,
+}
+
+impl Resources {
+    #[inline(never)]
+    fn new(card: &'static Card) -> Result<Private<Self>> {
+        let survey = &*card.survey;
+        let pd = card.create(PD, PD.0.plain())?;
+        let buffers = card.function.dma().pages(Link::buffer_bytes(survey))?;
+        let key = Pages::of_ring(&buffers, |pages| {
+            Key::region(card, pd.number, (0, buffers.size()), Access::LOCAL_WRITE, pages)
+        })?;
+        let mut cq = Cq::new(card, COMPLETIONS)?;
+        let (cqn, first) = (cq.handle.number, survey.profile.first_index);
+        // SAFETY: the card owns the context, and this value the buffer and the record.
+        let ring =
+            unsafe { card.context.own_cq_ring(cqn, &cq.rings.get_mut().0, &cq.record, first) };
+        {
+            let own = &mut card.state().own;
+            (own.pd, own.cq) = (pd.number, cqn);
+        }
+        let xrc = survey.features().contains(Features::XRC).then(|| placeholders(card, &pd, &cq));
+        let _xrc = xrc.transpose()?;
+        card.function.private().boxed(Self {
+            _xrc,
+            ring,
+            is_armed: false,
+            cq,
+            key,
+            buffers,
+            _pd: pd,
+        })
+    }
 }
 
 impl Link {
@@ -70,46 +107,21 @@ impl Link {
             PAGE_BYTES,
             PAGE_BYTES,
         ];
-        (dma, [size_of::<Self>(), traffic, RECORDS, RECORDS])
+        (dma, [size_of::<Resources>(), traffic, RECORDS, RECORDS])
     }
 
     /// Creates everything, and lets nothing in yet.
-    #[inline(never)]
-    pub fn new(card: &'static Card) -> Result<Private<Self>> {
-        let (survey, private) = (&*card.survey, card.function.private());
-        let pd = card.create(PD, PD.0.plain())?;
-        let memory = card.function.dma().pages(Self::buffer_bytes(survey))?;
-        let key = Pages::of_ring(&memory, |pages| {
-            Key::region(card, pd.number, (0, memory.size()), Access::LOCAL_WRITE, pages)
-        })?;
-        let mut cq = Cq::new(card, COMPLETIONS)?;
-        let (cqn, first) = (cq.handle.number, survey.profile.first_index);
-        // SAFETY: the card owns the context, and this value the buffer and the record.
-        let ring =
-            unsafe { card.context.own_cq_ring(cqn, &cq.rings.get_mut().0, &cq.record, first) };
-        {
-            let own = &mut card.state().own;
-            (own.pd, own.cq) = (pd.number, cqn);
-        }
-        let xrc = survey.features().contains(Features::XRC).then(|| placeholders(card, &pd, &cq));
-        let (xrc, buffers) = (xrc.transpose()?, Buffers { memory: &memory, key: Lkey(key.1) });
+    pub fn new(card: &'static Card) -> Result<Self> {
+        let own = Resources::new(card)?;
+        let buffers = Buffers { memory: &own.buffers, key: Lkey(own.key.1) };
         // SAFETY: the buffers have the size that each asks for, and outlive it.
         let traffic = unsafe {
-            match &survey.roce {
+            match &card.survey.roce {
                 Some(roce) => Traffic::Frames(Ethernet::new(card, roce, buffers)?),
                 None => Traffic::Mads(Management::new(card, buffers)?),
             }
         };
-        private.boxed(Self {
-            traffic,
-            _xrc: xrc,
-            ring,
-            is_armed: false,
-            cq,
-            _key: key,
-            _buffers: memory,
-            _pd: pd,
-        })
+        Ok(Self { traffic, own })
     }
 
     /// Opens the port.
@@ -131,10 +143,10 @@ impl Link {
     /// Handles what has come, up to one ring of it.
     pub fn serve(&mut self, card: &Card) -> Result<()> {
         let interrupts = card.try_drained(|queue| queue.interrupt == Interrupt::MsiX);
-        let mut left = COMPLETIONS + 1;
+        let (own, mut left) = (&mut *self.own, COMPLETIONS + 1);
         let cqes: &mut dyn FnMut() -> Option<Cqe> = &mut || {
             left = left.checked_sub(1)?;
-            self.ring.pop(|cqe| cqe.copy())
+            own.ring.pop(|cqe| cqe.copy())
         };
         match &mut self.traffic {
             Traffic::Frames(ethernet) => ethernet.serve(cqes)?,
@@ -144,12 +156,12 @@ impl Link {
                 }
             }
         }
-        let events = card.cq_events.take(self.cq.place())?;
-        self.ring.count_events(events);
-        self.is_armed &= events == 0;
+        let events = card.cq_events.take(own.cq.place())?;
+        own.ring.count_events(events);
+        own.is_armed &= events == 0;
         // A request then wakes whoever waits; so does one that came before the arming.
-        if interrupts == Some(true) && !core::mem::replace(&mut self.is_armed, true) {
-            self.ring.arm(Notify::Any);
+        if interrupts == Some(true) && !core::mem::replace(&mut own.is_armed, true) {
+            own.ring.arm(Notify::Any);
         }
         Ok(())
     }

@@ -58,34 +58,17 @@ impl Management {
     /// The buffers have [`BUFFER_BYTES`](Self::BUFFER_BYTES), outlive the value and serve no other.
     #[inline(never)]
     pub unsafe fn new(card: &'static Card, buffers: Buffers<'_>) -> Result<Private<Self>> {
-        let mut this = card.function.private().boxed(Self([None, None]))?;
-        let first = u32::from(!has_qp0(card)?);
-        let own = card.state().own;
-        let [pd, cq] = [own.pd, own.cq].map(|number| Id { number, handle: 0 });
-        let spec = QpSpec {
-            service: Service::Datagram,
-            pd,
-            send_cq: cq,
-            recv_cq: cq,
-            srq: None,
-            sizes: SIZES,
-            low_latency: false,
-        };
-        for (qpn, place) in (first..2).zip(&mut this.0) {
-            let (role, qkey) =
-                if qpn == 0 { (Role::Subnet, 0) } else { (Role::General, GENERAL_QKEY) };
-            let qp = Qp::new(card, role, &spec)?;
-            let memory = qp.memory.as_ref().ok_or(Error::DeviceGone)?;
-            let offset = (qpn * BUFFERS) as usize * BUFFER_BYTES;
-            // SAFETY: the QP lives as long as its rings, and the caller vouches for the buffers.
-            let ((send, recv), queue) = unsafe {
-                let rings = memory.own_rings(Qpn(qp.handle.number), card.doorbell);
-                (rings, MadQueue::new(Qpn(qpn), buffers.memory.cpu(), offset, buffers.key))
-            };
-            let rings = Rings { send, recv, offered: FIRST };
-            *place = Some(SpecialQp { rings, queue, qkey, is_running: false, qp });
+        let mut this = Self::empty(card)?;
+        for (qpn, place) in (u32::from(!has_qp0(card)?)..2).zip(&mut this.0) {
+            // SAFETY: the caller's duty is the same.
+            unsafe { SpecialQp::create(card, qpn, buffers, place) }?;
         }
         Ok(this)
+    }
+
+    #[inline(never)]
+    fn empty(card: &Card) -> Result<Private<Self>> {
+        card.function.private().boxed(Self([None, None]))
     }
 
     /// Starts each queue pair that is not running.
@@ -138,8 +121,9 @@ impl Management {
 
 #[inline(never)]
 fn has_qp0(card: &Card) -> Result<bool> {
-    let port = card.state().commands.virtual_port(&card.survey)?;
-    Ok(port.is_none_or(|port| port.get(InfinibandPort::HAS_QP0)))
+    let mut port = InfinibandPort::ZERO;
+    Ok(!card.state().commands.virtual_port(&card.survey, &mut port)?
+        || port.get(InfinibandPort::HAS_QP0))
 }
 
 fn read(entry: &Cqe) -> MadCqe {
@@ -159,6 +143,39 @@ fn read(entry: &Cqe) -> MadCqe {
 }
 
 impl SpecialQp {
+    /// It is as unsafe as [`Management::new`]. The value is made in its place, to spare the stack.
+    #[inline(never)]
+    unsafe fn create(
+        card: &'static Card,
+        qpn: u32,
+        buffers: Buffers<'_>,
+        place: &mut Option<Self>,
+    ) -> Result<()> {
+        let own = card.state().own;
+        let [pd, cq] = [own.pd, own.cq].map(|number| Id { number, handle: 0 });
+        let spec = QpSpec {
+            service: Service::Datagram,
+            pd,
+            send_cq: cq,
+            recv_cq: cq,
+            srq: None,
+            sizes: SIZES,
+            low_latency: false,
+        };
+        let (role, qkey) = if qpn == 0 { (Role::Subnet, 0) } else { (Role::General, GENERAL_QKEY) };
+        let qp = Qp::new(card, role, &spec)?;
+        let memory = qp.memory.as_ref().ok_or(Error::DeviceGone)?;
+        let offset = (qpn * BUFFERS) as usize * BUFFER_BYTES;
+        // SAFETY: the QP lives as long as its rings, and the caller vouches for the buffers.
+        let ((send, recv), queue) = unsafe {
+            let rings = memory.own_rings(Qpn(qp.handle.number), card.doorbell);
+            (rings, MadQueue::new(Qpn(qpn), buffers.memory.cpu(), offset, buffers.key))
+        };
+        let rings = Rings { send, recv, offered: FIRST };
+        *place = Some(Self { rings, queue, qkey, is_running: false, qp });
+        Ok(())
+    }
+
     fn step(&self, commands: &mut Commands, [from, to]: [QpState; 2]) -> Result<()> {
         let changes = &match to {
             QpState::Init => QpAttributes::new().port(1).pkey_index(0).qkey(self.qkey),

@@ -6,7 +6,9 @@
 
 use super::commands::Commands;
 use crate::Result;
-use crate::families::mlx5::layout::{ANY_QP, CreateKey, KeyContext, KeyMode, Opcode};
+use crate::families::mlx5::layout::{
+    ANY_QP, CreateKey, KeyContext, KeyMode, Opcode, PAGE_SHIFT, SEGMENT_SIZE, WQE_BLOCK,
+};
 
 /// How many entries are kept out of use.
 pub const PARKED: usize = 256;
@@ -24,21 +26,27 @@ impl Parking {
     }
 
     /// The low byte for a new key. Twice in each round of those, an entry is parked first.
-    pub fn next_variant(&mut self, commands: &mut Commands) -> Result<u8> {
+    pub fn next_variant(&mut self, commands: &mut Commands, pd: u32) -> Result<u8> {
         let variant = self.variant;
         if variant % 128 == 127 {
-            self.park(commands)?;
+            self.park(commands, pd)?;
         }
         self.variant = variant.wrapping_add(1);
         Ok(variant)
     }
 
     /// Takes the entry that the firmware would give out next, and frees the one that has waited longest.
+    /// The key is as those that Linux keeps ready (`set_cache_mkc`), in the driver's own `pd`.
     #[inline(never)]
-    pub fn park(&mut self, commands: &mut Commands) -> Result<()> {
+    pub fn park(&mut self, commands: &mut Commands, pd: u32) -> Result<()> {
         let context = KeyContext::ZERO
             .with(KeyContext::FREE, true)
+            .with(KeyContext::UMR, true)
+            .with(KeyContext::LOCAL_READ, true)
             .with(KeyContext::MODE, KeyMode::PAGES)
+            .with(KeyContext::PD, pd)
+            .with(KeyContext::LIST_UNITS, (WQE_BLOCK / SEGMENT_SIZE) as u32)
+            .with(KeyContext::PAGE_SHIFT, PAGE_SHIFT as u8)
             .with(KeyContext::QPN, ANY_QP);
         let entry = commands
             .create(Opcode::CREATE_MKEY.with(&CreateKey::ZERO.with(CreateKey::CONTEXT, context)))?;

@@ -87,21 +87,25 @@ impl Commands {
         )
     }
 
-    fn ethernet_port(&mut self) -> Result<EthernetPort> {
-        let reply: EthernetPortReply = self.query(Opcode::QUERY_NIC_VPORT_CONTEXT.plain())?;
-        Ok(reply.get(EthernetPortReply::PORT))
+    fn ethernet_port(&mut self) -> Result<EthernetPortReply> {
+        self.query(Opcode::QUERY_NIC_VPORT_CONTEXT.plain())
     }
 
-    /// The port's state, if the firmware gives it this way and not by `MAD_IFC` (Linux,
-    /// `mlx5_use_mad_ifc`).
-    pub fn virtual_port(&mut self, survey: &Survey) -> Result<Option<Vport>> {
-        let query = || self.query(Opcode::QUERY_HCA_VPORT_CONTEXT.plain());
-        survey.caps.get(Capabilities::VIRTUAL_PORTS).then(query).transpose()
+    /// Reads the port's state, unless the firmware gives it only by `MAD_IFC` (Linux, `mlx5_use_mad_ifc`).
+    pub fn virtual_port(&mut self, survey: &Survey, into: &mut Vport) -> Result<bool> {
+        let is_given = survey.caps.get(Capabilities::VIRTUAL_PORTS);
+        if is_given {
+            self.fetch(Opcode::QUERY_HCA_VPORT_CONTEXT.plain(), 0, &mut into.0)?;
+        }
+        Ok(is_given)
     }
 
     #[inline(never)]
     fn infiniband_state(&mut self, survey: &Survey) -> Result<PortInfo> {
-        let Some(port) = self.virtual_port(survey)? else { return self.port_info() };
+        let mut port = Vport::ZERO;
+        if !self.virtual_port(survey, &mut port)? {
+            return self.port_info();
+        }
         let mut info = PortInfo::blank(LinkLayer::InfiniBand);
         info.state = PortState::from_code(port.get(Vport::STATE));
         (info.lid, info.lmc) = (port.get(Vport::LID), port.get(Vport::LMC));
@@ -148,10 +152,10 @@ impl Commands {
 pub fn survey_ethernet(commands: &mut Commands, survey: &mut Survey) -> Result<()> {
     survey.roce_caps = commands.capabilities(CapabilityPage::ROCE, true)?;
     let most = commands.port_mtu()?.get(PortMtu::MAX).saturating_sub(FRAME_OVERHEAD);
-    survey.profile = survey.profile.fit(|profile| {
-        Profile::within("ethernet_mtu", profile.ethernet_mtu.into(), most.into()).map(|()| *profile)
+    survey.profile = survey.profile.fitted(&|profile| {
+        Profile::within("ethernet_mtu", profile.ethernet_mtu.into(), most.into())
     })?;
-    let mac = commands.ethernet_port()?.get(EthernetPort::MAC);
+    let mac = commands.ethernet_port()?.get(EthernetPortReply::PORT).get(EthernetPort::MAC);
     survey.roce = Some(RocePort::new(mac, &survey.profile)?);
     Ok(())
 }
@@ -160,14 +164,15 @@ pub fn survey_ethernet(commands: &mut Commands, survey: &mut Survey) -> Result<(
 #[inline(never)]
 pub fn guids(commands: &mut Commands, survey: &Survey) -> Result<[Guid; 2]> {
     if survey.is_ethernet() {
-        let port = commands.ethernet_port()?;
-        return Ok([EthernetPort::NODE_GUID, EthernetPort::SYSTEM_GUID].map(|it| port.get(it)));
+        let port = commands.ethernet_port()?.get(EthernetPortReply::PORT);
+        return Ok([port.get(EthernetPort::NODE_GUID), port.get(EthernetPort::SYSTEM_GUID)]);
     }
-    if let Some(port) = commands.virtual_port(survey)? {
-        return Ok([Vport::NODE_GUID, Vport::SYSTEM_GUID].map(|it| port.get(it)));
+    let mut port = Vport::ZERO;
+    if commands.virtual_port(survey, &mut port)? {
+        return Ok([port.get(Vport::NODE_GUID), port.get(Vport::SYSTEM_GUID)]);
     }
     let node = commands.node_info()?;
-    Ok([NodeInfo::GUID, NodeInfo::SYSTEM_GUID].map(|it| node.get(it)))
+    Ok([node.get(NodeInfo::GUID), node.get(NodeInfo::SYSTEM_GUID)])
 }
 
 impl Card {

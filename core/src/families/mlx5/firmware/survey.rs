@@ -67,7 +67,7 @@ impl Survey {
             return Err(Error::Invalid("RoCE is switched off in this card's own settings"));
         }
         caps.set(Caps::LOG_MAX_QPS, most.get(Caps::LOG_MAX_QPS));
-        let profile = profile.fit(|profile| fit(&caps, profile).map(|()| *profile))?;
+        let profile = profile.fitted(&|profile| fit(&caps, profile))?;
 
         // The firmware's need for memory grows with this figure.
         let log_qps = (profile.qps + MOST_RESERVED).next_power_of_two().ilog2().max(LOG_LEAST_QPS);

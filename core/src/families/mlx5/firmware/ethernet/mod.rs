@@ -64,6 +64,18 @@ pub struct Ethernet {
 // SAFETY: the pointer is to buffers that only this value uses.
 unsafe impl Send for Ethernet {}
 
+#[inline(never)]
+fn create_tis(card: &'static Card, domain: &Handle) -> Result<Handle> {
+    card.create(TIS, TIS.0.with(&CreateTis::ZERO.with(CreateTis::DOMAIN, domain.number)))
+}
+
+#[inline(never)]
+fn create_tir(card: &'static Card, domain: &Handle, queue: &Handle) -> Result<Handle> {
+    let tir =
+        CreateTir::ZERO.with(CreateTir::RQN, queue.number).with(CreateTir::DOMAIN, domain.number);
+    card.create(TIR, TIR.0.with(&tir))
+}
+
 /// Creates a send queue that has that `tis`, or else a receive queue, and makes it ready.
 #[inline(never)]
 fn create_queue(card: &'static Card, tis: Option<u32>) -> Result<(Handle, QpMemory)> {
@@ -127,13 +139,9 @@ impl Ethernet {
         buffers: Buffers<'_>,
     ) -> Result<Private<Self>> {
         let domain = card.create(DOMAIN, DOMAIN.0.plain())?;
-        let tis =
-            card.create(TIS, TIS.0.with(&CreateTis::ZERO.with(CreateTis::DOMAIN, domain.number)))?;
+        let tis = create_tis(card, &domain)?;
         let queues = [create_queue(card, Some(tis.number))?, create_queue(card, None)?];
-        let tir = CreateTir::ZERO
-            .with(CreateTir::RQN, queues[1].0.number)
-            .with(CreateTir::DOMAIN, domain.number);
-        let tir = card.create(TIR, TIR.0.with(&tir))?;
+        let tir = create_tir(card, &domain, &queues[1].0)?;
         // SAFETY: the memory lives as long as the rings, of which each queue has only one.
         let [(send, _), (_, recv)] = queues
             .each_ref()
