@@ -9,6 +9,7 @@ pub use kind::ErrorKind;
 pub(crate) use kind::errno;
 
 use crate::hal::DmaError;
+use crate::types::connection::Refusal;
 use crate::{Access, Attribute, Features, QpState, Qpn, Status};
 
 /// The result of a verb.
@@ -100,6 +101,9 @@ pub enum Error {
     /// The server of an [exchange](crate::exchange) does not take the request.
     #[error("the server refused {0}")]
     Refused(&'static str),
+    /// The [connection manager](crate::connect) has not reached a peer, or the peer has refused.
+    #[error("{0}")]
+    NotConnected(Refusal),
 
     /// The port has no link.
     #[error("port {port} is down; check its cable and its peer")]
@@ -281,6 +285,8 @@ phrases! {
         Vlan: "the VLAN",
         QueueNumber: "the queue number",
         WindowBytes: "the window's size in bytes",
+        Backlog: "the backlog",
+        PrivateData: "the private data's size in bytes",
     }
 }
 
@@ -333,6 +339,12 @@ impl<T> CloseError<T> {
 impl<T> fmt::Debug for CloseError<T> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.debug_struct("CloseError").field("error", &self.error).finish_non_exhaustive()
+    }
+}
+
+impl From<Refusal> for Error {
+    fn from(refusal: Refusal) -> Self {
+        Self::NotConnected(refusal)
     }
 }
 

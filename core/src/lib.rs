@@ -39,7 +39,7 @@
 //! | Open a card | [`Device`]; the crates `bareverbs-linux`, `bareverbs-hermit` and `bareverbs-model` |
 //! | Get memory | A protection domain ([`Pd`]) makes a [`Pool`] of [`Buf`]s for you, and [`Exposed`] memory for peers |
 //! | Create queues | [`Cq`], [`QueuePair`] with its [`QpConfig`], and [`Srq`] to share receives |
-//! | Connect | [`Endpoint`] and [`QpControl::connect`]; [`exchange`] where there is no TCP |
+//! | Connect | By address with [`connect`]; by hand with [`Endpoint`] and [`QpControl::connect`]; [`exchange`] where there is no subnet administrator |
 //! | Post and poll | [`Request`], [`Completion`], and [`Completions`] for a batch |
 //! | Handle failures | [`Error::kind`], a completion's [`Status`], and a device's [`Event`]s |
 //! | Use your own memory, as in C | [`raw`], where posting is `unsafe` |
@@ -69,6 +69,7 @@ extern crate std;
 
 #[doc(hidden)]
 pub mod backend;
+pub mod connect;
 pub mod decode;
 mod driver;
 mod error;

@@ -10,7 +10,7 @@ use crate::lock::{Guard, Lock};
 use crate::switch::Switch;
 use crate::time::nanoseconds;
 use crate::world::World;
-use crate::{Captured, Card, CardSpec, Error, Fault, FaultSpec, Statistics, When};
+use crate::{Captured, Card, CardSpec, Error, Fault, FaultSpec, Statistics, Time, When};
 
 /// How a [`Fabric`] is built.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -19,12 +19,13 @@ pub struct FabricOptions {
     seed: u64,
     subnet_manager: bool,
     queue_depth: Option<usize>,
+    time: Time,
 }
 
 impl FabricOptions {
     /// Seed zero, with a subnet manager.
     pub const fn new() -> Self {
-        Self { seed: 0, subnet_manager: true, queue_depth: None }
+        Self { seed: 0, subnet_manager: true, queue_depth: None, time: Time::Auto }
     }
 
     /// The seed of every random fault. The same seed and the same accesses give the same run.
@@ -35,6 +36,11 @@ impl FabricOptions {
     /// Whether the switch brings ports up itself. Without that they wait for a real manager.
     pub const fn subnet_manager(self, subnet_manager: bool) -> Self {
         Self { subnet_manager, ..self }
+    }
+
+    /// Whether the clock is virtual or real. By default that depends on the program's threads.
+    pub const fn time(self, time: Time) -> Self {
+        Self { time, ..self }
     }
 
     /// The packets in flight from each port. A microcontroller saves memory with 2 to 4.
@@ -49,10 +55,10 @@ impl Default for FabricOptions {
     }
 }
 
-/// A switch, the cards on it, and their shared virtual clock. Clones are the same fabric.
+/// A switch, the cards on it, and their shared clock. Clones are the same fabric.
 ///
-/// Nothing runs in the background. A [`Host`](crate::Host) steps the fabric whenever its driver
-/// rings, polls or sleeps; whoever holds a [`Slot`](crate::Slot) passes the time in.
+/// In [virtual time](Time) nothing runs in the background. A [`Host`](crate::Host) steps the fabric
+/// whenever its driver rings, polls or sleeps; whoever holds a [`Slot`](crate::Slot) passes the time in.
 ///
 /// ```
 /// use bareverbs_model::{Fabric, FabricOptions, Fault, Model, When};
@@ -78,7 +84,7 @@ impl Fabric {
         if let Some(depth) = options.queue_depth {
             switch.set_queue_depth(depth);
         }
-        Self(Arc::new(Lock::new(World::new(switch, options.seed))))
+        Self(Arc::new(Lock::new(World::new(switch, options.seed, options.time))))
     }
 
     /// Builds a card, and cables each of its ports to the switch.
@@ -88,7 +94,7 @@ impl Fabric {
         Ok(Card { fabric: self.clone(), index, guid, spec })
     }
 
-    /// The virtual time since the fabric was built.
+    /// The fabric's time since the fabric was built.
     pub fn now(&self) -> Duration {
         Duration::from_nanos(self.world().now)
     }
@@ -169,13 +175,25 @@ impl Fabric {
     }
 
     pub(crate) fn world(&self) -> Guard<'_, World> {
-        self.0.lock()
+        let mut world = self.0.lock();
+        world.now = world.now.saturating_add(world.pace.enter());
+        world
+    }
+
+    /// In real time, has the next timer run even if no driver calls.
+    pub(crate) fn schedule(&self, world: &mut World) {
+        if world.pace.is_real()
+            && let Some(deadline) = world.next_deadline()
+        {
+            world.pace.schedule(self, deadline);
+        }
     }
 
     /// Does something that may cause an interrupt, and wakes the threads that wait for one.
     pub(crate) fn change<T>(&self, change: impl FnOnce(&mut World) -> T) -> T {
         let mut world = self.world();
         let result = change(&mut world);
+        self.schedule(&mut world);
         if world.sleepers != 0 {
             self.0.wake();
         }

@@ -51,6 +51,7 @@ mod function;
 mod host;
 mod lock;
 mod open;
+mod pace;
 #[cfg(feature = "pcap")]
 mod pcap;
 #[cfg(all(feature = "serve", target_os = "linux"))]
@@ -73,6 +74,7 @@ pub use families::{Model, UnknownModel};
 pub use fault::{Fault, FaultSpec, ParseFaultError, When};
 pub use function::Command;
 pub use host::{Host, HostOptions, Resources};
+pub use pace::Time;
 #[cfg(feature = "pcap")]
 pub use pcap::Capture;
 pub use slot::Slot;

@@ -34,7 +34,7 @@ mod hosted {
         }
     }
 
-    pub(crate) use std::thread::yield_now;
+    pub(crate) use std::thread::{sleep, yield_now};
 
     /// Measures real time.
     pub(crate) struct Stopwatch(std::time::Instant);
@@ -75,6 +75,8 @@ mod bare {
     }
 
     pub(crate) fn yield_now() {}
+
+    pub(crate) fn sleep(_: Duration) {}
 
     /// With no real clock, every real wait is over at once.
     pub(crate) struct Stopwatch;

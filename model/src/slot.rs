@@ -4,7 +4,7 @@ use alloc::boxed::Box;
 
 use crate::bus::Unplugged;
 use crate::foreign::Foreign;
-use crate::{Bus, Card, Error};
+use crate::{Bus, Card, Error, Time};
 
 /// A card plugged into a user's [`Bus`], such as a virtual machine.
 ///
@@ -42,6 +42,10 @@ impl Card {
     pub fn connect(&self, bus: impl Bus) -> Result<Slot, Error> {
         let mut world = self.fabric.world();
         self.take(&mut world)?;
+        if world.pace.time == Time::Auto {
+            // A slot's holder passes the time in.
+            world.pace.time = Time::Virtual;
+        }
         let front = world.card(self.index);
         front.reset_function();
         front.function().bus = Box::new(Foreign(bus));

@@ -8,10 +8,11 @@ use bareverbs::Guid;
 
 use crate::fault::tally;
 use crate::function::FrontEnd;
+use crate::pace::Pace;
 use crate::subnet::PortSet;
 use crate::switch::Switch;
 use crate::transport::Recheck;
-use crate::{CardSpec, Error, Fault, FaultSpec, When, families};
+use crate::{CardSpec, Error, Fault, FaultSpec, Time, When, families};
 
 /// The most steps that one call takes, so that no driver can keep the lock for ever.
 const STEP_BUDGET: u32 = 1024;
@@ -31,8 +32,9 @@ pub(crate) struct Seat {
 pub(crate) struct World {
     pub(crate) switch: Switch,
     pub(crate) seats: Vec<Seat>,
-    /// Virtual time in nanoseconds.
+    /// The fabric's time in nanoseconds.
     pub(crate) now: u64,
+    pub(crate) pace: Pace,
     pub(crate) held: bool,
     /// Threads that wait for another to cause an interrupt.
     pub(crate) sleepers: usize,
@@ -43,11 +45,12 @@ pub(crate) struct World {
 }
 
 impl World {
-    pub(crate) fn new(switch: Switch, seed: u64) -> Self {
+    pub(crate) fn new(switch: Switch, seed: u64, time: Time) -> Self {
         Self {
             switch,
             seats: Vec::new(),
             now: 0,
+            pace: Pace::new(time),
             held: false,
             sleepers: 0,
             planned: Vec::new(),

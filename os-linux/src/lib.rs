@@ -35,6 +35,8 @@ pub use selector::{PciAddress, Selector};
 #[cfg(feature = "libc")]
 mod channel;
 #[cfg(feature = "libc")]
+mod cm;
+#[cfg(feature = "libc")]
 mod dmabuf;
 #[cfg(feature = "libc")]
 mod fork;
@@ -51,5 +53,5 @@ mod vfio;
 pub use {
     channel::{Channel, shared_xrc_domain},
     dmabuf::register_dmabuf,
-    options::{ForkProtection, Options, open},
+    options::{ForkProtection, Options, open, open_for},
 };

@@ -5,17 +5,35 @@ use std::os::unix::fs::{FileTypeExt, MetadataExt};
 
 use std::path::{Path, PathBuf};
 
+use bareverbs::connect::Address;
 use bareverbs::hal::Platform;
 use bareverbs::{Device, Profile};
 
 use crate::discovery::{self, UverbsNode, Way};
 use crate::uverbs::Node;
-use crate::{Error, Selector, fork, vfio};
+use crate::{Error, Selector, cm, fork, vfio};
 
 /// Opens the card that `name` stands for: the kernel's name for it (`mlx4_0`, `rxe0`), its GUID, or
 /// `vfio:` and its PCI address. Opening a card through VFIO resets it.
 pub fn open(name: &str) -> Result<Device, Error> {
     Options::new().open(name)
+}
+
+/// Opens the kernel's device that the route to `address` starts at, and tells which port of it does.
+/// It waits for the kernel to find the neighbour, for up to 4 seconds.
+///
+/// ```no_run
+/// use bareverbs::{QpConfig, connect::Address};
+///
+/// let server: Address = "192.0.2.1:7471".parse()?;
+/// let (device, port) = bareverbs_linux::open_for(server)?;
+/// let (pd, cq) = (device.create_pd()?, device.create_cq(32)?);
+/// let qp = pd.create_qp(&cq, &cq, QpConfig::reliable().port(port))?;
+/// let connection = device.connect(&qp, server, b"")?.wait(std::time::Duration::from_secs(10))?;
+/// # Ok::<(), Box<dyn std::error::Error>>(())
+/// ```
+pub fn open_for(address: impl Into<Address>) -> Result<(Device, u8), Error> {
+    Options::new().open_for(address)
 }
 
 /// When to keep the memory that a card uses out of forked children.
@@ -77,6 +95,12 @@ impl Options {
     /// Opens the card that `name` stands for, as [`open`] does.
     pub fn open(&self, name: &str) -> Result<Device, Error> {
         self.open_selected(Some(&name.parse()?))
+    }
+
+    /// Opens the device that leads to `address`, as [`open_for`] does.
+    pub fn open_for(&self, address: impl Into<Address>) -> Result<(Device, u8), Error> {
+        let (guid, port) = cm::card_for(&address.into())?;
+        Ok((self.open_selected(Some(&Selector::Guid(guid)))?, port))
     }
 
     /// Opens the first of the kernel's RDMA devices that can be driven.

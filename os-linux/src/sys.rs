@@ -92,13 +92,14 @@ pub fn any_of<const N: usize>(files: [&File; N]) -> io::Result<File> {
     Ok(set)
 }
 
-/// Blocks until `file` is readable or has failed, a signal comes, or `timeout` passes.
-pub fn wait_readable(file: impl AsFd, timeout: Duration) {
+/// Blocks until `file` is readable or has failed, a signal comes, or `timeout` passes. It tells
+/// whether it was the first or the second.
+pub fn wait_readable(file: impl AsFd, timeout: Duration) -> bool {
     let mut wanted =
         libc::pollfd { fd: file.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
     let millis = timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX);
-    // SAFETY: it points to one entry. Every caller looks again, so any outcome will do.
-    unsafe { libc::poll(&raw mut wanted, 1, millis) };
+    // SAFETY: it points to one entry.
+    unsafe { libc::poll(&raw mut wanted, 1, millis) > 0 }
 }
 
 /// Sends one request to the kernel, which answers before the call returns.

@@ -6,12 +6,13 @@
 use core::any::Any;
 use core::time::Duration;
 
+use super::manager::{Inbox, Manager};
 use super::*;
 use crate::families::{Driver, families};
 use crate::hal::{CpuFence, Platform};
 use crate::{
-    Error, Event, Family, Gid, GidEntry, Lid, Path, PortInfo, Profile, QpAttributes, QpState, Qpn,
-    Result, Ticks, WindowKind,
+    DeviceInfo, Error, Event, Family, Gid, GidEntry, Lid, Path, PortInfo, Profile, QpAttributes,
+    QpState, Qpn, Result, Ticks, WindowKind,
 };
 
 macro_rules! objects {
@@ -99,6 +100,9 @@ impl AnyControl {
         fn open_xrc_domain(shared: Option<i32>) -> Result<Owned<dyn Object>>;
         fn open_xrc_receiver(domain: Id, existing: Option<Qpn>) -> Result<Owned<dyn QpObject>>;
         fn service() -> Result<()>;
+        fn manager(info: &DeviceInfo) -> Result<Option<Private<dyn Manager>>>;
+        fn deliver_to(inbox: Option<&'static dyn Inbox>) -> ();
+        fn neighbour(path: &Path, ask: bool) -> Result<Option<Path>>;
         fn next_event() -> Result<Option<Event>>;
         fn wait_for_event(timeout: Duration) -> Result<()>;
         fn descriptor() -> Option<i32>;

@@ -4,9 +4,10 @@ use core::any::Any;
 use core::fmt;
 use core::time::Duration;
 
+use super::manager::{Inbox, Manager};
 use super::{
     Allocator, CqSpec, Dma, Host, Id, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow,
-    Object, Owned, Placement, QpObject, QpSpec, SrqSpec,
+    Object, Owned, Placement, Private, QpObject, QpSpec, SrqSpec,
 };
 use crate::hal::{Clock, CpuFence};
 use crate::{
@@ -146,6 +147,21 @@ pub unsafe trait Control: Send + Sync + 'static {
     /// Does whatever the card expects of its host from time to time, without blocking.
     fn service(&self) -> Result<()> {
         Ok(())
+    }
+
+    /// Starts the kernel's connection manager. Without one, ours runs.
+    fn manager(&self, _info: &DeviceInfo) -> Result<Option<Private<dyn Manager>>> {
+        Ok(None)
+    }
+
+    /// From now on, gives `inbox` the connection manager's MADs that InfiniBand ports receive. The
+    /// earlier one is not used once this has returned.
+    fn deliver_to(&self, _inbox: Option<&'static dyn Inbox>) {}
+
+    /// The same path on Ethernet with its next station, if that is known. If `ask`, it forgets the
+    /// station and asks the network. It does not wait.
+    fn neighbour(&self, path: &Path, _ask: bool) -> Result<Option<Path>> {
+        Ok(Some(*path))
     }
 
     /// Takes the oldest asynchronous event, without blocking.

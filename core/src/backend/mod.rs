@@ -7,6 +7,7 @@ mod any;
 mod clock;
 mod control;
 mod host;
+pub mod manager;
 mod object;
 mod spec;
 

@@ -156,6 +156,8 @@ pub struct QpSpec {
     pub sizes: QpSizes,
     /// Whether it would like to push descriptors to the card, where that is possible.
     pub low_latency: bool,
+    /// Whether it is an Ethernet port's QP1. Only our own connection manager asks for that.
+    pub is_qp1: bool,
 }
 
 /// The data path of a queue pair. A ring of no depth is never written.

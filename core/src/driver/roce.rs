@@ -2,6 +2,7 @@
 
 use core::net::{Ipv4Addr, Ipv6Addr};
 
+use crate::types::connection::Refusal;
 use crate::{
     Error, Gid, GidEntry, GidKind, LinkLayer, Mtu, Path, PortInfo, Profile, Result, Route,
 };
@@ -99,6 +100,19 @@ impl RocePort {
             "the path needs the peer's `mac`: only link-local addresses, and IPv4 ones once the profile has one, are resolved",
         ))?;
         resolve(address).map(|mac| Hop { route, local, mac })
+    }
+
+    /// The same path with its next station, unless that is an IPv4 one that `find` lacks.
+    pub fn known_hop(
+        &self,
+        path: &Path,
+        find: &dyn Fn(Ipv4Addr) -> Option<Mac>,
+    ) -> Result<Option<Path>> {
+        const UNKNOWN: Error = Error::NotConnected(Refusal::NoRoute);
+        match self.hop(path, &|address| find(address).ok_or(UNKNOWN)) {
+            Err(UNKNOWN) => Ok(None),
+            hop => hop.map(|hop| Some(Path { mac: Some(hop.mac), ..*path })),
+        }
     }
 }
 

@@ -3,6 +3,7 @@
 use self::errno::*;
 use super::Error;
 use crate::hal::DmaError;
+use crate::types::connection::Refusal;
 
 /// Linux's error numbers, as in `asm-generic/errno.h`.
 pub(crate) mod errno {
@@ -141,7 +142,10 @@ impl Error {
                 EOPNOTSUPP
             }
             Self::InUse(_) | Self::OwnedElsewhere => EBUSY,
-            Self::Refused(_) => ECONNREFUSED,
+            Self::NotConnected(Refusal::NoRoute | Refusal::NoAnswer | Refusal::NoAdministrator) => {
+                EHOSTUNREACH
+            }
+            Self::Refused(_) | Self::NotConnected(_) => ECONNREFUSED,
             Self::PortDown { .. } | Self::NoSubnetManager { .. } => ENETDOWN,
             // As `ibv_query_gid_ex`.
             Self::NoGid { .. } => ENODATA,

@@ -14,8 +14,12 @@ codes! {
     pub struct Class(u8) {
         /// Subnet management, routed by LID.
         SUBNET = 0x01;
+        /// The subnet administrator.
+        ADMINISTRATION = 0x03;
         /// Performance counters.
         PERFORMANCE = 0x04;
+        /// The connection manager.
+        CONNECTION = 0x07;
         /// The first of a vendor's own.
         VENDOR_1 = 0x09;
         /// The second.
@@ -32,10 +36,14 @@ codes! {
         GET = 0x01;
         /// Writes one.
         SET = 0x02;
+        /// Needs no answer from the agent itself.
+        SEND = 0x03;
         /// Tells the manager something.
         TRAP = 0x05;
         /// Acknowledges that.
         TRAP_REPRESS = 0x07;
+        /// Removes a record.
+        DELETE = 0x15;
         /// Answers `GET` and `SET`.
         RESPONSE = 0x81;
     }

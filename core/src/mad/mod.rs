@@ -11,6 +11,6 @@ mod queue;
 mod relay;
 
 pub use agent::Agent;
-pub use layout::{Class, MAD_SIZE, Mad, NodeInfo, SmpPortInfo};
+pub use layout::{Class, MAD_SIZE, Mad, Method, NodeInfo, SmpPortInfo};
 pub use queue::{BUFFER_BYTES, BUFFERS, MadCqe, MadQueue, MadRings, Outcome, Packet};
 pub use relay::{GENERAL_QKEY, HEADER_BYTES, PERMISSIVE, Peer};

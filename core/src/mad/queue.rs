@@ -8,9 +8,10 @@ use core::ptr::NonNull;
 use heapless::Deque;
 
 use super::headers::Grh;
-use super::{Agent, HEADER_BYTES, MAD_SIZE, Mad, Peer, relay};
+use super::{Agent, HEADER_BYTES, MAD_SIZE, Mad, Method, Peer, relay};
+use crate::backend::manager::Inbox;
 use crate::types::Sge;
-use crate::{Error, GRH_BYTES, Lid, Lkey, PortEvent, Qpn, Result};
+use crate::{Error, GRH_BYTES, Lid, Lkey, PortEvent, Qpn, Result, Source};
 
 /// The buffers of each queue pair: as many as its smallest send ring takes.
 pub const BUFFERS: u32 = 15;
@@ -77,6 +78,8 @@ pub struct MadQueue {
     region: NonNull<u8>,
     first: usize,
     key: Lkey,
+    /// Where the connection manager's MADs go, once a program has started it.
+    pub inbox: Option<&'static dyn Inbox>,
 }
 
 // SAFETY: the pointer is to buffers that only this value uses.
@@ -89,7 +92,8 @@ impl MadQueue {
     ///
     /// There is room for [`BUFFERS`] of [`BUFFER_BYTES`], which outlives this value and serves no other.
     pub unsafe fn new(qpn: Qpn, region: NonNull<u8>, first: usize, key: Lkey) -> Self {
-        Self { qpn, psn: 0, sending: Deque::new(), receiving: Deque::new(), region, first, key }
+        let (sending, receiving) = (Deque::new(), Deque::new());
+        Self { qpn, psn: 0, sending, receiving, region, first, key, inbox: None }
     }
 
     /// Posts every buffer to a QP whose queues are empty.
@@ -139,8 +143,14 @@ impl MadQueue {
         let (place, grh) =
             (self.at::<Mad>(index, MAD_AT), self.at::<Grh>(index, MAD_AT - GRH_BYTES));
         // SAFETY: the card has finished with the buffer, and any bytes are a valid layout.
-        let (grh, mut mad) = unsafe { (cqe.has_grh.then_some(grh.read()), place.read()) };
-        let &MadCqe { from: (lid, qpn), service_level, path_bits, pkey_index, .. } = cqe;
+        let (grh, mut mad) = unsafe { (grh.read(), place.read()) };
+        let &MadCqe { from: (lid, qpn), service_level, path_bits, pkey_index, has_grh, .. } = cqe;
+        if let Some(inbox) = self.inbox.filter(|_| mad.get(Mad::METHOD) == Method::SEND) {
+            let from = Source { qpn, lid, service_level, path_bits, has_route_header: has_grh };
+            inbox.deliver(agent.port(), from, &grh.0, &mad.0);
+            return Ok(false);
+        }
+        let grh = has_grh.then_some(grh);
         let mut peer =
             Peer { lid, qpn, local_qpn: self.qpn, service_level, path_bits, pkey_index, grh };
         if !relay::handle(agent, &mut peer, &mut mad, tell)? {

@@ -56,6 +56,10 @@ impl Table {
         })
     }
 
+    pub fn key_bits(&self) -> u32 {
+        self.key_mask.count_ones()
+    }
+
     #[inline]
     fn page(&self, key: u32) -> &AtomicPtr<Row> {
         // SAFETY: the directory has an entry for every masked key.

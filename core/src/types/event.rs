@@ -71,4 +71,6 @@ pub enum QpEvent {
     AccessViolation,
     /// It failed in a way that no completion could report.
     Fatal,
+    /// The peer has ended its [connection](crate::connect::Connection), so it is in the error state.
+    Disconnected,
 }

@@ -2,6 +2,7 @@
 
 mod clock;
 mod completion;
+pub(crate) mod connection;
 mod event;
 mod info;
 mod memory;

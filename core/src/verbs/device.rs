@@ -4,13 +4,16 @@ use core::fmt;
 use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::time::Duration;
 
+use super::managed::Managed;
+use crate::backend::manager::Manager;
 use crate::backend::{
-    AnyControl, Control, Counted, Deadline, Host, Lock, Services, Setup, stopped,
+    AnyControl, Control, Counted, Deadline, Host, Lock, Private, Services, Setup, stopped,
 };
 use crate::hal::{Clock, CpuFence, Platform, Region};
 use crate::queue::{Table, Tables};
 use crate::{
-    CloseError, DeviceInfo, Error, Event, Features, GidEntry, PortInfo, Quantity, Result, Ticks,
+    CloseError, DeviceInfo, Error, Event, Features, GidEntry, PortInfo, QpEvent, Quantity, Result,
+    Ticks,
 };
 
 /// How often a wait looks at a port that is not active yet.
@@ -20,6 +23,8 @@ const PORT_POLL: Duration = Duration::from_millis(1);
 struct Backend {
     control: ManuallyDrop<AnyControl>,
     is_down: bool,
+    /// It is a copy of another device's, which stops and frees it.
+    is_borrowed: bool,
     host: Option<Host>,
 }
 
@@ -36,6 +41,7 @@ impl Backend {
 impl Drop for Backend {
     fn drop(&mut self) {
         match self.shut_down() {
+            Ok(()) if self.is_borrowed => {}
             // SAFETY: it is dropped once, here.
             Ok(()) => unsafe { ManuallyDrop::drop(&mut self.control) },
             Err(_) => mem::forget(self.host.take()),
@@ -44,6 +50,8 @@ impl Drop for Backend {
 }
 
 struct Core {
+    /// First, because it has objects on the card.
+    manager: Managed,
     info: DeviceInfo,
     services: Services,
     tables: Tables,
@@ -97,6 +105,33 @@ impl Device {
         Self::new(AnyControl::Foreign(control), setup)
     }
 
+    /// A second handle to the card, which does not keep it open. So the device's own connection
+    /// manager can use the verbs.
+    ///
+    /// # Safety
+    ///
+    /// It is dropped, with all that is made from it, before this device is stopped.
+    pub(crate) unsafe fn inner(&self) -> Result<Self> {
+        let Core { info, services, tables, cpu_fence, .. } = &*self.0;
+        let tables = Tables {
+            qps: Table::new(services.private, tables.qps.key_bits())?,
+            xrc_srqs: Table::new(services.private, 0)?,
+        };
+        // SAFETY: the copy is only borrowed from, and never dropped.
+        let control = ManuallyDrop::new(unsafe { core::ptr::read(self.control()) });
+        let core = Core {
+            manager: Managed::default(),
+            info: *info,
+            services: *services,
+            tables,
+            xrc_gate: Lock::default(),
+            idler: None,
+            cpu_fence: *cpu_fence,
+            backend: Backend { control, is_down: true, is_borrowed: true, host: None },
+        };
+        services.private.counted(core).map(Self)
+    }
+
     pub(crate) fn new(control: AnyControl, setup: Setup) -> Result<Self> {
         let Setup { mut info, services, qp_key_bits, srq_key_bits, host } = setup;
         // A device reports only what the verbs take too. Soft-RoCE offers an SRQ of a million.
@@ -109,13 +144,26 @@ impl Device {
         let platform = host.as_ref().map(|host| unsafe { host.platform() });
         let idler = platform.filter(|it| it.wants_idle());
         let cpu_fence = platform.map_or_else(|| control.cpu_fence(), Platform::cpu_fence);
-        let backend = Backend { control: ManuallyDrop::new(control), is_down: false, host };
+        let backend = Backend {
+            control: ManuallyDrop::new(control),
+            is_down: false,
+            is_borrowed: false,
+            host,
+        };
         let tables = Tables {
             qps: Table::new(services.private, qp_key_bits)?,
             xrc_srqs: Table::new(services.private, srq_key_bits)?,
         };
-        let core =
-            Core { info, services, tables, xrc_gate: Lock::default(), idler, cpu_fence, backend };
+        let core = Core {
+            manager: Managed::default(),
+            info,
+            services,
+            tables,
+            xrc_gate: Lock::default(),
+            idler,
+            cpu_fence,
+            backend,
+        };
         services.private.counted(core).map(Self)
     }
 
@@ -198,14 +246,42 @@ impl Device {
     }
 
     /// Does what a card that no kernel drives expects of its host, such as answering the subnet
-    /// manager. It does not block, and does nothing where a kernel drives the card.
+    /// manager and peers that [connect](crate::connect). It waits for no packet, and does nothing
+    /// where a kernel drives the card.
     pub fn service(&self) -> Result<()> {
-        self.control().service()
+        self.control().service()?;
+        self.started_manager().map_or(Ok(()), |manager| manager.service().map(drop))
+    }
+
+    /// Runs the connection manager, and tells for how much of `timeout` a wait may then sleep. The
+    /// wait itself reports a card that has failed.
+    pub(crate) fn before_sleep(&self, timeout: Duration) -> Duration {
+        match self.started_manager().map(Manager::service) {
+            Some(Ok(idle)) => idle.min(timeout),
+            _ => timeout,
+        }
+    }
+
+    pub(crate) fn started_manager(&self) -> Option<&dyn Manager> {
+        self.0.manager.get()
+    }
+
+    /// The connection manager, which `start` makes if there is none yet.
+    pub(crate) fn manager_or(
+        &self,
+        start: impl FnOnce() -> Result<Private<dyn Manager>>,
+    ) -> Result<&dyn Manager> {
+        self.0.manager.get_or_start(self.services(), start)
     }
 
     /// Takes the oldest asynchronous event, without blocking.
     pub fn next_event(&self) -> Result<Option<Event>> {
-        self.control().next_event()
+        match (self.control().next_event(), self.started_manager()) {
+            (Ok(None), Some(manager)) => {
+                Ok(manager.next_ended().map(|qpn| Event::Qp(qpn, QpEvent::Disconnected)))
+            }
+            (event, _) => event,
+        }
     }
 
     /// Takes the oldest asynchronous event, and waits up to `timeout` for one.
@@ -216,7 +292,7 @@ impl Device {
             if let Some(event) = self.next_event()? {
                 return Ok(event);
             }
-            deadline.sleep(left?, |left| self.control().wait_for_event(left))?;
+            deadline.sleep(left?, |left| self.control().wait_for_event(self.before_sleep(left)))?;
         }
     }
 
@@ -234,7 +310,9 @@ impl Device {
     /// Stops the card, and reports what dropping it would not. Nothing else may still use it.
     pub fn close(self) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
-            Counted::get_mut(&mut this.0).ok_or(Error::InUse("device"))?.backend.shut_down()
+            let core = Counted::get_mut(&mut this.0).ok_or(Error::InUse("device"))?;
+            core.manager = Managed::default();
+            core.backend.shut_down()
         })
     }
 

@@ -6,6 +6,7 @@ mod cq;
 mod device;
 mod example;
 pub(crate) mod level;
+mod managed;
 pub(crate) mod memory;
 mod pd;
 pub(crate) mod post;

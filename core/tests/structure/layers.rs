@@ -13,6 +13,7 @@ pub type Layers = &'static [&'static [&'static str]];
 const LAYERS: Layers = &[
     // The tools. A family's own, and its raw commands, are among them.
     &[
+        "connect",
         "exchange",
         "trace",
         "decode",

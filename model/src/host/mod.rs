@@ -68,7 +68,7 @@ impl Default for HostOptions {
 ///
 /// It punishes shortcuts: bus addresses differ from pointers and need all 64 bits, mapped pages
 /// are not contiguous, new memory holds junk, and DMA to anything else is a violation. Its clock
-/// is the fabric's, so sleeping costs nothing. The card keeps its state when the host is dropped,
+/// is the fabric's, so in virtual time sleeping costs nothing. The card keeps its state when the host is dropped,
 /// as a real one does when its driver exits.
 #[derive(Debug)]
 pub struct Host {
@@ -197,23 +197,34 @@ unsafe impl Platform for Host {
             world.recheck(Recheck::All);
             busy |= world.run();
         }
-        if !self.is_interrupted(&mut world) && world.next_timer().is_none_or(|timer| timer > end) {
-            // Only another thread can end this wait early, so it gets a little real time to.
-            let real = (timeout / REAL_WAIT_DIVISOR).min(MAX_REAL_WAIT);
-            let watch = lock::Stopwatch::start();
-            if busy {
-                fabric.0.wake();
-            }
+        if busy {
+            fabric.0.wake();
+        }
+        // In virtual time only a thread that has not used the fabric yet can end this wait before
+        // the next timer, so that gets a little real time to.
+        let is_quiet = world.next_timer().is_none_or(|timer| timer > end);
+        let grace = if is_quiet {
+            (timeout / REAL_WAIT_DIVISOR).min(MAX_REAL_WAIT)
+        } else {
+            Duration::ZERO
+        };
+        let watch = lock::Stopwatch::start();
+        while !self.is_interrupted(&mut world) {
+            let left = match world.pace.is_real() {
+                true => end.checked_sub(world.now).map(Duration::from_nanos),
+                false => watch.left_of(grace),
+            };
+            let Some(left) = left else {
+                world.advance(end, |world| self.is_interrupted(world));
+                break;
+            };
+            fabric.schedule(&mut world);
             world.sleepers += 1;
-            while let Some(left) = watch.left_of(real).filter(|_| !self.is_interrupted(&mut world))
-            {
-                world = fabric.0.wait(world, left);
-            }
+            world = fabric.0.wait(world, left);
             world.sleepers -= 1;
+            world.now = world.now.saturating_add(world.pace.enter());
         }
-        if !self.is_interrupted(&mut world) {
-            world.advance(end, |world| self.is_interrupted(world));
-        }
+        fabric.schedule(&mut world);
         self.memory_in(&mut world).interrupted = false;
         fabric.0.wake();
     }
@@ -227,7 +238,7 @@ unsafe impl Platform for Host {
             world.recheck(Recheck::Some);
             let busy = world.run();
             match world.next_timer() {
-                Some(timer) if !busy => world.now = world.now.max(timer),
+                Some(timer) if !busy && !world.pace.is_real() => world.now = world.now.max(timer),
                 _ => return busy,
             }
             world.run()
@@ -244,10 +255,12 @@ impl Clock for Host {
     }
 
     fn pause(&self, duration: Duration) {
-        self.card.fabric.change(|world| {
-            world.advance(world.now.saturating_add(nanoseconds(duration).max(1)), |_| false);
+        let is_real = self.card.fabric.change(|world| {
+            let skipped = if world.pace.is_real() { 0 } else { nanoseconds(duration).max(1) };
+            world.advance(world.now.saturating_add(skipped), |_| false);
+            world.pace.is_real()
         });
-        lock::yield_now();
+        if is_real { lock::sleep(duration) } else { lock::yield_now() }
     }
 }
 

@@ -5,8 +5,8 @@ use std::thread;
 use std::time::{Duration, Instant};
 
 use super::lock;
-use crate::Fabric;
 use crate::time::nanoseconds;
+use crate::{Fabric, Time};
 
 pub(super) struct Clock {
     pub(super) fabric: Fabric,
@@ -24,6 +24,7 @@ struct State {
 
 impl Clock {
     pub(super) fn new(fabric: &Fabric) -> Self {
+        fabric.world().pace.time = Time::Virtual;
         Self {
             fabric: fabric.clone(),
             origin: (Instant::now(), fabric.now()),

@@ -1,5 +1,7 @@
 //! The cable between a card's port and the switch.
 
+use bareverbs::{Guid, Mtu};
+
 use super::Assignment;
 use crate::wire::LinkLayer;
 
@@ -36,5 +38,5 @@ pub(crate) trait Links {
     fn training(&self, jack: Jack) -> Option<u32>;
 
     /// What the built-in subnet manager gives to the card's port, if that manager is on.
-    fn assignment(&self, jack: Jack) -> Option<Assignment>;
+    fn assignment(&mut self, jack: Jack, guid: Guid, mtu: Mtu) -> Option<Assignment>;
 }

@@ -8,6 +8,7 @@ pub(super) type Data = [u8; 64];
 codes! {
     pub(super) struct Class(u8) {
         SUBNET = 0x01;
+        ADMINISTRATION = 0x03;
         PERFORMANCE = 0x04;
         DIRECTED_ROUTE = 0x81;
     }
@@ -17,6 +18,7 @@ codes! {
         SET = 0x02;
         TRAP = 0x05;
         TRAP_REPRESS = 0x07;
+        DELETE = 0x15;
         GET_RESPONSE = 0x81;
     }
 

@@ -6,6 +6,7 @@ use alloc::vec::Vec;
 use bareverbs::layout::Layout;
 use bareverbs::{Guid, Lid, Mtu};
 
+use super::administrator::Administrator;
 use super::counters::Counters;
 use super::forwarding::{Forwarding, LINEAR_CAP, MULTICAST_CAP};
 use super::mad::{
@@ -37,6 +38,7 @@ pub(crate) struct ManagedSwitch {
     info: SwitchInfo,
     forwarding: Forwarding,
     built_in_manager: bool,
+    administrator: Administrator,
     trap_due: bool,
     traps_sent: u64,
 }
@@ -56,6 +58,7 @@ impl ManagedSwitch {
             info,
             forwarding,
             built_in_manager,
+            administrator: Administrator::default(),
             trap_due: false,
             traps_sent: 0,
         };
@@ -84,8 +87,14 @@ impl ManagedSwitch {
         self.built_in_manager.then(|| Assignment::behind(port))
     }
 
+    /// Tells the built-in manager what is behind a port whose link has come up.
+    pub(crate) fn introduce(&mut self, port: u8, guid: Guid, mtu: Mtu) {
+        self.administrator.add_port(port, guid, mtu);
+    }
+
     pub(crate) fn set_link(&mut self, port: u8, up: bool) {
         self.port(port).set_link(up);
+        self.administrator.remove_port(port);
         self.info.set(SwitchInfo::PORT_STATE_CHANGED, true);
         self.trap_due = true;
         if let Some(assignment) = self.assignment(port).filter(|_| up) {
@@ -119,7 +128,7 @@ impl ManagedSwitch {
         let wanted = if ingress.state < needed {
             PortSet::default()
         } else if multicast {
-            // The built-in manager keeps no groups: cards drop what they have not joined.
+            // The built-in manager routes no groups: cards drop what they have not joined.
             if self.built_in_manager { PortSet::ALL } else { self.forwarding.multicast(lid) }
                 .without(arrival)
         } else if lid == PERMISSIVE_LID || lid == self.ports[0].lid() {
@@ -199,6 +208,9 @@ impl ManagedSwitch {
     }
 
     fn answer(&mut self, arrival: u8, mad: &mut Mad) -> Option<()> {
+        if self.built_in_manager && mad.get(Mad::CLASS) == Class::ADMINISTRATION {
+            return self.administrator.answer(mad);
+        }
         if !mad.is_request() || (mad.is_subnet_class() && !self.ports[0].admits(mad)) {
             return None;
         }

@@ -1,5 +1,6 @@
 //! Subnet management: the agents in cards and in the switch, and a subnet manager of our own.
 
+mod administrator;
 mod agent;
 mod counters;
 mod forwarding;

@@ -140,7 +140,11 @@ impl Port {
                 self.settings.set_link(true);
                 match self.jack.layer() {
                     LinkLayer::Ethernet => self.settings.state = PortState::Active,
-                    _ => switch.assignment(self.jack).into_iter().for_each(|it| self.adopt(it)),
+                    _ => {
+                        let assignment =
+                            switch.assignment(self.jack, self.guid(), self.active_mtu());
+                        assignment.into_iter().for_each(|it| self.adopt(it));
+                    }
                 }
             }
         }

@@ -14,6 +14,8 @@ use alloc::vec::Vec;
 use core::fmt;
 use core::time::Duration;
 
+use bareverbs::{Guid, Mtu};
+
 use crate::Fault;
 use crate::subnet::{Assignment, Jack, Links, ManagedSwitch, PortSet, SWITCH_PORTS};
 use crate::wire::{Frame, LinkLayer, variant_crc};
@@ -453,7 +455,8 @@ impl Links for Switch {
         self.behind(jack).signal
     }
 
-    fn assignment(&self, jack: Jack) -> Option<Assignment> {
+    fn assignment(&mut self, jack: Jack, guid: Guid, mtu: Mtu) -> Option<Assignment> {
+        self.infiniband.introduce(jack.number(), guid, mtu);
         self.infiniband.assignment(jack.number())
     }
 }

@@ -4,6 +4,7 @@
 //! compare every size and offset.
 
 pub mod attributes;
+pub mod cm;
 pub mod framing;
 pub mod netlink;
 pub mod replies;
@@ -55,6 +56,7 @@ mod tests {
         let neutral = [
             ("rdma/ib_user_verbs.h", verbs::SHAPES),
             ("rdma/rdma_user_ioctl_cmds.h", framing::SHAPES),
+            ("rdma/rdma_user_cm.h", cm::SHAPES),
             ("linux/rtnetlink.h", netlink::SHAPES),
         ];
         let mut source =
@@ -67,14 +69,17 @@ mod tests {
             for Shape { name, size, fields } in shapes {
                 require(format!("sizeof(struct {name}) == {size}")).unwrap();
                 for (field, offset, size) in *fields {
+                    let field = field.trim_start_matches("r#");
                     require(format!("offsetof(struct {name}, {field}) == {offset}")).unwrap();
                     require(format!("sizeof(((struct {name} *)0)->{field}) == {size}")).unwrap();
                 }
             }
         }
-        for (name, number) in verbs::NUMBERS {
-            writeln!(source, "_Static_assert(IB_USER_VERBS_CMD_{name} == {number}, \"{name}\");")
-                .unwrap();
+        for (set, numbers) in [("IB_USER_VERBS", verbs::NUMBERS), ("RDMA_USER_CM", cm::NUMBERS)] {
+            for (name, number) in numbers {
+                writeln!(source, "_Static_assert({set}_CMD_{name} == {number}, \"{name}\");")
+                    .unwrap();
+            }
         }
         let file = tempfile::Builder::new().suffix(".c").tempfile().unwrap();
         std::fs::write(&file, source).unwrap();

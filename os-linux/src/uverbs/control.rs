@@ -3,13 +3,14 @@
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 
+use bareverbs::backend::manager::{Manager, boxed_manager};
 use bareverbs::backend::{
     Backing, Control, CqSpec, Id, Keys, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow,
-    Object, Owned, Placement, QpObject, QpSpec, Setup, SrqSpec,
+    Object, Owned, Placement, Private, QpObject, QpSpec, Setup, SrqSpec,
 };
 use bareverbs::{
-    Device, Error, Event, Features, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey, Ticks,
-    WindowKind,
+    Device, DeviceInfo, Error, Event, Features, GidEntry, Lkey, Path, PortInfo, Qpn, Result, Rkey,
+    Ticks, WindowKind,
 };
 
 use super::cq_events::CqEvents;
@@ -214,6 +215,11 @@ unsafe impl Control for Uverbs {
 
     fn service(&self) -> Result<()> {
         self.session.check_present()
+    }
+
+    fn manager(&self, info: &DeviceInfo) -> Result<Option<Private<dyn Manager>>> {
+        let manager = crate::cm::Kernel::new(&self.session, info.node_guid)?;
+        boxed_manager(self.session.services().private, manager).map(Some)
     }
 
     fn next_event(&self) -> Result<Option<Event>> {

@@ -163,9 +163,14 @@ impl Events {
     fn read_ahead(&self, known: &mut Known) -> Result<()> {
         while let Some(record) = known.read(&self.file)? {
             known.read_ahead.push_back(record);
-            (&self.ahead).write_all(1u64.as_bytes()).map_err(|error| refused("eventfd", &error))?;
+            self.announce()?;
         }
         Ok(())
+    }
+
+    /// Makes [`ready`](Self::ready) readable, until [`next`](Self::next) has nothing more.
+    pub fn announce(&self) -> Result<()> {
+        (&self.ahead).write_all(1u64.as_bytes()).map_err(|error| refused("eventfd", &error))
     }
 
     pub fn forget(&self, token: u64) {

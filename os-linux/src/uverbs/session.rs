@@ -215,6 +215,12 @@ impl Session {
         if self.gone.load(Relaxed) { Err(Error::DeviceGone) } else { Ok(()) }
     }
 
+    /// Wakes whoever waits for the device's events, for one that is not the kernel's.
+    pub fn announce_event(&self) {
+        // It fails only if the counter is full, and so readable.
+        _ = self.events.announce();
+    }
+
     /// One of the device's attributes in sysfs.
     pub fn attribute(&self, name: &str) -> Result<String> {
         sys::attribute(&self.node.folder, name)

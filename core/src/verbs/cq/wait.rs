@@ -2,13 +2,20 @@
 
 use core::time::Duration;
 
-use super::Cq;
+use super::{Cq, CqHandle};
 use crate::backend::Deadline;
 use crate::sync::Relaxed;
 use crate::{Error, Level, Notify, Result};
 
 /// How often a wait looks at a queue that has no events.
 const POLL_INTERVAL: Duration = Duration::from_micros(20);
+
+impl<L: Level> CqHandle<L> {
+    /// Sleeps until an event may have come, or for up to `timeout`.
+    pub(crate) fn sleep(&self, timeout: Duration) -> Result<()> {
+        self.core.object.wait(timeout)
+    }
+}
 
 impl<L: Level> Cq<L> {
     /// Asks for one event. A completion that came before this call may raise none, so poll again
@@ -59,8 +66,12 @@ impl<L: Level> Cq<L> {
             if self.take_event()? {
                 return Ok(());
             }
-            deadline.sleep(left?, |left| self.handle.core.object.wait(left))?;
+            deadline.sleep(left?, |left| self.sleep(left))?;
         }
+    }
+
+    fn sleep(&self, timeout: Duration) -> Result<()> {
+        self.handle.sleep(self.device().before_sleep(timeout))
     }
 
     /// Takes the oldest completion, and sleeps up to `timeout` for one. No wake-up is lost: it
@@ -88,7 +99,7 @@ impl<L: Level> Cq<L> {
             }
             health?;
             if self.has_events {
-                deadline.sleep(left?, |left| self.handle.core.object.wait(left))?;
+                deadline.sleep(left?, |left| self.sleep(left))?;
             } else {
                 clock.pause(left?.min(POLL_INTERVAL));
             }

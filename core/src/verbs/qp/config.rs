@@ -18,6 +18,7 @@ use crate::{
 pub struct QpConfig<T: Transport = Reliable> {
     pub(super) sizes: QpSizes,
     pub(super) low_latency: bool,
+    pub(crate) is_qp1: bool,
     pub(in crate::verbs) home: Home,
     transport: PhantomData<T>,
 }
@@ -29,7 +30,7 @@ pub(in crate::verbs) struct Home {
     pub pkey_index: u16,
     pub gid_index: Option<u16>,
     access: Option<Access>,
-    qkey: u32,
+    pub qkey: u32,
 }
 
 impl Home {
@@ -87,6 +88,7 @@ impl<T: Transport> Default for QpConfig<T> {
                 inline_bytes: 0,
             },
             low_latency: false,
+            is_qp1: false,
             home: Home { port: 1, pkey_index: 0, gid_index: None, access: None, qkey: 0 },
             transport: PhantomData,
         }

@@ -26,6 +26,8 @@ pub(in crate::verbs) struct QpCore {
     pub pd: Pd,
     pub sizes: QpSizes,
     pub windows: Lock<BoundWindows>,
+    /// Counts its stops. A connection manager acts on it under this lock, and only in its own era.
+    pub(super) era: Lock<u32>,
     pub(super) retiring: [Retiring; 2],
     /// How many leases there are.
     pub(super) users: AtomicU32,
@@ -53,7 +55,14 @@ impl QpCore {
         unsafe { self.cq(side).remove(reader, &self.pd.device().tables().qps, self.queue(side)) }
     }
 
+    pub(super) fn next_era(&self) -> u32 {
+        let mut era = self.era.lock(self.pd.device().clock());
+        *era = era.wrapping_add(1);
+        *era
+    }
+
     pub(super) fn stop(&self) -> Result<Stranded> {
+        self.next_era();
         let stranded = Stranded::by(self);
         self.machine.stop(&self.queues, self.srq.is_some()).map(|()| stranded)
     }
@@ -68,6 +77,19 @@ impl QpCore {
             Ok(stranded) => {
                 stranded.complete(self);
                 Ok(())
+            }
+        }
+    }
+
+    /// Has the pollers flush a queue pair that is in the error state, if the card does not.
+    pub(super) fn failed(&self) {
+        if !self.pd.device().info().family.flushes_in_software() {
+            return;
+        }
+        for queue in &self.queues {
+            queue.set_state(QpState::Error);
+            if self.is_in_table.load(Relaxed) {
+                queue.report_failure();
             }
         }
     }
@@ -94,21 +116,13 @@ impl Lease {
         Self(core.clone())
     }
 
-    pub(super) fn is_same(&self, other: &Self) -> bool {
-        Counted::identity(&self.0) == Counted::identity(&other.0)
+    /// A hold that keeps the QP's number, but lets it be stopped and its buffers freed.
+    pub(super) fn core(&self) -> Counted<QpCore> {
+        self.0.clone()
     }
 
-    /// Has the pollers flush a queue pair that is in the error state, if the card does not.
-    pub(super) fn failed(&self) {
-        if !self.pd.device().info().family.flushes_in_software() {
-            return;
-        }
-        for queue in &self.queues {
-            queue.set_state(QpState::Error);
-            if self.is_in_table.load(Relaxed) {
-                queue.report_failure();
-            }
-        }
+    pub(super) fn is_same(&self, other: &Self) -> bool {
+        Counted::identity(&self.0) == Counted::identity(&other.0)
     }
 
     /// Lets the pollers find the work queues.

@@ -192,6 +192,10 @@ impl QpStateMachine {
         })
     }
 
+    pub fn is_attached(&self, group: Gid) -> bool {
+        self.cached().groups.iter().any(|joined| joined.0 == group)
+    }
+
     pub fn detach(&self, group: Gid, lid: Lid) -> Result<()> {
         let mut cached = self.cached();
         if !cached.groups.iter().any(|&joined| joined == (group, lid)) {

@@ -7,6 +7,7 @@ mod lease;
 mod machine;
 mod stranded;
 mod teardown;
+mod tether;
 mod transitions;
 
 use core::ops::Deref;
@@ -136,6 +137,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             srq: srq.map(|srq| srq.object.id()),
             sizes,
             low_latency: config.low_latency,
+            is_qp1: config.is_qp1,
         });
         let this = Self::assemble(pd, made, [sends, receives], srq, (sizes, config));
         if let Ok(this) = &this {
@@ -194,6 +196,7 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
             pd: pd.clone(),
             sizes: rings.sizes,
             windows: Lock::default(),
+            era: Lock::default(),
             retiring: Default::default(),
             users: AtomicU32::new(0),
             is_in_table: AtomicBool::new(false),

@@ -144,11 +144,14 @@ impl Card {
         Ok(Way { route, source: self.source(local.index).unwrap_or(0), network, mac })
     }
 
+    /// Asks everyone who has an address.
+    pub fn ask(&self, address: Ipv4Addr) {
+        let State { ethernet, neighbours, .. } = &mut **self.state();
+        ethernet.send(self.function, neighbours.ask(address));
+    }
+
     fn resolve(&self, address: Ipv4Addr) -> Result<Mac> {
-        let ask = || {
-            let State { ethernet, neighbours, .. } = &mut **self.state();
-            ethernet.send(self.function, neighbours.ask(address));
-        };
+        let ask = || self.ask(address);
         let answer = || self.service().map(|()| self.state().neighbours.find(address));
         neighbours::resolve(self.function.clock(), &ask, &answer)
     }

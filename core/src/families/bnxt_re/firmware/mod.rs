@@ -115,6 +115,13 @@ unsafe impl Control for Firmware {
         self.card.service()
     }
 
+    fn neighbour(&self, path: &Path, ask: bool) -> Result<Option<Path>> {
+        self.card.roce.known_hop(path, &|address| {
+            ask.then(|| self.card.ask(address));
+            self.card.state().neighbours.find(address)
+        })
+    }
+
     fn next_event(&self) -> Result<Option<Event>> {
         self.card.try_drained(|backlog| backlog.pop(self.card.function.check())).unwrap_or(Ok(None))
     }

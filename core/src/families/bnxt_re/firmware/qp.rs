@@ -34,12 +34,15 @@ pub fn create(card: &'static Card, spec: &QpSpec) -> Result<NewQp> {
     let recv_list = recv
         .map(|(buffer, ring)| PageList::of(dma, buffer, ring.bytes(), Use::Ring))
         .transpose()?;
+    let kind = match spec.service {
+        Service::Reliable => QpKind::RC,
+        // On a P5 card QP1 works as any datagram QP does (Linux, `bnxt_re_init_qp_type`).
+        _ if spec.is_qp1 => QpKind::GSI,
+        _ => QpKind::UD,
+    };
     let mut command = CreateQp::ZERO
         .with(CreateQp::HANDLE, memory.key.into())
-        .with(
-            CreateQp::KIND,
-            if spec.service == Service::Reliable { QpKind::RC } else { QpKind::UD },
-        )
+        .with(CreateQp::KIND, kind)
         .with(CreateQp::PD, spec.pd.number)
         .with(CreateQp::SEND_CQ, spec.send_cq.number)
         .with(CreateQp::RECEIVE_CQ, spec.recv_cq.number)

@@ -52,8 +52,16 @@ fn ring(chip: Chip, service: Service) -> (SendRing, &'static AtomicU32) {
     let id = Id { number: 0, handle: 0 };
     let sizes =
         QpSizes { send_depth: 16, recv_depth: 0, send_sges: 1, recv_sges: 0, inline_bytes: 0 };
-    let spec =
-        QpSpec { service, pd: id, send_cq: id, recv_cq: id, srq: None, sizes, low_latency: false };
+    let spec = QpSpec {
+        service,
+        pd: id,
+        send_cq: id,
+        recv_cq: id,
+        srq: None,
+        sizes,
+        low_latency: false,
+        is_qp1: false,
+    };
     let count = &*leak(AtomicU32::new(0));
     let modify = leak(move |handle| _ = count.fetch_add(handle, Relaxed));
     let memory = leak(context.qp_memory(&spec).unwrap());

@@ -7,6 +7,7 @@ use super::card::{Card, Mapped};
 use super::cq::Cq;
 use super::plan::{Kind, MAX_PORTS, Plan};
 use super::qp::{Qp, Role};
+use crate::backend::manager::Inbox;
 use crate::backend::{
     CompletionRing, CqSpec, DmaBuffer, Owned, Private, QpRings, RecvRing, SendRing, Service,
     Transition,
@@ -115,6 +116,11 @@ impl<F: Family> Management<F> {
     /// Starts each queue pair that is not running.
     pub fn start(&mut self, commands: &mut Commands) -> Result<()> {
         self.qps.iter_mut().filter(|qp| !qp.running).try_for_each(|qp| qp.start(commands))
+    }
+
+    pub fn deliver_to(&mut self, inbox: Option<&'static dyn Inbox>) {
+        let general = self.qps.iter_mut().filter(|special| special.qp.role == Role::General);
+        general.for_each(|special| special.queue.inbox = inbox);
     }
 
     pub fn stop(&self) -> Result<()> {

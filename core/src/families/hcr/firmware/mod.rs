@@ -23,6 +23,7 @@ pub use family::Family;
 
 use super::function::Function;
 use super::management::MadIfc;
+use crate::backend::manager::Inbox;
 use crate::backend::{
     Control, CqSpec, Id, Lock, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
     Owned, Private, QpObject, QpSpec, Service, SrqSpec,
@@ -133,6 +134,11 @@ unsafe impl<F: Family> Control for Firmware<F> {
 
     fn service(&self) -> Result<()> {
         self.card.service()
+    }
+
+    fn deliver_to(&self, inbox: Option<&'static dyn Inbox>) {
+        let mut management = self.card.management.lock(self.card.function.clock());
+        management.iter_mut().for_each(|management| management.deliver_to(inbox));
     }
 
     fn next_event(&self) -> Result<Option<Event>> {

@@ -314,7 +314,16 @@ impl Plan {
     /// One of the driver's own queue pairs, which completes on the CQ with that number.
     pub fn own_qp(&self, service: Service, cq: u32, sizes: QpSizes) -> QpSpec {
         let [pd, cq] = [self.own(Kind::Pd), cq].map(|number| Id { number, handle: 0 });
-        QpSpec { service, pd, send_cq: cq, recv_cq: cq, srq: None, sizes, low_latency: false }
+        QpSpec {
+            service,
+            pd,
+            send_cq: cq,
+            recv_cq: cq,
+            srq: None,
+            sizes,
+            low_latency: false,
+            is_qp1: false,
+        }
     }
 
     /// Where the special queue pairs start.

@@ -11,6 +11,7 @@ use super::management::Management;
 use super::srq::Srq;
 use super::survey::Survey;
 use super::{PD, XRC_DOMAIN};
+use crate::backend::manager::Inbox;
 use crate::backend::{DmaBuffer, Object, Private, SrqSpec};
 use crate::driver::events::EventSource;
 use crate::driver::pages::Pages;
@@ -164,6 +165,12 @@ impl Link {
             own.ring.arm(Notify::Any);
         }
         Ok(())
+    }
+
+    pub fn deliver_to(&mut self, inbox: Option<&'static dyn Inbox>) {
+        if let Traffic::Mads(management) = &mut self.traffic {
+            management.deliver_to(inbox);
+        }
     }
 
     /// Asks everyone on Ethernet who has an address.

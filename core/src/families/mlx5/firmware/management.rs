@@ -6,6 +6,7 @@ use super::card::Card;
 use super::commands::Commands;
 use super::link::Buffers;
 use super::qp::{Qp, Role};
+use crate::backend::manager::Inbox;
 use crate::backend::{Id, Private, QpSpec, Service, Transition};
 use crate::driver::events::EventSource;
 use crate::families::mlx5::layout::{Cqe, CqeOpcode, InfinibandPort};
@@ -78,6 +79,11 @@ impl Management {
             .flatten()
             .filter(|it| !it.is_running)
             .try_for_each(|it| it.start(commands))
+    }
+
+    pub fn deliver_to(&mut self, inbox: Option<&'static dyn Inbox>) {
+        let [_, general] = &mut self.0;
+        general.iter_mut().for_each(|special| special.queue.inbox = inbox);
     }
 
     pub fn stop(&self, commands: &mut Commands) -> Result<()> {
@@ -161,6 +167,7 @@ impl SpecialQp {
             srq: None,
             sizes: SIZES,
             low_latency: false,
+            is_qp1: false,
         };
         let (role, qkey) = if qpn == 0 { (Role::Subnet, 0) } else { (Role::General, GENERAL_QKEY) };
         let qp = Qp::new(card, role, &spec)?;

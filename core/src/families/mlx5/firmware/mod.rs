@@ -33,6 +33,7 @@ pub(super) use qp::Qp;
 
 use super::layout::{CLOCK, Opcode};
 use super::queues::address_vector;
+use crate::backend::manager::Inbox;
 use crate::backend::read_clock;
 use crate::backend::{
     AnyQp, Control, CqSpec, Id, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
@@ -109,7 +110,8 @@ unsafe impl Control for Firmware {
     }
 
     fn create_qp(&self, spec: &QpSpec) -> Result<NewQp> {
-        let qp = self.card.own(Qp::new(self.card(), qp::Role::User(spec.service), spec)?)?;
+        let role = if spec.is_qp1 { qp::Role::General } else { qp::Role::User(spec.service) };
+        let qp = self.card.own(Qp::new(self.card(), role, spec)?)?;
         // SAFETY: the object owns the memory and the register, and outlives the rings.
         let rings = unsafe { qp.rings() }?;
         Ok(NewQp { key: qp.id().number, object: AnyQp::Mlx5(qp), rings })
@@ -143,6 +145,20 @@ unsafe impl Control for Firmware {
 
     fn service(&self) -> Result<()> {
         self.card.service()
+    }
+
+    fn deliver_to(&self, inbox: Option<&'static dyn Inbox>) {
+        let mut link = self.card.link.lock(self.card.function.clock());
+        link.iter_mut().for_each(|link| link.deliver_to(inbox));
+    }
+
+    fn neighbour(&self, path: &Path, ask: bool) -> Result<Option<Path>> {
+        let Some(roce) = &self.card.survey.roce else { return Ok(Some(*path)) };
+        roce.known_hop(path, &|address| {
+            let mut link = self.card.link.lock(self.card.function.clock());
+            link.iter_mut().filter(|_| ask).for_each(|link| link.ask(address));
+            link.as_ref()?.find(address)
+        })
     }
 
     fn next_event(&self) -> Result<Option<Event>> {

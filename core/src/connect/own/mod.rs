@@ -1,0 +1,270 @@
+//! The InfiniBand connection manager, for a card that no kernel drives.
+//!
+//! [`Machine`] has the protocol and does no I/O itself, and [`Ports`] has the QPs. This joins the two.
+
+mod active;
+mod groups;
+mod inbox;
+mod machine;
+mod messages;
+mod passive;
+mod ports;
+mod receive;
+mod retry;
+mod table;
+
+use core::time::Duration;
+
+use inbox::{Arrival, Inbox};
+use machine::{Io, Machine};
+use messages::{Head, Kind, Reason, Verdict};
+use ports::Ports;
+use table::Index;
+
+use super::{Address, Config, Counters};
+use crate::backend::manager::{Key, Manager, Peer, Progress, Purpose, Tether, boxed_manager};
+use crate::backend::{Lock, Private};
+use crate::{CqHandle, Device, Error, Qpn, Result};
+
+/// The most packets that one call handles, so that a flood cannot keep its caller.
+const BUDGET: u32 = 256;
+/// Another thread may take the packet that a sleeper waits for, with its interrupt.
+const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+/// How long a request waits for its sender's answer to ARP.
+const ARP_WAIT: Duration = Duration::from_secs(1);
+
+struct Own {
+    state: Lock<State>,
+    inbox: Private<Inbox>,
+    cq: CqHandle,
+}
+
+struct State {
+    machine: Private<Machine>,
+    ports: Private<Ports>,
+    /// A request whose sender's station is being asked for, and until when.
+    parked: Private<Option<(Arrival, Duration)>>,
+}
+
+/// # Safety
+///
+/// The manager is dropped before the device is stopped.
+#[inline(never)]
+pub(super) unsafe fn start(device: &Device) -> Result<Private<dyn Manager>> {
+    // SAFETY: the caller's duty is the same.
+    let device = &unsafe { device.inner() }?;
+    let (services, ports) = (*device.services(), Ports::new(device)?);
+    let (private, clock) = (services.private, services.clock);
+    let seed = clock.seed() ^ clock.now().as_nanos() as u64;
+    let machine = private.boxed(Machine::new(private, device.info(), seed)?)?;
+    let (inbox, cq) = (private.boxed(Inbox::new(services, ports.has_infiniband)?)?, ports.cq());
+    let (pointer, state) =
+        (Private::as_ptr(&inbox), State { machine, ports, parked: private.boxed(None)? });
+    let manager = boxed_manager(private, Own { state: Lock::new(state), inbox, cq })?;
+    // SAFETY: the box stays in place, and the manager takes the reference back before it frees that.
+    device.control().deliver_to(Some(unsafe { pointer.as_ref() }));
+    Ok(manager)
+}
+
+impl State {
+    fn split(&mut self) -> (&mut Machine, Io<'_>) {
+        let now = self.ports.device().clock().now();
+        (&mut self.machine, Io { wire: &mut *self.ports, now })
+    }
+
+    /// Handles what has come and what is due, and tells how long the caller may then sleep.
+    fn run(&mut self, inbox: &Inbox) -> Result<Duration> {
+        self.ports.arm()?;
+        let (mut budget, mut has_worked) = (BUDGET, false);
+        while budget != 0 {
+            self.ports.device().control().service()?;
+            let before = budget;
+            if let Some((arrival, until)) = self.parked.take() {
+                self.handle(&arrival, Some(until));
+                budget -= u32::from(self.parked.is_none());
+            }
+            while budget != 0 {
+                let Some(arrival) =
+                    inbox.take().map_or_else(|| self.ports.receive(), |it| Ok(Some(it)))?
+                else {
+                    break;
+                };
+                self.handle(&arrival, None);
+                budget -= 1;
+            }
+            let (machine, mut io) = self.split();
+            has_worked |= machine.expire(&mut io);
+            budget = budget.saturating_sub(machine.transmit(&mut io, false).into());
+            if budget == before {
+                break;
+            }
+        }
+        let (is_parked, (machine, Io { now, .. })) = (self.parked.is_some(), self.split());
+        Ok(match machine.deadline(now).saturating_sub(now) {
+            _ if has_worked || budget != BUDGET => Duration::ZERO,
+            idle if is_parked => idle.min(Duration::from_millis(1)),
+            idle => idle,
+        })
+    }
+
+    /// Gives the machine a packet. A request must first have a way back, which it may have been
+    /// waiting for, `until` some time.
+    fn handle(&mut self, arrival: &Arrival, until: Option<Duration>) {
+        let Arrival { port, from, grh, mad } = arrival;
+        let path = self.ports.device().reply_path(*port, *from, grh);
+        let (machine, mut io) = self.split();
+        let Ok(path) = path else { return machine.counters.malformed += 1 };
+        let (now, known) = (io.now, io.wire.neighbour(&path, false));
+        let kind = Head(*mad).get(Head::KIND);
+        match known {
+            Ok(Some(path)) => machine.handle(&mut io, &path, mad),
+            Ok(None) if matches!(kind, Kind::REQ | Kind::SIDR_REQ) => {
+                _ = machine.station(&mut io, &path);
+                let until = until.unwrap_or(now + ARP_WAIT);
+                let is_lost = until <= now || self.parked.replace((*arrival, until)).is_some();
+                self.machine.counters.overflows += u64::from(is_lost);
+            }
+            // The stations of connections are in their entries. A DREQ's sender tries again.
+            Ok(None) => {
+                machine.handle(&mut io, &path, mad);
+                _ = machine.station(&mut io, &path);
+            }
+            Err(_) => machine.counters.stray += 1,
+        }
+    }
+}
+
+impl Own {
+    fn device(&self) -> &Device {
+        self.cq.device()
+    }
+
+    /// Does something to the machine, and sends what comes of it. A card that has failed shows later.
+    fn change<T>(&self, change: impl FnOnce(&mut Machine, &mut Io<'_>) -> T) -> T {
+        let state = &mut *self.state.lock(self.device().clock());
+        let (machine, mut io) = state.split();
+        let outcome = change(machine, &mut io);
+        _ = state.run(&self.inbox);
+        outcome
+    }
+
+    /// Runs the machine and looks at it. If that finds nothing, it sleeps for up to `timeout`.
+    fn look<T>(
+        &self,
+        timeout: Duration,
+        look: impl FnOnce(&mut Machine) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let mut state = self.state.lock(self.device().clock());
+        let (idle, found) = (state.run(&self.inbox), look(&mut state.machine));
+        drop(state);
+        if found.is_none() {
+            let time = idle?.min(timeout).min(LONGEST_SLEEP);
+            (!time.is_zero()).then(|| self.cq.sleep(time)).transpose()?;
+        }
+        Ok(found)
+    }
+}
+
+fn index(Key(key): Key) -> Index {
+    key as Index
+}
+
+impl Manager for Own {
+    fn listen(
+        &self,
+        purpose: Purpose,
+        address: Address,
+        config: &Config,
+    ) -> Result<(Key, Address)> {
+        let state = &mut *self.state.lock(self.device().clock());
+        if !state.ports.has_address(&address)? {
+            return Err(Error::Invalid("that is not an address of this card"));
+        }
+        state.machine.listen(purpose, address, config).map(|(service, it)| (Key(service), it))
+    }
+
+    fn stop_listening(&self, Key(service): Key) {
+        self.change(|machine, io| machine.stop_listening(io, service));
+    }
+
+    fn next_request(&self, Key(service): Key, timeout: Duration) -> Result<Option<Key>> {
+        self.look(timeout, |machine| machine.take_request(service).map(|it| Key(it.into())))
+    }
+
+    fn start(
+        &self,
+        purpose: Purpose,
+        qp: Tether,
+        address: Address,
+        data: &[u8],
+        config: &Config,
+    ) -> Result<Key> {
+        let how = (purpose, config);
+        let departure =
+            self.state.lock(self.device().clock()).ports.departure(how, &qp, &address)?;
+        let started = self.change(|it, io| it.start(io, how, qp, (address, data), departure));
+        started.map(|index| Key(index.into()))
+    }
+
+    fn accept(&self, request: Key, qp: Tether, data: &[u8]) -> Result<()> {
+        self.change(|machine, io| machine.accept(io, index(request), qp, data))
+    }
+
+    fn reject(&self, request: Key, data: &[u8]) -> Result<()> {
+        let why = (Reason::CONSUMER, Verdict::REJECTED);
+        self.change(|machine, io| machine.refuse(io, index(request), why, data));
+        Ok(())
+    }
+
+    fn disconnect(&self, key: Key) -> Result<()> {
+        self.change(|machine, _| machine.disconnect(index(key), false));
+        Ok(())
+    }
+
+    fn progress(&self, key: Key, known: Progress, timeout: Duration) -> Result<Progress> {
+        let news =
+            |it: &mut Machine| Some(it.table[index(key)].progress()).filter(|&it| it != Ok(known));
+        self.look(timeout, news)?.unwrap_or(Ok(known))
+    }
+
+    fn peer(&self, key: Key) -> Result<Peer> {
+        Ok(self.state.lock(self.device().clock()).machine.table[index(key)].peer)
+    }
+
+    fn release(&self, key: Key) {
+        self.change(|machine, io| machine.release(io, index(key)));
+    }
+
+    fn next_ended(&self) -> Option<Qpn> {
+        self.state.try_lock()?.machine.next_ended()
+    }
+
+    fn service(&self) -> Result<Duration> {
+        // The other thread's work may be news for this one.
+        let busy = Ok(Duration::from_micros(100));
+        self.state.try_lock().map_or(busy, |mut state| state.run(&self.inbox))
+    }
+
+    fn counters(&self) -> Option<Counters> {
+        let state = self.state.lock(self.device().clock());
+        let mut counters = state.machine.counters;
+        counters.malformed += state.ports.malformed;
+        counters.overflows += self.inbox.dropped();
+        Some(counters)
+    }
+}
+
+impl Drop for Own {
+    /// Each peer that has not been told of its connection's end is told once.
+    fn drop(&mut self) {
+        self.device().control().deliver_to(None);
+        let state = self.state.get_mut();
+        loop {
+            state.ports.flush();
+            let (machine, mut io) = state.split();
+            if !machine.transmit(&mut io, true) {
+                break;
+            }
+        }
+    }
+}

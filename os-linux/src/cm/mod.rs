@@ -1,0 +1,319 @@
+//! The kernel's connection manager, `rdma_cm`, with no librdmacm.
+//!
+//! A thread takes the events of a device's attempts, so that a peer's disconnecting flushes its QP
+//! whatever the program is doing. Each listener has a channel of its own, which only the program
+//! reads: so the kernel keeps the backlog.
+
+mod attempt;
+mod channel;
+mod route;
+
+use std::collections::{BTreeSet, HashMap};
+use std::fs::File;
+use std::io::Write;
+use std::net::{Ipv6Addr, SocketAddr};
+use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::thread::{self, JoinHandle};
+use std::time::{Duration, Instant};
+
+use attempt::{Attempt, Request};
+use bareverbs::backend::manager::{Key, Manager, Peer, Progress, Purpose, Tether};
+use bareverbs::connect::{Address, Config};
+use bareverbs::{Error, Guid, Lid, LinkLayer, Path, Qpn, Result};
+use channel::{Channel, Id};
+pub use route::card_for;
+
+use crate::abi::cm::{self, Bind, Listen, Reject, event};
+use crate::error::refused;
+use crate::sys;
+use crate::uverbs::Session;
+
+const UNKNOWN: Error = Error::Invalid("the connection manager has no such key");
+
+#[derive(Debug)]
+struct Listening {
+    id: Id,
+    purpose: Purpose,
+    config: Config,
+}
+
+#[derive(Debug, Default)]
+struct State {
+    last_key: u64,
+    listeners: HashMap<u64, Arc<Listening>>,
+    attempts: HashMap<u64, Attempt>,
+    /// The attempts that are to start again, by their time.
+    restarts: BTreeSet<(Instant, u64)>,
+    /// The connections that peers have ended, which the program has not heard of.
+    ended: BTreeSet<u64>,
+}
+
+#[derive(Debug)]
+struct Shared {
+    session: Arc<Session>,
+    channel: Arc<Channel>,
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+#[derive(Debug)]
+pub struct Kernel {
+    shared: Arc<Shared>,
+    guid: Guid,
+    /// Written to end the thread.
+    stop: Arc<File>,
+    thread: Option<JoinHandle<()>>,
+}
+
+impl State {
+    fn new_key(&mut self) -> u64 {
+        self.last_key += 1;
+        self.last_key
+    }
+
+    fn attempt(&mut self, Key(key): Key) -> Result<&mut Attempt> {
+        self.attempts.get_mut(&key).ok_or(UNKNOWN)
+    }
+}
+
+impl Shared {
+    /// A forked child may have been given the lock in its locked state.
+    fn state(&self) -> Result<MutexGuard<'_, State>> {
+        self.channel.is_ours().then_some(()).ok_or(Error::DeviceGone)?;
+        Ok(self.state.lock().unwrap_or_else(PoisonError::into_inner))
+    }
+
+    /// Handles one event or one restart. If there is none, it tells how long it may sleep.
+    fn step(&self) -> Result<Option<Duration>> {
+        let (event, state) = (self.channel.next_event()?, &mut *self.state()?);
+        if let Some(event) = event {
+            if let Some(attempt) = state.attempts.get_mut(&event.uid) {
+                if attempt.handle(&event) {
+                    state.ended.insert(event.uid);
+                    self.session.announce_event();
+                }
+                state.restarts.extend(attempt.restart.map(|time| (time, event.uid)));
+            }
+        } else {
+            let Some(&(time, key)) = state.restarts.first() else { return Ok(Some(Duration::MAX)) };
+            if let Some(left) = time.checked_duration_since(Instant::now()) {
+                return Ok(Some(left));
+            }
+            state.restarts.pop_first();
+            state.attempts.get_mut(&key).into_iter().for_each(|it| it.start_again(&self.channel));
+        }
+        self.changed.notify_all();
+        Ok(None)
+    }
+
+    /// Runs until `stop` is readable. If the channel fails, so does every attempt.
+    fn run(&self, ready: &File, stop: &File) {
+        while !sys::wait_readable(stop, Duration::ZERO) {
+            match self.step() {
+                Ok(None) => {}
+                Ok(Some(sleep)) => _ = sys::wait_readable(ready, sleep),
+                Err(error) => {
+                    if let Ok(mut state) = self.state() {
+                        state.attempts.values_mut().for_each(|it| it.progress = Err(error));
+                    }
+                    return self.changed.notify_all();
+                }
+            }
+        }
+    }
+}
+
+impl Kernel {
+    pub fn new(session: &Arc<Session>, guid: Guid) -> Result<Self> {
+        let (channel, session) = (Channel::open()?, session.clone());
+        let shared =
+            Arc::new(Shared { session, channel, state: Mutex::default(), changed: Condvar::new() });
+        let start = || {
+            let stop = Arc::new(sys::counter()?);
+            let ready = sys::any_of([&shared.channel.file, &stop])?;
+            let (shared, stopped) = (shared.clone(), stop.clone());
+            let builder = thread::Builder::new().name("bareverbs-cm".into());
+            Ok((stop, builder.spawn(move || shared.run(&ready, &stopped))?))
+        };
+        let (stop, thread) =
+            start().map_err(|error| refused("the connection manager's thread", &error))?;
+        Ok(Self { shared, guid, stop, thread: Some(thread) })
+    }
+
+    /// The address that an attempt starts from, unless the route is to decide.
+    fn source(&self, qp: &Tether, to: &Address, config: &Config) -> Result<Option<Address>> {
+        let session = &self.shared.session;
+        let own = |index| session.gid(qp.port, index)?.ok_or(Error::no_gid(qp.port, index));
+        let is_ethernet = session.port(qp.port)?.link_layer == LinkLayer::Ethernet;
+        let ip = match (to, config.source, qp.gid_index) {
+            (Address::Gid(..), ..) if is_ethernet => {
+                return Err(Error::Invalid("on Ethernet, Linux connects only by IP address"));
+            }
+            (Address::Gid(..), _, index) => {
+                return Ok(Some((own(index.unwrap_or(0))?.gid, 0).into()));
+            }
+            (_, None, Some(index)) if is_ethernet => Ipv6Addr::from(own(index)?.gid).to_canonical(),
+            (_, None, _) => return Ok(None),
+            (_, Some(source), _) => source.to_canonical(),
+        };
+        let mut source = SocketAddr::from((ip, 0));
+        if let (SocketAddr::V6(source), Address::Ip(SocketAddr::V6(to))) = (&mut source, to) {
+            source.set_scope_id(to.scope_id());
+        }
+        Ok(Some(source.into()))
+    }
+
+    fn request(&self, config: Config) -> Request {
+        Request { config, data: Vec::new(), source: None, pkey: 0xffff, guid: self.guid }
+    }
+}
+
+impl Manager for Kernel {
+    fn listen(
+        &self,
+        purpose: Purpose,
+        address: Address,
+        config: &Config,
+    ) -> Result<(Key, Address)> {
+        let key = self.shared.state()?.new_key();
+        let id = Id::new(&Channel::open()?, key, purpose, &address)?;
+        let (addr, addr_size) = cm::encode(&address, purpose, 0xffff);
+        let foreign = Error::Invalid("that is not an address of this card");
+        match id.channel.call(&Bind { id: id.number, addr_size, reserved: 0, addr }) {
+            Err(Error::Kernel { errno: libc::ENODEV | libc::ENOENT, .. }) => Err(foreign),
+            outcome => outcome,
+        }?;
+        let binding = id.binding()?;
+        if ![Guid(0), self.guid].contains(&binding.guid) {
+            return Err(foreign);
+        }
+        id.channel.call(&Listen { id: id.number, backlog: config.backlog })?;
+        self.shared
+            .state()?
+            .listeners
+            .insert(key, Arc::new(Listening { id, purpose, config: *config }));
+        Ok((Key(key), binding.local))
+    }
+
+    fn stop_listening(&self, Key(key): Key) {
+        drop(self.shared.state().map(|mut state| state.listeners.remove(&key)));
+    }
+
+    fn next_request(&self, Key(key): Key, timeout: Duration) -> Result<Option<Key>> {
+        let listener = self.shared.state()?.listeners.get(&key).ok_or(UNKNOWN)?.clone();
+        let Listening { id: Id { ref channel, .. }, purpose, config } = *listener;
+        if !timeout.is_zero() {
+            sys::wait_readable(&channel.file, timeout);
+        }
+        while let Some(event) = channel.next_event()? {
+            if event.event == event::DEVICE_REMOVAL && event.uid == key {
+                return Err(Error::DeviceGone);
+            }
+            if event.event != event::CONNECT_REQUEST {
+                continue;
+            }
+            // An unspecified address listens on every card. Dropping another card's request refuses it.
+            let id = Id { channel: channel.clone(), number: event.id };
+            let Some(binding) = id.binding().ok().filter(|it| it.guid == self.guid) else {
+                continue;
+            };
+            let peer = Peer::new(binding.local, binding.remote, Path::new(binding.port, Lid(0)));
+            let state = &mut *self.shared.state()?;
+            let key = state.new_key();
+            let attempt = Attempt::new(key, id, purpose, peer, self.request(config));
+            state.attempts.entry(key).or_insert(attempt).hear(&event);
+            return Ok(Some(Key(key)));
+        }
+        Ok(None)
+    }
+
+    fn start(
+        &self,
+        purpose: Purpose,
+        qp: Tether,
+        address: Address,
+        data: &[u8],
+        config: &Config,
+    ) -> Result<Key> {
+        if config.via.is_some() {
+            return Err(Error::Invalid("Linux finds the peer's GID by itself, and takes no `via`"));
+        }
+        let (source, pkey) = (
+            self.source(&qp, &address, config)?,
+            self.shared.session.pkey(qp.port, qp.pkey_index)?,
+        );
+        let request = Request { data: data.into(), source, pkey, ..self.request(*config) };
+        let state = &mut *self.shared.state()?;
+        let (key, peer) =
+            (state.new_key(), Peer::new(address, address, Path::new(qp.port, Lid(0))));
+        let id = Id::new(&self.shared.channel, key, purpose, &address)?;
+        let mut attempt = Attempt::new(key, id, purpose, peer, request);
+        attempt.qp = Some(qp);
+        attempt.start()?;
+        state.attempts.insert(key, attempt);
+        Ok(Key(key))
+    }
+
+    fn accept(&self, request: Key, qp: Tether, data: &[u8]) -> Result<()> {
+        self.shared.state()?.attempt(request)?.accept(&self.shared.channel, qp, data)
+    }
+
+    fn reject(&self, request: Key, data: &[u8]) -> Result<()> {
+        let mut state = self.shared.state()?;
+        let (id, (private_data, private_data_len)) = (&state.attempt(request)?.id, cm::data(data));
+        match id.channel.call(&Reject {
+            id: id.number,
+            private_data_len,
+            private_data,
+            ..Default::default()
+        }) {
+            // The peer has given up.
+            Err(Error::Kernel { errno: libc::EINVAL, .. }) => Ok(()),
+            outcome => outcome,
+        }
+    }
+
+    fn disconnect(&self, key: Key) -> Result<()> {
+        self.shared.state()?.attempt(key).map(Attempt::disconnect)
+    }
+
+    fn progress(&self, key: Key, known: Progress, timeout: Duration) -> Result<Progress> {
+        let is_known =
+            |state: &mut State| state.attempt(key).is_ok_and(|it| it.progress == Ok(known));
+        let waited =
+            self.shared.changed.wait_timeout_while(self.shared.state()?, timeout, is_known);
+        waited.unwrap_or_else(PoisonError::into_inner).0.attempt(key)?.progress
+    }
+
+    fn peer(&self, key: Key) -> Result<Peer> {
+        self.shared.state()?.attempt(key).map(|attempt| attempt.peer)
+    }
+
+    fn release(&self, Key(key): Key) {
+        let Ok(mut state) = self.shared.state() else { return };
+        state.ended.remove(&key);
+        let attempt = state.attempts.remove(&key);
+        drop(state);
+        attempt.into_iter().for_each(|mut attempt| attempt.disconnect());
+    }
+
+    fn next_ended(&self) -> Option<Qpn> {
+        let state = &mut *self.shared.state().ok()?;
+        std::iter::from_fn(|| state.ended.pop_first()).find_map(|key| {
+            let qp = state.attempts.get(&key)?.qp.as_ref()?;
+            qp.qp.is_current().then_some(qp.qpn)
+        })
+    }
+}
+
+impl Drop for Kernel {
+    fn drop(&mut self) {
+        // A forked child has no such thread, and shares the descriptor with its parent.
+        match self.thread.take().filter(|_| self.shared.channel.is_ours()) {
+            Some(thread) if (&*self.stop).write_all(&1u64.to_ne_bytes()).is_ok() => {
+                _ = thread.join()
+            }
+            _ => {}
+        }
+    }
+}
