@@ -129,6 +129,7 @@ pub(super) fn device(spec: &CardSpec) -> QueryDevice {
         .with(D::MAX_ICM, MAX_ICM);
     for feature in [
         D::TIMESTAMPS,
+        D::SHOWS_CLOCK,
         D::RC,
         D::UC,
         D::UD,

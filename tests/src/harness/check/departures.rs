@@ -25,6 +25,12 @@ const NO_EVENT: &str = "gave up waiting for an event";
 
 const DEPARTURES: &[Departure] = &[
     Departure {
+        family: Family::Mlx4,
+        checks: &["a_timestamp_lies_between"],
+        symptom: "lets no program read the card's clock",
+        reason: "Linux's mlx4 driver hides the clock of most cards",
+    },
+    Departure {
         family: Family::Mlx5,
         checks: &["the_key_of_a_closed_region"],
         symptom: "left: (0, Success)",

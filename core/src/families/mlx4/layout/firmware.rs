@@ -212,6 +212,8 @@ layouts! {
         RESERVED_LKEY: u32 = word(0x98);
         /// The most context memory, in bytes.
         MAX_ICM: u64 = quad(0xa0);
+        /// Programs may map the page that has the clock. On most cards it also has a semaphore.
+        SHOWS_CLOCK: bool = byte(0xc1)[7];
     }
 
     /// What `QUERY_PORT` returns.
