@@ -72,14 +72,20 @@ impl QpPath {
     }
 
     fn decode(&self) -> Path {
+        AhPath::from(*self).decode()
+    }
+}
+
+impl AhPath {
+    pub fn decode(&self) -> Path {
         let mut path = Path::new(self.port_num, Lid(self.dlid));
         path.service_level = self.sl;
         path.path_bits = self.src_path_bits;
         path.rate = self.static_rate;
-        let mut route = Route::new(Gid(self.dgid), self.sgid_index.into());
-        route.hop_limit = self.hop_limit;
-        route.traffic_class = self.traffic_class;
-        route.flow_label = self.flow_label;
+        let mut route = Route::new(Gid(self.grh.dgid), self.grh.sgid_index.into());
+        route.hop_limit = self.grh.hop_limit;
+        route.traffic_class = self.grh.traffic_class;
+        route.flow_label = self.grh.flow_label;
         path.route = (self.is_global != 0).then_some(route);
         path
     }

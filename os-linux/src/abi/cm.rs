@@ -2,9 +2,9 @@
 
 use std::net::{Ipv6Addr, SocketAddr, SocketAddrV6};
 
+use bareverbs::Gid;
 use bareverbs::backend::manager::Purpose;
 use bareverbs::connect::Address;
-use bareverbs::{Gid, Lid, Path, Route};
 use zerocopy::{FromBytes, Immutable, IntoBytes};
 
 use super::records;
@@ -162,20 +162,6 @@ impl Event {
             (_, _, it) => (it.private_data, it.private_data_len),
         };
         data.as_bytes()[..len.into()].into()
-    }
-}
-
-impl From<AhPath> for Path {
-    fn from(
-        AhPath { grh, dlid, sl, src_path_bits, static_rate, is_global, port_num, .. }: AhPath,
-    ) -> Self {
-        let (mut path, mut route) =
-            (Self::new(port_num, Lid(dlid)), Route::new(Gid(grh.dgid), grh.sgid_index.into()));
-        (path.service_level, path.path_bits, path.rate) = (sl, src_path_bits, static_rate);
-        (route.hop_limit, route.traffic_class) = (grh.hop_limit, grh.traffic_class);
-        route.flow_label = grh.flow_label;
-        path.route = (is_global != 0).then_some(route);
-        path
     }
 }
 

@@ -8,7 +8,7 @@ use bareverbs::backend::manager::{
     ADDRESS_HEADER_BYTES, Peer, PrivateData, Progress, Purpose, Terms, Tether,
 };
 use bareverbs::connect::{Address, Config, Refusal};
-use bareverbs::{Error, Guid, Lid, Mtu, Path, Psn, QpState, Qpn, Result};
+use bareverbs::{Error, Guid, Lid, Mtu, Psn, QpState, Qpn, Result};
 
 use super::channel::{Channel, Id, RESOLVE_MILLIS};
 use crate::abi::cm::{
@@ -249,7 +249,7 @@ impl Attempt {
             self.peer_reads = [connection.initiator_depth, connection.responder_resources];
         } else if !self.is_passive {
             (self.peer.path, self.peer.qkey) =
-                (event.datagram().ah_attr.into(), event.datagram().qkey);
+                (event.datagram().ah_attr.decode(), event.datagram().qkey);
         }
     }
 
@@ -261,7 +261,7 @@ impl Attempt {
                 .map_err(left)
         };
         let (receiving, sending) = (ask(QpState::ReadyToReceive)?, ask(QpState::ReadyToSend)?);
-        let (qp, path) = (self.qp()?, Path::from(receiving.ah_attr));
+        let (qp, path) = (self.qp()?, receiving.ah_attr.decode());
         let mtu = Mtu::from_code(receiving.path_mtu as u8);
         let terms = Terms {
             path,
@@ -306,7 +306,7 @@ impl Attempt {
     }
 
     fn attach(&mut self, event: &Event) -> Result<()> {
-        self.peer.path = event.datagram().ah_attr.into();
+        self.peer.path = event.datagram().ah_attr.decode();
         let (gid, lid) = self.group();
         self.qp()?.qp.attach(gid, lid)?;
         self.is_connected = true;

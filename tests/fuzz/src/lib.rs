@@ -9,6 +9,7 @@
 
 mod decoders;
 mod machine;
+mod manager;
 mod program;
 mod scene;
 mod tamper;
@@ -25,6 +26,11 @@ pub fn lying_card(bytes: &[u8]) {
 /// Falsifies what a software card is told: commands, descriptors, tables, doorbells and packets.
 pub fn hostile_driver(bytes: &[u8]) {
     Input::run(bytes, Victim::Card);
+}
+
+/// Repeats and changes the packets of two connection managers, between the calls of a program.
+pub fn cm_packets(bytes: &[u8]) {
+    manager::run(bytes);
 }
 
 /// Reads descriptors, entries and contexts of every family, hex dumps, traces and names.

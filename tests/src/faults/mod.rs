@@ -11,6 +11,7 @@ mod in_flight;
 mod keys;
 mod liar;
 mod limits;
+mod manager;
 mod misuse;
 mod naming;
 mod packets;

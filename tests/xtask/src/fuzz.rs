@@ -51,6 +51,9 @@ enum Target {
     /// The software cards, with a hostile driver and hostile packets
     #[value(alias = "hostile-driver")]
     HostileDriver,
+    /// Our connection manager, with hostile packets
+    #[value(alias = "cm-packets")]
+    CmPackets,
     /// Whatever reads bytes or text from users and peers
     Decoders,
 }

@@ -140,8 +140,12 @@ impl Machine {
         if waiting >= config.backlog {
             return self.counters.overflows += 1;
         }
-        if request.purpose == Purpose::Connection && !self.admit(io, &Req(*mad), &mut peer) {
-            return;
+        let mut stale = None;
+        if request.purpose == Purpose::Connection {
+            if !self.admit(io, &Req(*mad), &mut peer) {
+                return;
+            }
+            stale = self.by_qp(request.guid, peer.qpn, from);
         }
         let entry = Entry {
             guid: request.guid,
@@ -151,6 +155,11 @@ impl Machine {
         };
         let Ok(index) = self.table.insert(entry) else { return self.counters.overflows += 1 };
         self.set_indexed(index, Sort::ByRequest, true);
+        if let Some(stale) = stale {
+            // The sender tries again under a new ID, so a duplicate of this must get the same answer.
+            self.disconnect(stale, true);
+            return self.refuse(io, index, (Reason::STALE, Verdict::REJECTED), &[]);
+        }
         self.requeue(index, Some(Queue::Backlog(request.service)));
         self.table.set_timer(index, io.now + OFFER_TIME);
     }
@@ -169,9 +178,6 @@ impl Machine {
             rej(Reason::INVALID_TRANSPORT)
         } else if mtu > ours {
             rej(Reason::INVALID_MTU).with(Rej::DETAIL_BYTES, 1).with(Rej::MTU, ours.code())
-        } else if let Some(stale) = self.by_qp(req.get(Req::GUID), peer.qpn, &peer.path) {
-            self.disconnect(stale, true);
-            rej(Reason::STALE)
         } else {
             if let Some(route) = &mut peer.path.route {
                 route.hop_limit = req.get(Req::HOP_LIMIT).max(1);

@@ -3,6 +3,7 @@
 
 mod bnxt_re;
 mod linux;
+mod manager;
 mod mlx4;
 mod mlx5;
 mod mthca;
@@ -24,7 +25,8 @@ const FAMILIES: [fn() -> Vec<Boot>; Family::ALL.len()] =
 
 /// All boots on all kernels, in the order in which they start.
 pub fn boots() -> Vec<Boot> {
-    let boots = FAMILIES.map(|boots| boots()).concat();
+    let mut boots = FAMILIES.map(|boots| boots()).concat();
+    boots.extend(boots.iter().flat_map(manager::boots).collect::<Vec<_>>());
     let on = |&kernel| {
         boots.iter().cloned().map(move |mut boot| {
             boot.checks.retain(|check| check.kernels.contains(&kernel));

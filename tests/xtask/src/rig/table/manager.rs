@@ -1,0 +1,78 @@
+//! Our connection manager against librdmacm's programs, under Linux's driver and under our own.
+
+use crate::rig::plan::{Boot, Check, Program, check};
+
+const PEER: Program = Program {
+    name: "cm-peer",
+    cargo: &["build", "--workspace", crate::workspace::AS_FOR_TESTS, "--bin=cm-peer"],
+};
+
+const CONNECTED: &[&str] = &["rping", "ucmatose", "rdma_server"];
+const ALL: &[&str] = &["rping", "ucmatose", "rdma_server", "udaddy"];
+
+/// What befalls packets. `udaddy` would wait for ever for a datagram that is lost.
+const UNTIDY: &[&str] =
+    &["--fault", "packet-duplication,rate=5%", "--fault", "packet-reordering,rate=5%"];
+const LOSSY: &[&str] = &["--fault", "packet-loss,rate=3%"];
+
+/// `how` is as `cm_stock` has it.
+fn checks(how: &str, programs: &[&str]) -> Vec<Check> {
+    let one = |program| Check {
+        programs: vec![PEER],
+        ..check(&format!("{how}/{program}"), &format!("cm_stock {how} {program}"))
+    };
+    programs.iter().map(one).collect()
+}
+
+/// The boots that are made from one of a family's own, if that is of a sort that suits.
+pub fn boots(boot: &Boot) -> Vec<Boot> {
+    let with = |name: String, faults: &[&'static str], checks: &[Vec<Check>]| Boot {
+        name,
+        iommu: !boot.cards.is_empty(),
+        serve_flags: [&boot.serve_flags[..], faults].concat(),
+        checks: checks.concat(),
+        ..boot.clone()
+    };
+    if let Some(card) = boot.name.strip_suffix("-vfio-opensm") {
+        let untidy = [
+            checks("loopback", &[ALL, &["ourselves"]].concat()),
+            checks("loopback-gid", &["ucmatose", "ourselves"]),
+            checks("vfio-via", ALL),
+            checks("vfio-gid", &["ucmatose"]),
+        ];
+        let lossy = [
+            checks("loopback-gid", &["ucmatose"]),
+            checks("vfio-via", CONNECTED),
+            checks("vfio-gid", &["ucmatose"]),
+        ];
+        let mut boots = vec![
+            with(format!("{card}-cm"), UNTIDY, &untidy),
+            with(format!("{card}-cm-loss"), LOSSY, &lossy),
+        ];
+        boots
+            .iter_mut()
+            .flat_map(|boot| &mut boot.checks)
+            .for_each(|it| it.variables.push(("OPENSM", "1")));
+        boots
+    } else if let Some(card) = boot.name.strip_suffix("-wire") {
+        let untidy = [
+            checks("far", &[ALL, &["ourselves"]].concat()),
+            checks("far-ipv6", &["rping", "udaddy"]),
+            checks("vfio", ALL),
+            checks("vfio-ipv6", &["rping"]),
+        ];
+        let lossy = [checks("far", CONNECTED), checks("vfio", CONNECTED)];
+        vec![
+            with(format!("{card}-cm"), UNTIDY, &untidy),
+            with(format!("{card}-cm-loss"), LOSSY, &lossy),
+        ]
+    } else if boot.cards.is_empty() && boot.name == boot.family {
+        vec![with(
+            format!("{}-cm", boot.name),
+            &[],
+            &[checks("loopback", &[ALL, &["ourselves"]].concat())],
+        )]
+    } else {
+        Vec::new()
+    }
+}
