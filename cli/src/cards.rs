@@ -11,8 +11,17 @@ use bareverbs_model::{Fabric, Model, UnknownModel};
 use crate::output::Output;
 use crate::trace::Trace;
 
-/// The card that is used unless another is named: the first in the table of models.
-pub const DEFAULT: &str = Model::ALL[0].name();
+/// The name of a new card on the fabric of `bareverbs run`.
+pub const SHARED: &str = "shared";
+
+/// The card that is used unless another is named: that one, or else the first in the table of models.
+pub fn default() -> &'static str {
+    #[cfg(target_os = "linux")]
+    if bareverbs_model::shared::is_present() {
+        return SHARED;
+    }
+    Model::ALL[0].name()
+}
 
 /// How often a card that has no kernel driver is asked what it needs.
 const SERVICE_INTERVAL: Duration = Duration::from_millis(5);
@@ -31,8 +40,12 @@ pub struct Card {
 #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
 enum Driver {
     Model(bareverbs_model::Card),
+    /// A model on the fabric of `bareverbs run`.
+    Shared(bareverbs_model::Card),
     Kernel,
-    Ours { _attendant: Attendant },
+    Ours {
+        _attendant: Attendant,
+    },
 }
 
 impl Card {
@@ -67,6 +80,13 @@ impl Card {
     #[cfg(target_os = "linux")]
     fn open_real(name: &str, trace: &Trace) -> Result<Self> {
         use bareverbs_linux::{Error, Options, Selector};
+        if name.trim().eq_ignore_ascii_case(SHARED) {
+            let card = bareverbs_model::shared::card()?;
+            let device = trace
+                .open(card.host()?)?
+                .with_context(|| format!("cannot open {}", card.model()))?;
+            return Ok(Self { name: SHARED.into(), device, driver: Driver::Shared(card) });
+        }
         let explain = |error| match error {
             Error::NoDevice { .. } | Error::BadName { .. } => {
                 anyhow::anyhow!("{error}; the models are {}", models())
@@ -91,7 +111,15 @@ impl Card {
         bail!("{name:?} is no model, and real cards need Linux; the models are {}", models())
     }
 
-    /// The software card behind it, if it is a model.
+    /// The software card behind it, on any fabric.
+    pub fn software(&self) -> Option<&bareverbs_model::Card> {
+        match &self.driver {
+            Driver::Model(card) | Driver::Shared(card) => Some(card),
+            _ => None,
+        }
+    }
+
+    /// The same, if its fabric is this process's own.
     pub fn model(&self) -> Option<&bareverbs_model::Card> {
         match &self.driver {
             Driver::Model(card) => Some(card),
@@ -114,7 +142,7 @@ impl Card {
 
     /// Fails if a model caught its driver in a mistake.
     pub fn check(&self) -> Result<()> {
-        match self.model().and_then(|card| card.take_violations().into_iter().next()) {
+        match self.software().and_then(|card| card.take_violations().into_iter().next()) {
             Some(violation) => bail!("the driver broke a rule of {}: {violation}", self.name),
             None => Ok(()),
         }

@@ -29,6 +29,13 @@ pub fn list() -> Result<Report> {
     let mut devices = Vec::new();
     #[cfg(target_os = "linux")]
     devices.extend(bareverbs_linux::devices()?.iter().map(Entry::real));
+    devices.extend((crate::cards::default() == crate::cards::SHARED).then(|| Entry {
+        name: crate::cards::SHARED.into(),
+        model: true,
+        via: "model".into(),
+        description: "a card on the fabric of `bareverbs run`".into(),
+        ..Entry::default()
+    }));
     devices.extend(Model::ALL.iter().map(|model| Entry {
         name: model.name().into(),
         model: true,

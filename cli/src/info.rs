@@ -14,7 +14,7 @@ use crate::cards::{self, Card};
 #[derive(Debug, clap::Args)]
 pub struct Args {
     /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
-    #[arg(short, long, alias = "ib-dev", default_value = cards::DEFAULT)]
+    #[arg(short, long, alias = "ib-dev", default_value = cards::default())]
     device: String,
 }
 
@@ -36,7 +36,7 @@ pub fn describe(card: &Card) -> Result<Report> {
     let features = info.features.iter_names().map(|(name, _)| name.to_ascii_lowercase());
     let report = json!({
         "device": card.name,
-        "model": card.model().is_some(),
+        "model": card.software().is_some(),
         "family": info.family.to_string(),
         "vendor_id": format!("{:#06x}", info.vendor_id),
         "part_id": format!("{:#06x}", info.part_id),

@@ -26,10 +26,10 @@ pub struct Args {
     pub fault: Vec<FaultSpec>,
     /// The seed of the faults that have a rate [default: 0]
     #[arg(long, value_name = "N", value_parser = count::<u64>(0..=u64::MAX))]
-    seed: Option<u64>,
+    pub seed: Option<u64>,
     /// Write every packet to this file, for Wireshark
     #[arg(long, value_name = "FILE")]
-    pcap: Option<PathBuf>,
+    pub pcap: Option<PathBuf>,
 }
 
 impl Args {
@@ -56,9 +56,12 @@ impl Args {
             Self { pcap: Some(_), .. } => "--pcap",
             _ => return Ok(()),
         };
+        if card.eq_ignore_ascii_case(crate::cards::SHARED) {
+            bail!("{flag} is for the whole of a shared fabric; give it to `bareverbs run`");
+        }
         bail!(
             "{flag} needs a software card, such as --device {}, and {card:?} is none",
-            crate::cards::DEFAULT
+            Model::ALL[0]
         )
     }
 }

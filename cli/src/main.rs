@@ -12,6 +12,8 @@ mod link;
 mod numbers;
 mod output;
 mod pingpong;
+#[cfg(target_os = "linux")]
+mod run;
 mod selftest;
 #[cfg(target_os = "linux")]
 mod serve;
@@ -66,6 +68,9 @@ enum Command {
         #[arg(ignore_case = true)]
         shell: clap_complete::Shell,
     },
+    /// Run a program and its children on one fabric of software cards
+    #[cfg(target_os = "linux")]
+    Run(run::Args),
     /// Serve software cards to QEMU over vfio-user
     #[cfg(target_os = "linux")]
     Serve(serve::Args),
@@ -76,7 +81,10 @@ fn main() -> ExitCode {
         Ok(cli) => cli,
         Err(error) => return refuse(&error),
     };
-    let Err(error) = run(cli) else { return ExitCode::SUCCESS };
+    let error = match run(cli) {
+        Ok(status) => return status,
+        Err(error) => error,
+    };
     // Only a write to standard output fails with no words of ours around it.
     let bare = error.chain().next().and_then(|first| first.downcast_ref::<io::Error>());
     if bare.is_some_and(|error| error.kind() == io::ErrorKind::BrokenPipe) {
@@ -86,7 +94,7 @@ fn main() -> ExitCode {
     ExitCode::FAILURE
 }
 
-fn run(cli: Cli) -> anyhow::Result<()> {
+fn run(cli: Cli) -> anyhow::Result<ExitCode> {
     let output = Output::new(cli.json);
     match cli.command {
         Command::Devices => output.report(&devices::list()?),
@@ -103,7 +111,10 @@ fn run(cli: Cli) -> anyhow::Result<()> {
         }
         #[cfg(target_os = "linux")]
         Command::Serve(args) => serve::run(&args, cli.json),
-    }
+        #[cfg(target_os = "linux")]
+        Command::Run(args) => return run::run(&args),
+    }?;
+    Ok(ExitCode::SUCCESS)
 }
 
 /// Prints the help that was asked for, or what is wrong with the command line on one line.

@@ -31,7 +31,7 @@ pub struct Args {
     #[arg(value_name = "WORDS")]
     only: Vec<String>,
     /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
-    #[arg(short, long, alias = "ib-dev", default_value = cards::DEFAULT)]
+    #[arg(short, long, alias = "ib-dev", default_value = cards::default())]
     device: String,
     /// A second card on the same network, for the other end [default: loopback]
     #[arg(long, value_name = "DEVICE")]

@@ -26,7 +26,7 @@ pub struct Args {
     #[arg(value_parser = host)]
     host: Option<String>,
     /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
-    #[arg(short, long, alias = "ib-dev", default_value = cards::DEFAULT)]
+    #[arg(short, long, alias = "ib-dev", default_value = cards::default())]
     device: String,
     /// Run both ends on one card
     #[arg(long, conflicts_with = "host")]
@@ -109,7 +109,7 @@ impl<'a> Sites<'a> {
         let role = match (&args.host, card.model()) {
             (Some(host), Some(_)) => anyhow::bail!(
                 "{} runs both ends in this process and cannot reach {host:?}; name a real card \
-                 with --device",
+                 with --device, or start both ends under `bareverbs run`",
                 card.name
             ),
             (Some(_), None) => Role::Client,
@@ -143,7 +143,7 @@ impl<'a> Sites<'a> {
             Role::Client => "the client",
             Role::Server => "the server",
         };
-        match self.near.card.model() {
+        match self.near.card.software() {
             Some(card) => {
                 format!("{name}, a software model ({}): {ends}", card.model().description())
             }

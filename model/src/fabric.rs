@@ -182,10 +182,20 @@ impl Fabric {
 
     /// In real time, has the next timer run even if no driver calls.
     pub(crate) fn schedule(&self, world: &mut World) {
-        if world.pace.is_real()
-            && let Some(deadline) = world.next_deadline()
-        {
-            world.pace.schedule(self, deadline);
+        #[cfg(feature = "std")]
+        if world.pace.time == Time::Virtual && world.switch.is_sharing() {
+            // Bring-up is over, and with it the seconds of waiting that virtual time has spared.
+            world.pace.time = Time::Real;
+            world.pace.enter();
+            let date = std::time::UNIX_EPOCH.elapsed().map_or(0, nanoseconds);
+            world.switch.epoch = date.saturating_sub(world.now);
+        }
+        if world.pace.is_real() {
+            let uplink = world.switch.uplink_traffic();
+            let needs_thread =
+                uplink.map(|(_, is_held_up)| if is_held_up { world.now } else { u64::MAX });
+            let deadline = world.next_deadline().into_iter().chain(needs_thread).min();
+            deadline.into_iter().for_each(|deadline| world.pace.schedule(self, deadline));
         }
     }
 

@@ -56,6 +56,8 @@ mod pace;
 mod pcap;
 #[cfg(all(feature = "serve", target_os = "linux"))]
 pub mod serve;
+#[cfg(all(feature = "shared", target_os = "linux"))]
+pub mod shared;
 mod slot;
 mod spec;
 mod subnet;

@@ -17,6 +17,8 @@ pub enum Time {
 
 #[cfg(not(feature = "std"))]
 pub(crate) use bare::Pace;
+#[cfg(all(feature = "shared", target_os = "linux"))]
+pub(crate) use hosted::Alarm;
 #[cfg(feature = "std")]
 pub(crate) use hosted::Pace;
 
@@ -39,8 +41,22 @@ mod hosted {
         static ALIVE: Arc<()> = Arc::new(());
     }
 
+    /// While a driver polls, and so steps the fabric itself, the thread only looks this often.
+    const NAP: Duration = Duration::from_micros(500);
+
+    /// What the thread of a shared fabric sleeps on, since other processes must be able to wake it.
+    pub(crate) trait Alarm: Send + Sync {
+        /// Sleeps until it is rung, or until a frame comes if it `listens`. A ring is never lost.
+        fn sleep(&self, time: Duration, listens: bool, is_busy: bool);
+        fn ring(&self);
+    }
+
     pub(crate) struct Pace {
         pub(crate) time: Time,
+        pub(crate) alarm: Option<Arc<dyn Alarm>>,
+        /// Whether a driver has polled since the thread last looked.
+        pub(crate) is_attended: bool,
+        is_napping: bool,
         /// The threads that have used the fabric, the latest first.
         users: Vec<Weak<()>>,
         /// In real time: the moment up to which the clock has followed.
@@ -51,7 +67,15 @@ mod hosted {
 
     impl Pace {
         pub(crate) fn new(time: Time) -> Self {
-            Self { time, users: Vec::new(), followed: None, stepper: None }
+            Self {
+                time,
+                alarm: None,
+                is_attended: false,
+                is_napping: false,
+                users: Vec::new(),
+                followed: None,
+                stepper: None,
+            }
         }
 
         pub(crate) fn is_real(&self) -> bool {
@@ -97,13 +121,29 @@ mod hosted {
             last.map_or(0, |last| nanoseconds(now - last))
         }
 
+        fn ring(&self) {
+            match (&self.alarm, &self.stepper) {
+                (Some(alarm), _) => alarm.ring(),
+                (_, Some((thread, _))) => thread.unpark(),
+                _ => {}
+            }
+        }
+
+        /// Takes note that a driver stops polling, to sleep.
+        pub(crate) fn leave_unattended(&mut self) {
+            self.is_attended = false;
+            if core::mem::take(&mut self.is_napping) {
+                self.ring();
+            }
+        }
+
         /// Makes sure that the timers are run by `deadline`, in real time.
         pub(crate) fn schedule(&mut self, fabric: &Fabric, deadline: u64) {
             match &mut self.stepper {
-                Some((_, alarm)) if *alarm <= deadline => {}
-                Some((thread, alarm)) => {
+                Some((_, alarm)) if *alarm <= deadline || self.is_napping => {}
+                Some((_, alarm)) => {
                     *alarm = deadline;
-                    thread.unpark();
+                    self.ring();
                 }
                 None => {
                     let world = Arc::downgrade(&fabric.0);
@@ -118,7 +158,7 @@ mod hosted {
 
     impl Drop for Pace {
         fn drop(&mut self) {
-            self.stepper.iter().for_each(|(thread, _)| thread.unpark());
+            self.ring();
         }
     }
 
@@ -132,13 +172,29 @@ mod hosted {
             }
             let now = world.now;
             world.advance(now, |_| false);
-            let deadline = world.next_deadline().unwrap_or(u64::MAX);
-            world.pace.stepper.iter_mut().for_each(|(_, alarm)| *alarm = deadline);
+            let (last_frame, is_held_up) = world.switch.uplink_traffic().unwrap_or_default();
+            let (alarm, mut deadline) =
+                (world.pace.alarm.clone(), world.next_deadline().unwrap_or(u64::MAX));
+            let pace = &mut world.pace;
+            pace.is_napping = core::mem::take(&mut pace.is_attended) && alarm.is_some();
+            // A sender that waits for room has a deadline of now, and nobody tells it of room.
+            let least = if is_held_up { (now - last_frame).min(20 * nanoseconds(NAP)) } else { 0 };
+            if pace.is_napping || is_held_up {
+                deadline = deadline.min(now + nanoseconds(NAP));
+            }
+            pace.stepper.iter_mut().for_each(|(_, alarm)| *alarm = deadline);
+            let (listens, has_sleepers) = (!pace.is_napping, world.sleepers != 0);
             drop(world);
-            lock.wake();
+            if has_sleepers {
+                lock.wake();
+            }
             drop(lock);
             // A fabric that always has work must still let its drivers in.
-            thread::park_timeout(Duration::from_nanos(deadline.saturating_sub(now).max(1000)));
+            let time = Duration::from_nanos(deadline.saturating_sub(now).max(least).max(1000));
+            match alarm {
+                Some(alarm) => alarm.sleep(time, listens, last_frame == now),
+                None => thread::park_timeout(time),
+            }
         }
     }
 }
@@ -149,11 +205,12 @@ mod bare {
 
     pub(crate) struct Pace {
         pub(crate) time: Time,
+        pub(crate) is_attended: bool,
     }
 
     impl Pace {
         pub(crate) fn new(time: Time) -> Self {
-            Self { time }
+            Self { time, is_attended: false }
         }
 
         pub(crate) fn is_real(&self) -> bool {
@@ -163,6 +220,8 @@ mod bare {
         pub(crate) fn enter(&mut self) -> u64 {
             0
         }
+
+        pub(crate) fn leave_unattended(&mut self) {}
 
         pub(crate) fn schedule(&mut self, _: &crate::Fabric, _: u64) {}
     }

@@ -1,10 +1,12 @@
 //! Everything inside a fabric's lock, and how it is stepped through time.
 
 use alloc::boxed::Box;
+use alloc::sync::Arc;
 use alloc::vec::Vec;
 use core::ops::Range;
 
 use bareverbs::Guid;
+use bareverbs::hal::Directory;
 
 use crate::fault::tally;
 use crate::function::FrontEnd;
@@ -20,6 +22,10 @@ const STEP_BUDGET: u32 = 1024;
 const RECHECK_PERIOD: u64 = 10_000_000;
 /// Node GUIDs count up from here, with room for their ports. The bit 0x02 marks them as local.
 const FIRST_GUID: u64 = 0x0202_c903_0000_0100;
+
+pub(crate) fn node_guid(index: usize) -> Guid {
+    Guid(FIRST_GUID + 0x10 * index as u64)
+}
 
 pub(crate) struct Seat {
     front: Box<dyn FrontEnd>,
@@ -41,6 +47,10 @@ pub(crate) struct World {
     /// The faults that cards get when they are added.
     planned: Vec<FaultSpec>,
     seed: u64,
+    /// How many cards come before its first, in other processes.
+    pub(crate) first_card: usize,
+    /// On a shared fabric, the other cards' listeners.
+    pub(crate) directory: Option<Arc<dyn Directory>>,
     next_recheck: u64,
 }
 
@@ -55,13 +65,15 @@ impl World {
             sleepers: 0,
             planned: Vec::new(),
             seed,
+            first_card: 0,
+            directory: None,
             next_recheck: 0,
         }
     }
 
     pub(crate) fn add(&mut self, spec: &CardSpec) -> Result<(usize, Guid), Error> {
         let index = self.seats.len();
-        let guid = Guid(FIRST_GUID + 0x10 * index as u64);
+        let guid = node_guid(self.first_card + index);
         let mut front = families::build(spec, guid, self.seed ^ guid.0, &mut self.switch)?;
         let jacks = (1..=spec.ports).filter_map(|number| Some(front.port(number)?.jack().number()));
         let ports = jacks.fold(PortSet::default(), PortSet::with);
@@ -79,7 +91,7 @@ impl World {
     }
 
     fn offer(&mut self, index: usize, FaultSpec { fault, when, card }: FaultSpec) {
-        if card.is_none_or(|card| card == index + 1) {
+        if card.is_none_or(|card| card == self.first_card + index + 1) {
             self.inject(index, fault, when);
         }
     }

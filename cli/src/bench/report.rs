@@ -64,7 +64,7 @@ impl Report {
         results: Vec<Row>,
     ) -> Self {
         let (Plan { op, iters, duration, qps, tx_depth, .. }, card) = (plan, &sites.near.card);
-        let (device, model) = (card.name.clone(), card.model().is_some());
+        let (device, model) = (card.name.clone(), card.software().is_some());
         let (role, mtu, in_gigabits) = (sites.role, mtu.bytes(), args.gigabits);
         Self { device, model, role, op, iters, duration, qps, tx_depth, mtu, results, in_gigabits }
     }

@@ -153,7 +153,7 @@ fn bounce(sites: &Sites<'_>, args: &Args, output: Output) -> Result<Report> {
     let (seconds, iters) = (elapsed.as_secs_f64(), f64::from(plan.terms.iters));
     Ok(Report {
         device: near.card.name.clone(),
-        model: near.card.model().is_some(),
+        model: near.card.software().is_some(),
         role: *role,
         peer,
         plan,

@@ -6,6 +6,7 @@
 
 pub mod barrier;
 pub mod conformance;
+mod directory;
 mod dma;
 mod fence;
 mod heap;
@@ -15,6 +16,8 @@ mod region;
 use core::alloc::GlobalAlloc;
 use core::time::Duration;
 
+#[doc(hidden)]
+pub use directory::{Directory, Published};
 pub use dma::{BusAddr, DmaAlloc, DmaBlock, DmaError, DmaMapping};
 pub use fence::CpuFence;
 pub use mmio::{MappedRegisters, Mmio};
@@ -86,6 +89,11 @@ pub unsafe trait Platform: Send + Sync + 'static {
 
     /// Lets a software card make progress while its user spins on a completion queue.
     fn idle(&self) {}
+
+    #[doc(hidden)]
+    fn directory(&self) -> Option<&dyn Directory> {
+        None
+    }
 }
 
 /// How a card's interrupt is wired.

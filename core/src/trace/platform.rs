@@ -133,6 +133,10 @@ unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Platform for Tr
         self.platform.cpu_fence()
     }
 
+    fn directory(&self) -> Option<&dyn crate::hal::Directory> {
+        self.platform.directory()
+    }
+
     fn wants_idle(&self) -> bool {
         self.platform.wants_idle()
     }

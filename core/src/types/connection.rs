@@ -109,9 +109,9 @@ pub struct Config {
     pub backlog: u32,
     /// The local address to connect from. By default the route decides.
     pub source: Option<IpAddr>,
-    /// With our own driver on InfiniBand, the GID of the port that has the peer's IP address. An
-    /// IPv4 address needs it, and a [`source`](Self::source) in the peer's subnet. By default an
-    /// IPv6 address is taken for the GID.
+    /// With our own driver, the GID of the port that has the peer's IP address. By default the address
+    /// is taken for the GID. On InfiniBand an IPv4 address needs it, and a [`source`](Self::source)
+    /// in the peer's subnet.
     pub via: Option<Gid>,
     /// The most reads and atomics in flight each way, as far as both cards allow. The default is 16.
     pub reads: u8,

@@ -355,6 +355,14 @@ impl Device {
         self.0.cpu_fence
     }
 
+    /// # Safety
+    ///
+    /// The reference is not used once the device has been stopped.
+    pub(crate) unsafe fn platform(&self) -> Option<&'static dyn Platform> {
+        // SAFETY: the host is dropped after that.
+        self.0.backend.host.as_ref().map(|host| unsafe { host.platform() })
+    }
+
     pub(crate) fn idler(&self) -> Option<&dyn Platform> {
         self.0.idler
     }

@@ -10,7 +10,6 @@ use core::time::Duration;
 use bareverbs::Status;
 
 use super::{Fault, When};
-use crate::subnet::SWITCH_PORTS;
 
 const MAX_TEXT: usize = 200;
 const MAX_FLAP: Duration = Duration::from_secs(3600);
@@ -132,7 +131,7 @@ impl FromStr for FaultSpec {
                 ("always", None, _) => when.replace(When::Always).is_some(),
                 ("card", Some(value), _) => {
                     // Only the fabric knows how many cards it has.
-                    let number = number(key, value, 1, SWITCH_PORTS.into()).or(Err(refusal!(
+                    let number = number(key, value, 1, u8::MAX.into()).or(Err(refusal!(
                         "card is {value:?}; give a whole number from 1 to the fabric's last card"
                     )))?;
                     card.replace(number as usize).is_some()

@@ -4,12 +4,13 @@ mod alloc;
 mod memory;
 
 use ::alloc::boxed::Box;
+use ::alloc::sync::Arc;
 use core::alloc::GlobalAlloc;
 use core::any::Any;
 use core::ops::Range;
 use core::time::Duration;
 
-use bareverbs::hal::{Clock, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
+use bareverbs::hal::{Clock, Directory, DmaAlloc, Interrupt, Mmio, PciConfig, Platform};
 
 use crate::function::Function;
 use crate::function::config::{self, Config};
@@ -26,6 +27,8 @@ const BAR_SPACING: u32 = 0x1000_0000;
 const REAL_WAIT_DIVISOR: u32 = 8;
 /// ...and at most this much.
 const MAX_REAL_WAIT: Duration = Duration::from_millis(100);
+/// On a shared fabric, a wait polls until it has been quiet for this many nanoseconds.
+const SPIN: u64 = 200_000;
 
 /// How a [`Host`] behaves.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -70,14 +73,19 @@ impl Default for HostOptions {
 /// are not contiguous, new memory holds junk, and DMA to anything else is a violation. Its clock
 /// is the fabric's, so in virtual time sleeping costs nothing. The card keeps its state when the host is dropped,
 /// as a real one does when its driver exits.
-#[derive(Debug)]
 pub struct Host {
     card: Card,
     options: HostOptions,
     bars: [Bar; 3],
+    directory: Option<Arc<dyn Directory>>,
 }
 
-#[derive(Debug)]
+impl core::fmt::Debug for Host {
+    fn fmt(&self, f: &mut core::fmt::Formatter<'_>) -> core::fmt::Result {
+        f.debug_struct("Host").field("card", &self.card).finish_non_exhaustive()
+    }
+}
+
 struct Bar {
     card: Card,
     index: u8,
@@ -99,6 +107,7 @@ impl Card {
         }
         let mut world = self.fabric.world();
         self.take(&mut world)?;
+        let directory = world.directory.clone();
         let function = world.card(self.index).function();
         if memory_of(function).is_none() {
             function.bus = Box::new(Memory::default());
@@ -111,7 +120,7 @@ impl Card {
             Bar { card: self.clone(), index, size, combines: options.combine_writes }
         });
         config.write(config::COMMAND, !0, config::MEMORY_SPACE);
-        let host = Host { card: self.clone(), options, bars };
+        let host = Host { card: self.clone(), options, bars, directory };
         host.wire_interrupt(function);
         Ok(host)
     }
@@ -197,7 +206,21 @@ unsafe impl Platform for Host {
             world.recheck(Recheck::All);
             busy |= world.run();
         }
-        if busy {
+        // Another process is likely to answer sooner than a thread can sleep and be woken.
+        let start = world.now;
+        let is_near = |world: &World| {
+            world.switch.uplink_traffic().is_some_and(|(last, _)| {
+                world.now < end.min(last.saturating_add(SPIN)).min(start + 4 * SPIN)
+            })
+        };
+        while world.pace.is_real() && is_near(&world) && !self.is_interrupted(&mut world) {
+            world.pace.is_attended = true;
+            drop(world);
+            lock::yield_now();
+            world = fabric.world();
+            busy |= world.run();
+        }
+        if busy && world.sleepers != 0 {
             fabric.0.wake();
         }
         // In virtual time only a thread that has not used the fabric yet can end this wait before
@@ -218,6 +241,7 @@ unsafe impl Platform for Host {
                 world.advance(end, |world| self.is_interrupted(world));
                 break;
             };
+            world.pace.leave_unattended();
             fabric.schedule(&mut world);
             world.sleepers += 1;
             world = fabric.0.wait(world, left);
@@ -226,7 +250,13 @@ unsafe impl Platform for Host {
         }
         fabric.schedule(&mut world);
         self.memory_in(&mut world).interrupted = false;
-        fabric.0.wake();
+        if world.sleepers != 0 {
+            fabric.0.wake();
+        }
+    }
+
+    fn directory(&self) -> Option<&dyn Directory> {
+        self.directory.as_deref()
     }
 
     fn wants_idle(&self) -> bool {
@@ -236,6 +266,7 @@ unsafe impl Platform for Host {
     fn idle(&self) {
         let busy = self.card.fabric.change(|world| {
             world.recheck(Recheck::Some);
+            world.pace.is_attended = true;
             let busy = world.run();
             match world.next_timer() {
                 Some(timer) if !busy && !world.pace.is_real() => world.now = world.now.max(timer),
@@ -252,6 +283,11 @@ unsafe impl Platform for Host {
 impl Clock for Host {
     fn now(&self) -> Duration {
         self.card.fabric.now()
+    }
+
+    /// A process may take the seat of one that has died, and must not repeat its numbers.
+    fn seed(&self) -> u64 {
+        self.directory.as_ref().map_or(0, |_| self.card.fabric.world().switch.epoch)
     }
 
     fn pause(&self, duration: Duration) {

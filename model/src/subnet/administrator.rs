@@ -4,8 +4,8 @@ use alloc::vec::Vec;
 
 use bareverbs::{Gid, Guid, Lid, Mtu, codes, layouts};
 
+use super::PortSet;
 use super::mad::{Mad, Method, RESPONSE_TIME, Refusal};
-use super::{Assignment, PortSet};
 use crate::wire::{DEFAULT_PKEY, FIRST_MULTICAST_LID};
 
 const VERSION: u8 = 2;
@@ -81,22 +81,33 @@ struct Group {
     members: PortSet,
 }
 
+/// A port whose link is up.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct Member {
+    /// The switch's port that leads to it.
+    pub number: u8,
+    pub lid: Lid,
+    pub guid: Guid,
+    pub mtu: Mtu,
+}
+
 #[derive(Debug, Default)]
 pub(super) struct Administrator {
-    /// The ports whose links are up: the switch's number for each, its GUID and its largest MTU.
-    ports: Vec<(u8, Guid, Mtu)>,
+    ports: Vec<Member>,
+    /// Each process of a shared fabric has an administrator, and so they agree.
+    pub has_one_group_lid: bool,
     /// In the order of their LIDs. The place of one with no members is free.
     groups: Vec<Group>,
 }
 
 impl Administrator {
-    pub(super) fn add_port(&mut self, number: u8, guid: Guid, mtu: Mtu) {
-        self.ports.retain(|port| port.0 != number);
-        self.ports.push((number, guid, mtu));
+    pub(super) fn add_port(&mut self, port: Member) {
+        self.ports.retain(|it| it.lid != port.lid);
+        self.ports.push(port);
     }
 
     pub(super) fn remove_port(&mut self, number: u8) {
-        self.ports.retain(|port| port.0 != number);
+        self.ports.retain(|port| port.number != number);
         self.groups.iter_mut().for_each(|group| group.members = group.members.without(number));
     }
 
@@ -127,9 +138,9 @@ impl Administrator {
     }
 
     /// The port with that GID, whose prefix is always the link-local one.
-    fn port(&self, gid: Gid) -> Option<(u8, Mtu)> {
+    fn port(&self, gid: Gid) -> Option<Member> {
         let is_its = |guid: Guid| 0xfe80 << 112 | u128::from(guid.0) == u128::from_be_bytes(gid.0);
-        self.ports.iter().find(|port| is_its(port.1)).map(|&(number, _, mtu)| (number, mtu))
+        self.ports.iter().find(|port| is_its(port.guid)).copied()
     }
 
     fn path(&self, query: &Query) -> Result<PathRecord, Refusal> {
@@ -144,11 +155,11 @@ impl Administrator {
             .with(R::SERVICE, asked.get(R::SERVICE))
             .with(R::DESTINATION, asked.get(R::DESTINATION))
             .with(R::SOURCE, asked.get(R::SOURCE))
-            .with(R::DESTINATION_LID, Assignment::behind(to.0).lid)
-            .with(R::SOURCE_LID, Assignment::behind(from.0).lid)
+            .with(R::DESTINATION_LID, to.lid)
+            .with(R::SOURCE_LID, from.lid)
             .with(R::REVERSIBLE, true)
             .with(R::PKEY, DEFAULT_PKEY)
-            .with(R::MTU, EXACTLY | to.1.min(from.1).code())
+            .with(R::MTU, EXACTLY | to.mtu.min(from.mtu).code())
             .with(R::RATE, EXACTLY | RATE)
             .with(R::PACKET_LIFE, EXACTLY | PACKET_LIFE))
     }
@@ -161,7 +172,7 @@ impl Administrator {
         if components & MEMBERSHIP != MEMBERSHIP {
             return Err(TOO_FEW_COMPONENTS);
         }
-        let (port, _) =
+        let Member { number: port, .. } =
             self.port(asked.get(R::MEMBER)).filter(|_| gid.0[0] == 0xff).ok_or(INVALID)?;
         let is_live = |group: &Group| group.members != PortSet::default();
         let index = match self.groups.iter().position(|it| it.gid == gid && is_live(it)) {
@@ -188,7 +199,10 @@ impl Administrator {
         group.members = if joins { group.members.with(port) } else { group.members.without(port) };
         Ok(asked
             .with(R::QKEY, group.qkey)
-            .with(R::LID, Lid(FIRST_MULTICAST_LID.0 + index as u16))
+            .with(
+                R::LID,
+                Lid(FIRST_MULTICAST_LID.0 + if self.has_one_group_lid { 0 } else { index as u16 }),
+            )
             .with(R::MTU, EXACTLY | Mtu::B2048.code())
             .with(R::PKEY, DEFAULT_PKEY)
             .with(R::RATE, EXACTLY | RATE)

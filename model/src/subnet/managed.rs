@@ -6,7 +6,7 @@ use alloc::vec::Vec;
 use bareverbs::layout::Layout;
 use bareverbs::{Guid, Lid, Mtu};
 
-use super::administrator::Administrator;
+use super::administrator::{Administrator, Member};
 use super::counters::Counters;
 use super::forwarding::{Forwarding, LINEAR_CAP, MULTICAST_CAP};
 use super::mad::{
@@ -39,6 +39,8 @@ pub(crate) struct ManagedSwitch {
     forwarding: Forwarding,
     built_in_manager: bool,
     administrator: Administrator,
+    /// On a shared fabric, the one card's number among all.
+    seat: Option<u8>,
     trap_due: bool,
     traps_sent: u64,
 }
@@ -59,6 +61,7 @@ impl ManagedSwitch {
             forwarding,
             built_in_manager,
             administrator: Administrator::default(),
+            seat: None,
             trap_due: false,
             traps_sent: 0,
         };
@@ -84,22 +87,42 @@ impl ManagedSwitch {
 
     /// What the built-in manager gives the card behind `port`, if it is on.
     pub(crate) fn assignment(&self, port: u8) -> Option<Assignment> {
-        self.built_in_manager.then(|| Assignment::behind(port))
+        let place = self.seat.filter(|_| port != 0).unwrap_or(port);
+        self.built_in_manager.then(|| Assignment::behind(place))
+    }
+
+    /// Makes this one part of a shared fabric, whose ports are `seats`. Ours is behind `card`.
+    pub(crate) fn share(&mut self, seat: u8, seats: &[(Guid, Mtu)], [card, uplink]: [u8; 2]) {
+        self.seat = Some(seat);
+        for (number, &(guid, mtu)) in (1..).zip(seats) {
+            let (port, lid) =
+                (if number == seat { card } else { uplink }, Assignment::behind(number).lid);
+            self.add_route(lid, port);
+            self.administrator.add_port(Member { number: port, lid, guid, mtu });
+        }
+        self.administrator.has_one_group_lid = true;
     }
 
     /// Tells the built-in manager what is behind a port whose link has come up.
     pub(crate) fn introduce(&mut self, port: u8, guid: Guid, mtu: Mtu) {
-        self.administrator.add_port(port, guid, mtu);
+        if self.seat.is_none() {
+            let lid = Assignment::behind(port).lid;
+            self.administrator.add_port(Member { number: port, lid, guid, mtu });
+        }
     }
 
     pub(crate) fn set_link(&mut self, port: u8, up: bool) {
         self.port(port).set_link(up);
-        self.administrator.remove_port(port);
         self.info.set(SwitchInfo::PORT_STATE_CHANGED, true);
         self.trap_due = true;
         if let Some(assignment) = self.assignment(port).filter(|_| up) {
             self.port(port).state = PortState::Active;
-            self.add_route(assignment.lid, port);
+            if self.seat.is_none() {
+                self.add_route(assignment.lid, port);
+            }
+        }
+        if self.seat.is_none() {
+            self.administrator.remove_port(port);
         }
     }
 

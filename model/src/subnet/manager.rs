@@ -22,7 +22,7 @@ pub(crate) struct Assignment {
 
 impl Assignment {
     /// For what is behind switch port `port`; 0 is the switch itself. A card keeps its LID for good.
-    pub(super) fn behind(port: u8) -> Self {
+    pub(crate) fn behind(port: u8) -> Self {
         Self { lid: Lid(MANAGER_LID.0 + u16::from(port)) }
     }
 

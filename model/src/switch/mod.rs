@@ -7,6 +7,7 @@ mod bridge;
 mod faults;
 #[cfg(test)]
 mod tests;
+mod uplink;
 
 use alloc::boxed::Box;
 use alloc::collections::VecDeque;
@@ -21,6 +22,8 @@ use crate::subnet::{Assignment, Jack, Links, ManagedSwitch, PortSet, SWITCH_PORT
 use crate::wire::{Frame, LinkLayer, variant_crc};
 use bridge::Bridge;
 use faults::WireFaults;
+#[cfg(all(feature = "shared", target_os = "linux"))]
+pub(crate) use uplink::Uplink;
 
 const DEFAULT_QUEUE_DEPTH: usize = 32;
 /// How long a packet that is held back waits for another to overtake it, in nanoseconds.
@@ -32,7 +35,7 @@ const UNCREDITED_FRAMES: usize = 4096;
 #[derive(Clone, Copy, Debug)]
 #[non_exhaustive]
 pub struct Captured<'a> {
-    /// The fabric's virtual time.
+    /// The fabric's time.
     pub time: Duration,
     /// How to read the bytes.
     pub layer: LinkLayer,
@@ -91,6 +94,8 @@ struct Socket {
     signal: bool,
     /// Takes frames for something that is not stepped with the fabric, and may never read them.
     outside: bool,
+    /// Takes frames for other processes, whenever those have room.
+    is_uplink: bool,
     up: bool,
     /// When a link that has flapped comes back.
     down_until: Option<u64>,
@@ -114,6 +119,9 @@ pub(crate) struct Switch {
     singly: bool,
     now: u64,
     statistics: Statistics,
+    uplink: Option<uplink::Link>,
+    /// What a tap's times count from.
+    pub(crate) epoch: u64,
 }
 
 impl fmt::Debug for Switch {
@@ -136,6 +144,8 @@ impl Switch {
             singly: false,
             now: 0,
             statistics: Statistics::default(),
+            uplink: None,
+            epoch: 0,
         }
     }
 
@@ -165,6 +175,7 @@ impl Switch {
             plugged: true,
             signal: false,
             outside: false,
+            is_uplink: false,
             up: false,
             down_until: None,
             trainings: 0,
@@ -339,7 +350,11 @@ impl Switch {
             LinkLayer::InfiniBand => &[frame.bytes(), &variant_crc(frame.bytes())].concat(),
             _ => frame.bytes(),
         };
-        let packet = Captured { time: Duration::from_nanos(self.now), layer, bytes };
+        let packet = Captured {
+            time: Duration::from_nanos(self.epoch.saturating_add(self.now)),
+            layer,
+            bytes,
+        };
         crate::foreign::run(|| {
             self.tap.iter_mut().for_each(|tap| tap(&packet));
             self.recorders.retain_mut(|recorder| recorder(&packet));
@@ -384,7 +399,7 @@ impl Switch {
         }
         if hold && socket.held.is_none() {
             socket.held = Some((frame, until));
-        } else if payer.is_none() && socket.queue.len() >= UNCREDITED_FRAMES {
+        } else if payer.is_none() && !socket.is_uplink && socket.queue.len() >= UNCREDITED_FRAMES {
             self.statistics.unroutable += 1;
         } else {
             let packets = frame.packets();
@@ -399,7 +414,7 @@ impl Switch {
     /// Does what is due at `now`. Returns whether anything was.
     pub(crate) fn step(&mut self, now: u64) -> bool {
         self.now = now;
-        let mut busy = false;
+        let mut busy = self.uplink.is_some() && self.exchange();
         while let Some(number) = self.infiniband.take_retraining() {
             self.train(number, false);
             self.train(number, true);
@@ -418,7 +433,7 @@ impl Switch {
             if socket.held.as_ref().is_some_and(|&(_, until)| until <= now) {
                 socket.release();
             }
-            busy |= !socket.outside && !socket.queue.is_empty();
+            busy |= !socket.outside && !socket.is_uplink && !socket.queue.is_empty();
         }
         busy
     }

@@ -148,6 +148,11 @@ impl<Q> Qp<Q> {
         if requester.deadline.take_if(|deadline| *deadline <= cx.now).is_some()
             && !core::mem::take(&mut requester.paused)
         {
+            // A process that is stopped stops its card, which a real one's would not be.
+            let path = &self.attributes.path;
+            if cx.switch.is_stalled(path.address.dlid, path.address.mac) {
+                return requester.deadline = path.ack_deadline(cx.now);
+            }
             self.retry(cx);
         }
     }

@@ -185,6 +185,22 @@ impl Frame {
         (self.length, self.sealed, self.followers) = (other.length, other.sealed, other.followers);
     }
 
+    /// All its bytes, a train's too, and what [`reshape`](Self::reshape) needs to make a copy.
+    #[cfg(all(feature = "shared", target_os = "linux"))]
+    pub(crate) fn whole(&self) -> (&[u8], [u32; 4]) {
+        let (length, (followers, more)) = (self.length, self.followers);
+        (&self.buffer[..length + more], [length as u32, more as u32, followers, self.sealed.into()])
+    }
+
+    /// Returns the place for all the bytes of a frame of that shape.
+    #[cfg(all(feature = "shared", target_os = "linux"))]
+    pub(crate) fn reshape(&mut self, [length, more, followers, sealed]: [u32; 4]) -> &mut [u8] {
+        let (length, more) = (length as usize, more as usize);
+        self.resize(length + more);
+        (self.length, self.sealed, self.followers) = (length, sealed != 0, (followers, more));
+        &mut self.buffer[..length + more]
+    }
+
     /// Writes a packet's headers and padding, and returns the place for its payload.
     pub(crate) fn build(
         &mut self,

@@ -182,7 +182,8 @@ fn a_dmabuf_is_a_region_whose_addresses_are_its_offsets() {
 #[test]
 #[ignore = "needs a guest"]
 fn pages_come_on_demand_and_are_not_pinned() {
-    const SIZE: usize = 2 << 30;
+    // Soft-RoCE counts the bytes in an `int` (`rxe_odp_do_pagefault_and_lock`), and refuses 2 GiB.
+    const SIZE: usize = 1 << 30;
     let mut link = Loopback::new(&open()).unwrap();
     let (memory, pinned) =
         (anonymous(SIZE, libc::MAP_NORESERVE), || figure("/proc/self/status", "VmPin"));

@@ -21,15 +21,18 @@ use messages::{Head, Kind, Reason, Verdict};
 use ports::Ports;
 use table::Index;
 
-use super::{Address, Config, Counters};
+use super::{Address, Config, Counters, Refusal};
 use crate::backend::manager::{Key, Manager, Peer, Progress, Purpose, Tether, boxed_manager};
 use crate::backend::{Lock, Private};
+use crate::hal::{Directory, Platform, Published};
 use crate::{CqHandle, Device, Error, Qpn, Result};
 
 /// The most packets that one call handles, so that a flood cannot keep its caller.
 const BUDGET: u32 = 256;
 /// Another thread may take the packet that a sleeper waits for, with its interrupt.
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
+/// How many ports are tried for a listener on a shared fabric, where other cards may have them.
+const PORT_TRIES: u32 = 64;
 /// How long a request waits for its sender's answer to ARP.
 const ARP_WAIT: Duration = Duration::from_secs(1);
 
@@ -37,6 +40,7 @@ struct Own {
     state: Lock<State>,
     inbox: Private<Inbox>,
     cq: CqHandle,
+    directory: Option<&'static dyn Directory>,
 }
 
 struct State {
@@ -52,7 +56,8 @@ struct State {
 #[inline(never)]
 pub(super) unsafe fn start(device: &Device) -> Result<Private<dyn Manager>> {
     // SAFETY: the caller's duty is the same.
-    let device = &unsafe { device.inner() }?;
+    let (device, platform) = unsafe { (&device.inner()?, device.platform()) };
+    let directory = platform.and_then(Platform::directory);
     let (services, ports) = (*device.services(), Ports::new(device)?);
     let (private, clock) = (services.private, services.clock);
     let seed = clock.seed() ^ clock.now().as_nanos() as u64;
@@ -60,7 +65,7 @@ pub(super) unsafe fn start(device: &Device) -> Result<Private<dyn Manager>> {
     let (inbox, cq) = (private.boxed(Inbox::new(services, ports.has_infiniband)?)?, ports.cq());
     let (pointer, state) =
         (Private::as_ptr(&inbox), State { machine, ports, parked: private.boxed(None)? });
-    let manager = boxed_manager(private, Own { state: Lock::new(state), inbox, cq })?;
+    let manager = boxed_manager(private, Own { state: Lock::new(state), inbox, cq, directory })?;
     // SAFETY: the box stays in place, and the manager takes the reference back before it frees that.
     device.control().deliver_to(Some(unsafe { pointer.as_ref() }));
     Ok(manager)
@@ -139,6 +144,12 @@ impl Own {
         self.cq.device()
     }
 
+    /// The directory of a shared fabric, if the address is one of its host's.
+    fn directory_of(&self, address: &Address) -> Option<&dyn Directory> {
+        let Address::Ip(address) = address else { return None };
+        self.directory.filter(|it| it.is_local(address.ip()))
+    }
+
     /// Does something to the machine, and sends what comes of it. A card that has failed shows later.
     fn change<T>(&self, change: impl FnOnce(&mut Machine, &mut Io<'_>) -> T) -> T {
         let state = &mut *self.state.lock(self.device().clock());
@@ -177,13 +188,28 @@ impl Manager for Own {
         config: &Config,
     ) -> Result<(Key, Address)> {
         let state = &mut *self.state.lock(self.device().clock());
-        if !state.ports.has_address(&address)? {
+        let directory = self.directory_of(&address);
+        if directory.is_none() && !state.ports.has_address(&address)? {
             return Err(Error::Invalid("that is not an address of this card"));
         }
-        state.machine.listen(purpose, address, config).map(|(service, it)| (Key(service), it))
+        let gid = directory.map(|_| self.device().routable_gid(1)).transpose()?;
+        for _ in 0..if address.port() == 0 { PORT_TRIES } else { 1 } {
+            let (service, bound) = state.machine.listen(purpose, address, config)?;
+            let published = directory.zip(gid).map(|(it, gid)| it.publish(service as u32, gid.gid));
+            if published.is_none_or(|it| it == Published::Yes) {
+                return Ok((Key(service), bound));
+            }
+            let (machine, mut io) = state.split();
+            machine.stop_listening(&mut io, service);
+            if let Some(Published::Full(limit)) = published {
+                return Err(Error::Exhausted { what: "listeners of one process", limit });
+            }
+        }
+        Err(Error::InUse("port"))
     }
 
     fn stop_listening(&self, Key(service): Key) {
+        self.directory.iter().for_each(|it| it.withdraw(service as u32));
         self.change(|machine, io| machine.stop_listening(io, service));
     }
 
@@ -199,7 +225,13 @@ impl Manager for Own {
         data: &[u8],
         config: &Config,
     ) -> Result<Key> {
-        let how = (purpose, config);
+        let mut config = *config;
+        if let (Some(directory), Address::Ip(to)) = (self.directory_of(&address), address) {
+            let gid = directory.find(purpose.service_id(&address) as u32);
+            config = config.via(gid.ok_or(Refusal::NobodyListens)?);
+            config.source = config.source.or(Some(to.ip()));
+        }
+        let how = (purpose, &config);
         let departure =
             self.state.lock(self.device().clock()).ports.departure(how, &qp, &address)?;
         let started = self.change(|it, io| it.start(io, how, qp, (address, data), departure));

@@ -150,8 +150,10 @@ impl Ports {
         let (pkey, is_ethernet) =
             (device.pkey(port, qp.pkey_index)?, info.link_layer == LinkLayer::Ethernet);
         let (local, gid, path) = if is_ethernet {
-            let (gid, source) =
-                (address.gid(), config.source.map(|it| Address::from((it, 0)).gid()));
+            // With `via`, the IP addresses are only for the peer's listener.
+            let source = config.source.filter(|_| config.via.is_none());
+            let source = source.map(|it| Address::from((it, 0)).gid());
+            let gid = config.via.unwrap_or(address.gid());
             let is_near = |gid: Gid| Ipv6Addr::from(gid).is_unicast_link_local();
             let reaches = |it: &GidEntry| {
                 it.gid.is_ipv4() == gid.is_ipv4()
