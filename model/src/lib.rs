@@ -89,6 +89,10 @@ pub use violation::{Rule, Violation};
 #[doc = include_str!("../../docs/model.md")]
 struct Manual;
 
+#[cfg(doctest)]
+#[doc = include_str!("../../docs/connecting.md")]
+struct Connecting;
+
 /// Runs the README's example.
 #[cfg(doctest)]
 #[doc = include_str!("../../README.md")]

@@ -178,7 +178,7 @@ fn report(
                 (before.get(prefix) != after.get(prefix), PortEvent::GidsChanged),
                 (after.get(SmpPortInfo::REREGISTER), PortEvent::Reregister),
             ];
-            changes.into_iter().filter(|&(changed, _)| changed).for_each(|(_, event)| tell(event));
+            changes.iter().filter(|(changed, _)| *changed).for_each(|&(_, event)| tell(event));
         }
         _ => {}
     }

@@ -1,5 +1,6 @@
 //! `cargo xtask capture`: Wireshark's dissector reads the model's captures.
 
+mod manager;
 mod traffic;
 
 use std::fs::{self, File};
@@ -75,7 +76,7 @@ pub fn run() -> Result<()> {
     for wire in &WIRES {
         let path = folder.join(wire.name).with_extension("pcapng");
         let checked = wire.record(&path).and_then(|posted| {
-            wire.compare(&posted, &dissect(&tshark, &path)?)?;
+            wire.compare(&posted, &dissect(&tshark, &path, &FIELDS)?)?;
             Ok(posted)
         });
         let mut posted = checked.with_context(|| path.display().to_string())?;
@@ -88,20 +89,37 @@ pub fn run() -> Result<()> {
             posted.len()
         );
     }
+    for wire in WIRES.iter().filter(|it| it.gid.is_none_or(|gid| gid == GidKind::RoceV2)) {
+        let (path, fabric) = (folder.join(format!("{}-cm.pcapng", wire.name)), Fabric::new());
+        let (devices, capture) = (wire.open(&fabric)?, fabric.capture(File::create(&path)?)?);
+        let expected = manager::run(&devices)?;
+        capture.finish()?;
+        let read = dissect(&tshark, &path, &manager::FIELDS)?;
+        manager::compare(&expected, &read).with_context(|| path.display().to_string())?;
+        println!(
+            "{:<13} tshark agrees on {} messages of the connection manager",
+            wire.name,
+            expected.len()
+        );
+    }
     Ok(())
 }
 
 impl Wire {
-    /// Captures the traffic of two cards, and returns the packets that their requests call for.
-    fn record(&self, path: &Path) -> Result<Vec<Packet>> {
-        let fabric = Fabric::new();
+    fn open(&self, fabric: &Fabric) -> Result<[Device; 2]> {
         let open = |host: u8| -> Result<Device> {
             let profile = Profile::new().ipv4(self.ipv4.then(|| Ipv4Addr::new(192, 0, 2, host)));
             let device = Device::open_with(fabric.add(self.model)?.host()?, &profile)?;
             device.wait_until_active(1, traffic::PATIENCE)?;
             Ok(device)
         };
-        let devices = [open(1)?, open(2)?];
+        Ok([open(1)?, open(2)?])
+    }
+
+    /// Captures the traffic of two cards, and returns the packets that their requests call for.
+    fn record(&self, path: &Path) -> Result<Vec<Packet>> {
+        let fabric = Fabric::new();
+        let devices = self.open(&fabric)?;
         let gid_index = self.gid.map(|kind| {
             let gids = devices[0].gids(1)?.collect::<Result<Vec<_>, _>>()?;
             let is_ipv4 = |gid: bareverbs::Gid| gid.0.starts_with(&[0; 10]);
@@ -142,15 +160,15 @@ fn parse(field: &str) -> Option<u32> {
     field.strip_prefix("0x").map_or_else(|| field.parse(), |hex| u32::from_str_radix(hex, 16)).ok()
 }
 
-/// A line for each packet, with the [`FIELDS`] between tabs.
-fn dissect(tshark: &Tree, capture: &Path) -> Result<String> {
+/// A line for each packet, with the `fields` between tabs.
+fn dissect(tshark: &Tree, capture: &Path, fields: &[&str]) -> Result<String> {
     let mut command = tshark.command("usr/bin/tshark");
     // An empty home, so that nobody's preferences apply.
     command.env("HOME", capture.with_extension("home")).env_remove("XDG_CONFIG_HOME");
     // RoCE v2 asks for a UDP checksum of zero, even over IPv6.
     command.args(["-o", "udp.ignore_ipv6_zero_checksum:TRUE"]);
     command.args(["-n", "-o", "ip.check_checksum:TRUE", "-T", "fields", "-r"]).arg(capture);
-    let output = command.args(FIELDS.iter().flat_map(|field| ["-e", field])).output()?;
+    let output = command.args(fields.iter().flat_map(|field| ["-e", field])).output()?;
     ensure!(output.status.success(), "tshark failed: {}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }

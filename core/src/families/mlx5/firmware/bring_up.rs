@@ -140,8 +140,11 @@ fn describe(card: &Card) -> Result<DeviceInfo> {
         commands.query::<AdapterReply>(Opcode::QUERY_ADAPTER.plain())?.get(AdapterReply::VENDOR);
     info.part_id = config.identity().ok_or(Error::DeviceGone)?.1.into();
     info.hardware_version = config.revision().into();
-    info.firmware_version =
-        [Versions::MAJOR, Versions::MINOR, Versions::SUBMINOR].map(|it| versions.get(it));
+    info.firmware_version = [
+        versions.get(Versions::MAJOR),
+        versions.get(Versions::MINOR),
+        versions.get(Versions::SUBMINOR),
+    ];
     [info.node_guid, info.system_guid] = port::guids(commands, &card.survey)?;
     (info.ports, info.features, info.limits) = (1, card.survey.features(), card.survey.limits());
     info.set_clock(card.survey.clock());

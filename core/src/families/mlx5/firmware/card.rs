@@ -145,7 +145,7 @@ impl State {
     }
 
     fn count(&mut self, counted: Option<Counted>, pages: u32, change: fn(u32, u32) -> u32) {
-        for (counted, amount) in [(counted, 1), (Some(Counted::Pages), pages)] {
+        for &(counted, amount) in &[(counted, 1), (Some(Counted::Pages), pages)] {
             if let Some((taken, _)) = counted.and_then(|it| self.quotas.get_mut(it as usize)) {
                 *taken = change(*taken, amount);
             }

@@ -158,7 +158,7 @@ impl SpecialQp {
         place: &mut Option<Self>,
     ) -> Result<()> {
         let own = card.state().own;
-        let [pd, cq] = [own.pd, own.cq].map(|number| Id { number, handle: 0 });
+        let (pd, cq) = (Id { number: own.pd, handle: 0 }, Id { number: own.cq, handle: 0 });
         let spec = QpSpec {
             service: Service::Datagram,
             pd,
@@ -199,7 +199,7 @@ impl SpecialQp {
         self.rings.recv.reset();
         self.rings.offered = FIRST;
         let steps = [[Reset, Init], [Init, ReadyToReceive], [ReadyToReceive, ReadyToSend]];
-        steps.into_iter().try_for_each(|step| self.step(commands, step))?;
+        steps.iter().try_for_each(|&step| self.step(commands, step))?;
         self.is_running = true;
         self.queue.start(&mut self.rings);
         Ok(())

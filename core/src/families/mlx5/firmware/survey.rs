@@ -192,7 +192,7 @@ impl Survey {
 /// Each CQ has at most one event waiting, and so has each SRQ. A QP that fails raises two.
 fn event_entries(profile: &Profile) -> u32 {
     let queues = [profile.cqs, profile.srqs, profile.qps, profile.qps];
-    queues.into_iter().fold(SPARE_EVENTS, u32::saturating_add)
+    queues.iter().fold(SPARE_EVENTS, |sum, &count| sum.saturating_add(count))
 }
 
 /// Linux reads the two figures the other way round when it reports them than when it checks them,
@@ -218,7 +218,7 @@ fn fit(caps: &Caps, profile: &Profile) -> Result<()> {
         ("pages", profile.pages, 1 << 27),
         ("events", event_entries(profile), power(caps.get(Caps::LOG_MAX_EQ_SIZE).min(22))),
     ];
-    figures.into_iter().try_for_each(|(what, asked, limit)| Profile::within(what, asked, limit))
+    figures.iter().try_for_each(|&(what, asked, limit)| Profile::within(what, asked, limit))
 }
 
 /// Has the card give an atomic's result in the CPU's byte order, and tells whether it has atomics
@@ -231,7 +231,7 @@ fn choose_atomics(commands: &mut Commands) -> Result<bool> {
         Atomics::FETCH_ADD,
         Atomics::EIGHT_BYTES,
     ];
-    if !needed.into_iter().all(|field| atomics.get(field)) {
+    if !needed.iter().all(|&field| atomics.get(field)) {
         return Ok(false);
     }
     commands

@@ -143,9 +143,10 @@ impl Ethernet {
         let queues = [create_queue(card, Some(tis.number))?, create_queue(card, None)?];
         let tir = create_tir(card, &domain, &queues[1].0)?;
         // SAFETY: the memory lives as long as the rings, of which each queue has only one.
-        let [(send, _), (_, recv)] = queues
-            .each_ref()
-            .map(|(queue, memory)| unsafe { memory.own_rings(Qpn(queue.number), card.doorbell) });
+        let rings = |(queue, memory): &(Handle, QpMemory)| unsafe {
+            memory.own_rings(Qpn(queue.number), card.doorbell)
+        };
+        let (send, recv) = (rings(&queues[0]).0, rings(&queues[1]).1);
         let profile = &card.survey.profile;
         card.function.private().boxed(Self {
             neighbours: Neighbours::new(roce.mac, profile.ipv4),
