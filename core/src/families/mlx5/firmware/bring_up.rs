@@ -51,7 +51,7 @@ pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened
 }
 
 fn key_bits(profile: &Profile) -> [u32; 2] {
-    [Counted::Qps, Counted::Srqs].map(|queues| queues.place_bits(profile))
+    [Counted::Qps.place_bits(profile), Counted::Srqs.place_bits(profile)]
 }
 
 /// The first steps of Linux's `mlx5_function_enable`, after which the capabilities can be read.

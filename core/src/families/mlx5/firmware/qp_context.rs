@@ -119,7 +119,10 @@ fn paths<'a>(step: &Transition<'a>) -> [Option<&'a Path>; 2] {
 /// Finds the next stations, which may take some seconds.
 pub fn ways(card: &Card, step: &Transition<'_>) -> Result<Ways> {
     let mut ways = [None; 2];
-    for (way, path) in ways.iter_mut().zip(paths(step)).filter(|_| card.survey.is_ethernet()) {
+    if !card.survey.is_ethernet() {
+        return Ok(ways);
+    }
+    for (way, path) in ways.iter_mut().zip(&paths(step)) {
         if let Some((path, kind)) = path.map(|path| card.resolve(path)).transpose()? {
             *way = path.mac.map(|mac| (mac, kind));
         }
@@ -194,7 +197,7 @@ pub fn step(
         context.set(Context::ATOMIC_MODE, INFINIBAND_ATOMICS);
     }
     let flow = u64::from(qp.handle.number) * u64::from(step.all.remote_qpn.unwrap_or_default().0);
-    for (field, &way) in [Context::PRIMARY_PATH, Context::ALTERNATE_PATH].into_iter().zip(ways) {
+    for (&field, &way) in [Context::PRIMARY_PATH, Context::ALTERNATE_PATH].iter().zip(ways) {
         if let Some(way) = way {
             context.set(field, on_ethernet(context.get(field), way, flow));
         }
