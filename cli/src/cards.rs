@@ -1,11 +1,12 @@
 //! Opening a card by its name, and looking after it while it is open.
 
+use std::net::SocketAddr;
 use std::sync::mpsc::{self, RecvTimeoutError, Sender};
 use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bareverbs::Device;
+use bareverbs::{Device, Profile};
 use bareverbs_model::{Fabric, Model, UnknownModel};
 
 use crate::output::Output;
@@ -21,6 +22,23 @@ pub fn default() -> &'static str {
         return SHARED;
     }
     Model::ALL[0].name()
+}
+
+/// The kernel's card and port that lead to an address. For any address, that is its first card.
+#[cfg(target_os = "linux")]
+pub fn leading_to(address: SocketAddr) -> Result<(String, u8)> {
+    let (device, port) = match address.ip().is_unspecified() {
+        true => (bareverbs_linux::Options::new().open_first()?, 1),
+        false => bareverbs_linux::open_for(address)?,
+    };
+    let guid = device.info().node_guid;
+    let card = bareverbs_linux::devices()?.into_iter().find(|card| card.guid() == Some(guid));
+    Ok((card.map_or_else(|| guid.to_string(), |card| card.name().into()), port))
+}
+
+#[cfg(not(target_os = "linux"))]
+pub fn leading_to(_: SocketAddr) -> Result<(String, u8)> {
+    bail!("real cards need Linux")
 }
 
 /// How often a card that has no kernel driver is asked what it needs.
@@ -51,17 +69,22 @@ enum Driver {
 impl Card {
     /// Opens a model, on `fabric`, or one of this machine's cards.
     pub fn open(name: &str, fabric: &Fabric) -> Result<Self> {
-        Self::open_traced(name, fabric, &Trace::default())
+        Self::open_with(name, fabric, &Trace::default(), &Profile::new())
     }
 
-    /// The same, with the `--trace` flag.
-    pub fn open_traced(name: &str, fabric: &Fabric, trace: &Trace) -> Result<Self> {
+    /// The same, with the `--trace` flag, and a profile for a card under VFIO.
+    pub fn open_with(
+        name: &str,
+        fabric: &Fabric,
+        trace: &Trace,
+        profile: &Profile,
+    ) -> Result<Self> {
         match name.parse::<Model>() {
             Ok(model) => Self::build_traced(fabric, model, trace),
             Err(_) if name.trim().to_ascii_lowercase().starts_with("model:") => {
                 bail!("there is no model {name:?}; the models are {}", models())
             }
-            Err(UnknownModel { .. }) => Self::open_real(name, trace),
+            Err(UnknownModel { .. }) => Self::open_real(name, trace, profile),
         }
     }
 
@@ -73,17 +96,19 @@ impl Card {
 
     fn build_traced(fabric: &Fabric, model: Model, trace: &Trace) -> Result<Self> {
         let card = fabric.add(model)?;
-        let device = trace.open(card.host()?)?.with_context(|| format!("cannot open {model}"))?;
+        let device = trace
+            .open(card.host()?, &Profile::new())?
+            .with_context(|| format!("cannot open {model}"))?;
         Ok(Self { name: model.name().into(), device, driver: Driver::Model(card) })
     }
 
     #[cfg(target_os = "linux")]
-    fn open_real(name: &str, trace: &Trace) -> Result<Self> {
+    fn open_real(name: &str, trace: &Trace, profile: &Profile) -> Result<Self> {
         use bareverbs_linux::{Error, Options, Selector};
         if name.trim().eq_ignore_ascii_case(SHARED) {
             let card = bareverbs_model::shared::card()?;
             let device = trace
-                .open(card.host()?)?
+                .open(card.host()?, &Profile::new())?
                 .with_context(|| format!("cannot open {}", card.model()))?;
             return Ok(Self { name: SHARED.into(), device, driver: Driver::Shared(card) });
         }
@@ -96,8 +121,8 @@ impl Card {
         };
         let selector: Selector = name.parse().map_err(explain)?;
         let device = match trace.is_wanted() {
-            true => trace.open(Options::new().platform(name).map_err(explain)?)??,
-            false => bareverbs_linux::open(name).map_err(explain)?,
+            true => trace.open(Options::new().platform(name).map_err(explain)?, profile)??,
+            false => Options::new().profile(*profile).open(name).map_err(explain)?,
         };
         let driver = match selector {
             Selector::Vfio(_) => Driver::Ours { _attendant: Attendant::start(device.clone())? },
@@ -107,7 +132,7 @@ impl Card {
     }
 
     #[cfg(not(target_os = "linux"))]
-    fn open_real(name: &str, _: &Trace) -> Result<Self> {
+    fn open_real(name: &str, _: &Trace, _: &Profile) -> Result<Self> {
         bail!("{name:?} is no model, and real cards need Linux; the models are {}", models())
     }
 
@@ -127,6 +152,10 @@ impl Card {
         }
     }
 
+    pub fn is_under_vfio(&self) -> bool {
+        matches!(self.driver, Driver::Ours { .. })
+    }
+
     /// How long its ports may take to come up. Only a card that was just reset needs any time.
     pub fn port_start(&self) -> Duration {
         if matches!(self.driver, Driver::Kernel) { Duration::ZERO } else { PORT_START }
@@ -134,7 +163,7 @@ impl Card {
 
     /// Waits until a port is active, and says so if that may take a while.
     pub fn wait_for_port(&self, port: u8, output: Output) -> Result<()> {
-        if matches!(self.driver, Driver::Ours { .. }) {
+        if self.is_under_vfio() {
             output.note(format_args!("Waiting for port {port} to come up"))?;
         }
         Ok(self.device.wait_until_active(port, self.port_start()).map(drop)?)

@@ -1,12 +1,17 @@
-//! The TCP connection on which two ends find each other. Every wait on it has a deadline.
+//! The channel beside a test's QPs, on which its two ends agree: TCP, or with `-R` one more QP.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
-use std::net::{SocketAddr, TcpListener, TcpStream, ToSocketAddrs};
+use std::collections::VecDeque;
+use std::io::ErrorKind::{BrokenPipe, ConnectionReset, Interrupted, TimedOut, WouldBlock};
+use std::io::{self, Read, Write};
+use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::time::{Duration, Instant};
 
 use anyhow::{Context, Error, Result, anyhow, ensure};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
+
+use crate::messenger::{Heard, MAX_MESSAGE, Messenger};
+use crate::route;
 
 /// The version of the lines of JSON that two bareverbs ends exchange.
 const VERSION: u32 = 1;
@@ -35,10 +40,47 @@ impl Listener {
     }
 }
 
+/// What carries a link's bytes.
+#[derive(Debug)]
+enum Carrier {
+    Tcp(TcpStream),
+    Rdma(Box<Messenger>),
+}
+
+impl Carrier {
+    fn send(&mut self, bytes: &[u8]) -> Result<()> {
+        match self {
+            Self::Tcp(stream) => Ok(stream.write_all(bytes)?),
+            Self::Rdma(peer) => bytes.chunks(MAX_MESSAGE).try_for_each(|it| peer.send(it)),
+        }
+    }
+
+    fn receive(&mut self, timeout: Duration) -> Result<Heard> {
+        let stream = match self {
+            Self::Tcp(stream) => stream,
+            Self::Rdma(peer) => return peer.receive(timeout),
+        };
+        stream.set_read_timeout(Some(timeout).filter(|it| !it.is_zero()))?;
+        stream.set_nonblocking(timeout.is_zero())?;
+        let mut bytes = [0; MAX_MESSAGE];
+        let read = stream.read(&mut bytes);
+        stream.set_nonblocking(false)?;
+        match read {
+            Ok(0) => Ok(Heard::HungUp),
+            Ok(len) => Ok(Heard::Message(bytes[..len].into())),
+            Err(error) if matches!(error.kind(), TimedOut | WouldBlock | Interrupted) => {
+                Ok(Heard::Nothing)
+            }
+            Err(error) => Err(error.into()),
+        }
+    }
+}
+
 /// A connection to the peer.
 #[derive(Debug)]
 pub struct Link {
-    stream: BufReader<TcpStream>,
+    carrier: Carrier,
+    unread: VecDeque<u8>,
     timeout: Duration,
 }
 
@@ -46,18 +88,16 @@ impl Link {
     pub fn new(stream: TcpStream, timeout: Duration) -> Result<Self> {
         stream.set_nodelay(true)?;
         stream.set_write_timeout(Some(timeout))?;
-        Ok(Self { stream: BufReader::new(stream), timeout })
+        Ok(Self { carrier: Carrier::Tcp(stream), unread: VecDeque::new(), timeout })
+    }
+
+    pub fn over(peer: Messenger, timeout: Duration) -> Self {
+        Self { carrier: Carrier::Rdma(peer.into()), unread: VecDeque::new(), timeout }
     }
 
     pub fn connect(host: &str, port: u16, timeout: Duration) -> Result<Self> {
-        let host = host.trim().trim_start_matches('[').trim_end_matches(']');
-        ensure!(
-            host.matches(':').count() != 1,
-            "{host:?} is not a host; give the TCP port with --port"
-        );
-        let mut stream = Err(ErrorKind::AddrNotAvailable.into());
-        let addresses = (host, port).to_socket_addrs();
-        for address in addresses.with_context(|| format!("cannot find the host {host:?}"))? {
+        let mut stream = Err(io::ErrorKind::AddrNotAvailable.into());
+        for address in route::look_up(host, port)? {
             stream = stream.or_else(|_: io::Error| TcpStream::connect_timeout(&address, timeout));
         }
         let advice = || format!("cannot connect to {host:?}, port {port} (start the server first)");
@@ -66,37 +106,35 @@ impl Link {
 
     /// Sends bytes in one piece, as the stock tools need them.
     pub fn write(&mut self, bytes: &[u8]) -> Result<()> {
-        self.stream.get_mut().write_all(bytes).map_err(|error| self.explain(&error, "it to listen"))
+        self.carrier.send(bytes).map_err(|error| self.explain(error, "it to listen"))
     }
 
     /// Reads `what`, up to and with the first byte that does not `belong`, or up to `limit` bytes.
     pub fn read(&mut self, what: &str, limit: usize, belongs: fn(u8) -> bool) -> Result<Vec<u8>> {
         let (mut bytes, start) = (Vec::new(), Instant::now());
         while bytes.len() < limit && bytes.last().is_none_or(|&byte| belongs(byte)) {
-            if self.stream.buffer().is_empty() {
+            if self.unread.is_empty() {
                 let left = self.timeout.saturating_sub(start.elapsed());
-                if left.is_zero() {
-                    return Err(self.explain(&ErrorKind::TimedOut.into(), what));
-                }
-                self.stream.get_ref().set_read_timeout(Some(left))?;
+                ensure!(!left.is_zero(), gave_up(what, self.timeout));
+                self.fill(what, left)?;
             }
-            let mut byte = [0];
-            self.stream.read_exact(&mut byte).map_err(|error| self.explain(&error, what))?;
-            bytes.extend(byte);
+            bytes.extend(self.unread.pop_front());
         }
         Ok(bytes)
     }
 
     /// Fails if the peer has hung up. It does not block.
     pub fn check(&mut self, what: &str) -> Result<()> {
-        self.stream.get_ref().set_nonblocking(true)?;
-        let has_ended = self.stream.fill_buf().map(<[u8]>::is_empty);
-        self.stream.get_ref().set_nonblocking(false)?;
-        match has_ended {
-            Ok(true) => Err(self.explain(&ErrorKind::UnexpectedEof.into(), what)),
-            Err(error) if error.kind() != ErrorKind::WouldBlock => Err(self.explain(&error, what)),
-            _ => Ok(()),
+        if self.unread.is_empty() { self.fill(what, Duration::ZERO) } else { Ok(()) }
+    }
+
+    fn fill(&mut self, what: &str, timeout: Duration) -> Result<()> {
+        match self.carrier.receive(timeout).map_err(|error| self.explain(error, what))? {
+            Heard::Message(bytes) => self.unread.extend(bytes),
+            Heard::Nothing => {}
+            Heard::HungUp => return Err(hung_up(what)),
         }
+        Ok(())
     }
 
     /// Sends a line of JSON to a bareverbs peer.
@@ -124,16 +162,19 @@ impl Link {
         Ok(())
     }
 
-    fn explain(&self, error: &io::Error, what: &str) -> Error {
-        use ErrorKind::{BrokenPipe, ConnectionReset, TimedOut, UnexpectedEof, WouldBlock};
-        match error.kind() {
-            UnexpectedEof | ConnectionReset | BrokenPipe => {
-                anyhow!("the peer hung up while we waited for {what}; its own output may say why")
-            }
-            TimedOut | WouldBlock => gave_up(what, self.timeout),
-            _ => anyhow!("the connection to the peer failed while we waited for {what}: {error}"),
+    fn explain(&self, error: Error, what: &str) -> Error {
+        match error.downcast_ref().map(io::Error::kind) {
+            Some(ConnectionReset | BrokenPipe) => hung_up(what),
+            Some(TimedOut | WouldBlock) => gave_up(what, self.timeout),
+            _ => error
+                .context(format!("the connection to the peer failed while we waited for {what}")),
         }
     }
+}
+
+/// The error of a wait that the peer has ended.
+pub fn hung_up(what: &str) -> Error {
+    anyhow!("the peer hung up while we waited for {what}; its own output may say why")
 }
 
 /// The error of a wait that ran out.

@@ -9,9 +9,12 @@ mod failure;
 mod info;
 mod lab;
 mod link;
+mod messenger;
 mod numbers;
 mod output;
 mod pingpong;
+mod route;
+mod rping;
 #[cfg(target_os = "linux")]
 mod run;
 mod selftest;
@@ -58,6 +61,8 @@ enum Command {
     Decode(decode::Args),
     /// Bounce messages between two ends, and check every byte
     Pingpong(pingpong::Args),
+    /// Ping a peer that is found by its address, as librdmacm's rping does
+    Rping(rping::Args),
     /// Measure message rate, bandwidth and latency
     Bench(bench::Args),
     /// Run the verbs checks on a card, and print a report to send us
@@ -101,6 +106,7 @@ fn run(cli: Cli) -> anyhow::Result<ExitCode> {
         Command::Info(args) => output.report(&info::query(&args)?),
         Command::Decode(args) => decode::run(&args, cli.json),
         Command::Pingpong(args) => output.report(&pingpong::run(&args, output)?),
+        Command::Rping(args) => output.report(&rping::run(&args, output)?),
         Command::Bench(args) => output.report(&bench::run(&args, output)?),
         Command::Selftest(args) => selftest::run(&args, output),
         Command::Completions { shell } => {

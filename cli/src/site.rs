@@ -1,45 +1,53 @@
 //! Where the two ends of a test are: the flags that `pingpong` and `bench` share.
 
 use std::net::IpAddr;
+use std::sync::OnceLock;
 use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bareverbs::{
-    Connected, Device, Endpoint, LinkLayer, Mtu, Path, PortInfo, QpAttributes, QpConfig, QpControl,
-    Transport,
+    Connected, Device, Endpoint, LinkLayer, Mtu, Path, PortInfo, Profile, QpAttributes, QpConfig,
+    QpControl, Transport,
 };
-use bareverbs_model::Fabric;
 use serde::Serialize;
 
 use crate::cards::{self, Card};
 use crate::lab::{self, WithStrikes};
 use crate::link::{Link, Listener};
+use crate::messenger::{Messenger, next_client};
 use crate::numbers::{self, MAX_BYTES, count};
 use crate::output::Output;
+use crate::route::{self, Route, Way};
 
 /// The card, its port and the peer.
 #[derive(Debug, clap::Args)]
 #[group(id = "place")]
 #[command(next_help_heading = "Card and peer")]
+#[command(mut_group("way", |group| group.requires_all(["rdma_cm", "host"])))]
 pub struct Args {
     /// The server to connect to. Without it, a real card waits for a client
     #[arg(value_parser = host)]
     host: Option<String>,
-    /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
-    #[arg(short, long, alias = "ib-dev", default_value = cards::default())]
-    device: String,
+    /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address [default: model:mlx4; with -R, by the route]
+    #[arg(short, long, alias = "ib-dev")]
+    device: Option<String>,
+    /// Meet a bareverbs peer through the RDMA connection manager, in place of TCP
+    #[arg(short = 'R', long = "rdma_cm", alias = "rdma-cm", conflicts_with_all = ["loopback", "gid_index", "sl"])]
+    rdma_cm: bool,
+    #[command(flatten)]
+    way: Way,
     /// Run both ends on one card
     #[arg(long, conflicts_with = "host")]
     loopback: bool,
-    /// The server's TCP port
+    /// The server's port
     #[arg(short, long, default_value = "18515", value_parser = count::<u16>(1..=0xffff))]
     port: u16,
     /// The address that the server listens on
     #[arg(long, value_name = "ADDRESS", default_value = "0.0.0.0", conflicts_with = "host")]
     bind: IpAddr,
-    /// The card's port
-    #[arg(short, long, value_name = "N", default_value = "1", value_parser = numbers::port)]
-    ib_port: u8,
+    /// The card's port [default: 1; with -R, by the route]
+    #[arg(short, long, value_name = "N", value_parser = numbers::port)]
+    ib_port: Option<u8>,
     /// The local GID [default: none on InfiniBand, the most routable on Ethernet]
     #[arg(short, long, alias = "gid-idx", value_name = "N", value_parser = numbers::limited::<u16>(0, "the index of the port's last GID"))]
     gid_index: Option<u16>,
@@ -53,6 +61,17 @@ pub struct Args {
     trace: crate::trace::Trace,
     #[command(flatten)]
     lab: lab::Args,
+}
+
+impl Args {
+    /// Where the connection manager is to take us, if it is used.
+    fn route(&self) -> Result<Option<Route>> {
+        Ok(match &self.host {
+            _ if !self.rdma_cm => None,
+            Some(host) => Some(Route::client(route::find(host, self.port)?, self.way)),
+            None => Some(Route::server((self.bind, self.port).into())),
+        })
+    }
 }
 
 fn host(text: &str) -> Result<String> {
@@ -79,6 +98,9 @@ pub enum Role {
 pub struct Site<'a> {
     pub card: Card,
     pub port: PortInfo,
+    ib_port: u8,
+    /// The path that the connection manager has found to the peer.
+    found: OnceLock<Path>,
     args: &'a Args,
 }
 
@@ -89,6 +111,7 @@ pub struct Sites<'a> {
     pub near: Site<'a>,
     /// A model's twin on the same fabric.
     twin: Option<Site<'a>>,
+    route: Option<Route>,
 }
 
 impl<'a> Sites<'a> {
@@ -98,14 +121,28 @@ impl<'a> Sites<'a> {
         output: Output,
         test: impl FnOnce(&Self) -> Result<R>,
     ) -> Result<WithStrikes<R>> {
-        args.lab.run(&[&args.device], if args.loopback { 1 } else { 2 }, |fabric| {
-            let outcome = Self::open(args, fabric, output).and_then(|it| it.check(test(&it)));
+        let (route, name) = (args.route()?, args.device.as_deref());
+        let (name, port) = match &route {
+            Some(route) => route.choose(name, args.ib_port)?,
+            None => (name.unwrap_or(cards::default()).into(), args.ib_port.unwrap_or(1)),
+        };
+        let profile = route.as_ref().map_or(Profile::new(), Route::profile);
+        args.lab.run(&[&name], if args.loopback { 1 } else { 2 }, |fabric| {
+            let open = || Card::open_with(&name, fabric, &args.trace, &profile);
+            let sites = Self::open(args, open, port, route, output);
+            let outcome = sites.and_then(|it| it.check(test(&it)));
             args.trace.finish(outcome)
         })
     }
 
-    fn open(args: &'a Args, fabric: &Fabric, output: Output) -> Result<Self> {
-        let card = Card::open_traced(&args.device, fabric, &args.trace)?;
+    fn open(
+        args: &'a Args,
+        open: impl Fn() -> Result<Card>,
+        port: u8,
+        route: Option<Route>,
+        output: Output,
+    ) -> Result<Self> {
+        let card = open()?;
         let role = match (&args.host, card.model()) {
             (Some(host), Some(_)) => anyhow::bail!(
                 "{} runs both ends in this process and cannot reach {host:?}; name a real card \
@@ -117,11 +154,9 @@ impl<'a> Sites<'a> {
             (None, _) => Role::Both,
         };
         let twin = card.model().filter(|_| !args.loopback);
-        let twin =
-            twin.map(|_| Site::new(Card::open_traced(&args.device, fabric, &args.trace)?, args));
-        let twin = twin.transpose()?;
-        card.wait_for_port(args.ib_port, output)?;
-        Ok(Self { role, near: Site::new(card, args)?, twin })
+        let twin = twin.map(|_| Site::new(open()?, port, args)).transpose()?;
+        card.wait_for_port(port, output)?;
+        Ok(Self { role, near: Site::new(card, port, args)?, twin, route })
     }
 
     /// Where the other end runs, if it runs in this process.
@@ -147,13 +182,16 @@ impl<'a> Sites<'a> {
             Some(card) => {
                 format!("{name}, a software model ({}): {ends}", card.model().description())
             }
-            None => format!("{name}, port {}: {ends}", self.near.args.ib_port),
+            None => format!("{name}, port {}: {ends}", self.near.ib_port),
         }
     }
 
     /// Connects to the server, or waits for a client.
     pub fn meet(&self, output: Output) -> Result<Link> {
         let (args, timeout) = (self.near.args, self.near.timeout());
+        if let Some(route) = &self.route {
+            return self.near.meet(route, output).map(|peer| Link::over(peer, timeout));
+        }
         if let Some(host) = &args.host {
             return Link::connect(host, args.port, timeout);
         }
@@ -169,15 +207,31 @@ impl<'a> Sites<'a> {
 }
 
 impl<'a> Site<'a> {
-    pub fn new(card: Card, args: &'a Args) -> Result<Self> {
-        let port = card.device.wait_until_active(args.ib_port, card.port_start())?;
-        let site = Self { card, port, args };
+    pub fn new(card: Card, ib_port: u8, args: &'a Args) -> Result<Self> {
+        let port = card.device.wait_until_active(ib_port, card.port_start())?;
+        let site = Self { card, port, ib_port, found: OnceLock::new(), args };
         args.gid_index.map_or(Ok(()), |index| site.check_gid(index)).map(|()| site)
+    }
+
+    /// Meets the peer through the connection manager, whose path the test's QPs then take.
+    fn meet(&self, route: &Route, output: Output) -> Result<Messenger> {
+        let (device, port, timeout) = (self.device(), self.ib_port, self.timeout());
+        let peer = if self.args.host.is_some() {
+            Messenger::connect(device, port, route, timeout)?
+        } else {
+            let incoming = next_client(&mut route.listen(&self.card, port, output)?)?;
+            let came_by = incoming.port();
+            ensure!(came_by == port, "a client came by port {came_by}; give --ib-port {came_by}");
+            Messenger::accept(device, incoming, timeout)?
+        };
+        let path = peer.path()?;
+        self.found.get_or_init(|| path);
+        Ok(peer)
     }
 
     /// Refuses an index with no GID. Most of a table is empty, so its size is no range to state.
     fn check_gid(&self, index: u16) -> Result<()> {
-        let (device, port) = (self.device(), self.args.ib_port);
+        let (device, port) = (self.device(), self.ib_port);
         if index < self.port.gids && device.gid(port, index)?.is_some() {
             return Ok(());
         }
@@ -222,11 +276,14 @@ impl<'a> Site<'a> {
 
     /// Puts a queue pair on this port.
     pub fn place<T: Transport>(&self, config: QpConfig<T>) -> QpConfig<T> {
-        let config = config.port(self.args.ib_port);
+        let config = config.port(self.ib_port);
         self.args.gid_index.map_or(config, |index| config.gid_index(index))
     }
 
     pub fn path<T: Transport>(&self, qp: &QpControl<T>, peer: &Endpoint) -> Result<Path> {
+        if let Some(path) = self.found.get() {
+            return Ok(*path);
+        }
         let mut path = qp.path_to(peer).context("there is no path to the peer")?;
         path.service_level = self.args.sl;
         Ok(path)

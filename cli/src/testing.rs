@@ -23,7 +23,7 @@ pub fn parse<A: clap::Args + FromArgMatches>(flags: &str) -> A {
 /// Two cards on one fabric.
 pub fn sites(model: Model, places: [&site::Args; 2]) -> [Site<'_>; 2] {
     let fabric = Fabric::new();
-    places.map(|place| Site::new(Card::build(&fabric, model).unwrap(), place).unwrap())
+    places.map(|place| Site::new(Card::build(&fabric, model).unwrap(), 1, place).unwrap())
 }
 
 /// Both ends of a connection.

@@ -6,9 +6,9 @@ use std::path::PathBuf;
 use std::sync::{Arc, Mutex, MutexGuard, PoisonError};
 
 use anyhow::{Context, Result};
-use bareverbs::Device;
 use bareverbs::hal::Platform;
 use bareverbs::trace::Traced;
+use bareverbs::{Device, Profile};
 
 /// The flag, and its file. Each line is written at once, so a run that is killed loses none.
 #[derive(Debug, Default, clap::Args)]
@@ -41,8 +41,12 @@ impl Trace {
     }
 
     /// Brings a card up, as the trace's next if there is one. The outer error is the file's.
-    pub fn open(&self, platform: impl Platform) -> Result<bareverbs::Result<Device>> {
-        let Some(path) = &self.path else { return Ok(Device::open(platform)) };
+    pub fn open(
+        &self,
+        platform: impl Platform,
+        profile: &Profile,
+    ) -> Result<bareverbs::Result<Device>> {
+        let Some(path) = &self.path else { return Ok(Device::open_with(platform, profile)) };
         let (shared, mut log) = (self.log.clone(), lock(&self.log));
         if log.file.is_none() {
             log.file = Some(File::create(path).with_context(|| format!("cannot write {path:?}"))?);
@@ -56,7 +60,7 @@ impl Trace {
                 *failure = file.write_all(line.as_bytes()).err();
             }
         });
-        Ok(Device::open(platform.card(number)))
+        Ok(Device::open_with(platform.card(number), profile))
     }
 
     /// Gives a run's `outcome`, unless it succeeded and a line could not be written.

@@ -15,7 +15,6 @@ const PERFTEST: &[(char, &str)] = &[
     ('O', "dualport"),
     ('o', "outs"),
     ('Q', "cq-mod"),
-    ('R', "rdma_cm"),
     ('r', "rx-depth"),
     ('T', "tos"),
     ('U', "report-unsorted"),
@@ -52,6 +51,7 @@ pub fn explain(error: &clap::Error, command: &str) -> String {
 /// Names a flag that the stock tool for `command` has.
 fn stock_name(command: &str, flag: &str) -> Option<String> {
     let (tool, flags) = match command {
+        "rping" if flag == "-q" => return Some("the stock tool's '-q'".into()),
         "bench" => ("perftest", PERFTEST),
         "pingpong" => ("ibv_rc_pingpong", STOCK_PINGPONG),
         _ => return None,

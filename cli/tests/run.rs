@@ -72,6 +72,59 @@ fn our_own_commands_meet_on_its_fabric_under_faults_and_share_a_capture() {
     assert!(text(&output).contains("give it to `bareverbs run`"), "{}", text(&output));
 }
 
+/// Runs a server and, once it waits, a script of its clients.
+fn meet(flags: &[&str], server: &str, clients: &str) -> String {
+    let folder = tempfile::tempdir().unwrap();
+    let script = format!(
+        "$B {server} >said 2>&1 & until grep -qs Waiting said; do kill -0 $! || exit; sleep 0.02; done
+        {clients}; wait $!; echo \"the server gave $?\"; cat said"
+    );
+    text(&run(flags, &script).current_dir(&folder).output().unwrap())
+}
+
+#[track_caller]
+fn assert_says(text: &str, words: &[&str]) {
+    for words in words {
+        assert!(text.contains(words), "expected {words:?} in {text}");
+    }
+}
+
+#[test]
+fn our_commands_meet_through_the_connection_manager_on_every_card() {
+    for model in Model::ALL {
+        let flags = ["-d", model.name(), "--fault", "packet-duplication,rate=5%"];
+        assert_says(
+            &meet(&flags, "rping -s -v", "$B rping -c -a localhost -C 3 -S 20 -vV"),
+            &[
+                "\nping data: rdma-ping-2: CDEFGH\n",
+                "3 pings to 127.0.0.1:7174",
+                "server gave 0",
+                "server ping data: rdma-ping-0: ABCDEF\n",
+                "3 pings from",
+            ],
+        );
+        assert_says(
+            &meet(&flags, "pingpong -R -n 20 --bind ::1", "$B pingpong -R -n 20 [::1]"),
+            &["20 verified", "server gave 0"],
+        );
+        assert_says(
+            &meet(&flags, "bench -R", "$B --json bench -R -q 20 -n 5 -s 64 --op send 127.0.0.1"),
+            &["\"messages\":100", "server gave 0"],
+        );
+    }
+}
+
+#[test]
+fn a_persistent_rping_outlives_clients_that_are_killed_or_are_no_rping() {
+    let clients = "server=$!; c='rping -c -a 127.0.0.1'
+        timeout -s KILL 0.5 $B $c; $B pingpong -R -p 7174 127.0.0.1; $B $c -p 1
+        $B $c -C 5 -S 65535 & $B $c -C 6; wait $!; kill $server";
+    assert_says(
+        &meet(&[], "rping -s -P", clients),
+        &["the peer hung up", "the peer is no rping", "nobody listens", "5 pings to", "6 pings to"],
+    );
+}
+
 #[test]
 fn a_fabric_that_has_ended_or_is_full_says_so() {
     let hub = Hub::new(HubOptions::new(Model::Mlx4)).unwrap();

@@ -195,7 +195,7 @@ impl Fabric {
             let needs_thread =
                 uplink.map(|(_, is_held_up)| if is_held_up { world.now } else { u64::MAX });
             let deadline = world.next_deadline().into_iter().chain(needs_thread).min();
-            deadline.into_iter().for_each(|deadline| world.pace.schedule(self, deadline));
+            deadline.into_iter().for_each(|deadline| world.pace.schedule(&self.0, deadline));
         }
     }
 

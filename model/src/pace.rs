@@ -31,7 +31,6 @@ mod hosted {
     use std::time::Instant;
 
     use super::Time;
-    use crate::Fabric;
     use crate::lock::Lock;
     use crate::time::nanoseconds;
     use crate::world::World;
@@ -138,7 +137,7 @@ mod hosted {
         }
 
         /// Makes sure that the timers are run by `deadline`, in real time.
-        pub(crate) fn schedule(&mut self, fabric: &Fabric, deadline: u64) {
+        pub(crate) fn schedule(&mut self, world: &Arc<Lock<World>>, deadline: u64) {
             match &mut self.stepper {
                 Some((_, alarm)) if *alarm <= deadline || self.is_napping => {}
                 Some((_, alarm)) => {
@@ -146,7 +145,7 @@ mod hosted {
                     self.ring();
                 }
                 None => {
-                    let world = Arc::downgrade(&fabric.0);
+                    let world = Arc::downgrade(world);
                     let builder = thread::Builder::new().name("bareverbs-fabric".into());
                     // Without the thread, the timers still run whenever a driver polls or waits.
                     let spawned = builder.spawn(move || step(&world));
@@ -201,7 +200,11 @@ mod hosted {
 
 #[cfg(not(feature = "std"))]
 mod bare {
+    use alloc::sync::Arc;
+
     use super::Time;
+    use crate::lock::Lock;
+    use crate::world::World;
 
     pub(crate) struct Pace {
         pub(crate) time: Time,
@@ -223,6 +226,6 @@ mod bare {
 
         pub(crate) fn leave_unattended(&mut self) {}
 
-        pub(crate) fn schedule(&mut self, _: &crate::Fabric, _: u64) {}
+        pub(crate) fn schedule(&mut self, _: &Arc<Lock<World>>, _: u64) {}
     }
 }

@@ -21,7 +21,8 @@ fn the_linux_crate_keeps_to_its_table_and_its_layers() {
         &["options", "channel", "dmabuf"],
         &["discovery"],
         &["families"],
-        &["uverbs", "vfio"],
+        // A device starts its connection manager, which moves the device's QPs.
+        &["uverbs", "cm", "vfio"],
         &["fork"],
         &["sys"],
         &["abi"],
@@ -51,11 +52,13 @@ fn the_hermit_crate_has_a_default_feature_for_each_family_of_pci_cards() {
 #[test]
 fn the_model_keeps_to_its_table_and_its_layers() {
     const LAYERS: Layers = &[
+        &["shared"],
         &["serve", "open", "pcap"],
         &["host", "slot"],
         // A fabric hands out cards, and a card holds on to its fabric.
         &["fabric", "card"],
-        &["world"],
+        // The world keeps its pace, whose thread steps the world.
+        &["world", "pace"],
         &["families", "families::*"],
         &["families::hcr"],
         &["families::mellanox"],
@@ -85,13 +88,16 @@ fn the_model_keeps_to_its_table_and_its_layers() {
 fn the_command_names_no_family_and_keeps_to_its_layers() {
     const LAYERS: Layers = &[
         &[
-            "bench", "decode", "devices", "info", "pingpong", "selftest", "serve", "usage",
-            "testing",
+            "bench", "decode", "devices", "info", "pingpong", "rping", "run", "selftest", "serve",
+            "usage", "testing",
         ],
         &["watch", "buffers"],
         &["site"],
         &["lab"],
-        &["cards", "link"],
+        &["link"],
+        &["messenger"],
+        &["route"],
+        &["cards"],
         &["trace"],
         &["failure", "numbers", "output"],
     ];

@@ -4,7 +4,7 @@ use std::time::Duration;
 
 use anyhow::Result;
 use bareverbs::connect::Connection;
-use bareverbs::{Completion, Cq, Device, ErrorKind, Pd, Pool, QpConfig, QueuePair, Request};
+use bareverbs::{Completion, Cq, Device, ErrorKind, Pool, QpConfig, QueuePair, Request};
 
 use crate::{Args, PATIENCE};
 
@@ -16,7 +16,6 @@ pub struct End {
     sends: Cq,
     receives: Cq,
     pub pool: Pool,
-    pub pd: Pd,
 }
 
 impl End {
@@ -28,7 +27,7 @@ impl End {
         for _ in 0..DEPTH {
             qp.post_recv(0, pool.take()?)?;
         }
-        Ok(Self { qp, sends, receives, pool, pd })
+        Ok(Self { qp, sends, receives, pool })
     }
 
     pub fn perform(&mut self, request: Request<'_>) -> Result<Completion> {

@@ -1,4 +1,4 @@
-//! Plays one end of `rping`, `ucmatose`, `rdma_server` or `udaddy`, through our connection manager.
+//! Plays one end of `ucmatose`, `rdma_server` or `udaddy`, through our connection manager.
 
 mod ends;
 mod ourselves;
@@ -20,7 +20,6 @@ const PATIENCE: Duration = Duration::from_secs(100);
 #[derive(Clone, Copy, Debug, ValueEnum)]
 #[value(rename_all = "snake_case")]
 enum Program {
-    Rping,
     Ucmatose,
     RdmaServer,
     Udaddy,
@@ -74,7 +73,6 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let device = args.open()?;
     match args.program {
-        Program::Rping => programs::rping(&args, &device),
         Program::Ucmatose => programs::ucmatose(&args, &device),
         Program::RdmaServer => programs::rdma_server(&args, &device),
         Program::Udaddy => programs::udaddy(&args, &device),

@@ -4,63 +4,15 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, ensure};
 use bareverbs::connect::QKEY;
-use bareverbs::{Access, Device, QpConfig, Qpn, Remote, Request};
+use bareverbs::{Device, QpConfig, Qpn, Request};
 
 use crate::ends::{connect, part};
 use crate::{Args, PATIENCE};
 
 const ROUNDS: usize = 10;
-const PING_BYTES: usize = 5000;
 const CONNECTIONS: usize = 4;
 const MESSAGE_BYTES: usize = 100;
 const MOMENT: Duration = Duration::from_secs(5);
-
-/// The client shows a buffer, which the server reads, and then another, which it writes that to.
-/// Each step is answered by a message of the same size: an address, a key and a length.
-pub fn rping(args: &Args, device: &Device) -> Result<()> {
-    let (mut end, connection) = connect(args, device, 1)?.remove(0);
-    if args.serve.is_some() {
-        for round in 0..ROUNDS {
-            let shown = |bytes: Vec<u8>| -> Result<_> {
-                let (remote, len) = bytes.split_first_chunk().context("a short message")?;
-                Ok((Remote::from_bytes(*remote), u32::from_be_bytes(len.try_into()?) as usize))
-            };
-            let ((source, len), mut buf) = (shown(end.receive()?)?, end.pool.take()?);
-            buf.set_len(len)?;
-            let buf = end
-                .perform(Request::read(buf, source))?
-                .success()?
-                .into_buf()
-                .context("no buffer")?;
-            ensure!(
-                len == PING_BYTES && buf.starts_with(format!("rdma-ping-{round}: ").as_bytes())
-            );
-            end.send(&[0; 16])?;
-            let (sink, _) = shown(end.receive()?)?;
-            end.perform(Request::write(buf, sink))?.check()?;
-            if round + 1 < ROUNDS { end.send(&[0; 16]) } else { end.send_last(&[0; 16]) }?;
-        }
-        return part(&connection, MOMENT);
-    }
-    let mut source = end.pd.expose(PING_BYTES, Access::REMOTE_READ)?;
-    let sink = end.pd.expose(PING_BYTES, Access::REMOTE_WRITE)?;
-    for round in 0..ROUNDS {
-        // The server takes it for a string.
-        let mut ping: Vec<_> =
-            (round..round + PING_BYTES).map(|it| b'A' + (it % 57) as u8).collect();
-        ping[PING_BYTES - 1] = 0;
-        source.write(0, &ping)?;
-        for remote in [source.remote(), sink.remote()] {
-            end.send(&[&remote.to_bytes()[..], &(PING_BYTES as u32).to_be_bytes()].concat())?;
-            end.receive()?;
-        }
-        let mut pong = vec![0; PING_BYTES];
-        sink.read(0, &mut pong)?;
-        ensure!(pong == ping, "round {round} came back changed");
-    }
-    // The last message's acknowledgement may have to be repeated.
-    part(&connection, MOMENT / 2)
-}
 
 /// On each connection the server sends some messages, the client as many, and the server disconnects.
 pub fn ucmatose(args: &Args, device: &Device) -> Result<()> {

@@ -71,6 +71,7 @@ pub const QUICK: &[&str] = &[
     "newest/bnxt_re-vfio/payload-rc",
     "newest/rxe-uverbs/pingpong-events",
     "newest/rxe-uverbs/on-demand",
+    "newest/rxe-cm/loopback/rping",
     "newest/rxe-verbs/transfers",
     "newest/rxe-verbs/others",
     "stable/mlx4-uverbs/payload-rc",

@@ -1,6 +1,6 @@
 //! Our connection manager against librdmacm's programs, under Linux's driver and under our own.
 
-use crate::rig::plan::{Boot, Check, Program, check};
+use crate::rig::plan::{Boot, CLI, Check, Program, check};
 
 const PEER: Program = Program {
     name: "cm-peer",
@@ -18,7 +18,7 @@ const LOSSY: &[&str] = &["--fault", "packet-loss,rate=3%"];
 /// `how` is as `cm_stock` has it.
 fn checks(how: &str, programs: &[&str]) -> Vec<Check> {
     let one = |program| Check {
-        programs: vec![PEER],
+        programs: vec![PEER, CLI],
         ..check(&format!("{how}/{program}"), &format!("cm_stock {how} {program}"))
     };
     programs.iter().map(one).collect()
@@ -35,7 +35,7 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
     };
     if let Some(card) = boot.name.strip_suffix("-vfio-opensm") {
         let untidy = [
-            checks("loopback", &[ALL, &["ourselves"]].concat()),
+            checks("loopback", &[ALL, &["ourselves", "commands"]].concat()),
             checks("loopback-gid", &["ucmatose", "ourselves"]),
             checks("vfio-via", ALL),
             checks("vfio-gid", &["ucmatose"]),
@@ -56,9 +56,9 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
         boots
     } else if let Some(card) = boot.name.strip_suffix("-wire") {
         let untidy = [
-            checks("far", &[ALL, &["ourselves"]].concat()),
+            checks("far", &[ALL, &["ourselves", "commands"]].concat()),
             checks("far-ipv6", &["rping", "udaddy"]),
-            checks("vfio", ALL),
+            checks("vfio", &[ALL, &["commands"]].concat()),
             checks("vfio-ipv6", &["rping"]),
         ];
         let lossy = [checks("far", CONNECTED), checks("vfio", CONNECTED)];
