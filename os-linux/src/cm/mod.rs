@@ -141,7 +141,13 @@ impl Kernel {
     }
 
     /// The address that an attempt starts from, unless the route is to decide.
-    fn source(&self, qp: &Tether, to: &Address, config: &Config) -> Result<Option<Address>> {
+    fn source(
+        &self,
+        purpose: Purpose,
+        qp: &Tether,
+        to: &Address,
+        config: &Config,
+    ) -> Result<Option<Address>> {
         let session = &self.shared.session;
         let own = |index| session.gid(qp.port, index)?.ok_or(Error::no_gid(qp.port, index));
         let is_ethernet = session.port(qp.port)?.link_layer == LinkLayer::Ethernet;
@@ -149,7 +155,13 @@ impl Kernel {
             (Address::Gid(..), ..) if is_ethernet => {
                 return Err(Error::Invalid("on Ethernet, Linux connects only by IP address"));
             }
-            (Address::Gid(..), _, index) => {
+            // The request copies the broadcast group of the source's interface (`cma_join_ib_multicast`).
+            (Address::Gid(..), None, _) if purpose == Purpose::Group => {
+                return Err(Error::Invalid(
+                    "Linux joins a group only from an address of IP over InfiniBand; set `source`",
+                ));
+            }
+            (Address::Gid(..), _, index) if purpose != Purpose::Group => {
                 return Ok(Some((own(index.unwrap_or(0))?.gid, 0).into()));
             }
             (_, None, Some(index)) if is_ethernet => Ipv6Addr::from(own(index)?.gid).to_canonical(),
@@ -239,7 +251,7 @@ impl Manager for Kernel {
             return Err(Error::Invalid("Linux finds the peer's GID by itself, and takes no `via`"));
         }
         let (source, pkey) = (
-            self.source(&qp, &address, config)?,
+            self.source(purpose, &qp, &address, config)?,
             self.shared.session.pkey(qp.port, qp.pkey_index)?,
         );
         let request = Request { data: data.into(), source, pkey, ..self.request(*config) };

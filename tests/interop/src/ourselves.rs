@@ -6,7 +6,9 @@ use std::time::Duration;
 
 use anyhow::{Context, Result, bail, ensure};
 use bareverbs::connect::{Address, Config, Pending, QKEY, Refusal, State};
-use bareverbs::{Device, Error, Event, Features, QpConfig, QpEvent, QpState, Request, Status};
+use bareverbs::{
+    Device, Error, Event, Features, LinkLayer, QpConfig, QpEvent, QpState, Request, Status,
+};
 
 use crate::ends::End;
 use crate::{Args, PATIENCE};
@@ -123,8 +125,8 @@ fn killed(args: &Args, device: &Device) -> Result<()> {
 }
 
 fn datagrams(args: &Args, device: &Device) -> Result<()> {
-    let (pd, mut cq) = (device.create_pd()?, device.create_cq(64)?);
-    let mut qp = pd.create_qp(&cq, &cq, QpConfig::datagram(QKEY))?;
+    let (pd, cq) = (device.create_pd()?, device.create_cq(64)?);
+    let qp = pd.create_qp(&cq, &cq, QpConfig::datagram(QKEY))?;
     qp.activate()?;
     let mut listener = device.listen_datagram(other_port(args.address, 0), args.config())?;
     let find = |address| device.find(&qp, address, &[1; 180], Config::new());
@@ -138,12 +140,24 @@ fn datagrams(args: &Args, device: &Device) -> Result<()> {
     let service = pending.wait(PATIENCE)?;
     ensure!((service.qpn(), service.qkey(), service.data()) == (qp.qpn(), QKEY, &[3; 136][..]));
 
-    let (group, config) = match args.address {
-        Address::Ip(it) if it.is_ipv4() => ("239.1.2.3:0", Config::new().source(it.ip())),
-        Address::Ip(it) => ("[ff0e::1:2]:0", Config::new().source(it.ip())),
-        Address::Gid(..) => ("gid:[ff12:a01b:ffff::1:2]:0", Config::new()),
+    let by_gid: Address = "gid:[ff12:a01b:ffff::1:2]:0".parse()?;
+    let Address::Ip(own) = args.address else {
+        let refused = device.join(&qp, by_gid, Config::new()).err();
+        ensure!(refused.is_some_and(|it| it.to_string().contains("set `source`")), "{refused:?}");
+        return Ok(());
     };
-    let joining = device.join(&qp, group.parse::<Address>()?, config);
+    let by_ip = if own.is_ipv4() { "239.1.2.3:0" } else { "[ff0e::1:2]:0" }.parse()?;
+    let is_infiniband = device.port(1)?.link_layer == LinkLayer::InfiniBand;
+    let mut groups = [by_ip].into_iter().chain(is_infiniband.then_some(by_gid));
+    groups.try_for_each(|group| multicast(device, group, Config::new().source(own.ip())))
+}
+
+/// A member hears what it sends to its group.
+fn multicast(device: &Device, group: Address, config: Config) -> Result<()> {
+    let (pd, mut cq) = (device.create_pd()?, device.create_cq(64)?);
+    let mut qp = pd.create_qp(&cq, &cq, QpConfig::datagram(QKEY))?;
+    qp.activate()?;
+    let joining = device.join(&qp, group, config);
     if !device.info().features.contains(Features::MULTICAST) {
         ensure!(joining.err() == Some(Error::Unsupported(Features::MULTICAST)));
         return Ok(());

@@ -75,6 +75,9 @@ impl Check {
     pub fn run(&self, [a, b]: [&Device; 2], port: u8) -> Verdict {
         let lacks = !(a.info().features & b.info().features);
         let departures = Departure::of(&self.name, [a, b]);
+        if let Some(harm) = departures.iter().find(|departure| departure.is_harmful()) {
+            return Verdict::KernelLacks(harm.reason.into());
+        }
         let outcome = catch(|| {
             let mut bed = Bed::new([a.clone(), b.clone()], port)?;
             if departures.iter().any(|departure| departure.is_silence()) {

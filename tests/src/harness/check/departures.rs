@@ -2,6 +2,7 @@
 //!
 //! A check is run whatever the kernel's version. Only if it fails just as its row says is that put
 //! down to the kernel, so a kernel that has been mended passes, and any other failure is one.
+//! The exception is a check that would harm the kernel.
 
 use std::time::Duration;
 
@@ -20,6 +21,8 @@ pub struct Departure {
     pub reason: &'static str,
 }
 
+/// The symptom of a check that must not be run.
+const HARM: &str = "harms the kernel";
 const NO_COMPLETION: &str = "gave up waiting for a completion";
 const NO_EVENT: &str = "gave up waiting for an event";
 
@@ -84,11 +87,13 @@ const DEPARTURES: &[Departure] = &[
         symptom: "MODIFY_QP",
         reason: "Soft-RoCE does not restart a drained send queue whose attributes have changed",
     },
+    // `bnxt_qplib_process_qp_event` takes the card's event for a command's response, and copies it
+    // to where an earlier command had its own: on the kernel stack of some thread.
     Departure {
         family: Family::BnxtRe,
         checks: &["an_overrun_raises"],
-        symptom: NO_EVENT,
-        reason: "bnxt_re does not pass on the event of a completion queue's overrun",
+        symptom: HARM,
+        reason: "not tried, because a completion queue's overrun can crash Linux's bnxt_re driver",
     },
 ];
 
@@ -101,6 +106,10 @@ impl Departure {
         };
         let applies = |row: &&Self| row.checks.iter().any(|words| check.contains(words));
         DEPARTURES.iter().filter(applies).filter(|row| drives(row.family)).collect()
+    }
+
+    pub fn is_harmful(&self) -> bool {
+        self.symptom == HARM
     }
 
     /// Whether the check fails by waiting in vain.
