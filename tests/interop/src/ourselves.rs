@@ -140,7 +140,7 @@ fn datagrams(args: &Args, device: &Device) -> Result<()> {
     let service = pending.wait(PATIENCE)?;
     ensure!((service.qpn(), service.qkey(), service.data()) == (qp.qpn(), QKEY, &[3; 136][..]));
 
-    let by_gid: Address = "gid:[ff12:a01b:ffff::1:2]:0".parse()?;
+    let by_gid: Address = "gid:[ff12:bb01:ffff::1:2]:0".parse()?;
     let Address::Ip(own) = args.address else {
         let refused = device.join(&qp, by_gid, Config::new()).err();
         ensure!(refused.is_some_and(|it| it.to_string().contains("set `source`")), "{refused:?}");
