@@ -238,6 +238,9 @@ impl<L: Memory> World<'_, L> {
         say!(self, "link {link}: connect");
         self.weather.fabric.hold(false);
         self.weather.pass(PACKET_LIFE);
+        // A second try drains, which also takes the CQEs of other QPs.
+        let cqs = self.links[link].ends.each_ref().map(|end| end.cqs);
+        let may_free = [0, 1].map(|side| self.keep_handles(side, &cqs[side]));
         let (Link { kind, ends, is_doomed, breaks, .. }, random) =
             (&mut self.links[link], &mut self.random);
         (*is_doomed, *breaks) = (false, self.weather.breaks());
@@ -253,14 +256,16 @@ impl<L: Memory> World<'_, L> {
             chosen.reads_in = reads.filter(|_| *kind != Kind::Xrc || near.shared.is_some());
             chosen.reads_out = reads.filter(|_| *kind != Kind::Xrc || near.shared.is_none());
             let (qp, node, mut is_fresh) = (near.qp.as_mut().unwrap(), &mut self.nodes[side], true);
-            near.address = self.weather.attempt(self.counts, || {
+            let connect = || {
                 if !std::mem::take(&mut is_fresh) {
                     qp.drain(node.cqs(near.cqs), |_| panic!("nothing has been posted"))?;
                 }
                 let mut peer = far.qp.as_ref().ok_or(Error::DeviceGone)?.endpoint()?;
                 peer.psn = psns[1 - side];
                 qp.connect(&node.pd, &peer, &chosen.send_psn(psns[side]))
-            })?;
+            };
+            near.address =
+                self.weather.freeing(may_free[side], |it| it.attempt(self.counts, connect))?;
         }
         ends.iter_mut().for_each(|end| end.is_up = true);
         Ok(())
