@@ -6,7 +6,7 @@ use std::os::unix::fs::FileExt;
 use std::ptr;
 
 use bareverbs::raw::Request;
-use bareverbs::{Access, Error, Quantity};
+use bareverbs::{Access, Error, Features, Quantity};
 
 use crate::process::{HUGE_PAGE, PAGE, anonymous, figure, map_at, set_huge_pages};
 use crate::{Loopback, is_vfio, load, open, part, payload, store};
@@ -181,19 +181,8 @@ fn a_dmabuf_is_a_region_whose_addresses_are_its_offsets() {
 
 #[test]
 #[ignore = "needs a guest"]
-fn pages_come_on_demand_and_are_not_pinned() {
-    // Soft-RoCE counts the bytes in an `int` (`rxe_odp_do_pagefault_and_lock`), and refuses 2 GiB.
-    const SIZE: usize = 1 << 30;
-    let mut link = Loopback::new(&open()).unwrap();
-    let (memory, pinned) =
-        (anonymous(SIZE, libc::MAP_NORESERVE), || figure("/proc/self/status", "VmPin"));
-    let before = pinned();
-    let region = unsafe { link.pd.register_on_demand(memory, Access::REMOTE) }.unwrap();
-    for offset in [0, SIZE / 2 + 5, SIZE - 2 * PAGE] {
-        link.check(&region, offset, 2 * PAGE, offset as u64);
-    }
-    // A pinned region would keep the old pages here.
-    assert_eq!(unsafe { libc::madvise(memory.as_ptr().cast(), 4 * PAGE, libc::MADV_DONTNEED) }, 0);
-    link.check(&region, 0, 2 * PAGE, 9);
-    assert_eq!(pinned(), before);
+fn paging_on_demand_is_refused_where_it_would_misplace_data() {
+    let pd = open().create_pd().unwrap();
+    let refused = unsafe { pd.register_on_demand(anonymous(PAGE, 0), Access::REMOTE) }.err();
+    assert_eq!(refused, Some(Error::Unsupported(Features::ON_DEMAND)));
 }

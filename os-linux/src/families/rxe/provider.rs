@@ -105,6 +105,8 @@ unsafe impl Provider for Rxe {
         info.features -= Features::PATH_MIGRATION;
         // It checks only the region's bounds, so a window's key would open the whole region.
         info.features -= Features::WINDOWS_TYPE_1 | Features::WINDOWS_TYPE_2;
+        // In such a region, Linux 7.3 writes each packet to the start of its page, and reports success.
+        info.features -= Features::ON_DEMAND;
         info.limits.queue_depth = info.limits.queue_depth.saturating_sub(rxe::entries_for(0));
     }
 

@@ -155,8 +155,8 @@ pub fn rxe(boot: Boot) -> Boot {
     }
     // Older kernels' drivers depend on the module, so it cannot be missing.
     checks.push(Check { kernels: &[Kernel::Newest], ..using(CLI, "on-demand", "on_demand") });
-    // Soft-RoCE has had on-demand paging since Linux 6.15.
-    checks.push(Check { kernels: &[Kernel::Newest], ..test("paging", "pages_come_on_demand") });
+    // Soft-RoCE has offered on-demand paging since Linux 6.15.
+    checks.push(Check { kernels: &[Kernel::Newest], ..test("paging", "paging_on_demand") });
     Boot { name: "rxe-uverbs".into(), checks, ..boot }
 }
 
