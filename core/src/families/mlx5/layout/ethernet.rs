@@ -53,6 +53,10 @@ layouts! {
         LEVEL: u8 = byte(0x19);
         /// For a new table, log2 of its entries.
         LOG_SIZE: u8 = byte(0x1b);
+        /// For a new table, 1 if a frame that fits no entry goes on to another.
+        MISS_ACTION: u8 = byte(0x18)[3:0];
+        /// That other table.
+        MISS_TABLE: u32 = word(0x1c)[23:0];
         /// In their place, the group to destroy.
         GROUP: u32 = word(0x18);
         /// The entry to empty.

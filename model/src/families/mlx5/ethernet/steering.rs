@@ -61,6 +61,8 @@ struct Entry {
 
 struct FlowTable {
     level: u8,
+    /// Where a frame goes that fits no entry.
+    miss: Option<(u8, u32)>,
     /// Each one's entries, and the bits that they compare.
     groups: Table<(RangeInclusive<u32>, Headers)>,
     entries: BTreeMap<u32, Entry>,
@@ -84,8 +86,10 @@ impl Flows {
         let command: FlowCommand = call.load(function)?;
         if call.opcode == Opcode::CREATE_FLOW_TABLE {
             let (level, groups) = (command.get(FlowCommand::LEVEL), Table::of("flow group", 256));
+            let goes_on = command.get(FlowCommand::MISS_ACTION) == 1;
             return call.created(self.0.insert(FlowTable {
                 level,
+                miss: goes_on.then(|| (TO_TABLE, command.get(FlowCommand::MISS_TABLE))),
                 groups,
                 entries: BTreeMap::new(),
             })?);
@@ -154,7 +158,7 @@ impl Flows {
             (0..Headers::SIZE).all(|at| (headers.0[at] ^ entry.value.0[at]) & entry.mask.0[at] == 0)
         };
         loop {
-            match table.entries.values().find(fits)?.destination? {
+            match table.entries.values().find(fits).map_or(table.miss, |it| it.destination)? {
                 (TO_TABLE, next) => {
                     table = self.0.peek(next).filter(|next| next.level > table.level)?
                 }
