@@ -73,8 +73,9 @@ impl<L: Memory> Server<'_, L> {
             Some((inboxes.remove(place)?, xrc_cq))
         });
         let (inbox, xrc_cq) = found.expect("a completion should be for an outstanding receive");
-        // Only an XRC completion outlives its QP.
-        let is_its_own = named == inbox.link || named.is_none() && xrc_cq.is_some();
+        // Only an XRC completion outlives its QP, whose number mlx5's firmware may have given out again.
+        let has_gone = inbox.link.is_some_and(|link| !self.links.contains_key(&link));
+        let is_its_own = named == inbox.link || (named.is_none() || has_gone) && xrc_cq.is_some();
         assert!(is_its_own, "a completion names another QP than the one that took the receive");
         assert!(
             cq.is_none() || cq == xrc_cq.or_else(|| Some(self.links[&named?].cqs[1])),

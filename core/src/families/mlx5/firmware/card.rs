@@ -56,6 +56,8 @@ pub struct State {
     pub groups: List<(Gid, Cell<u32>)>,
     pub own: Own,
     pub parking: Private<Parking>,
+    /// Set by the first window to go, so that only programs that have windows link it.
+    pub make_key: Option<super::keys::Make>,
 }
 
 /// The driver's own objects. An XRC QP's context must name such, though nothing uses them.
@@ -118,6 +120,7 @@ impl State {
         Ok(Self {
             places: [places(Counted::Qps)?, places(Counted::Cqs)?, places(Counted::Srqs)?],
             parking: private.boxed(Parking::new())?,
+            make_key: None,
             commands,
             quotas: [(0, u32::MAX); _],
             groups: List::default(),
@@ -217,13 +220,13 @@ pub struct Handle {
 }
 
 impl Handle {
-    /// Destroys the object, and runs `then` before any other command.
-    pub fn destroy_then(&self, then: fn(&mut State)) -> Result<()> {
+    /// Destroys the object, and runs `then` with its number before any other command.
+    pub fn destroy_then(&self, then: fn(&mut State, u32)) -> Result<()> {
         if self.is_live.load(Relaxed) {
             let state = &mut *self.card.state();
             state.commands.take_back(self.destroy.on(self.number))?;
             self.is_live.store(false, Relaxed);
-            then(state);
+            then(state, self.number);
         }
         Ok(())
     }
@@ -235,7 +238,7 @@ impl Object for Handle {
     }
 
     fn destroy(&self) -> Result<()> {
-        self.destroy_then(|_| {})
+        self.destroy_then(|_, _| {})
     }
 }
 

@@ -2,6 +2,7 @@
 
 use super::call::Call;
 use super::card::{Card, Counted, Handle, Kind, State};
+use super::parking::LEFT;
 use crate::backend::{AnyMr, Id, Keys, Lock, MrObject, MrSpec, NewMr, NewWindow, Object, stopped};
 use crate::driver::pages::{Pages, Pinned};
 use crate::families::mlx5::layout::{
@@ -11,11 +12,39 @@ use crate::{Access, Error, Lkey, Result, Rkey, WindowKind};
 
 const KEY: Kind = (Opcode::CREATE_MKEY, Opcode::DESTROY_MKEY, Some(Counted::Keys));
 
+pub type Make = fn(&'static Card, KeyContext, Option<&Pages<'_>>) -> Result<Key>;
+
 /// A key's entry in the card, and the key.
 pub struct Key(pub Handle, pub u32);
 
 impl Key {
     fn new(card: &'static Card, context: KeyContext, pages: Option<&Pages<'_>>) -> Result<Self> {
+        let make = card.state().make_key.unwrap_or(Self::anywhere);
+        make(card, context, pages)
+    }
+
+    /// Passes over the entries that windows have left.
+    fn elsewhere(
+        card: &'static Card,
+        context: KeyContext,
+        pages: Option<&Pages<'_>>,
+    ) -> Result<Self> {
+        loop {
+            let key = Self::anywhere(card, context, pages)?;
+            if card.state().parking.place_of(key.0.number).is_none() {
+                return Ok(key);
+            }
+            drop(key);
+            let State { commands, parking, own, .. } = &mut *card.state();
+            parking.fill_next(commands, own.pd)?;
+        }
+    }
+
+    fn anywhere(
+        card: &'static Card,
+        context: KeyContext,
+        pages: Option<&Pages<'_>>,
+    ) -> Result<Self> {
         let variant = {
             let State { commands, parking, own, .. } = &mut *card.state();
             parking.next_variant(commands, own.pd)?
@@ -72,10 +101,11 @@ impl Object for Window {
         self.0.id()
     }
 
-    /// Its binds may have used any low byte, so its entry is parked. If the firmware refuses that,
-    /// the window is gone all the same.
     fn destroy(&self) -> Result<()> {
-        self.0.destroy_then(|state| _ = state.parking.park(&mut state.commands, state.own.pd))
+        self.0.destroy_then(|state, entry| {
+            state.parking.park(&mut state.commands, entry | LEFT);
+            state.make_key = Some(Key::elsewhere);
+        })
     }
 }
 

@@ -178,14 +178,13 @@ pub fn step(
         context.set(Context::RECORD, memory.geometry.recv.map_or(0, |_| memory.record.bus().0));
     }
 
-    let mut routes = paths(step).map(|path| {
-        let route = |path: &Path| {
-            Route::ZERO
-                .with(Route::PORT, path.port)
-                .with(Route::STATIC_RATE, static_rate(path.rate))
-        };
-        path.map_or(Route::ZERO, route)
-    });
+    let mut routes = [Route::ZERO; 2];
+    for (route, path) in routes.iter_mut().zip(&paths(step)) {
+        if let Some(path) = path {
+            route.set(Route::PORT, path.port);
+            route.set(Route::STATIC_RATE, static_rate(path.rate));
+        }
+    }
     if changes.port.is_some() || !matches!(fixed.role, Role::User(_)) {
         routes[0].set(Route::PORT, 1);
         mask.set(Mask::SCHEDULE_QUEUE, changes.port.is_some());
