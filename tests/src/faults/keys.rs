@@ -44,7 +44,10 @@ fn no_key_of_a_closed_window_goes_to_the_next_windows_or_regions(lab: &Lab) -> O
     let (_a, mut b) = lab.pair::<Safe>()?;
     let (memory, mut keys) = (b.pd.expose(8, Access::BIND)?, HashSet::new());
     for count in 0..150 {
+        // So the window's entry is not the only free one when it goes.
+        let earlier = (count % 2 == 0).then(|| b.pd.allocate(8, Access::empty())).transpose()?;
         let window = b.pd.create_window(WindowKind::Type1)?;
+        drop(earlier);
         for _ in 0..2 {
             b.post(Request::bind(&window, memory.span(0, 8)?, Access::REMOTE_WRITE))?;
             b.ok(0)?;
