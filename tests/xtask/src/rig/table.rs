@@ -63,7 +63,6 @@ pub const QUICK: &[&str] = &[
     "newest/mlx4-uverbs/payload-rc",
     "newest/mlx4-uverbs/no-system-calls",
     "newest/mlx4-uverbs/unplug",
-    "newest/mthca-tavor-uverbs/pingpong-events",
     "newest/mthca-arbel-uverbs/pingpong-events",
     "newest/mthca-arbel-uverbs/payload-rc",
     "newest/bnxt_re-uverbs/pingpong-events",
@@ -73,13 +72,9 @@ pub const QUICK: &[&str] = &[
     "newest/rxe-uverbs/on-demand",
     "newest/rxe-cm/loopback/rping",
     "newest/rxe-verbs/transfers",
-    "newest/rxe-verbs/others",
-    "stable/mlx4-uverbs/payload-rc",
     "stable/mthca-tavor/two-cards/payload-rc",
     "stable/mthca-tavor/rules/chains",
-    "stable/bnxt_re-uverbs/payload-rc",
     "stable/bnxt_re-loss/payload-rc",
-    "stable/rxe-verbs/transfers",
 ];
 
 /// Makes both ends of an exchange use the first card.
