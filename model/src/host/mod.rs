@@ -291,12 +291,17 @@ impl Clock for Host {
     }
 
     fn pause(&self, duration: Duration) {
-        let is_real = self.card.fabric.change(|world| {
+        let (is_real, time) = self.card.fabric.change(|world| {
             let skipped = if world.pace.is_real() { 0 } else { nanoseconds(duration).max(1) };
             world.advance(world.now.saturating_add(skipped), |_| false);
-            world.pace.is_real()
+            (world.pace.is_real(), world.pace.time)
         });
-        if is_real { lock::sleep(duration) } else { lock::yield_now() }
+        // Otherwise this thread is the only user, and on a busy machine a yield would cost it its turn.
+        if is_real {
+            lock::sleep(duration);
+        } else if time == crate::Time::Virtual {
+            lock::yield_now();
+        }
     }
 }
 
