@@ -141,14 +141,15 @@ impl SendRing {
         let index = self.fetched;
         function.read(self.locate(index, 0), &mut buffer[..WQE_BLOCK])?;
         let control = ControlSegment::read_padded(buffer);
+        let (length, left) = (size_of_wqe(&control), self.posted.wrapping_sub(index));
+        for offset in (WQE_BLOCK..length).step_by(WQE_BLOCK) {
+            function.read(self.locate(index, offset), &mut buffer[offset..][..WQE_BLOCK])?;
+        }
+        // A request that could not be read is still there to be flushed.
+        self.fetched = index.wrapping_add(blocks_of(&control).min(left));
         if self.pushed_signaled.take_if(|pushed| *pushed == index).is_some() {
             buffer[..ControlSegment::SIZE]
                 .copy_from_slice(&control.with(ControlSegment::SIGNALED, true).0);
-        }
-        let (length, left) = (size_of_wqe(&control), self.posted.wrapping_sub(index));
-        self.fetched = index.wrapping_add(blocks_of(&control).min(left));
-        for offset in (WQE_BLOCK..length).step_by(WQE_BLOCK) {
-            function.read(self.locate(index, offset), &mut buffer[offset..][..WQE_BLOCK])?;
         }
         let bytes = match length {
             0 => Err("its size is zero"),

@@ -10,7 +10,7 @@ const WIRE: [&str; 4] = [
     "-netdev",
     r#"{"type":"stream","id":"wire","addr":{"type":"unix","path":"wire.sock"}}"#,
     "-device",
-    "virtio-net-pci,netdev=wire,romfile=",
+    "virtio-net-pci,netdev=wire,romfile=,speed=1000,duplex=full",
 ];
 
 fn payloads() -> Vec<Check> {
