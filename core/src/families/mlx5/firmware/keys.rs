@@ -34,6 +34,7 @@ impl Key {
             if card.state().parking.place_of(key.0.number).is_none() {
                 return Ok(key);
             }
+            key.0.destroy()?;
             drop(key);
             let State { commands, parking, own, .. } = &mut *card.state();
             parking.fill_next(commands, own.pd)?;
