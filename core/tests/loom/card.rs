@@ -225,7 +225,7 @@ unsafe impl Control for Backend {
     fn create_srq(&self, spec: &SrqSpec) -> Result<NewSrq> {
         let memory = self.context.srq_memory(spec.depth, spec.sges)?;
         // SAFETY: the object keeps the memory.
-        let (ring, sges) = (unsafe { memory.ring() }, memory.sges());
+        let (ring, sges) = (unsafe { self.context.srq_ring(&memory) }, memory.sges());
         Ok(NewSrq { object: self.own(0, memory)?.into(), ring, sges })
     }
 
