@@ -224,7 +224,9 @@ impl<'a> Site<'a> {
             ensure!(came_by == port, "a client came by port {came_by}; give --ib-port {came_by}");
             Messenger::accept(device, incoming, timeout)?
         };
-        let path = peer.path()?;
+        let mut path = peer.path()?;
+        // Linux's bnxt_re driver leaves that out of a queried path.
+        path.port = port;
         self.found.get_or_init(|| path);
         Ok(peer)
     }
