@@ -96,9 +96,7 @@ impl Card {
 
     fn build_traced(fabric: &Fabric, model: Model, trace: &Trace) -> Result<Self> {
         let card = fabric.add(model)?;
-        let device = trace
-            .open(card.host()?, &Profile::new())?
-            .with_context(|| format!("cannot open {model}"))?;
+        let device = bring_up(&card, trace)?;
         Ok(Self { name: model.name().into(), device, driver: Driver::Model(card) })
     }
 
@@ -107,9 +105,7 @@ impl Card {
         use bareverbs_linux::{Error, Options, Selector};
         if name.trim().eq_ignore_ascii_case(SHARED) {
             let card = bareverbs_model::shared::card()?;
-            let device = trace
-                .open(card.host()?, &Profile::new())?
-                .with_context(|| format!("cannot open {}", card.model()))?;
+            let device = bring_up(&card, trace)?;
             return Ok(Self { name: SHARED.into(), device, driver: Driver::Shared(card) });
         }
         let explain = |error| match error {
@@ -176,6 +172,11 @@ impl Card {
             None => Ok(()),
         }
     }
+}
+
+fn bring_up(card: &bareverbs_model::Card, trace: &Trace) -> Result<Device> {
+    let device = trace.open(card.host()?, &Profile::new())?;
+    device.with_context(|| format!("cannot open {}", card.model()))
 }
 
 fn models() -> String {
