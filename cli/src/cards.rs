@@ -1,8 +1,6 @@
 //! Opening a card by its name, and looking after it while it is open.
 
 use std::net::SocketAddr;
-use std::sync::mpsc::{self, RecvTimeoutError, Sender};
-use std::thread::{self, JoinHandle};
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
@@ -27,13 +25,8 @@ pub fn default() -> &'static str {
 /// The kernel's card and port that lead to an address. For any address, that is its first card.
 #[cfg(target_os = "linux")]
 pub fn leading_to(address: SocketAddr) -> Result<(String, u8)> {
-    let (device, port) = match address.ip().is_unspecified() {
-        true => (bareverbs_linux::Options::new().open_first()?, 1),
-        false => bareverbs_linux::open_for(address)?,
-    };
-    let guid = device.info().node_guid;
-    let card = bareverbs_linux::devices()?.into_iter().find(|card| card.guid() == Some(guid));
-    Ok((card.map_or_else(|| guid.to_string(), |card| card.name().into()), port))
+    let (card, port) = bareverbs_linux::card_for(address)?;
+    Ok((card.name().into(), port))
 }
 
 #[cfg(not(target_os = "linux"))]
@@ -41,8 +34,6 @@ pub fn leading_to(_: SocketAddr) -> Result<(String, u8)> {
     bail!("real cards need Linux")
 }
 
-/// How often a card that has no kernel driver is asked what it needs.
-const SERVICE_INTERVAL: Duration = Duration::from_millis(5);
 /// How long a port may take to come up after a reset: the link trains, and opensm sweeps every 10 s.
 const PORT_START: Duration = Duration::from_secs(60);
 
@@ -61,8 +52,10 @@ enum Driver {
     /// A model on the fabric of `bareverbs run`.
     Shared(bareverbs_model::Card),
     Kernel,
+    /// Its thread answers the subnet manager, whatever the rest of the program is waiting for.
     Ours {
-        _attendant: Attendant,
+        #[cfg(target_os = "linux")]
+        _background: bareverbs_linux::Background,
     },
 }
 
@@ -102,7 +95,7 @@ impl Card {
 
     #[cfg(target_os = "linux")]
     fn open_real(name: &str, trace: &Trace, profile: &Profile) -> Result<Self> {
-        use bareverbs_linux::{Error, Options, Selector};
+        use bareverbs_linux::{Background, Error, Options, Selector};
         if name.trim().eq_ignore_ascii_case(SHARED) {
             let card = bareverbs_model::shared::card()?;
             let device = bring_up(&card, trace)?;
@@ -121,7 +114,7 @@ impl Card {
             false => Options::new().profile(*profile).open(name).map_err(explain)?,
         };
         let driver = match selector {
-            Selector::Vfio(_) => Driver::Ours { _attendant: Attendant::start(device.clone())? },
+            Selector::Vfio(_) => Driver::Ours { _background: Background::start(&device)? },
             _ => Driver::Kernel,
         };
         Ok(Self { name: selector.to_string(), device, driver })
@@ -181,33 +174,4 @@ fn bring_up(card: &bareverbs_model::Card, trace: &Trace) -> Result<Device> {
 
 fn models() -> String {
     Model::ALL.iter().map(|model| model.name()).collect::<Vec<_>>().join(", ")
-}
-
-/// A thread that answers the subnet manager, whatever the rest of the program is waiting for.
-#[derive(Debug)]
-struct Attendant {
-    stop: Sender<()>,
-    thread: Option<JoinHandle<()>>,
-}
-
-impl Attendant {
-    #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
-    fn start(device: Device) -> Result<Self> {
-        let (stop, stopped) = mpsc::channel();
-        let thread = thread::Builder::new().spawn(move || {
-            while stopped.recv_timeout(SERVICE_INTERVAL) == Err(RecvTimeoutError::Timeout) {
-                // A card that has failed says so to whoever uses it next.
-                let _ = device.service();
-            }
-        });
-        Ok(Self { stop, thread: Some(thread.context("cannot start a thread")?) })
-    }
-}
-
-impl Drop for Attendant {
-    /// Waits for the thread, so that the card is stopped before the process ends.
-    fn drop(&mut self) {
-        let _ = self.stop.send(());
-        let _ = self.thread.take().map(JoinHandle::join);
-    }
 }

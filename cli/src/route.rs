@@ -7,6 +7,7 @@ use bareverbs::Profile;
 use bareverbs::connect::{Config, Listener};
 
 use crate::cards::{self, Card};
+use crate::numbers::count;
 use crate::output::Output;
 
 /// Half a second for each try, so that a peer in a busy virtual machine is not given up.
@@ -22,6 +23,27 @@ pub struct Way {
     /// Under VFIO on InfiniBand, the GID of the port that has the server's IP address
     #[arg(long, value_name = "GID")]
     via: Option<Ipv6Addr>,
+}
+
+/// The network of a RoCE card that has no kernel to know it.
+#[derive(Clone, Copy, Debug, clap::Args)]
+#[group(id = "network")]
+pub struct Network {
+    /// Under VFIO on Ethernet, the router and the length of our subnet's prefix, as in 192.0.2.1/24
+    #[arg(long, value_name = "ADDRESS/LENGTH", value_parser = gateway)]
+    gateway: Option<(IpAddr, u8)>,
+    /// Under VFIO on Ethernet, the VLAN
+    #[arg(long, value_name = "N", value_parser = count::<u16>(1..=4094))]
+    vlan: Option<u16>,
+}
+
+fn gateway(text: &str) -> Result<(IpAddr, u8)> {
+    let parsed = text.split_once('/').and_then(|(address, length)| {
+        let address: IpAddr = address.trim().trim_matches(['[', ']']).parse().ok()?;
+        let most = if address.is_ipv4() { 32 } else { 128 };
+        Some((address, length.trim().parse().ok().filter(|&it| it <= most)?))
+    });
+    parsed.context("give an address and a prefix of at most 32 or 128 bits, as in 192.0.2.1/24")
 }
 
 /// Where a server listens, or where a client goes.
@@ -75,11 +97,13 @@ impl Route {
     }
 
     /// Gives our address to a card that has no kernel to hold one.
-    pub fn profile(&self) -> Profile {
-        Profile::new().ipv4(match self.own {
-            Some(IpAddr::V4(own)) => Some(own),
-            _ => None,
-        })
+    pub fn profile(&self, Network { gateway, vlan }: Network) -> Profile {
+        let profile = match self.own {
+            Some(IpAddr::V4(own)) => Profile::new().ipv4(Some(own)),
+            Some(IpAddr::V6(own)) if !own.is_unicast_link_local() => Profile::new().ipv6(Some(own)),
+            _ => Profile::new(),
+        };
+        gateway.map_or(profile, |(router, length)| profile.gateway(router, length)).vlan(vlan)
     }
 
     pub fn config(&self) -> Config {

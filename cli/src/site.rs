@@ -17,12 +17,13 @@ use crate::link::{Link, Listener};
 use crate::messenger::{Messenger, next_client};
 use crate::numbers::{self, MAX_BYTES, count};
 use crate::output::Output;
-use crate::route::{self, Route, Way};
+use crate::route::{self, Network, Route, Way};
 
 /// The card, its port and the peer.
 #[derive(Debug, clap::Args)]
 #[group(id = "place")]
 #[command(next_help_heading = "Card and peer")]
+#[command(mut_group("network", |group| group.requires("rdma_cm")))]
 #[command(mut_group("way", |group| group.requires_all(["rdma_cm", "host"])))]
 pub struct Args {
     /// The server to connect to. Without it, a real card waits for a client
@@ -36,6 +37,8 @@ pub struct Args {
     rdma_cm: bool,
     #[command(flatten)]
     way: Way,
+    #[command(flatten)]
+    network: Network,
     /// Run both ends on one card
     #[arg(long, conflicts_with = "host")]
     loopback: bool,
@@ -126,7 +129,7 @@ impl<'a> Sites<'a> {
             Some(route) => route.choose(name, args.ib_port)?,
             None => (name.unwrap_or(cards::default()).into(), args.ib_port.unwrap_or(1)),
         };
-        let profile = route.as_ref().map_or(Profile::new(), Route::profile);
+        let profile = route.as_ref().map_or(Profile::new(), |route| route.profile(args.network));
         args.lab.run(&[&name], if args.loopback { 1 } else { 2 }, |fabric| {
             let open = || Card::open_with(&name, fabric, &args.trace, &profile);
             let sites = Self::open(args, open, port, route, output);
@@ -224,9 +227,7 @@ impl<'a> Site<'a> {
             ensure!(came_by == port, "a client came by port {came_by}; give --ib-port {came_by}");
             Messenger::accept(device, incoming, timeout)?
         };
-        let mut path = peer.path()?;
-        // Linux's bnxt_re driver leaves that out of a queried path.
-        path.port = port;
+        let path = peer.path()?;
         self.found.get_or_init(|| path);
         Ok(peer)
     }

@@ -10,7 +10,7 @@ pub(crate) use kind::errno;
 
 use crate::hal::DmaError;
 use crate::types::connection::Refusal;
-use crate::{Access, Attribute, Features, QpState, Qpn, Status};
+use crate::{Access, Attribute, Features, Opcode, QpState, Qpn, Status};
 
 /// The result of a verb.
 pub type Result<T, E = Error> = core::result::Result<T, E>;
@@ -90,13 +90,16 @@ pub enum Error {
     #[non_exhaustive]
     AccessNotLimited { kept: Access },
     /// A work request completed with an error.
-    #[error("a request on queue pair {qpn} failed: {status}{}", aside("vendor code", *vendor_code))]
+    #[error("request {id} ({opcode:?}) on queue pair {qpn} failed: {status}{}", aside("vendor code", *vendor_code))]
     #[non_exhaustive]
     Failed {
         qpn: Qpn,
-        status: Status,
         /// The card's own code for the error, or zero.
         vendor_code: u32,
+        status: Status,
+        opcode: Opcode,
+        /// The number that the request was posted with.
+        id: u64,
     },
     /// The server of an [exchange](crate::exchange) does not take the request.
     #[error("the server refused {0}")]
@@ -276,6 +279,7 @@ phrases! {
         MessageBytes: "the message size in bytes",
         AtomicBytes: "the size of an atomic's result buffer",
         RegionBytes: "the region's size in bytes",
+        RangeStart: "the start of the range",
         RangeEnd: "the end of the range",
         BufferBytes: "the buffer's size in bytes",
         BufferCount: "the number of buffers",

@@ -1,5 +1,7 @@
 //! What threads share. Under `--cfg loom` the same code runs on loom's checked types.
 
+mod waiters;
+
 pub(crate) use core::sync::atomic::Ordering::{AcqRel, Acquire, Relaxed, Release, SeqCst};
 #[cfg(not(loom))]
 pub(crate) use core::sync::atomic::{
@@ -12,6 +14,7 @@ pub(crate) use loom::sync::atomic::{
     AtomicBool, AtomicPtr, AtomicU8, AtomicU32, AtomicUsize, fence,
 };
 use spin::mutex::{SpinMutex, SpinMutexGuard};
+pub(crate) use waiters::{Condition, Waiters};
 
 use crate::hal::Clock;
 

@@ -10,7 +10,7 @@ use std::net::{Ipv4Addr, TcpListener, TcpStream};
 use std::process::Command;
 use std::time::{Duration, Instant};
 
-use bareverbs::connect::{Address, Config};
+use bareverbs::connect::{Address, Config, State};
 use bareverbs::{Access, Cq, Device, Pd, Pool, Profile, QpConfig, QueuePair, Remote, Request};
 use bareverbs_model::shared::{self, Hub, HubOptions, VARIABLE};
 use bareverbs_model::{Fabric, Model};
@@ -170,10 +170,11 @@ fn connections(model: Model, count: u32) -> Outcome<(f64, usize)> {
         });
     }
     let memory = cards[1].resources().private_bytes - before;
-    for connection in open.split_off(count as usize).into_iter().zip(open) {
-        drop(connection.0);
-        connection.1.wait_until_closed(PATIENCE)?;
-        server.service()?;
+    drop(open.split_off(count as usize));
+    for connection in open {
+        while connection.state()? != State::Closed {
+            server.service().map(|()| client.clock().pause(Duration::from_micros(100)))?;
+        }
     }
     Ok((start.elapsed().as_secs_f64(), memory))
 }

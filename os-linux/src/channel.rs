@@ -5,11 +5,13 @@ use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd, RawFd};
 use bareverbs::{Cq, Device, Error, Level, Result, XrcDomain};
 
 use crate::error::refused;
+use crate::mirror::Mirror;
 
 /// A file descriptor for `poll`, `epoll` or an async runtime to watch. It is readable while an event
 /// may be waiting. Never read it: the queue or the device takes its own events, without blocking.
 ///
-/// Only uverbs has such descriptors. Under VFIO, use the calls that wait with a timeout.
+/// Under VFIO and on a software card, a [`Background`](crate::Background) thread watches the card.
+/// There a channel keeps its queue and its device open, so drop it before you close those.
 ///
 /// ```no_run
 /// use bareverbs::Notify;
@@ -30,22 +32,35 @@ use crate::error::refused;
 /// # Ok::<(), Box<dyn std::error::Error>>(())
 /// ```
 #[derive(Debug)]
-pub struct Channel(OwnedFd);
+pub struct Channel {
+    descriptor: OwnedFd,
+    _mirror: Option<Mirror>,
+}
 
 impl Channel {
     /// The channel of a completion queue's events, which [`Cq::take_event`] takes.
     pub fn of_cq<L: Level>(cq: &Cq<L>) -> Result<Self> {
-        let lacking =
-            "only a completion queue with events, on a device opened through uverbs, has a channel";
-        // SAFETY: the queue keeps its descriptor open.
-        unsafe { Self::duplicate(cq.descriptor()?.ok_or(Error::Invalid(lacking))?) }
+        let lacking = Error::Invalid("only a completion queue with events has a channel");
+        match cq.descriptor()? {
+            // SAFETY: the queue keeps its descriptor open.
+            Some(descriptor) => unsafe { Self::duplicate(descriptor) },
+            None => Mirror::start(cq.device(), |show| cq.mirror_events(show).ok_or(lacking))
+                .map(Self::mirrored),
+        }
     }
 
     /// The channel of a device's asynchronous events, which [`Device::next_event`] takes.
     pub fn of_device(device: &Device) -> Result<Self> {
-        let lacking = "only a device opened through uverbs has a channel";
-        // SAFETY: the device keeps its descriptor open.
-        unsafe { Self::duplicate(device.descriptor().ok_or(Error::Invalid(lacking))?) }
+        match device.descriptor() {
+            // SAFETY: the device keeps its descriptor open.
+            Some(descriptor) => unsafe { Self::duplicate(descriptor) },
+            None => Mirror::start(device, |show| Ok(device.clone().mirror_events(show)))
+                .map(Self::mirrored),
+        }
+    }
+
+    fn mirrored((descriptor, mirror): (OwnedFd, Mirror)) -> Self {
+        Self { descriptor, _mirror: Some(mirror) }
     }
 
     /// # Safety
@@ -56,20 +71,20 @@ impl Channel {
         let descriptor = unsafe { BorrowedFd::borrow_raw(descriptor) };
         descriptor
             .try_clone_to_owned()
-            .map(Self)
+            .map(|descriptor| Self { descriptor, _mirror: None })
             .map_err(|error| refused("a second descriptor", &error))
     }
 }
 
 impl AsFd for Channel {
     fn as_fd(&self) -> BorrowedFd<'_> {
-        self.0.as_fd()
+        self.descriptor.as_fd()
     }
 }
 
 impl AsRawFd for Channel {
     fn as_raw_fd(&self) -> RawFd {
-        self.0.as_raw_fd()
+        self.descriptor.as_raw_fd()
     }
 }
 

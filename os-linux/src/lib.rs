@@ -33,6 +33,8 @@ pub use error::Error;
 pub use selector::{PciAddress, Selector};
 
 #[cfg(feature = "libc")]
+mod background;
+#[cfg(feature = "libc")]
 mod channel;
 #[cfg(feature = "libc")]
 mod cm;
@@ -40,6 +42,8 @@ mod cm;
 mod dmabuf;
 #[cfg(feature = "libc")]
 mod fork;
+#[cfg(feature = "libc")]
+mod mirror;
 #[cfg(feature = "libc")]
 mod options;
 #[cfg(feature = "libc")]
@@ -51,7 +55,8 @@ mod vfio;
 
 #[cfg(feature = "libc")]
 pub use {
+    background::Background,
     channel::{Channel, shared_xrc_domain},
     dmabuf::register_dmabuf,
-    options::{ForkProtection, Options, open, open_for},
+    options::{ForkProtection, Options, card_for, open, open_for},
 };

@@ -11,7 +11,7 @@ use bareverbs::{Device, Profile};
 
 use crate::discovery::{self, UverbsNode, Way};
 use crate::uverbs::Node;
-use crate::{Error, Selector, cm, fork, vfio};
+use crate::{Card, Error, Selector, cm, fork, vfio};
 
 /// Opens the card that `name` stands for: the kernel's name for it (`mlx4_0`, `rxe0`), its GUID, or
 /// `vfio:` and its PCI address. Opening a card through VFIO resets it.
@@ -20,7 +20,8 @@ pub fn open(name: &str) -> Result<Device, Error> {
 }
 
 /// Opens the kernel's device that the route to `address` starts at, and tells which port of it does.
-/// It waits for the kernel to find the neighbour, for up to 4 seconds.
+/// It waits for the kernel to find the neighbour, for up to 4 seconds. An unspecified address gives the
+/// first device.
 ///
 /// ```no_run
 /// use bareverbs::{QpConfig, connect::Address};
@@ -34,6 +35,12 @@ pub fn open(name: &str) -> Result<Device, Error> {
 /// ```
 pub fn open_for(address: impl Into<Address>) -> Result<(Device, u8), Error> {
     Options::new().open_for(address)
+}
+
+/// Finds the card and the port that [`open_for`] would, and does not open it. For an unspecified
+/// address, such as a listener's, that is the first card that can be driven.
+pub fn card_for(address: impl Into<Address>) -> Result<(Card, u8), Error> {
+    Options::new().card_for(&address.into())
 }
 
 /// When to keep the memory that a card uses out of forked children.
@@ -99,8 +106,14 @@ impl Options {
 
     /// Opens the device that leads to `address`, as [`open_for`] does.
     pub fn open_for(&self, address: impl Into<Address>) -> Result<(Device, u8), Error> {
-        let (guid, port) = cm::card_for(&address.into())?;
-        Ok((self.open_selected(Some(&Selector::Guid(guid)))?, port))
+        let (card, port) = self.card_for(&address.into())?;
+        Ok((self.open_by(card.way?)?, port))
+    }
+
+    fn card_for(&self, address: &Address) -> Result<(Card, u8), Error> {
+        let routed = (!address.is_unspecified()).then(|| cm::card_for(address)).transpose()?;
+        let card = self.find(routed.map(|(guid, _)| Selector::Guid(guid)).as_ref())?;
+        Ok((card, routed.map_or(1, |(_, port)| port)))
     }
 
     /// Opens the first of the kernel's RDMA devices that can be driven.
@@ -120,18 +133,22 @@ impl Options {
     /// ```
     pub fn platform(&self, name: &str) -> Result<impl Platform + use<>, Error> {
         let selector = name.parse()?;
-        match self.find(Some(&selector))? {
+        match self.find(Some(&selector))?.way? {
             Way::Uverbs(_) => Err(Error::KernelDriven { card: selector.to_string() }),
             Way::Vfio { address, group } => vfio::Function::open(address, &group),
         }
     }
 
-    fn find(&self, selector: Option<&Selector>) -> Result<Way, Error> {
-        discovery::find(self.root.as_deref().unwrap_or(Path::new("/")), selector)?.way
+    fn find(&self, selector: Option<&Selector>) -> Result<Card, Error> {
+        discovery::find(self.root.as_deref().unwrap_or(Path::new("/")), selector)
     }
 
     fn open_selected(&self, selector: Option<&Selector>) -> Result<Device, Error> {
-        match self.find(selector)? {
+        self.open_by(self.find(selector)?.way?)
+    }
+
+    fn open_by(&self, way: Way) -> Result<Device, Error> {
+        match way {
             Way::Uverbs(node) => open_node(
                 &node,
                 self.fork_protection == ForkProtection::Always || !fork::kernel_copies(),

@@ -4,7 +4,7 @@ use std::ffi::CString;
 use std::fs::{self, File};
 use std::hash::{BuildHasher, RandomState};
 use std::io::{self, Read, Write};
-use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 use std::os::unix::ffi::OsStrExt;
 use std::path::Path;
 use std::ptr::{self, NonNull};
@@ -79,6 +79,16 @@ pub fn counter() -> io::Result<File> {
     unsafe { new_file(libc::eventfd(0, libc::EFD_CLOEXEC | libc::EFD_NONBLOCK)) }
 }
 
+/// Makes a [`counter`] readable, or no longer so.
+pub fn set_counter(mut counter: &File, is_readable: bool) {
+    // Reading fails only if it is zero already, and writing only after 2^64 - 2 writes.
+    _ = if is_readable {
+        counter.write(&1u64.to_ne_bytes())
+    } else {
+        counter.read(&mut [0; size_of::<u64>()])
+    };
+}
+
 /// A file that is readable while any of `files` is.
 pub fn any_of<const N: usize>(files: [&File; N]) -> io::Result<File> {
     // SAFETY: the descriptor is new.
@@ -95,11 +105,55 @@ pub fn any_of<const N: usize>(files: [&File; N]) -> io::Result<File> {
 /// Blocks until `file` is readable or has failed, a signal comes, or `timeout` passes. It tells
 /// whether it was the first or the second.
 pub fn wait_readable(file: impl AsFd, timeout: Duration) -> bool {
+    poll(&mut [readable(file.as_fd().as_raw_fd())], timeout)
+}
+
+/// The same for any of several files.
+pub fn wait_any_readable(files: impl Iterator<Item = RawFd>, timeout: Duration) {
+    poll(&mut files.map(readable).collect::<Vec<_>>(), timeout);
+}
+
+fn readable(fd: RawFd) -> libc::pollfd {
+    libc::pollfd { fd, events: libc::POLLIN, revents: 0 }
+}
+
+fn millis(time: Duration) -> c_int {
+    time.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX)
+}
+
+fn poll(wanted: &mut [libc::pollfd], timeout: Duration) -> bool {
+    // SAFETY: it points to that many entries.
+    unsafe { libc::poll(wanted.as_mut_ptr(), wanted.len() as _, millis(timeout)) > 0 }
+}
+
+/// Adds a file to an `epoll`, which then reports each of its events once.
+pub fn watch_edges(set: &File, file: RawFd) -> io::Result<()> {
     let mut wanted =
-        libc::pollfd { fd: file.as_fd().as_raw_fd(), events: libc::POLLIN, revents: 0 };
-    let millis = timeout.as_nanos().div_ceil(1_000_000).try_into().unwrap_or(c_int::MAX);
-    // SAFETY: it points to one entry.
-    unsafe { libc::poll(&raw mut wanted, 1, millis) > 0 }
+        libc::epoll_event { events: (libc::EPOLLIN | libc::EPOLLET) as u32, u64: file as u64 };
+    // SAFETY: it only reads the struct.
+    checked(unsafe { libc::epoll_ctl(set.as_raw_fd(), libc::EPOLL_CTL_ADD, file, &raw mut wanted) })
+        .map(drop)
+}
+
+/// Undoes that.
+pub fn unwatch(set: &File, file: RawFd) {
+    // SAFETY: it touches no memory.
+    unsafe { libc::epoll_ctl(set.as_raw_fd(), libc::EPOLL_CTL_DEL, file, ptr::null_mut()) };
+}
+
+/// Calls `visit` with some of the files that have had an event, and waits up to `timeout` for one.
+pub fn each_edge(set: &File, timeout: Duration, mut visit: impl FnMut(RawFd)) {
+    let mut events = [libc::epoll_event { events: 0, u64: 0 }; 64];
+    // SAFETY: it fills in at most that many entries.
+    let count = unsafe {
+        libc::epoll_wait(
+            set.as_raw_fd(),
+            events.as_mut_ptr(),
+            events.len() as c_int,
+            millis(timeout),
+        )
+    };
+    events.iter().take(count.max(0) as usize).for_each(|event| visit(event.u64 as RawFd));
 }
 
 /// Sends one request to the kernel, which answers before the call returns.

@@ -13,10 +13,10 @@ use crate::card::WAKES;
 use crate::{PATIENCE, Wiring};
 
 /// 20 ms before a send is tried again on a peer that had no receive.
-const RNR_TIMER: u8 = 22;
-const WAKES_WANTED: u32 = 5;
+pub const RNR_TIMER: u8 = 22;
+pub const WAKES_WANTED: u32 = 5;
 /// On a busy host, a send may complete before the CPU has gone to sleep.
-const TRIES: u32 = 50;
+pub const TRIES: u32 = 50;
 
 #[inline(never)]
 pub fn check(device: &Device, wiring: Wiring) -> Result<()> {
@@ -27,14 +27,11 @@ pub fn check(device: &Device, wiring: Wiring) -> Result<()> {
     let mut pool = pd.create_pool(2, 8)?;
     reach(&mut qp, &mut sends, &mut pool, &pd.expose(8, Access::REMOTE)?)?;
 
-    // These cards have no pin.
-    let polls = wiring == Wiring::None
-        || wiring == Wiring::Pin && matches!(device.info().family, Family::BnxtRe | Family::Mlx5);
     let mut woken = 0;
     for _ in 0..TRIES {
         woken += u32::from(send_late(&mut qp, &mut sends, &mut pool)?);
         assert_eq!(receives.wait(PATIENCE)?.success()?.data(), &b"wake"[..]);
-        if polls {
+        if !interrupts(device, wiring) {
             return Ok(());
         } else if woken == WAKES_WANTED {
             println!("woken: {} times", woken);
@@ -42,6 +39,12 @@ pub fn check(device: &Device, wiring: Wiring) -> Result<()> {
         }
     }
     defmt::panic!("an interrupt ended only {} of {} waits", woken, TRIES);
+}
+
+/// Whether the card's interrupt reaches the CPU. Some cards have no pin.
+pub fn interrupts(device: &Device, wiring: Wiring) -> bool {
+    let has_pin = !matches!(device.info().family, Family::BnxtRe | Family::Mlx5);
+    wiring != Wiring::None && (wiring != Wiring::Pin || has_pin)
 }
 
 #[inline(never)]

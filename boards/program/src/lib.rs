@@ -7,10 +7,14 @@
 mod board;
 mod card;
 mod connection;
+#[cfg(feature = "embassy")]
+mod embassy;
 mod memory;
 mod pci;
 #[cfg(feature = "semihosting")]
 pub mod semihosted;
+#[cfg(feature = "stock")]
+mod stock;
 
 use core::panic::PanicInfo;
 use core::time::Duration;
@@ -33,7 +37,7 @@ const PROFILE: Profile = Profile::small();
 /// Runs the checks, and tells whether all passed.
 ///
 /// With an empty command line they run between the board's first two cards. With `peer`, the first
-/// card waits for another machine.
+/// card waits for another machine. With `cm` or `cm-lossy` it meets librdmacm's programs there.
 ///
 /// # Safety
 ///
@@ -48,7 +52,11 @@ pub unsafe fn run<B: Board>(command_line: &str) -> bool {
     let result = match command_line.trim() {
         "" => check_pair::<B>(shares, &mut stack),
         word if word.eq_ignore_ascii_case("peer") => serve_peer::<B>(&shares[0]),
-        other => panic!("the command line must be empty or `peer`, not `{other}`"),
+        #[cfg(feature = "stock")]
+        word @ ("cm" | "cm-lossy") => meet_stock::<B>(&shares[0], word != "cm"),
+        other => {
+            panic!("the command line must be empty, `peer`, `cm` or `cm-lossy`, not `{other}`")
+        }
     };
     match result {
         Ok(()) => println!("passed"),
@@ -83,6 +91,9 @@ fn check_pair<B: Board>(shares: &'static [Share; 2], stack: &mut Stack) -> Resul
     connection::check(a, B::WIRING)?;
     let both_ends = stack.apart(|| {
         println!("checked: {} operations", bareverbs_traffic::between(a, b)?.operations);
+        // SAFETY: `run` is called once.
+        #[cfg(feature = "embassy")]
+        unsafe { embassy::check::<B>(a) }?;
         B::check([a, b])
     })?;
     for device in devices {
@@ -107,6 +118,16 @@ fn serve_peer<B: Board>(share: &'static Share) -> Result<(), Failure> {
     println!("listening at {}", Display2Format(&server.address()));
     println!("checked: {} operations", server.serve(PEER_PATIENCE)?.operations);
     Ok(device.close().map_err(Error::from)?)
+}
+
+#[cfg(feature = "stock")]
+#[inline(never)]
+fn meet_stock<B: Board>(share: &'static Share, is_lossy: bool) -> Result<(), Failure> {
+    let device = Device::open_with(Card::next(&mut Bus::<B>::new(), share), &stock::PROFILE)?;
+    stock::check(&device, is_lossy)?;
+    device.close().map_err(Error::from)?;
+    defmt::assert!(share.is_free(), "a closed card has kept memory");
+    Ok(())
 }
 
 /// The DMA memory that the first card's firmware demands.

@@ -16,7 +16,7 @@ const CARDS: usize = 2;
 const PAGE: usize = 4096;
 /// Enough for the software cards. Real firmware asks for tens of MiB.
 const DMA_BYTES: usize = 2 << 20;
-const PRIVATE_BYTES: usize = 64 << 10;
+const PRIVATE_BYTES: usize = 192 << 10;
 const STACK_BYTES: usize = 60 << 10;
 const PAINT: u32 = 0xa5c3_5a3c;
 

@@ -18,7 +18,7 @@ use crate::cards::Card;
 use crate::messenger::{Messenger, next_client};
 use crate::numbers::{self, count};
 use crate::output::{self, Output};
-use crate::route::{self, Route, Way};
+use crate::route::{self, Network, Route, Way};
 use crate::site::Role;
 use crate::trace::Trace;
 use protocol::{MAX_PING, Pinger};
@@ -71,6 +71,8 @@ pub struct Args {
     #[command(flatten)]
     way: Way,
     #[command(flatten)]
+    network: Network,
+    #[command(flatten)]
     trace: Trace,
 }
 
@@ -96,7 +98,7 @@ pub fn run(args: &Args, output: Output) -> Result<Report> {
     };
     let route = if args.server { Route::server(address) } else { Route::client(address, args.way) };
     let (name, port) = route.choose(args.device.as_deref(), args.ib_port)?;
-    let card = Card::open_with(&name, &Fabric::new(), &args.trace, &route.profile())?;
+    let card = Card::open_with(&name, &Fabric::new(), &args.trace, &route.profile(args.network))?;
     card.wait_for_port(port, output)?;
     let outcome = meet(args, &card, port, &route, output);
     args.trace.finish(card.check().and(outcome))

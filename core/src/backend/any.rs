@@ -105,6 +105,9 @@ impl AnyControl {
         fn neighbour(path: &Path, ask: bool) -> Result<Option<Path>>;
         fn next_event() -> Result<Option<Event>>;
         fn wait_for_event(timeout: Duration) -> Result<()>;
+        fn has_event() -> bool;
+        fn sleep(timeout: Duration) -> ();
+        fn watch_interval() -> Duration;
         fn descriptor() -> Option<i32>;
         fn cpu_fence() -> Option<CpuFence>;
         fn firmware() -> Option<&dyn Any>;

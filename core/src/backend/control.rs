@@ -170,6 +170,19 @@ pub unsafe trait Control: Send + Sync + 'static {
     /// Blocks until an event may be waiting or `timeout` passes. It may return sooner.
     fn wait_for_event(&self, timeout: Duration) -> Result<()>;
 
+    /// Reads what the card has raised, and tells whether an asynchronous event may be waiting. It
+    /// does not block.
+    fn has_event(&self) -> bool;
+
+    /// Blocks until the card may have raised anything more, or `timeout` passes. Events that have
+    /// not been taken do not end it.
+    fn sleep(&self, timeout: Duration);
+
+    /// How often the card must be looked at, for news that raises no interrupt.
+    fn watch_interval(&self) -> Duration {
+        Duration::from_millis(100)
+    }
+
     /// A file descriptor that is readable while an event may be waiting, where there are such.
     fn descriptor(&self) -> Option<i32> {
         None

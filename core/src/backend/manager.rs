@@ -1,6 +1,7 @@
 //! The seam under [`connect`](crate::connect): our own connection manager, or a kernel's.
 
 use core::fmt;
+use core::task::Waker;
 use core::time::Duration;
 
 use super::{Allocator, Private};
@@ -207,6 +208,9 @@ pub trait Manager: Send + Sync + 'static {
     /// Takes a listener's oldest request, and waits up to `timeout` for one. It may return sooner.
     fn next_request(&self, listener: Key, timeout: Duration) -> Result<Option<Key>>;
 
+    /// Has `waker` woken once, when the listener may have a request. It replaces any earlier one.
+    fn watch_listener(&self, listener: Key, waker: Waker);
+
     /// Starts an attempt.
     fn start(
         &self,
@@ -229,6 +233,9 @@ pub trait Manager: Send + Sync + 'static {
     /// Tells how far an attempt is. While that is `known`, it waits up to `timeout`, or less.
     fn progress(&self, key: Key, known: Progress, timeout: Duration) -> Result<Progress>;
 
+    /// Has `waker` woken once, when an attempt may have come further. It replaces any earlier one.
+    fn watch(&self, key: Key, waker: Waker);
+
     /// Tells what is known of the other end.
     fn peer(&self, key: Key) -> Result<Peer>;
 
@@ -237,6 +244,11 @@ pub trait Manager: Send + Sync + 'static {
 
     /// The QP of the oldest connection that its peer has ended, once. It never waits.
     fn next_ended(&self) -> Option<Qpn>;
+
+    /// Whether there may be such a QP, that the backend's own events do not stand for.
+    fn has_ended(&self) -> bool {
+        false
+    }
 
     /// Does what is due, unless another thread is at it, and tells how long the caller may sleep.
     fn service(&self) -> Result<Duration> {

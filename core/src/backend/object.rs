@@ -47,6 +47,10 @@ pub trait CqObject: Object {
     /// has overrun, or a device that has gone, is an error where the backend knows of it.
     fn take_events(&self) -> Result<u32>;
 
+    /// Whether [`take_events`](Self::take_events) may have anything to say, as far as
+    /// [`Control::has_event`](super::Control::has_event) has found. It is quick.
+    fn has_events(&self) -> bool;
+
     /// Says, before an arming, whether the program will take the event itself. It may do so in an
     /// interrupt handler, which must then be run even if another call has read the event first.
     fn watch(&self, _is_watched: bool) {}

@@ -1,6 +1,7 @@
 //! The end that waits for requests.
 
 use core::marker::PhantomData;
+use core::task::Waker;
 use core::time::Duration;
 
 use super::pending::{Attempt, wait};
@@ -39,15 +40,25 @@ impl<T: Transport> Listener<T> {
 
     /// Takes the oldest request, without blocking.
     pub fn poll(&mut self) -> Result<Option<Incoming<T>>> {
-        self.next(Duration::ZERO)
+        self.take(Duration::ZERO)
     }
 
     /// Takes the oldest request, and waits up to `timeout` for one.
     pub fn wait(&mut self, timeout: Duration) -> Result<Incoming<T>> {
-        wait(&self.device, "a request", timeout, |left| self.next(left))
+        wait(&self.device, "a request", timeout, |left| self.take(left))
     }
 
-    fn next(&self, timeout: Duration) -> Result<Option<Incoming<T>>> {
+    /// Takes the oldest request, once there is one. Dropping the future loses none.
+    pub async fn next(&mut self) -> Result<Incoming<T>> {
+        let manager = self.device.manager()?;
+        let look = |waker: &Waker| {
+            manager.watch_listener(self.key, waker.clone());
+            self.take(Duration::ZERO).transpose()
+        };
+        self.device.until_connecting(look).await
+    }
+
+    fn take(&self, timeout: Duration) -> Result<Option<Incoming<T>>> {
         let Self { ref device, purpose, config, transport, .. } = *self;
         let Some(key) = device.manager()?.next_request(self.key, timeout)? else { return Ok(None) };
         let attempt = Attempt { device: device.clone(), key };

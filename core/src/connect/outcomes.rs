@@ -73,6 +73,11 @@ impl Connection {
     pub fn wait_until_closed(&self, timeout: Duration) -> Result<()> {
         self.attempt.wait_until(|it| it == Progress::Closed, "the connection to end", timeout)
     }
+
+    /// Waits until it is [closed](State::Closed), as a future.
+    pub async fn closed(&mut self) -> Result<()> {
+        self.attempt.until(|it| it == Progress::Closed).await
+    }
 }
 
 /// A datagram service that has been [found](crate::Device::find).

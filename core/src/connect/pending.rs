@@ -1,5 +1,6 @@
 //! An attempt that has not ended yet.
 
+use core::task::Waker;
 use core::time::Duration;
 
 use crate::backend::Deadline;
@@ -34,6 +35,16 @@ impl Attempt {
             let (last, left) = known.map_or((Progress::Waiting, Duration::ZERO), |it| (it, left));
             Ok(wanted(*known.insert(manager.progress(self.key, last, left)?)).then_some(()))
         })
+    }
+
+    /// The same as a future.
+    pub async fn until(&self, wanted: fn(Progress) -> bool) -> Result<()> {
+        let manager = self.device.manager()?;
+        let look = |waker: &Waker| {
+            manager.watch(self.key, waker.clone());
+            self.progress().map(|it| wanted(it).then_some(())).transpose()
+        };
+        self.device.until_connecting(look).await
     }
 }
 
@@ -94,6 +105,12 @@ impl<R> Pending<R> {
     /// Waits up to `timeout` for the outcome. After an [`Error::Timeout`] the attempt goes on.
     pub fn wait(&mut self, timeout: Duration) -> Result<R> {
         let outcome = self.attempt()?.wait_until(|it| it != Progress::Waiting, self.what, timeout);
+        self.conclude(outcome)
+    }
+
+    /// Gives the outcome, once there is one. If the future is dropped, the attempt goes on.
+    pub async fn outcome(&mut self) -> Result<R> {
+        let outcome = self.attempt()?.until(|it| it != Progress::Waiting).await;
         self.conclude(outcome)
     }
 

@@ -1,10 +1,11 @@
 //! The addresses of an Ethernet port that no kernel drives, and the next station on a path.
 
-use core::net::{Ipv4Addr, Ipv6Addr};
+use core::net::Ipv6Addr;
 
+use crate::profile::Gateway;
 use crate::types::connection::Refusal;
 use crate::{
-    Error, Gid, GidEntry, GidKind, LinkLayer, Mtu, Path, PortInfo, Profile, Result, Route,
+    Error, Gid, GidEntry, GidKind, LinkLayer, Mtu, Path, PortInfo, Profile, Quantity, Result, Route,
 };
 
 /// A station's Ethernet address.
@@ -16,6 +17,8 @@ pub const DEFAULT_PKEY: u16 = 0xffff;
 pub const ADDRESSES: usize = 3;
 /// The bit of a station address that an interface identifier has the other way round.
 const LOCAL: u8 = 2;
+/// The next is reserved (IEEE 802.1Q, table 9-2).
+const MAX_VLAN: u16 = 4094;
 /// The most that RoCE's headers add to a packet's payload.
 const HEADER_BYTES: u32 = 96;
 
@@ -35,8 +38,9 @@ fn station(gid: Gid) -> Option<Mac> {
 }
 
 /// The station address of a multicast group (RFC 1112, section 6.4, and RFC 2464, section 7).
-fn group(gid: Gid) -> Option<Mac> {
-    let Gid([.., a, b, c, d]) = gid;
+#[inline(never)]
+pub fn group(gid: &Gid) -> Option<Mac> {
+    let Gid([.., a, b, c, d]) = *gid;
     let mac = if gid.is_ipv4() { [1, 0, 0x5e, b & 0x7f, c, d] } else { [0x33, 0x33, a, b, c, d] };
     gid.is_multicast().then_some(mac)
 }
@@ -47,6 +51,9 @@ pub struct RocePort {
     pub mac: Mac,
     pub addresses: [Option<Gid>; ADDRESSES],
     pub mtu: Mtu,
+    /// The VLAN of all its addresses, or zero.
+    pub vlan: u16,
+    gateways: [Gateway; 2],
 }
 
 /// A path on Ethernet, with both of its ends.
@@ -61,12 +68,25 @@ impl RocePort {
     pub const GIDS: u16 = 2 * ADDRESSES as u16;
 
     pub fn new(mac: Mac, profile: &Profile) -> Result<Self> {
-        check_addresses(profile, mac)?;
+        Quantity::Vlan.at_most(profile.vlan, MAX_VLAN)?;
         let fits = |mtu: &Mtu| mtu.bytes() + HEADER_BYTES <= profile.ethernet_mtu.into();
         let mtu = Mtu::ALL.into_iter().rfind(fits);
         let mtu = mtu.ok_or(Error::Invalid("the profile's `ethernet_mtu` must be at least 352"))?;
         let ipv4 = profile.ipv4.map(|address| address.to_ipv6_mapped().into());
-        Ok(Self { mac, addresses: [Some(link_local(mac)), ipv4, profile.ipv6.map(Gid::from)], mtu })
+        let addresses = [Some(link_local(mac)), ipv4, profile.ipv6.map(Gid::from)];
+        match profile.address_fault() {
+            None if addresses[0] != addresses[2] => {
+                Ok(Self { mac, addresses, mtu, vlan: profile.vlan, gateways: profile.gateways })
+            }
+            fault => Err(Error::Invalid(
+                fault.unwrap_or("the profile's `ipv6` is the card's own link-local address"),
+            )),
+        }
+    }
+
+    #[inline(never)]
+    pub fn has(&self, address: &Gid) -> bool {
+        self.addresses.iter().flatten().any(|own| own == address)
     }
 
     /// What does not depend on the link, which it gives as down.
@@ -82,54 +102,44 @@ impl RocePort {
         Some(GidEntry::new(index, (*self.addresses.get(usize::from(index / 2))?)?, kind))
     }
 
-    /// Finds the next station. `resolve` asks the network for that of an IPv4 address.
-    pub fn hop(&self, path: &Path, resolve: &dyn Fn(Ipv4Addr) -> Result<Mac>) -> Result<Hop> {
+    /// Finds the next station. `resolve` is given our address and the station's, and asks the network.
+    pub fn hop(&self, path: &Path, resolve: &dyn Fn(&[Gid; 2]) -> Result<Mac>) -> Result<Hop> {
         let route = path
             .route
             .ok_or(Error::Invalid("a path on Ethernet needs a route with the peer's GID"))?;
-        if path.vlan.is_some() {
-            return Err(Error::Invalid("a VLAN on this card needs a kernel's driver"));
+        if path.vlan.is_some_and(|vlan| vlan != self.vlan) {
+            return Err(Error::Invalid("with our own driver, a path's VLAN must be the profile's"));
         }
         let local = self.gid(route.gid_index).ok_or(Error::no_gid(path.port, route.gid_index))?;
-        let own = self.addresses.contains(&Some(route.gid)).then_some(self.mac);
-        if let Some(mac) = path.mac.or(station(route.gid)).or(own).or(group(route.gid)) {
-            return Ok(Hop { route, local, mac });
-        }
-        let [_, ipv4, _] = self.addresses;
-        let address = ipv4.and(Ipv6Addr::from(route.gid).to_ipv4_mapped()).ok_or(Error::Invalid(
-            "the path needs the peer's `mac`: only link-local addresses, and IPv4 ones once the profile has one, are resolved",
-        ))?;
-        resolve(address).map(|mac| Hop { route, local, mac })
+        let own = self.has(&route.gid).then_some(self.mac);
+        let mac = match path.mac.or(station(route.gid)).or(own).or(group(&route.gid)) {
+            Some(mac) => mac,
+            None => resolve(&[local.gid, *self.next_address(&local.gid, &route.gid)])?,
+        };
+        Ok(Hop { route, local, mac })
     }
 
-    /// The same path with its next station, unless that is an IPv4 one that `find` lacks.
+    /// The peer's address, or the gateway's if the peer is outside our subnet.
+    fn next_address<'a>(&'a self, own: &Gid, peer: &'a Gid) -> &'a Gid {
+        let Gateway { address, prefix } = &self.gateways[usize::from(!peer.is_ipv4())];
+        let differs = |bit: u8| {
+            (own.0[usize::from(bit / 8 % 16)] ^ peer.0[usize::from(bit / 8 % 16)]) << (bit % 8)
+                >= 0x80
+        };
+        let is_far = !Ipv6Addr::from(*peer).is_unicast_link_local() && (0..*prefix).any(differs);
+        if is_far { address } else { peer }
+    }
+
+    /// The same path with its next station, unless that is one that `find` lacks.
     pub fn known_hop(
         &self,
         path: &Path,
-        find: &dyn Fn(Ipv4Addr) -> Option<Mac>,
+        find: &dyn Fn(&[Gid; 2]) -> Option<Mac>,
     ) -> Result<Option<Path>> {
         const UNKNOWN: Error = Error::NotConnected(Refusal::NoRoute);
-        match self.hop(path, &|address| find(address).ok_or(UNKNOWN)) {
+        match self.hop(path, &|addresses| find(addresses).ok_or(UNKNOWN)) {
             Err(UNKNOWN) => Ok(None),
             hop => hop.map(|hop| Some(Path { mac: Some(hop.mac), ..*path })),
         }
     }
-}
-
-fn check_addresses(profile: &Profile, mac: Mac) -> Result<()> {
-    let is_bad_v4 = profile
-        .ipv4
-        .is_some_and(|it| it.is_unspecified() || it.is_multicast() || it.is_broadcast());
-    let is_bad_v6 = |it: Ipv6Addr| {
-        it.is_unspecified()
-            || it.is_multicast()
-            || it.to_ipv4_mapped().is_some()
-            || it == Ipv6Addr::from(link_local(mac))
-    };
-    if is_bad_v4 || profile.ipv6.is_some_and(is_bad_v6) {
-        return Err(Error::Invalid(
-            "the profile's addresses must each be of one station, of their own kind, and not the card's link-local one",
-        ));
-    }
-    Ok(())
 }

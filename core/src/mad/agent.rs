@@ -50,13 +50,11 @@ pub trait Agent {
     /// The port's state. The caller knows its table sizes and its longest message.
     fn port_info(&mut self) -> Result<PortInfo> {
         let port = self.smp_port_info()?;
-        let mtu = |field| {
-            let code = port.get(field);
-            Mtu::from_code(code).ok_or(Error::bad_card("an unknown MTU", code.into()))
-        };
+        let mtu =
+            |code: u8| Mtu::from_code(code).ok_or(Error::bad_card("an unknown MTU", code.into()));
         let mut info = PortInfo::blank(LinkLayer::InfiniBand);
         info.state = PortState::from_code(port.get(SmpPortInfo::STATE));
-        info.max_mtu = mtu(SmpPortInfo::MAX_MTU)?;
+        info.max_mtu = mtu(port.get(SmpPortInfo::MAX_MTU))?;
         info.lid = port.get(SmpPortInfo::LID);
         info.lmc = port.get(SmpPortInfo::LMC);
         info.sm_lid = port.get(SmpPortInfo::SM_LID);
@@ -68,7 +66,7 @@ pub trait Agent {
             let faster = info.capabilities & EXTENDED_SPEEDS != 0 && extended != 0;
             let speed = if faster { extended } else { port.get(SmpPortInfo::SPEED) };
             info.set_link(port.get(SmpPortInfo::WIDTH), speed.into());
-            info.active_mtu = mtu(SmpPortInfo::MTU)?;
+            info.active_mtu = mtu(port.get(SmpPortInfo::MTU))?;
         }
         Ok(info)
     }

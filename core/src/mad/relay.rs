@@ -170,13 +170,12 @@ fn report(
         (AttributeId::PKEYS, _) => tell(PortEvent::PkeysChanged),
         (AttributeId::GUIDS, _) => tell(PortEvent::GidsChanged),
         (_, Some(before)) => {
-            let moved = |field| before.get::<Lid>(field) != after.get(field);
-            let prefix = SmpPortInfo::GID_PREFIX;
+            use SmpPortInfo as P;
             let changes = [
-                (moved(SmpPortInfo::LID), PortEvent::LidChanged),
-                (moved(SmpPortInfo::SM_LID), PortEvent::SmChanged),
-                (before.get(prefix) != after.get(prefix), PortEvent::GidsChanged),
-                (after.get(SmpPortInfo::REREGISTER), PortEvent::Reregister),
+                (before.get(P::LID) != after.get(P::LID), PortEvent::LidChanged),
+                (before.get(P::SM_LID) != after.get(P::SM_LID), PortEvent::SmChanged),
+                (before.get(P::GID_PREFIX) != after.get(P::GID_PREFIX), PortEvent::GidsChanged),
+                (after.get(P::REREGISTER), PortEvent::Reregister),
             ];
             changes.iter().filter(|(changed, _)| *changed).for_each(|&(_, event)| tell(event));
         }

@@ -1,8 +1,11 @@
 //! How much of a card a driver sets up when it owns the card.
 
+mod addresses;
 mod fit;
 
 use core::net::{Ipv4Addr, Ipv6Addr};
+
+pub(crate) use addresses::Gateway;
 
 use crate::{Error, Result};
 
@@ -17,6 +20,11 @@ macro_rules! figures {
             $(pub(crate) $field: $type,)*
             pub(crate) ipv4: Option<Ipv4Addr>,
             pub(crate) ipv6: Option<Ipv6Addr>,
+            /// For IPv4, and for IPv6.
+            pub(crate) gateways: [Gateway; 2],
+            pub(crate) vlan: u16,
+            /// A bit for each setter of an address whose last value cannot be used.
+            bad_addresses: u8,
             pub(crate) first_index: u32,
             /// A bit for each [`Figure`] that the user has set.
             set: u16,
@@ -42,7 +50,16 @@ macro_rules! figures {
             /// The default, for a server: 8,192 queue pairs, 1,024 completion queues, 16,384 regions and
             /// three million pages.
             pub const fn new() -> Self {
-                Self { $($field: $default,)* ipv4: None, ipv6: None, first_index: 0, set: 0 }
+                Self {
+                    $($field: $default,)*
+                    ipv4: None,
+                    ipv6: None,
+                    gateways: [Gateway::NONE; 2],
+                    vlan: 0,
+                    bad_addresses: 0,
+                    first_index: 0,
+                    set: 0,
+                }
             }
 
             /// For a board: 8 queue pairs, 8 completion queues, 32 regions and 2,000 pages.
@@ -117,17 +134,6 @@ figures! {
 }
 
 impl Profile {
-    /// On Ethernet, the port's IPv4 address, for which it answers ARP. It always has a link-local
-    /// IPv6 address, and by default no other.
-    pub const fn ipv4(self, ipv4: Option<Ipv4Addr>) -> Self {
-        Self { ipv4, ..self }
-    }
-
-    /// On Ethernet, a further IPv6 address for the port.
-    pub const fn ipv6(self, ipv6: Option<Ipv6Addr>) -> Self {
-        Self { ipv6, ..self }
-    }
-
     /// For tests: where the counters of event and completion queues start, such as near their wrap.
     #[doc(hidden)]
     pub const fn first_index(self, first_index: u32) -> Self {

@@ -131,6 +131,16 @@ impl FreeList {
         unsafe { self.shared.as_ref() }
     }
 
+    /// How many receives may be posted. Only the poster changes the links of slots that are free.
+    pub fn room(&self) -> u32 {
+        let slots = &self.shared().slots.slots;
+        let list = |first: u32| {
+            let after = |slot: &&Slot| slots.get(slot.link.load(Relaxed) as usize);
+            core::iter::successors(slots.get(first as usize), after).count() as u32
+        };
+        list(self.second) + list(self.shared().returned.load(Acquire))
+    }
+
     /// Whether a slot follows the first. If none does, it takes back those that have been polled.
     #[inline]
     fn has_spare(&mut self) -> bool {

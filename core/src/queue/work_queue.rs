@@ -175,6 +175,11 @@ impl WorkQueue {
         self.matched.get()
     }
 
+    /// The oldest request whose slot the poster may not reuse.
+    pub fn tail(&self) -> u32 {
+        self.tail.load(Acquire)
+    }
+
     #[inline]
     pub(super) fn shared(&self) -> Option<&SharedSlots> {
         // SAFETY: `new`'s caller keeps it alive.

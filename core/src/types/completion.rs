@@ -257,7 +257,8 @@ impl Completion {
             Status::Success => Ok(()),
             status => {
                 let vendor_code = self.vendor_code().unwrap_or(0);
-                Err(Error::Failed { qpn: self.qpn(), status, vendor_code })
+                let (qpn, id, opcode) = (self.qpn(), self.id(), self.opcode());
+                Err(Error::Failed { qpn, vendor_code, status, opcode, id })
             }
         }
     }

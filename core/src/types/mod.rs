@@ -12,6 +12,7 @@ mod qp;
 pub use completion::Completion;
 pub(crate) use completion::{Details, Extra, Summary};
 pub use memory::Sge;
+pub(crate) use memory::bounds;
 pub use path::AddressVector;
 pub use public::*;
 pub use qp::Service;
@@ -25,7 +26,7 @@ pub(crate) mod public {
         DeviceInfo, Features, GidEntry, GidKind, Limits, LinkLayer, PortInfo, PortState,
         RoceVersions,
     };
-    pub use super::memory::{Access, Remote, WindowKind};
+    pub use super::memory::{Access, Remote, RemoteRange, WindowKind};
     pub use super::path::{GRH_BYTES, Path, Route};
     pub use super::qp::{AlternatePath, Attribute, Migration, QpAttributes, QpSizes, QpState};
 }

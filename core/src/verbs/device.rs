@@ -5,6 +5,7 @@ use core::mem::{self, ManuallyDrop, MaybeUninit};
 use core::time::Duration;
 
 use super::managed::Managed;
+use super::reactor::Tasks;
 use crate::backend::manager::Manager;
 use crate::backend::{
     AnyControl, Control, Counted, Deadline, Host, Lock, Private, Services, Setup, stopped,
@@ -60,6 +61,7 @@ struct Core {
     /// The platform, if empty polls must call it.
     idler: Option<&'static dyn Platform>,
     cpu_fence: Option<CpuFence>,
+    tasks: Tasks,
     /// Last, because it owns the allocator of the others.
     backend: Backend,
 }
@@ -127,6 +129,7 @@ impl Device {
             xrc_gate: Lock::default(),
             idler: None,
             cpu_fence: *cpu_fence,
+            tasks: Tasks::new(),
             backend: Backend { control, is_down: true, is_borrowed: true, host: None },
         };
         services.private.counted(core).map(Self)
@@ -162,6 +165,7 @@ impl Device {
             xrc_gate: Lock::default(),
             idler,
             cpu_fence,
+            tasks: Tasks::new(),
             backend,
         };
         services.private.counted(core).map(Self)
@@ -276,12 +280,14 @@ impl Device {
 
     /// Takes the oldest asynchronous event, without blocking.
     pub fn next_event(&self) -> Result<Option<Event>> {
-        match (self.control().next_event(), self.started_manager()) {
+        let event = match (self.control().next_event(), self.started_manager()) {
             (Ok(None), Some(manager)) => {
                 Ok(manager.next_ended().map(|qpn| Event::Qp(qpn, QpEvent::Disconnected)))
             }
             (event, _) => event,
-        }
+        };
+        self.tasks().note_take();
+        event
     }
 
     /// Takes the oldest asynchronous event, and waits up to `timeout` for one.
@@ -341,6 +347,10 @@ impl Device {
 
     pub(crate) fn services(&self) -> &Services {
         &self.0.services
+    }
+
+    pub(super) fn tasks(&self) -> &Tasks {
+        &self.0.tasks
     }
 
     pub(crate) fn tables(&self) -> &Tables {

@@ -94,6 +94,13 @@ impl Completion {
         self.buf.as_deref().unwrap_or_default()
     }
 
+    /// For an atomic that has succeeded, what the peer's eight bytes held before it.
+    pub fn old_value(&self) -> Option<u64> {
+        let is_atomic = matches!(self.opcode(), Opcode::CompareSwap | Opcode::FetchAdd);
+        let bytes = self.data().first_chunk().filter(|_| is_atomic && self.check().is_ok());
+        bytes.map(|&bytes| u64::from_ne_bytes(bytes))
+    }
+
     /// The completion, if the request succeeded.
     #[inline]
     pub fn success(self) -> crate::Result<Self> {

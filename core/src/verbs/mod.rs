@@ -11,6 +11,7 @@ pub(crate) mod memory;
 mod pd;
 pub(crate) mod post;
 mod qp;
+mod reactor;
 mod srq;
 mod transport;
 mod xrc;
@@ -25,12 +26,14 @@ pub(crate) mod public {
     pub use super::device::Device;
     pub use super::level::{Completion, Level, Safe};
     pub use super::memory::buf::Buf;
-    pub use super::memory::exposed::Exposed;
+    pub use super::memory::exposed::{Exposed, ExposedSlice};
+    pub use super::memory::frozen::Frozen;
     pub use super::memory::pool::Pool;
     pub use super::memory::window::{Span, Window};
     pub use super::pd::Pd;
     pub use super::post::{Gather, RecvQueue, Rejected, Request, Scatter, SendQueue};
     pub use super::qp::{Cqs, Drained, Endpoint, QpConfig, QpControl, QueuePair};
+    pub use super::reactor::Reactor;
     pub use super::srq::{Srq, SrqConfig, SrqHandle};
     pub use super::transport::{
         Acknowledged, Connected, Datagram, Receiving, Reliable, Transport, Unreliable, Xrc,

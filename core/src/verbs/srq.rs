@@ -235,6 +235,12 @@ impl<T: Transport, L: Level> Srq<T, L> {
         self.lane.poster.sges()
     }
 
+    /// How many more receives may be posted before one has to be polled. It takes time in step
+    /// with the answer.
+    pub fn room(&self) -> u32 {
+        self.lane.poster.cursor.room()
+    }
+
     /// Asks for one [`Event::SrqLimit`](crate::Event::SrqLimit) when fewer than `limit` receives
     /// are left. Zero asks for none.
     pub fn set_limit(&self, limit: u32) -> Result<()> {

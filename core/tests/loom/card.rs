@@ -25,6 +25,8 @@ struct State {
     doorbells: AtomicU32,
     armings: Mutex<u32>,
     refuses_modify: Mutex<bool>,
+    /// The completion events that have not been taken, of whichever queue.
+    events: Arc<AtomicU32>,
 }
 
 pub struct Card(Arc<State>);
@@ -32,8 +34,9 @@ pub struct Card(Arc<State>);
 impl Card {
     /// Whether the verbs flush in software depends only on `family`: the rings are mlx4's.
     pub fn open(services: Services, family: Family) -> (Self, Device) {
-        let (cqs, qps, numbers, doorbells, armings, refuses_modify) = Default::default();
-        let state = Arc::new(State { cqs, qps, numbers, doorbells, armings, refuses_modify });
+        let (cqs, qps, numbers, doorbells, armings, refuses_modify, events) = Default::default();
+        let state =
+            Arc::new(State { cqs, qps, numbers, doorbells, armings, refuses_modify, events });
         // SAFETY: the backend holds the state for as long as any ring lives.
         let uar = backend::mlx4::Page { window: unsafe { &*Arc::as_ptr(&state) }, offset: 0 };
         let context = backend::mlx4::Context::new(services, uar, None, Cqe::SIZE as u32).unwrap();
@@ -63,12 +66,16 @@ impl Card {
         *self.0.refuses_modify.lock().unwrap() = true;
     }
 
+    pub fn raise_event(&self) {
+        self.0.events.fetch_add(1, Ordering::Release);
+    }
+
     pub fn live_qps(&self) -> usize {
         self.0.qps.lock().unwrap().len()
     }
 
     /// Reports the request at `index`, unless its queue pair has stopped. No ring ever wraps.
-    pub fn complete(&self, cq: &Cq, qpn: Qpn, is_send: bool, index: u16) {
+    pub fn complete(&self, cq: &CqHandle, qpn: Qpn, is_send: bool, index: u16) {
         if self.0.qps.lock().unwrap().get(&qpn.0) == Some(&true) {
             let entry = Cqe::ZERO.with(Cqe::QPN, qpn).with(Cqe::IS_SEND, is_send);
             let entry = entry.with(Cqe::OPCODE, CqeOpcode::SEND).with(Cqe::WQE_INDEX, index);
@@ -104,6 +111,7 @@ struct Thing {
     number: u32,
     /// Set for a queue pair.
     state: Option<Arc<State>>,
+    events: Arc<AtomicU32>,
     _memory: Box<dyn Send + Sync>,
 }
 
@@ -125,7 +133,11 @@ impl MrObject for Thing {}
 
 impl CqObject for Thing {
     fn take_events(&self) -> Result<u32> {
-        Ok(0)
+        Ok(self.events.swap(0, Ordering::Acquire))
+    }
+
+    fn has_events(&self) -> bool {
+        self.events.load(Ordering::Acquire) != 0
     }
 
     fn wait(&self, _: Duration) -> Result<()> {
@@ -167,7 +179,11 @@ struct Backend {
 
 impl Backend {
     fn own(&self, number: u32, memory: impl Send + Sync + 'static) -> Result<Owned<Thing>> {
-        Owned::new(self.services.private, Thing { number, state: None, _memory: Box::new(memory) })
+        let events = self.state.events.clone();
+        Owned::new(
+            self.services.private,
+            Thing { number, state: None, events, _memory: Box::new(memory) },
+        )
     }
 }
 
@@ -218,7 +234,8 @@ unsafe impl Control for Backend {
         };
         // SAFETY: the object keeps the memory.
         let rings = unsafe { self.context.qp_rings(Qpn(number), &memory) };
-        let thing = Thing { number, state: Some(self.state.clone()), _memory: Box::new(memory) };
+        let (state, events) = (Some(self.state.clone()), self.state.events.clone());
+        let thing = Thing { number, state, events, _memory: Box::new(memory) };
         Ok(NewQp { object: Owned::new(self.services.private, thing)?.into(), key: number, rings })
     }
 
@@ -236,6 +253,12 @@ unsafe impl Control for Backend {
     fn wait_for_event(&self, _: Duration) -> Result<()> {
         Ok(())
     }
+
+    fn has_event(&self) -> bool {
+        false
+    }
+
+    fn sleep(&self, _: Duration) {}
 
     fn cpu_fence(&self) -> Option<hal::CpuFence> {
         // SAFETY: under loom each poll runs a fence of its own.

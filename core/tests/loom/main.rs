@@ -9,6 +9,7 @@ mod host;
 mod queues;
 mod reset;
 mod shared;
+mod wakers;
 
 use bareverbs::*;
 use card::{Card, SEND};

@@ -19,6 +19,8 @@ fn check(folder: &str, tables: &[&str], layers: Layers) {
 fn the_linux_crate_keeps_to_its_table_and_its_layers() {
     const LAYERS: Layers = &[
         &["options", "channel", "dmabuf"],
+        &["mirror"],
+        &["background"],
         &["discovery"],
         &["families"],
         // A device starts its connection manager, which moves the device's QPs.

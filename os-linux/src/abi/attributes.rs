@@ -149,12 +149,15 @@ impl QpQueryReply {
         const PSN: u32 = 0xff_ffff;
         let unknown = Error::bad_card("a queue pair state", self.qp_state.into());
         let state = *QpState::ALL.get(usize::from(self.qp_state)).ok_or(unknown)?;
+        let mut path = self.dest.decode();
+        // `bnxt_re_query_qp` leaves the path's port at zero.
+        path.port = if path.port == 0 { self.port_num.max(1) } else { path.port };
         let mut found = QpAttributes::new()
             .port(self.port_num)
             .pkey_index(self.pkey_index)
             .access(Access::from_bits_truncate(self.qp_access_flags))
             .qkey(self.qkey)
-            .path(self.dest.decode())
+            .path(path)
             .remote_qpn(Qpn(self.dest_qp_num))
             .recv_psn(Psn(self.rq_psn & PSN))
             .send_psn(Psn(self.sq_psn & PSN))

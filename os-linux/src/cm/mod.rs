@@ -10,9 +10,10 @@ mod route;
 
 use std::collections::{BTreeSet, HashMap};
 use std::fs::File;
-use std::io::Write;
 use std::net::{Ipv6Addr, SocketAddr};
+use std::os::fd::{AsRawFd, RawFd};
 use std::sync::{Arc, Condvar, Mutex, MutexGuard, PoisonError};
+use std::task::Waker;
 use std::thread::{self, JoinHandle};
 use std::time::{Duration, Instant};
 
@@ -28,6 +29,8 @@ use crate::error::refused;
 use crate::sys;
 use crate::uverbs::Session;
 
+const ATTEMPTS: usize = 0;
+const LISTENERS: usize = 1;
 const UNKNOWN: Error = Error::Invalid("the connection manager has no such key");
 
 #[derive(Debug)]
@@ -46,6 +49,9 @@ struct State {
     restarts: BTreeSet<(Instant, u64)>,
     /// The connections that peers have ended, which the program has not heard of.
     ended: BTreeSet<u64>,
+    /// The futures that wait for an attempt, and those that wait for a listener.
+    wakers: [HashMap<u64, Waker>; 2],
+    is_stopping: bool,
 }
 
 #[derive(Debug)]
@@ -54,14 +60,14 @@ struct Shared {
     channel: Arc<Channel>,
     state: Mutex<State>,
     changed: Condvar,
+    /// A counter that wakes the thread.
+    bell: File,
 }
 
 #[derive(Debug)]
 pub struct Kernel {
     shared: Arc<Shared>,
     guid: Guid,
-    /// Written to end the thread.
-    stop: Arc<File>,
     thread: Option<JoinHandle<()>>,
 }
 
@@ -85,8 +91,9 @@ impl Shared {
 
     /// Handles one event or one restart. If there is none, it tells how long it may sleep.
     fn step(&self) -> Result<Option<Duration>> {
-        let (event, state) = (self.channel.next_event()?, &mut *self.state()?);
-        if let Some(event) = event {
+        let (event, mut guard) = (self.channel.next_event()?, self.state()?);
+        let state = &mut *guard;
+        let key = if let Some(event) = event {
             if let Some(attempt) = state.attempts.get_mut(&event.uid) {
                 if attempt.handle(&event) {
                     state.ended.insert(event.uid);
@@ -94,6 +101,7 @@ impl Shared {
                 }
                 state.restarts.extend(attempt.restart.map(|time| (time, event.uid)));
             }
+            event.uid
         } else {
             let Some(&(time, key)) = state.restarts.first() else { return Ok(Some(Duration::MAX)) };
             if let Some(left) = time.checked_duration_since(Instant::now()) {
@@ -101,21 +109,44 @@ impl Shared {
             }
             state.restarts.pop_first();
             state.attempts.get_mut(&key).into_iter().for_each(|it| it.start_again(&self.channel));
-        }
+            key
+        };
+        let waker = state.wakers[ATTEMPTS].remove(&key);
+        drop(guard);
         self.changed.notify_all();
+        waker.into_iter().for_each(Waker::wake);
         Ok(None)
     }
 
-    /// Runs until `stop` is readable. If the channel fails, so does every attempt.
-    fn run(&self, ready: &File, stop: &File) {
-        while !sys::wait_readable(stop, Duration::ZERO) {
+    /// Wakes the futures whose listeners have a request, and returns the files of the others. It
+    /// returns `None` once the thread is to end.
+    fn watch_listeners(&self) -> Option<Vec<RawFd>> {
+        sys::set_counter(&self.bell, false);
+        let mut state = self.state().ok().filter(|state| !state.is_stopping)?;
+        let State { listeners, wakers: [_, wakers], .. } = &mut *state;
+        let file = |key: &u64| listeners.get(key).map(|it| &it.id.channel.file);
+        let has_request =
+            |key: &u64| file(key).is_none_or(|it| sys::wait_readable(it, Duration::ZERO));
+        let asked: Vec<_> = wakers.extract_if(|key, _| has_request(key)).collect();
+        let files = wakers.keys().filter_map(file).map(File::as_raw_fd).collect();
+        drop(state);
+        asked.into_iter().for_each(|(_, waker)| waker.wake());
+        Some(files)
+    }
+
+    /// If the channel fails, so does every attempt.
+    fn run(&self) {
+        while let Some(listeners) = self.watch_listeners() {
+            let own = [&self.channel.file, &self.bell].map(File::as_raw_fd);
             match self.step() {
                 Ok(None) => {}
-                Ok(Some(sleep)) => _ = sys::wait_readable(ready, sleep),
+                Ok(Some(sleep)) => sys::wait_any_readable(own.into_iter().chain(listeners), sleep),
                 Err(error) => {
-                    if let Ok(mut state) = self.state() {
+                    let wakers = self.state().map(|mut state| {
                         state.attempts.values_mut().for_each(|it| it.progress = Err(error));
-                    }
+                        std::mem::take(&mut state.wakers)
+                    });
+                    wakers.into_iter().flatten().flatten().for_each(|(_, waker)| waker.wake());
                     return self.changed.notify_all();
                 }
             }
@@ -125,19 +156,15 @@ impl Shared {
 
 impl Kernel {
     pub fn new(session: &Arc<Session>, guid: Guid) -> Result<Self> {
-        let (channel, session) = (Channel::open()?, session.clone());
-        let shared =
-            Arc::new(Shared { session, channel, state: Mutex::default(), changed: Condvar::new() });
-        let start = || {
-            let stop = Arc::new(sys::counter()?);
-            let ready = sys::any_of([&shared.channel.file, &stop])?;
-            let (shared, stopped) = (shared.clone(), stop.clone());
-            let builder = thread::Builder::new().name("bareverbs-cm".into());
-            Ok((stop, builder.spawn(move || shared.run(&ready, &stopped))?))
-        };
-        let (stop, thread) =
-            start().map_err(|error| refused("the connection manager's thread", &error))?;
-        Ok(Self { shared, guid, stop, thread: Some(thread) })
+        let failed = |error| refused("the connection manager's thread", &error);
+        let (channel, session, bell) =
+            (Channel::open()?, session.clone(), sys::counter().map_err(failed)?);
+        let (state, changed) = (Mutex::default(), Condvar::new());
+        let shared = Arc::new(Shared { session, channel, state, changed, bell });
+        let (builder, theirs) =
+            (thread::Builder::new().name("bareverbs-cm".into()), shared.clone());
+        let thread = builder.spawn(move || theirs.run()).map_err(failed)?;
+        Ok(Self { shared, guid, thread: Some(thread) })
     }
 
     /// The address that an attempt starts from, unless the route is to decide.
@@ -208,7 +235,12 @@ impl Manager for Kernel {
     }
 
     fn stop_listening(&self, Key(key): Key) {
-        drop(self.shared.state().map(|mut state| state.listeners.remove(&key)));
+        let take = |state: &mut State| {
+            (state.listeners.remove(&key), state.wakers[LISTENERS].remove(&key))
+        };
+        if let Ok((_, Some(_))) = self.shared.state().map(|mut state| take(&mut state)) {
+            sys::set_counter(&self.shared.bell, true);
+        }
     }
 
     fn next_request(&self, Key(key): Key, timeout: Duration) -> Result<Option<Key>> {
@@ -237,6 +269,13 @@ impl Manager for Kernel {
             return Ok(Some(Key(key)));
         }
         Ok(None)
+    }
+
+    fn watch_listener(&self, Key(key): Key, waker: Waker) {
+        let old = self.shared.state().map(|mut state| state.wakers[LISTENERS].insert(key, waker));
+        if matches!(old, Ok(None)) {
+            sys::set_counter(&self.shared.bell, true);
+        }
     }
 
     fn start(
@@ -297,6 +336,10 @@ impl Manager for Kernel {
         waited.unwrap_or_else(PoisonError::into_inner).0.attempt(key)?.progress
     }
 
+    fn watch(&self, Key(key): Key, waker: Waker) {
+        drop(self.shared.state().map(|mut state| state.wakers[ATTEMPTS].insert(key, waker)));
+    }
+
     fn peer(&self, key: Key) -> Result<Peer> {
         self.shared.state()?.attempt(key).map(|attempt| attempt.peer)
     }
@@ -304,7 +347,7 @@ impl Manager for Kernel {
     fn release(&self, Key(key): Key) {
         let Ok(mut state) = self.shared.state() else { return };
         state.ended.remove(&key);
-        let attempt = state.attempts.remove(&key);
+        let (attempt, _waker) = (state.attempts.remove(&key), state.wakers[ATTEMPTS].remove(&key));
         drop(state);
         attempt.into_iter().for_each(|mut attempt| attempt.disconnect());
     }
@@ -321,11 +364,11 @@ impl Manager for Kernel {
 impl Drop for Kernel {
     fn drop(&mut self) {
         // A forked child has no such thread, and shares the descriptor with its parent.
-        match self.thread.take().filter(|_| self.shared.channel.is_ours()) {
-            Some(thread) if (&*self.stop).write_all(&1u64.to_ne_bytes()).is_ok() => {
-                _ = thread.join()
-            }
-            _ => {}
+        if self.shared.state().map(|mut state| state.is_stopping = true).is_ok() {
+            sys::set_counter(&self.shared.bell, true);
+            // A waker may have dropped the device's last handle, on that very thread.
+            let other = self.thread.take().filter(|it| it.thread().id() != thread::current().id());
+            other.map(JoinHandle::join);
         }
     }
 }

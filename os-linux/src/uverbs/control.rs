@@ -239,6 +239,18 @@ unsafe impl Control for Uverbs {
         Ok(())
     }
 
+    fn has_event(&self) -> bool {
+        let events = &self.session.events;
+        // From now on that file ends a sleep too.
+        events.readiness.has_fired(events.ready.descriptor());
+        events.readiness.wait(Duration::ZERO);
+        events.ready.wait(Duration::ZERO)
+    }
+
+    fn sleep(&self, timeout: Duration) {
+        self.session.events.readiness.wait(timeout);
+    }
+
     fn descriptor(&self) -> Option<i32> {
         Some(self.session.events.ready.descriptor())
     }

@@ -1,7 +1,6 @@
 //! A CQ's completion events: the kernel's, and those that a post to a failed QP raises in software.
 
 use std::fs::File;
-use std::io::{Read, Write};
 use std::mem;
 use std::sync::{Mutex, MutexGuard, OnceLock, PoisonError};
 
@@ -9,6 +8,7 @@ use bareverbs::Result;
 
 use super::events::EventFile;
 use crate::error::refused;
+use crate::sys;
 
 #[derive(Debug)]
 pub struct CqEvents {
@@ -31,10 +31,7 @@ impl CqEvents {
     }
 
     fn signal(&self) {
-        if let Some(mut counter) = self.files.get().map(|(counter, _)| counter) {
-            // An eventfd refuses a write only once it has counted 2^64 - 2 of them.
-            _ = counter.write(&1u64.to_ne_bytes());
-        }
+        self.files.get().inspect(|(counter, _)| sys::set_counter(counter, true));
     }
 
     pub fn raise(&self) {
@@ -53,10 +50,16 @@ impl CqEvents {
         if let Some(mut is_raised) = self.is_raised()
             && mem::take(&mut *is_raised)
         {
-            _ = self.files.get().map(|(counter, _)| (&*counter).read(&mut [0; size_of::<u64>()]));
+            self.files.get().inspect(|(counter, _)| sys::set_counter(counter, false));
             events += 1;
         }
         Ok(events)
+    }
+
+    /// The descriptor of [`ready`](Self::ready), if that has been made.
+    pub fn made(&self) -> Option<i32> {
+        let file = self.files.get().map(|(_, ready)| ready);
+        file.or(self.is_raised.is_none().then_some(&self.kernel)).map(EventFile::descriptor)
     }
 
     /// A file that is readable while an event may be waiting.
@@ -65,7 +68,7 @@ impl CqEvents {
         if let Some((_, ready)) = self.files.get() {
             return Ok(ready);
         }
-        let counter = crate::sys::counter().map_err(|error| refused("eventfd", &error))?;
+        let counter = sys::counter().map_err(|error| refused("eventfd", &error))?;
         let ready = self.kernel.or(&counter)?;
         let (_, ready) = self.files.get_or_init(|| (counter, ready));
         if *is_raised {
@@ -77,7 +80,7 @@ impl CqEvents {
 
 #[cfg(test)]
 mod tests {
-    use std::io::pipe;
+    use std::io::{Write, pipe};
     use std::os::fd::IntoRawFd;
 
     use super::*;

@@ -13,6 +13,7 @@ use std::time::Duration;
 use bareverbs::{Error, Event, PortEvent, QpEvent, Result};
 use zerocopy::{FromBytes, IntoBytes};
 
+use super::readiness::Readiness;
 use crate::abi::verbs::AsyncEvent;
 use crate::error::{errno, refused};
 use crate::sys;
@@ -47,8 +48,9 @@ impl EventFile {
         sys::any_of([&self.0, other]).map(Self).map_err(|error| refused("epoll", &error))
     }
 
-    pub fn wait(&self, timeout: Duration) {
-        sys::wait_readable(&self.0, timeout);
+    /// Tells whether it is readable, and waits up to `timeout` for that.
+    pub fn wait(&self, timeout: Duration) -> bool {
+        sys::wait_readable(&self.0, timeout)
     }
 
     pub fn descriptor(&self) -> i32 {
@@ -114,6 +116,7 @@ pub struct Events {
     ahead: File,
     /// Readable while either of those is.
     pub ready: EventFile,
+    pub readiness: Readiness,
     known: Mutex<Known>,
     next_token: AtomicU64,
 }
@@ -127,7 +130,14 @@ impl Events {
         let file = unsafe { EventFile::new(descriptor) }?;
         let ahead = sys::counter().map_err(|error| refused("eventfd", &error))?;
         let (ready, next_token) = (file.or(&ahead)?, AtomicU64::new(1));
-        Ok(Self { file, ahead, ready, known: Mutex::default(), next_token })
+        Ok(Self {
+            file,
+            ahead,
+            ready,
+            readiness: Readiness::default(),
+            known: Mutex::default(),
+            next_token,
+        })
     }
 
     fn known(&self) -> MutexGuard<'_, Known> {
@@ -226,8 +236,7 @@ impl Events {
         loop {
             let earlier = known.read_ahead.pop_front();
             if known.read_ahead.is_empty() {
-                // It fails only if the counter is zero already.
-                _ = (&self.ahead).read(&mut [0; size_of::<u64>()]);
+                sys::set_counter(&self.ahead, false);
             }
             let record = if earlier.is_some() { earlier } else { known.read(&self.file)? };
             let Some(record) = record else { return Ok(None) };

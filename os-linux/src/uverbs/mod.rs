@@ -16,6 +16,7 @@ mod neighbour;
 mod objects;
 mod placement;
 mod provider;
+mod readiness;
 mod session;
 mod tables;
 mod xrc;

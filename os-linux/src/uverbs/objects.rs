@@ -79,12 +79,26 @@ pub struct Cq {
     pub events: Option<CqEvents>,
 }
 
+impl Drop for Cq {
+    fn drop(&mut self) {
+        let file = self.events.as_ref().and_then(CqEvents::made);
+        file.inspect(|&file| self.handle.session.events.readiness.forget(file));
+    }
+}
+
 impl CqObject for Cq {
     fn take_events(&self) -> Result<u32> {
         if self.handle.token().is_some_and(|token| self.handle.session.events.overran(token)) {
             return Err(Error::CqOverrun);
         }
-        self.events.as_ref().map_or(Ok(0), CqEvents::take)
+        let Some(events) = &self.events else { return Ok(0) };
+        events.made().inspect(|&file| self.handle.session.events.readiness.clear(file));
+        events.take()
+    }
+
+    fn has_events(&self) -> bool {
+        let readiness = &self.handle.session.events.readiness;
+        self.descriptor().ok().flatten().is_none_or(|file| readiness.has_fired(file))
     }
 
     fn raise(&self) {
@@ -92,7 +106,7 @@ impl CqObject for Cq {
     }
 
     fn wait(&self, timeout: Duration) -> Result<()> {
-        self.events.iter().try_for_each(|events| events.ready().map(|file| file.wait(timeout)))
+        self.events.iter().try_for_each(|events| events.ready().map(|file| _ = file.wait(timeout)))
     }
 
     fn descriptor(&self) -> Result<Option<i32>> {

@@ -7,7 +7,7 @@ mod request;
 use std::alloc::GlobalAlloc;
 use std::ffi::CString;
 use std::fs::File;
-use std::io::{self, Read};
+use std::io;
 use std::os::fd::{AsFd, AsRawFd};
 use std::os::unix::fs::FileExt;
 use std::path::Path;
@@ -172,8 +172,7 @@ unsafe impl Platform for Function {
             return SystemClock.pause(timeout.min(POLL_INTERVAL));
         };
         sys::wait_readable(counter, timeout);
-        // This clears the counter, and fails if it is zero.
-        let _ = (&*counter).read(&mut [0; size_of::<u64>()]);
+        sys::set_counter(counter, false);
     }
 }
 

@@ -20,6 +20,15 @@ fn is_readable(channel: &Channel, within: Duration) -> bool {
     unsafe { libc::poll(&raw mut wanted, 1, within.as_millis() as i32) == 1 }
 }
 
+/// Under VFIO the reactor's thread may be the one to clear it, a moment later.
+fn is_cleared(channel: &Channel, device: &bareverbs::Device) -> bool {
+    let pauses = if device.descriptor().is_some() { 1 } else { 1000 };
+    (0..pauses).any(|_| {
+        !is_readable(channel, Duration::ZERO)
+            || (std::thread::sleep(Duration::from_millis(5)), false).1
+    })
+}
+
 #[test]
 #[ignore = "needs a guest"]
 fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
@@ -34,7 +43,7 @@ fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
         assert!(!is_readable(&channel, Duration::from_millis(10)));
         qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
         assert!(is_readable(&channel, PATIENCE), "vector {vector}");
-        assert!(cq.take_event().unwrap() && !is_readable(&channel, Duration::ZERO));
+        assert!(cq.take_event().unwrap() && is_cleared(&channel, &device));
         assert_eq!(cq.poll().unwrap().unwrap().id(), 7);
     }
     assert!(matches!(
@@ -48,7 +57,8 @@ fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
         (Channel::of_device(&device).unwrap(), pd.create_raw_srq(4).unwrap());
     let cq = device.create_raw_cq(8).unwrap();
     let qp = pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable()).unwrap();
-    assert!(!is_readable(&channel, Duration::ZERO));
+    while device.next_event().unwrap().is_some() {}
+    assert!(is_cleared(&channel, &device));
     qp.modify(QpState::Error, &QpAttributes::new()).unwrap();
     if device.info().family == Family::Rxe && !is_readable(&channel, Duration::from_secs(5)) {
         // Linux 6.1's does not, and has no other event that a program can cause.
@@ -67,7 +77,7 @@ fn a_channel_is_readable_from_an_event_until_that_is_taken_on_every_vector() {
     assert!(is_readable(&channel, PATIENCE));
     assert_eq!(device.next_event(), Ok(Some(Event::Qp(qp.qpn(), QpEvent::LastReceive))));
     while device.next_event().unwrap().is_some() {}
-    assert!(!is_readable(&channel, Duration::ZERO));
+    assert!(is_cleared(&channel, &device));
 }
 
 /// A NetXtreme never sees such a post. There are enough of them to pass the end of each ring.

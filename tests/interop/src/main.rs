@@ -1,21 +1,16 @@
 //! Plays one end of `ucmatose`, `rdma_server` or `udaddy`, through our connection manager.
 
-mod ends;
 mod ourselves;
-mod programs;
 
 use std::net::{IpAddr, Ipv6Addr};
 use std::path::PathBuf;
-use std::time::Duration;
 
 use anyhow::Result;
 use bareverbs::connect::{Address, Config};
 use bareverbs::{Device, Profile};
 use bareverbs_linux::Options;
+use bareverbs_traffic::stock::{self, PATIENCE, Role};
 use clap::{Parser, ValueEnum};
-
-/// Long enough for an emulated CPU on a busy host, and for Linux's 4 s between tries.
-const PATIENCE: Duration = Duration::from_secs(100);
 
 #[derive(Clone, Copy, Debug, ValueEnum)]
 #[value(rename_all = "snake_case")]
@@ -63,9 +58,15 @@ impl Args {
         config
     }
 
-    fn announce(&self, device: &Device) -> Result<()> {
-        let gid = Ipv6Addr::from(device.gid(1, 0)?.map(|it| it.gid).unwrap_or_default());
-        Ok(self.serve.iter().try_for_each(|file| std::fs::write(file, format!("{gid}\n")))?)
+    fn play(&self, device: &Device, program: stock::Program) -> Result<()> {
+        let mut role = Role::Client(self.address, self.config());
+        if let Some(file) = &self.serve {
+            role = program.listen(device, self.address, self.config())?;
+            let gid = Ipv6Addr::from(device.gid(1, 0)?.map(|it| it.gid).unwrap_or_default());
+            std::fs::write(file, format!("{gid}\n"))?;
+        }
+        println!("the peer was {}", program.play(device, &mut role)?);
+        Ok(())
     }
 }
 
@@ -73,9 +74,9 @@ fn main() -> Result<()> {
     let args = Args::parse();
     let device = args.open()?;
     match args.program {
-        Program::Ucmatose => programs::ucmatose(&args, &device),
-        Program::RdmaServer => programs::rdma_server(&args, &device),
-        Program::Udaddy => programs::udaddy(&args, &device),
+        Program::Ucmatose => args.play(&device, stock::Program::Ucmatose),
+        Program::RdmaServer => args.play(&device, stock::Program::RdmaServer),
+        Program::Udaddy => args.play(&device, stock::Program::Udaddy),
         Program::Ourselves => ourselves::check(&args, &device),
     }?;
     println!("{:?} has passed; {:?}", args.program, device.connection_counters());

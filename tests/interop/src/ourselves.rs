@@ -10,8 +10,9 @@ use bareverbs::{
     Device, Error, Event, Features, LinkLayer, QpConfig, QpEvent, QpState, Request, Status,
 };
 
-use crate::ends::End;
-use crate::{Args, PATIENCE};
+use bareverbs_traffic::stock::{End, PATIENCE, Role};
+
+use crate::Args;
 
 /// A process that has this in its environment is a client to be killed.
 const VICTIM: &str = "CM_PEER_VICTIM";
@@ -26,7 +27,8 @@ fn refusal<R>(pending: &mut Pending<R>) -> Result<Refusal> {
 
 pub fn check(args: &Args, device: &Device) -> Result<()> {
     if std::env::var_os(VICTIM).is_some() {
-        let _ends = crate::ends::connect(args, device, VICTIMS_CONNECTIONS)?;
+        let connect = |_| End::connect(device, &mut Role::Client(args.address, args.config()));
+        let _ends = (0..VICTIMS_CONNECTIONS).map(connect).collect::<Result<Vec<_>, _>>()?;
         println!("ready");
         std::thread::sleep(PATIENCE);
         bail!("nobody has killed it");

@@ -6,6 +6,7 @@ mod exchange;
 mod failed_qps;
 mod firmware;
 mod flushing;
+mod futures;
 mod handlers;
 mod in_flight;
 mod keys;

@@ -12,6 +12,7 @@ mod lab;
 mod runner;
 #[cfg(feature = "lab")]
 mod spy;
+pub mod tasks;
 
 pub use check::{Check, Verdict};
 #[cfg(feature = "lab")]

@@ -146,14 +146,18 @@ fn an_entry_of_two_gib_is_refused(bed: &Bed) -> Outcome {
 }
 
 #[apply(case)]
-fn an_atomic_needs_exactly_eight_bytes<L: Kit>(bed: &Bed) -> Outcome {
+fn an_atomic_needs_eight_bytes_and_an_sge_no_more<L: Kit>(bed: &Bed) -> Outcome {
     let (mut a, b) = bed.pair::<L>()?;
     let word = b.pd.expose(8, Access::REMOTE_ATOMIC)?;
     let what = Quantity::AtomicBytes;
     let mut add = |len| a.post(Request::fetch_add(a.room(0, &[len]), word.remote(), 1));
     add(8)?;
-    assert_eq!(add(9).unwrap_err().error, too_large(what, 8u8));
-    assert_matches!(add(7).unwrap_err().error, Error::TooSmall { asked: 7, limit: 8, .. });
+    if !L::IS_SAFE {
+        assert_eq!(add(9).unwrap_err().error, too_large(what, 8u8));
+    }
+    let (mut tight, _peer) = Plan::reliable().buffers(1, 7).connect::<L>(bed)?;
+    let refusal = tight.post(Request::fetch_add(tight.room(0, &[7]), word.remote(), 1));
+    assert_matches!(refusal.unwrap_err().error, Error::TooSmall { asked: 7, limit: 8, .. });
     a.ok(0)?;
     assert_eq!(word.load_u64(0)?, 1);
     Ok(())

@@ -7,6 +7,7 @@
 mod end;
 mod script;
 mod server;
+pub mod stock;
 
 use core::ops::AddAssign;
 

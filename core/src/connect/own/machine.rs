@@ -2,6 +2,7 @@
 //! through a [`Wire`].
 
 use core::cell::Cell;
+use core::task::Waker;
 use core::time::Duration;
 
 use super::messages::{Answered, Bytes, Dreq, Head, Kind, Reason, Rej, Verdict};
@@ -89,6 +90,7 @@ pub struct Entry {
     pub queue: Option<Queue>,
     /// When it opened.
     pub since: Duration,
+    pub waker: Option<Waker>,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -121,6 +123,7 @@ impl Entry {
             retry: Retry::new(),
             queue: None,
             since: Duration::ZERO,
+            waker: None,
         }
     }
 
@@ -152,6 +155,7 @@ pub struct Listening {
     pub address: Address,
     pub config: Config,
     pub backlog: Cell<Chain>,
+    pub waker: Cell<Option<Waker>>,
 }
 
 pub struct Machine {
@@ -160,12 +164,13 @@ pub struct Machine {
     pub lanes: [super::retry::Outgoing; 2],
     /// The entries that have ended and that only duplicates need, and how many of them are kept.
     lingering: (Chain, u32),
-    ended: Chain,
+    pub ended: Chain,
+    changed: Chain,
     /// The hash chains of [`Sort::ByRequest`] and [`Sort::ByQp`].
     chains: Private<[[Chain; 2]]>,
     pub counters: Counters,
     pub guid: Guid,
-    /// The IPv4 address that was last asked for, and when.
+    /// The address that was last asked for, and when.
     pub asked: Option<(Gid, Duration)>,
     pub private: Allocator,
     salt: u64,
@@ -189,6 +194,7 @@ impl Machine {
             lanes: Default::default(),
             lingering: (Chain::EMPTY, qps),
             ended: Chain::EMPTY,
+            changed: Chain::EMPTY,
             chains: private.slice(qps.min(MOST_CHAINS) as usize, |_| [Chain::EMPTY; 2])?,
             counters: Counters::default(),
             guid,
@@ -344,6 +350,7 @@ impl Machine {
     }
 
     /// Takes note that the program has let go of an entry, which may still have to tell its peer.
+    /// Its waker has been taken.
     pub fn release(&mut self, io: &mut Io<'_>, index: Index) {
         let Entry { purpose, stage, .. } = self.table[index];
         match (purpose, stage) {
@@ -357,12 +364,31 @@ impl Machine {
             self.disconnect(index, false);
         }
         self.table.unlink(&mut self.ended, Sort::Ended, index);
+        self.table.unlink(&mut self.changed, Sort::Changed, index);
         let entry = &mut self.table[index];
         (entry.is_held, entry.qp) = (false, None);
         match (entry.stage, entry.queue) {
             (Stage::Closing, _) | (Stage::Over, Some(_)) => {}
             _ => self.forget(index),
         }
+    }
+
+    /// Takes note that an entry's future, if it has one, must look again.
+    pub fn touch(&mut self, index: Index) {
+        if self.table[index].waker.is_some() {
+            self.table.unlink(&mut self.changed, Sort::Changed, index);
+            self.table.link(&mut self.changed, Sort::Changed, index);
+        }
+    }
+
+    /// Takes the waker of a future that has news.
+    pub fn next_waker(&mut self) -> Option<Waker> {
+        let Some(index) = self.changed.first() else {
+            let mut asked = self.listeners.iter().filter(|it| it.backlog.get().len() != 0);
+            return asked.find_map(|it| it.waker.take());
+        };
+        self.table.unlink(&mut self.changed, Sort::Changed, index);
+        self.table[index].waker.take()
     }
 
     /// The QP of the oldest connection that its peer has ended, unless that QP has moved on.

@@ -13,12 +13,14 @@ mod receive;
 mod retry;
 mod table;
 
+use core::task::Waker;
 use core::time::Duration;
 
 use inbox::{Arrival, Inbox};
 use machine::{Io, Machine};
 use messages::{Head, Kind, Reason, Verdict};
 use ports::Ports;
+use spin::mutex::SpinMutexGuard;
 use table::Index;
 
 use super::{Address, Config, Counters, Refusal};
@@ -33,8 +35,8 @@ const BUDGET: u32 = 256;
 const LONGEST_SLEEP: Duration = Duration::from_millis(20);
 /// How many ports are tried for a listener on a shared fabric, where other cards may have them.
 const PORT_TRIES: u32 = 64;
-/// How long a request waits for its sender's answer to ARP.
-const ARP_WAIT: Duration = Duration::from_secs(1);
+/// How long a request waits for its sender's station.
+const STATION_WAIT: Duration = Duration::from_secs(1);
 
 struct Own {
     state: Lock<State>,
@@ -125,7 +127,7 @@ impl State {
             Ok(Some(path)) => machine.handle(&mut io, &path, mad),
             Ok(None) if matches!(kind, Kind::REQ | Kind::SIDR_REQ) => {
                 _ = machine.station(&mut io, &path);
-                let until = until.unwrap_or(now + ARP_WAIT);
+                let until = until.unwrap_or(now + STATION_WAIT);
                 let is_lost = until <= now || self.parked.replace((*arrival, until)).is_some();
                 self.machine.counters.overflows += u64::from(is_lost);
             }
@@ -152,11 +154,25 @@ impl Own {
 
     /// Does something to the machine, and sends what comes of it. A card that has failed shows later.
     fn change<T>(&self, change: impl FnOnce(&mut Machine, &mut Io<'_>) -> T) -> T {
-        let state = &mut *self.state.lock(self.device().clock());
+        let mut state = self.lock();
         let (machine, mut io) = state.split();
         let outcome = change(machine, &mut io);
         _ = state.run(&self.inbox);
+        self.unlock(state);
         outcome
+    }
+
+    fn lock(&self) -> SpinMutexGuard<'_, State> {
+        self.state.lock(self.device().clock())
+    }
+
+    /// Releases the lock after the machine has run, and wakes the futures that have news.
+    fn unlock<'a>(&'a self, mut state: SpinMutexGuard<'a, State>) {
+        while let Some(waker) = state.machine.next_waker() {
+            drop(state);
+            waker.wake();
+            state = self.lock();
+        }
     }
 
     /// Runs the machine and looks at it. If that finds nothing, it sleeps for up to `timeout`.
@@ -165,9 +181,9 @@ impl Own {
         timeout: Duration,
         look: impl FnOnce(&mut Machine) -> Option<T>,
     ) -> Result<Option<T>> {
-        let mut state = self.state.lock(self.device().clock());
+        let mut state = self.lock();
         let (idle, found) = (state.run(&self.inbox), look(&mut state.machine));
-        drop(state);
+        self.unlock(state);
         if found.is_none() {
             let time = idle?.min(timeout).min(LONGEST_SLEEP);
             (!time.is_zero()).then(|| self.cq.sleep(time)).transpose()?;
@@ -187,7 +203,7 @@ impl Manager for Own {
         address: Address,
         config: &Config,
     ) -> Result<(Key, Address)> {
-        let state = &mut *self.state.lock(self.device().clock());
+        let state = &mut *self.lock();
         let directory = self.directory_of(&address);
         if directory.is_none() && !state.ports.has_address(&address)? {
             return Err(Error::Invalid("that is not an address of this card"));
@@ -209,12 +225,17 @@ impl Manager for Own {
     }
 
     fn stop_listening(&self, Key(service): Key) {
+        let _waker = self.lock().machine.listener(service).and_then(|it| it.waker.take());
         self.directory.iter().for_each(|it| it.withdraw(service as u32));
         self.change(|machine, io| machine.stop_listening(io, service));
     }
 
     fn next_request(&self, Key(service): Key, timeout: Duration) -> Result<Option<Key>> {
         self.look(timeout, |machine| machine.take_request(service).map(|it| Key(it.into())))
+    }
+
+    fn watch_listener(&self, Key(service): Key, waker: Waker) {
+        let _old = self.lock().machine.listener(service).map(|it| it.waker.replace(Some(waker)));
     }
 
     fn start(
@@ -232,8 +253,7 @@ impl Manager for Own {
             config.source = config.source.or(Some(to.ip()));
         }
         let how = (purpose, &config);
-        let departure =
-            self.state.lock(self.device().clock()).ports.departure(how, &qp, &address)?;
+        let departure = self.lock().ports.departure(how, &qp, &address)?;
         let started = self.change(|it, io| it.start(io, how, qp, (address, data), departure));
         started.map(|index| Key(index.into()))
     }
@@ -259,26 +279,41 @@ impl Manager for Own {
         self.look(timeout, news)?.unwrap_or(Ok(known))
     }
 
+    fn watch(&self, key: Key, waker: Waker) {
+        let _old = self.lock().machine.table[index(key)].waker.replace(waker);
+    }
+
     fn peer(&self, key: Key) -> Result<Peer> {
-        Ok(self.state.lock(self.device().clock()).machine.table[index(key)].peer)
+        Ok(self.lock().machine.table[index(key)].peer)
     }
 
     fn release(&self, key: Key) {
-        self.change(|machine, io| machine.release(io, index(key)));
+        let _waker = self.change(|machine, io| {
+            let waker = machine.table[index(key)].waker.take();
+            machine.release(io, index(key));
+            waker
+        });
     }
 
     fn next_ended(&self) -> Option<Qpn> {
         self.state.try_lock()?.machine.next_ended()
     }
 
+    fn has_ended(&self) -> bool {
+        self.state.try_lock().is_none_or(|state| state.machine.ended.len() != 0)
+    }
+
     fn service(&self) -> Result<Duration> {
         // The other thread's work may be news for this one.
         let busy = Ok(Duration::from_micros(100));
-        self.state.try_lock().map_or(busy, |mut state| state.run(&self.inbox))
+        let Some(mut state) = self.state.try_lock() else { return busy };
+        let idle = state.run(&self.inbox);
+        self.unlock(state);
+        idle
     }
 
     fn counters(&self) -> Option<Counters> {
-        let state = self.state.lock(self.device().clock());
+        let state = self.lock();
         let mut counters = state.machine.counters;
         counters.malformed += state.ports.malformed;
         counters.overflows += self.inbox.dropped();

@@ -96,7 +96,8 @@ impl Machine {
         let free = addresses.find(|it| self.listener(purpose.service_id(it)).is_none());
         let address = free.ok_or(Error::InUse("port"))?;
         let (service, backlog) = (purpose.service_id(&address), Cell::new(Chain::EMPTY));
-        let listener = Listening { service, purpose, address, config: *config, backlog };
+        let (config, waker) = (*config, Cell::new(None));
+        let listener = Listening { service, purpose, address, config, backlog, waker };
         self.listeners.push(self.private, listener).map(|_| (service, address))
     }
 

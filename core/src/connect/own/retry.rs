@@ -83,6 +83,7 @@ impl Machine {
     /// Stops an entry's timer and its sending.
     pub fn settle(&mut self, index: Index) {
         self.leave_window(index);
+        self.touch(index);
         self.requeue(index, None);
         self.table.set_timer(index, Duration::MAX);
     }

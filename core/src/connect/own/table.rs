@@ -24,6 +24,8 @@ pub enum Sort {
     ByQp,
     /// Ended by its peer, which the program has not heard yet.
     Ended,
+    /// Changed since a future has looked.
+    Changed,
 }
 
 /// A circular list, oldest first.
@@ -49,7 +51,7 @@ struct Slot<T> {
     entry: Option<Private<T>>,
     uses: u32,
     /// For each [`Sort`], the entries before and after it.
-    links: [[Index; 2]; 4],
+    links: [[Index; 2]; 5],
     due: Duration,
 }
 
@@ -64,7 +66,7 @@ pub struct Table<T> {
 }
 
 impl<T> Slot<T> {
-    const FREE: Self = Self { entry: None, uses: 0, links: [[NONE; 2]; 4], due: Duration::MAX };
+    const FREE: Self = Self { entry: None, uses: 0, links: [[NONE; 2]; 5], due: Duration::MAX };
 }
 
 impl<T> Table<T> {

@@ -13,7 +13,7 @@ fn get<L: Layout, T: Value>(layout: &L, field: Field<L, T>) -> T {
     T::read(layout.as_ref(), field.place(), L::ORDER)
 }
 
-#[inline]
+#[inline(always)]
 fn set<L: Layout, T: Value>(layout: &mut L, field: Field<L, T>, value: T) {
     value.write(layout.as_mut(), field.place(), L::ORDER);
 }

@@ -38,6 +38,8 @@ const GROW: u32 = FAILED << 8;
 const NO_WAITING: u32 = FAILED << 9;
 /// A poll has found nothing for that reason, so the CQ's event is raised afterwards.
 const TURNED_AWAY: u32 = FAILED << 10;
+/// A future has waited for room in one of its work queues, so each poll looks for such.
+pub(super) const AWAITED: u32 = FAILED << 11;
 /// What the holder of the lock has to do.
 const WORK: u32 = DROPPED | END_HOLDS | ARM_ANY | ARM_SOLICITED | GROW;
 
@@ -74,7 +76,7 @@ impl Reader {
 
 #[derive(Debug)]
 pub(super) struct Access {
-    has_turn: AtomicBool,
+    pub has_turn: AtomicBool,
     /// Completion events that have been taken since the ring was last armed.
     pub events: AtomicU32,
     reader: Handoff<Reader>,
@@ -114,6 +116,14 @@ impl CqCore {
     /// Whether flushes that were made in software may wait to be polled, or are about to be made.
     pub(super) fn may_have_flushes(&self) -> bool {
         self.glance() & (BACKLOG | FAILED) != 0
+    }
+
+    /// Wakes the futures that a slow poll has made room for. The turn has ended.
+    #[inline]
+    pub(super) fn after_poll(&self) {
+        if self.glance() & AWAITED != 0 {
+            self.waiters.wake();
+        }
     }
 
     pub(super) fn is_locked(&self) -> bool {

@@ -146,6 +146,15 @@ pub(super) unsafe fn fill_slowly<L: Level>(
     core: &CqCore,
     count: usize,
 ) -> Result<usize> {
+    // SAFETY: the caller's duty is the same.
+    let filled = unsafe { fill_any::<L>(batch, core, count) };
+    core.after_poll();
+    filled
+}
+
+/// It is as unsafe as a [`Rest`].
+#[inline]
+unsafe fn fill_any<L: Level>(batch: &mut Batch<L>, core: &CqCore, count: usize) -> Result<usize> {
     let (before, mut idler) = (batch.len() - count, core.device.idler());
     // Whether the fast loop has just refused the oldest CQE.
     let mut is_rare = false;

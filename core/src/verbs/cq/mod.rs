@@ -2,6 +2,7 @@
 
 mod access;
 mod batch;
+mod future;
 mod poll;
 mod resize;
 mod retire;
@@ -20,7 +21,7 @@ pub(super) use room::Reservation;
 use crate::backend::{Counted, CqObject, CqSpec, Id, Lock, NewCq, Owned};
 use crate::queue::{Poller, Signals};
 use crate::raw::Raw;
-use crate::sync::{AtomicBool, Relaxed};
+use crate::sync::{AtomicBool, AtomicU32, Relaxed, Waiters};
 use crate::{CloseError, Cqn, Device, Error, Features, Level, Quantity, Result, Safe};
 
 /// What a completion queue is created with. A plain number converts to it, as the capacity.
@@ -88,6 +89,12 @@ pub(super) struct CqCore {
     pub has_timestamps: bool,
     room: Lock<room::Room>,
     pub signals: Signals,
+    /// The futures that wait for a poll to make room, or for the program to take an event.
+    waiters: Waiters,
+    /// Whether every poll is sure to wake them.
+    wakes_posters: AtomicBool,
+    /// How often the program has asked for an event.
+    takes: AtomicU32,
     object: Owned<dyn CqObject>,
     device: Device,
 }
@@ -223,6 +230,9 @@ impl<L: Level> Cq<L> {
                 has_timestamps: timestamps,
                 room: Lock::new(room::Room::new(new.ring.capacity)),
                 signals,
+                waiters: Waiters::new(),
+                wakes_posters: AtomicBool::new(false),
+                takes: AtomicU32::new(0),
                 object: new.object,
                 device: device.clone(),
             }

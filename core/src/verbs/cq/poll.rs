@@ -81,7 +81,9 @@ unsafe fn poll_slowly<L: Level>(core: &CqCore) -> Polled<L> {
         if let Some(mut turn) = core.turn()
             && turn.with(|reader| !reader.poller.has_backlog() && !reader.is_empty())
         {
-            return poll_ring::<L>(turn);
+            let polled = poll_ring::<L>(turn);
+            core.after_poll();
+            return polled;
         }
         poll_as_batch::<L>(core)
     }

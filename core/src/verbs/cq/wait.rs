@@ -4,7 +4,7 @@ use core::time::Duration;
 
 use super::{Cq, CqHandle};
 use crate::backend::Deadline;
-use crate::sync::Relaxed;
+use crate::sync::{Relaxed, SeqCst};
 use crate::{Error, Level, Notify, Result};
 
 /// How often a wait looks at a queue that has no events.
@@ -29,7 +29,7 @@ impl<L: Level> Cq<L> {
     }
 
     /// `is_watched` says that the program, and not a wait, will take the event.
-    fn arm_for(&mut self, notify: Notify, is_watched: bool) {
+    pub(super) fn arm_for(&mut self, notify: Notify, is_watched: bool) {
         let core = &self.handle.core;
         core.object.watch(is_watched);
         core.signals.arm();
@@ -46,6 +46,8 @@ impl<L: Level> Cq<L> {
         if has_come {
             self.handle.core.signals.disarm();
         }
+        self.handle.core.takes.fetch_add(1, SeqCst);
+        self.handle.core.waiters.wake_after_seq_cst();
         Ok(has_come)
     }
 

@@ -16,6 +16,9 @@ pub(super) const HEADROOM: usize = 64;
 /// The most entries in any gather or scatter list.
 pub(crate) const MAX_SGES: usize = 64;
 
+pub(crate) const FOREIGN_BUFFER: Error =
+    Error::Invalid("the buffer belongs to another protection domain");
+
 /// The entries of a chain of buffers.
 pub(crate) type Chain = heapless::Vec<Sge, MAX_SGES>;
 
@@ -230,6 +233,18 @@ impl Buf {
         crate::queue::likely(self.header().alone_in == pd).then(|| self.header().sge(extent))
     }
 
+    /// The entry of its first part, if that is of the domain with that identity.
+    pub(super) fn part(&self, pd: usize, extent: Extent) -> Option<Sge> {
+        (self.header().pd & !OVERSIZED == pd).then(|| self.header().sge(extent))
+    }
+
+    /// Gives it the size of an atomic's result, if it has room for that.
+    #[inline]
+    pub(crate) fn fit_atomic(&mut self) {
+        let header = self.header_mut();
+        header.len = header.capacity.min(size_of::<u64>() as u32);
+    }
+
     /// Lists the entries of a chain, if it is all of that domain and has at most `most` parts.
     pub(crate) fn list(
         &self,
@@ -241,7 +256,7 @@ impl Buf {
         what.at_most(self.headers().count() as u64, most.min(MAX_SGES as u32))?;
         for header in self.headers() {
             if header.pd & !OVERSIZED != pd {
-                return Err(Error::Invalid("the buffer belongs to another protection domain"));
+                return Err(FOREIGN_BUFFER);
             }
             let _ = sges.push(header.sge(extent));
             if let Extent::Room { lead } = &mut extent {

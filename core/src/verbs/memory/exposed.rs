@@ -1,13 +1,19 @@
 //! Memory that peers may read and write at any time.
 
-use core::mem;
+use core::mem::{self, ManuallyDrop};
+use core::ops::RangeBounds;
 use core::ptr::NonNull;
 
 use super::addresses;
-use crate::backend::MrSpec;
+use super::region::MrCore;
+use crate::backend::{Counted, MrSpec};
 use crate::hal::barrier;
-use crate::raw::Mr;
-use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Span};
+use crate::queue::Hold;
+use crate::raw::{Mr, Sge};
+use crate::sync::{Relaxed, Release};
+use crate::types::bounds;
+use crate::verbs::post::Lent;
+use crate::{Access, CloseError, Error, Features, Pd, Remote, RemoteRange, Result, Span};
 
 /// Memory that peers may access.
 ///
@@ -36,9 +42,9 @@ use crate::{Access, CloseError, Error, Features, Pd, Remote, Result, Span};
 #[derive(Debug)]
 pub struct Exposed {
     region: Mr,
-    /// A window keeps its region alive. So if `region` has rights for peers, windows are bound to
+    /// A window or a send keeps its region alive. So if `region` has rights for peers, those use
     /// this second one, which has none and owns the memory.
-    for_windows: Option<Mr>,
+    second: Option<Mr>,
 }
 
 /// The rights of the region whose key peers are told.
@@ -52,7 +58,7 @@ impl Pd {
     /// With both [`BIND`](Access::BIND) and a remote right, it counts as two regions.
     pub fn expose(&self, len: usize, access: Access) -> Result<Exposed> {
         let region = self.allocate_at(len, own_rights(access), &|spec| self.new_address(spec))?;
-        let mut exposed = Exposed { region, for_windows: None };
+        let mut exposed = Exposed { region, second: None };
         exposed.allow_windows(access).map(|()| exposed)
     }
 
@@ -81,9 +87,25 @@ impl Exposed {
         self.region.remote()
     }
 
+    /// How a peer names all its bytes.
+    pub fn range(&self) -> RemoteRange {
+        RemoteRange { start: self.remote(), len: self.size() as u64 }
+    }
+
+    /// Some of its bytes, to send or to write with no copy. If it has a remote right, it counts as
+    /// two regions from the first call on.
+    pub fn slice(&mut self, range: impl RangeBounds<usize>) -> Result<ExposedSlice<'_>> {
+        let (offset, len) = bounds(range, self.size() as u64, |it| it as u64)?;
+        if self.second.is_none() && self.region.access().intersects(Access::REMOTE) {
+            self.add_region(Access::LOCAL_WRITE)?;
+        }
+        let region = self.second.as_ref().unwrap_or(&self.region);
+        Ok(ExposedSlice { sge: region.sge(offset as usize, len as usize)?, region: &region.0 })
+    }
+
     /// The `len` bytes from `offset`, to bind a window to.
     pub fn span(&self, offset: usize, len: usize) -> Result<Span<'_>> {
-        self.for_windows.as_ref().unwrap_or(&self.region).span(offset, len)
+        self.second.as_ref().unwrap_or(&self.region).span(offset, len)
     }
 
     #[inline]
@@ -142,13 +164,13 @@ impl Exposed {
     /// change, and if a right is added the address does, so that no old [`Remote`] gains it.
     ///
     /// After an error from the card, the memory can still be read and written here. It is refused
-    /// while a window that was bound to it lives.
+    /// while a window that was bound to it lives, or a send from it has not been polled.
     pub fn set_access(&mut self, access: Access) -> Result<()> {
         let pd = self.region.0.pd.clone();
         pd.device().info().features.require(Features::REREGISTER)?;
-        if let Some(for_windows) = &mut self.for_windows {
-            self.region.rejoin(for_windows)?;
-            self.for_windows = None;
+        if let Some(second) = &mut self.second {
+            self.region.rejoin(second)?;
+            self.second = None;
         }
         let rights = own_rights(access);
         if self.region.access().contains(rights & Access::REMOTE) {
@@ -177,18 +199,22 @@ impl Exposed {
     /// Makes the second region, if `access` needs one.
     fn allow_windows(&mut self, access: Access) -> Result<()> {
         if access.contains(Access::BIND) && !self.region.access().contains(Access::BIND) {
-            let (address, rights) = (self.region.0.address(), Access::BIND | Access::LOCAL_WRITE);
-            // SAFETY: `drop` closes the first region before it lets go of the second.
-            self.for_windows = Some(unsafe { self.region.split(address, rights) }?);
+            self.add_region(Access::BIND | Access::LOCAL_WRITE)?;
         }
+        Ok(())
+    }
+
+    fn add_region(&mut self, rights: Access) -> Result<()> {
+        // SAFETY: `drop` closes the first region before it lets go of the second.
+        self.second = Some(unsafe { self.region.split(self.region.0.address(), rights) }?);
         Ok(())
     }
 
     /// Takes the memory away from peers and frees it, and reports what dropping it would not.
     pub fn close(self) -> Result<(), CloseError<Self>> {
         CloseError::unless(self, |this| {
-            // This is refused while a window is bound, so it goes first.
-            this.for_windows.as_mut().map_or(Ok(()), Mr::finish)?;
+            // This is refused while a window or a send has it, so it goes first.
+            this.second.as_mut().map_or(Ok(()), Mr::finish)?;
             this.region.finish()
         })
     }
@@ -196,10 +222,38 @@ impl Exposed {
 
 impl Drop for Exposed {
     fn drop(&mut self) {
-        if self.for_windows.is_some() && self.region.finish().is_err() {
+        if self.second.is_some() && self.region.finish().is_err() {
             // Peers may still reach the memory.
-            mem::forget(self.for_windows.take());
+            mem::forget(self.second.take());
         }
+    }
+}
+
+/// Some bytes of [`Exposed`] memory, for a send or a write. The request keeps the memory allocated.
+///
+/// The card reads them at any time until the request completes, so what is stored meanwhile may
+/// or may not be sent.
+#[derive(Debug)]
+pub struct ExposedSlice<'a> {
+    region: &'a Counted<MrCore>,
+    sge: Sge,
+}
+
+impl Lent for ExposedSlice<'_> {
+    fn sge(&self, pd: usize) -> Option<Sge> {
+        (self.region.pd.identity() == pd).then_some(self.sge)
+    }
+
+    fn hold(&self) -> Hold {
+        unsafe fn end(region: NonNull<()>, _: bool) {
+            // SAFETY: the hold has a count of its own, and ends once.
+            let region =
+                ManuallyDrop::into_inner(unsafe { Counted::<MrCore>::from_raw(region.cast()) });
+            region.posted.fetch_sub(1, Release);
+        }
+        self.region.posted.fetch_add(1, Relaxed);
+        // SAFETY: any thread may give up that count.
+        unsafe { Hold::new(Counted::as_raw(&ManuallyDrop::new(self.region.clone())).cast(), end) }
     }
 }
 

@@ -3,6 +3,7 @@
 mod addresses;
 pub(crate) mod buf;
 pub(crate) mod exposed;
+pub(crate) mod frozen;
 pub(crate) mod pool;
 pub(crate) mod region;
 pub(crate) mod window;

@@ -19,8 +19,8 @@ pub(crate) struct MrCore {
     pub keys: Keys,
     pub spec: MrSpec,
     pub pd: Pd,
-    /// How many binds name it that have not ended.
-    pub posted_binds: AtomicU32,
+    /// How many binds, and sends from `Exposed` memory, name it that have not ended.
+    pub posted: AtomicU32,
 }
 
 impl MrCore {
@@ -158,8 +158,8 @@ impl Pd {
     unsafe fn create_region(&self, spec: MrSpec, memory: Option<DmaBuffer>) -> Result<Mr> {
         // SAFETY: the caller's duty is the same.
         let new = unsafe { self.device().control().register(&spec) }?;
-        let (pd, posted_binds) = (self.clone(), AtomicU32::new(0));
-        let core = MrCore { object: new.object, memory, keys: new.keys, spec, pd, posted_binds };
+        let (pd, posted) = (self.clone(), AtomicU32::new(0));
+        let core = MrCore { object: new.object, memory, keys: new.keys, spec, pd, posted };
         self.device().services().private.counted(core).map(Mr)
     }
 }
@@ -284,7 +284,7 @@ impl Mr {
     }
 
     pub(crate) fn finish(&mut self) -> Result<()> {
-        if self.0.posted_binds.load(Acquire) != 0 {
+        if self.0.posted.load(Acquire) != 0 {
             return Err(Error::InUse("region"));
         }
         self.0.object.close()

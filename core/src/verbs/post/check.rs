@@ -2,7 +2,7 @@
 
 use super::data::{Data, Wr};
 use crate::queue::{Action, Payload, Work};
-use crate::verbs::memory::buf::{Chain, Extent};
+use crate::verbs::memory::buf::{Chain, Extent, FOREIGN_BUFFER};
 use crate::verbs::memory::region::MAX_MESSAGE;
 use crate::{Error, Features, Pd, Quantity, Result};
 
@@ -128,6 +128,10 @@ impl Limits {
             Data::Buf(buf) => {
                 let most = (sges_of(work), if is_atomic { 1 } else { self.sges });
                 buf.list(self.pd, rules.extent(work), most, chain)?;
+                Payload::List(chain)
+            }
+            Data::Lent(bytes) => {
+                _ = chain.push(bytes.sge(self.pd).ok_or(FOREIGN_BUFFER)?);
                 Payload::List(chain)
             }
             Data::Window(..) => Payload::NONE,

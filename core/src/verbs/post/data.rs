@@ -4,24 +4,41 @@ use core::marker::PhantomData;
 use core::mem::MaybeUninit;
 
 use crate::memory::Counted;
-use crate::queue::{Action, Payload, Work, likely};
+use crate::queue::{Action, Hold, Payload, Side, Work, likely};
 use crate::raw::{Raw, Sge};
 use crate::verbs::MrCore;
 use crate::verbs::memory::buf::Extent;
 use crate::verbs::memory::window::Bind;
-use crate::{Buf, Error, Level, Safe, Window};
+use crate::verbs::qp::QpCore;
+use crate::{Buf, Error, ExposedSlice, Frozen, Level, Result, Safe, Window};
+
+/// Registered bytes that a send only borrows. It is a trait so that a program links only those that it uses.
+pub(in crate::verbs) trait Lent: core::fmt::Debug + Sync {
+    /// Their entry, if they are of the domain with that identity.
+    fn sge(&self, pd: usize) -> Option<Sge>;
+    /// Keeps them registered and allocated until the request ends.
+    fn hold(&self) -> Hold;
+
+    /// The same, for the next send of `qp`, whose poster the caller must be.
+    unsafe fn hold_on(&self, qp: &QpCore) -> Result<Hold> {
+        // SAFETY: the caller's duty is the same.
+        unsafe { qp.queue(Side::Send).allow_holds(qp.pd.device().services().private) }?;
+        Ok(self.hold())
+    }
+}
 
 /// What a work request has on this side.
 #[derive(Debug)]
 pub(in crate::verbs) enum Data<'a> {
     Memory(Payload<'a>),
     Buf(Buf),
+    Lent(&'a dyn Lent),
     /// A bind's window and region.
     Window(&'a Window, &'a Counted<MrCore>),
 }
 
 impl<'a> Data<'a> {
-    /// The payload, unless it is a bind, a chain, an SGE that is empty or too long, or a buffer of
+    /// The payload, unless it is a bind, lent, a chain, an SGE that is empty or too long, or a buffer of
     /// another domain than `pd`.
     #[inline(always)]
     pub(super) fn plain(&self, pd: usize, extent: Extent) -> Option<Payload<'a>> {
@@ -29,7 +46,7 @@ impl<'a> Data<'a> {
             Self::Memory(Payload::One(sge)) => *sge,
             Self::Memory(payload) => return Some(*payload),
             Self::Buf(buf) => buf.single(pd, extent)?,
-            Self::Window(..) => return None,
+            Self::Lent(_) | Self::Window(..) => return None,
         };
         likely(sge.len.cast_signed() > 0).then_some(Payload::One(sge))
     }
@@ -94,7 +111,8 @@ impl<'a> Wr<'a> {
 /// What a send or a write carries.
 ///
 /// Bytes (`&[u8]`) are copied into the descriptor, up to the queue pair's inline size, and need no
-/// registration. More goes as a [`Buf`], or at the raw level as an [`Sge`] or a slice of them.
+/// registration. More goes as a [`Buf`], a `&`[`Frozen`] or an `&`[`ExposedSlice`], or at the raw level
+/// as an [`Sge`] or a slice of them.
 #[derive(Debug)]
 pub struct Gather<'a, L: Level = Safe> {
     pub(super) data: Data<'a>,
@@ -131,6 +149,14 @@ impl<'a, L: Level> Scatter<'a, L> {
         Wr { work: Work::new(id, Action::Recv), data: self.0.data }
     }
 
+    #[inline]
+    pub(super) fn for_atomic(mut self) -> Gather<'a, L> {
+        if let Data::Buf(buf) = &mut self.0.data {
+            buf.fit_atomic();
+        }
+        self.0
+    }
+
     /// No room: enough for an empty message, or for a write with an immediate.
     #[inline]
     pub fn none() -> Self {
@@ -149,6 +175,18 @@ impl<'a, L: Level, const N: usize> From<&'a [u8; N]> for Gather<'a, L> {
     #[inline]
     fn from(bytes: &'a [u8; N]) -> Self {
         Self::of(Payload::Inline(bytes))
+    }
+}
+
+impl<'a> From<&'a Frozen> for Gather<'a> {
+    fn from(bytes: &'a Frozen) -> Self {
+        Self { data: Data::Lent(bytes), level: PhantomData }
+    }
+}
+
+impl<'a> From<&'a ExposedSlice<'_>> for Gather<'a> {
+    fn from(bytes: &'a ExposedSlice<'_>) -> Self {
+        Self { data: Data::Lent(bytes), level: PhantomData }
     }
 }
 

@@ -14,6 +14,7 @@ mod request;
 mod send;
 mod stage;
 
+pub(super) use data::Lent;
 pub use data::{Gather, Rejected, Scatter};
 pub(super) use lane::Lane;
 pub(super) use poster::Poster;

@@ -11,7 +11,11 @@ use crate::queue::{Action, Cursor, PostCursor, Recording, Side, Work, likely};
 use crate::types::Service;
 use crate::verbs::memory::buf::Chain;
 use crate::verbs::qp::QpCore;
-use crate::{AddressHandle, GRH_BYTES, Level, Pd, Result, Transport};
+use crate::{AddressHandle, Error, GRH_BYTES, Level, Pd, Result, Transport};
+
+/// A request has one hold, and a datagram's may be for its address handle.
+const LENT_DATAGRAM: Error =
+    Error::Invalid("a datagram takes a `Buf` or inline bytes, and no frozen or exposed memory");
 
 /// The poster's side of a queue, but for its ring. `C` is its [`Cursor`].
 ///
@@ -158,15 +162,22 @@ impl<T: Transport, L: Level, C> Poster<T, L, C> {
         let mut chain = Chain::new();
         let checked = self.limits.any(Self::RULES, &wr, &mut chain).and_then(|checked| {
             self.cursor.reserve(ring)?;
-            if let (Some(bind), Some(qp), Some(cursor)) =
-                (wr.bind(), self.qp(), self.cursor.ordered())
-            {
+            let (Some(qp), Some(cursor)) = (self.qp(), self.cursor.ordered()) else {
+                return Ok(checked);
+            };
+            let hold = match (wr.bind(), &wr.data) {
                 // SAFETY: this is the QP's poster, its cursor is open, and the bind is written next.
-                unsafe { cursor.hold(bind.hold(qp)?) };
-                wr.work = wr.with_next_key();
-                // The window can be freed only once its bind is known to have completed.
-                wr.work.set(Work::SIGNALED, L::SAFE || wr.work.is_signaled());
-            }
+                (Some(bind), _) => unsafe { bind.hold(qp) }?,
+                (_, Data::Lent(_)) if T::SERVICE == Service::Datagram => return Err(LENT_DATAGRAM),
+                // SAFETY: this is the QP's poster.
+                (_, Data::Lent(bytes)) => unsafe { bytes.hold_on(qp) }?,
+                _ => return Ok(checked),
+            };
+            // SAFETY: holds have been allowed, and this request is the next.
+            unsafe { cursor.hold(hold) };
+            wr.work = wr.with_next_key();
+            // What it holds can be freed only once it is known to have completed.
+            wr.work.set(Work::SIGNALED, L::SAFE || wr.work.is_signaled());
             Ok(checked)
         });
         let checked = match checked {

@@ -43,6 +43,11 @@ impl<T: Transport, L: Level> RecvQueue<T, L> {
     pub fn room(&self) -> u32 {
         self.lane.poster.cursor.room()
     }
+
+    /// Waits until it has [`room`](Self::room), as [`SendQueue::ready`](crate::SendQueue::ready) does.
+    pub async fn ready(&mut self) -> Result<()> {
+        self.lease.until_room(Side::Recv, || self.room()).await
+    }
 }
 
 /// Gives a queue that has a `lane` its methods for posting at both levels.

@@ -78,7 +78,8 @@ impl<'a, T: Transport, L: Level> Request<'a, T, L> {
     ///
     /// At the raw level, an unsignalled request holds its place in the queue until a later one
     /// completes. At the safe level it yields its completion at that time, and the queue signals
-    /// by itself every half ring, at the end of a batch, for a bind, and for a pool's last buffer.
+    /// by itself every half ring, at the end of a batch, for a bind, for borrowed memory, and for a
+    /// pool's last buffer.
     #[inline]
     pub fn signaled(mut self, signaled: bool) -> Self {
         self.wr.work.set(Work::SIGNALED, signaled);
@@ -155,8 +156,8 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
         Self::registered::<{ verb::READ }>(Action::Read(from), into.into().0)
     }
 
-    /// Stores `swap` in the peer's eight aligned bytes if they hold `compare`. The eight bytes of
-    /// `old` get what they held, in the CPU's byte order.
+    /// Stores `swap` in the peer's eight aligned bytes if they hold `compare`. What they held comes
+    /// back in `old`, as for [`fetch_add`](Self::fetch_add).
     #[inline]
     pub fn compare_swap(
         old: impl Into<Scatter<'a, L>>,
@@ -165,14 +166,18 @@ impl<'a, T: Acknowledged, L: Level> Request<'a, T, L> {
         swap: u64,
     ) -> Self {
         let action = Action::CompareSwap { rkey: at.rkey, address: at.address, compare, swap };
-        Self::registered::<{ verb::COMPARE_SWAP }>(action, old.into().0)
+        Self::registered::<{ verb::COMPARE_SWAP }>(action, old.into().for_atomic())
     }
 
-    /// Adds to the peer's eight aligned bytes. The eight bytes of `old` get what they held, in the
-    /// CPU's byte order.
+    /// Adds to the peer's eight aligned bytes. What they held comes back in `old`, in the CPU's byte
+    /// order, and [`Completion::old_value`](crate::Completion::old_value) gives it. A buffer may be
+    /// larger than that, but an [`Sge`](crate::raw::Sge) has exactly eight bytes.
     #[inline]
     pub fn fetch_add(old: impl Into<Scatter<'a, L>>, at: Remote, add: u64) -> Self {
-        Self::registered::<{ verb::FETCH_ADD }>(Action::FetchAdd { at, add }, old.into().0)
+        Self::registered::<{ verb::FETCH_ADD }>(
+            Action::FetchAdd { at, add },
+            old.into().for_atomic(),
+        )
     }
 
     /// Holds it back until the reads and atomics before it have finished.

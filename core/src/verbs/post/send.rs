@@ -45,6 +45,12 @@ impl<T: Transport, L: Level> SendQueue<T, L> {
     pub fn room(&self) -> u32 {
         self.lane.poster.cursor.room()
     }
+
+    /// Waits until it has [`room`](Self::room). Another task or thread must poll its CQ, whose
+    /// polls take a slower path from the first such wait on.
+    pub async fn ready(&mut self) -> Result<()> {
+        self.lease.until_room(Side::Send, || self.room()).await
+    }
 }
 
 impl<T: Transport> SendQueue<T, Safe> {

@@ -117,7 +117,7 @@ impl Lease {
     }
 
     /// A hold that keeps the QP's number, but lets it be stopped and its buffers freed.
-    pub(super) fn core(&self) -> Counted<QpCore> {
+    pub(in crate::verbs) fn core(&self) -> Counted<QpCore> {
         self.0.clone()
     }
 

@@ -227,6 +227,16 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         self.recv.room()
     }
 
+    /// Waits for room for a send, as [`SendQueue::ready`] does.
+    pub async fn send_ready(&mut self) -> Result<()> {
+        self.send.ready().await
+    }
+
+    /// Waits for room for a receive, likewise.
+    pub async fn recv_ready(&mut self) -> Result<()> {
+        self.recv.ready().await
+    }
+
     /// Splits it into parts that may live on three threads. It is dropped with the last of them.
     pub fn split(self) -> Parts<T, L> {
         (self.send, self.recv, self.control)

@@ -62,14 +62,23 @@ impl<'a> Guest<'a> {
     }
 
     /// Runs the checks and prints how each went. Returns the names of those that did not pass.
-    pub fn check(mut self, show: Show) -> Result<Vec<String>> {
+    pub fn check(self, show: Show) -> Result<Vec<String>> {
+        self.check_and(show, || ()).map(|(failed, ())| failed)
+    }
+
+    /// The same, and then runs `after` while the cards are still served.
+    pub fn check_and<T>(
+        mut self,
+        show: Show,
+        after: impl FnOnce() -> T,
+    ) -> Result<(Vec<String>, T)> {
         self.qemu.args(["-serial", "stdio"]).stdin(Stdio::null()).stdout(Stdio::piped());
         let mut qemu = Running::start(&mut self.qemu)?;
         let output = BufReader::new(qemu.0.stdout.take().expect("it is piped"));
         let log = File::create(self.folder.join("console.log"))?;
         let (sender, events) = self.events;
         console::follow(output, log, sender, Event::GuestEnded, console::parse);
-        Ok(Judge { boot: self.boot, folder: &self.folder, events, show }.follow())
+        Ok((Judge { boot: self.boot, folder: &self.folder, events, show }.follow(), after()))
     }
 
     /// Hands the terminal to the guest until it powers off.

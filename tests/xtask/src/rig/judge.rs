@@ -18,10 +18,6 @@ const TAIL: usize = 60;
 /// Kernel warnings that tell of a slow host and of nothing in the guest.
 const EMULATION: &[&str] = &["hrtimer: interrupt took", "sched: DL replenish lagged"];
 
-/// What Linux 6.1 says of each mlx5 Ethernet card that lacks `ignore_flow_level`, which serves only to
-/// offload `tc` rules (`mlx5e_tc_post_act_init`).
-const NO_TC_OFFLOAD: &str = "): firmware level support is missing";
-
 /// What the newest kernel says, as a warning, of each reset that VFIO asks for.
 const RESET: &[&str] = &[": resetting", ": reset done"];
 
@@ -88,7 +84,7 @@ impl Judge<'_> {
                     let is_reset = line.contains(" vfio-pci ")
                         && RESET.iter().any(|text| line.trim_end().ends_with(text));
                     let mut harmless =
-                        EMULATION.iter().chain([&NO_TC_OFFLOAD]).chain(&check.expected);
+                        EMULATION.iter().chain(&self.boot.expected).chain(&check.expected);
                     if !is_reset && !harmless.any(|text| line.contains(text)) {
                         record.faults.push(line.clone());
                     }

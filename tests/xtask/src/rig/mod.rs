@@ -26,6 +26,7 @@ use image::Image;
 use kernel::Kernel;
 use plan::{Boot, Check};
 pub use programs::Programs;
+pub use table::boots;
 
 /// The command line of `cargo xtask rig`.
 #[derive(Debug, clap::Args)]

@@ -22,6 +22,8 @@ pub struct Boot {
     pub serve_flags: Vec<&'static str>,
     pub qemu_flags: Vec<&'static str>,
     pub kernel_flags: Vec<&'static str>,
+    /// Text of the kernel warnings that its cards cause, in any check.
+    pub expected: Vec<&'static str>,
     pub checks: Vec<Check>,
 }
 

@@ -133,7 +133,7 @@ fn allocate(
     private.boxed(State {
         commands,
         ethernet,
-        neighbours: Neighbours::new(survey.roce.mac, profile.ipv4),
+        neighbours: Neighbours::default(),
         pds: Numbers::new(private, "protection domains", 0, profile.pds)?,
         keys: Numbers::new(private, "memory regions and windows", 0, profile.regions)?,
         handles: Numbers::new(private, "address handles", 0, profile.regions)?,
@@ -226,7 +226,10 @@ fn add_addresses(commands: &mut Commands, roce: &RocePort) -> Result<[Option<u16
         let Some(gid) = gid else { continue };
         let command = SetGid::ZERO
             .with(SetGid::REVERSED_GID, u128::from_be_bytes(gid.0).to_le_bytes())
-            .with(SetGid::SWAPPED_MAC, core::array::from_fn(|index| mac[index ^ 1]));
+            .with(SetGid::SWAPPED_MAC, core::array::from_fn(|index| mac[index ^ 1]))
+            .with(SetGid::TAGGED, roce.vlan != 0)
+            .with(SetGid::VLAN_PROTOCOL, (roce.vlan != 0).into())
+            .with(SetGid::VLAN, roce.vlan);
         *place = Some(commands.run(Opcode::ADD_GID, command)? as u16);
     }
     Ok(sources)

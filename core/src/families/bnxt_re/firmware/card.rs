@@ -1,6 +1,5 @@
 //! What an open card's objects share: its channels, its events and its addresses.
 
-use core::net::Ipv4Addr;
 use core::ops::{Deref, DerefMut};
 use core::time::Duration;
 
@@ -17,10 +16,10 @@ use crate::driver::numbers::Numbers;
 use crate::driver::roce::{ADDRESSES, Hop, Mac, RocePort};
 use crate::families::bnxt_re::layout::Network;
 use crate::families::bnxt_re::queues::Context;
-use crate::{GidKind, Path, Result, Route};
+use crate::{Gid, GidKind, Path, Result, Route};
 
-/// The longest sleep. Neither a queue pair's failure nor an ARP request interrupts.
-const WATCH_INTERVAL: Duration = Duration::from_millis(10);
+/// The longest sleep. Neither a queue pair's failure nor a neighbour's question interrupts.
+pub const WATCH_INTERVAL: Duration = Duration::from_millis(10);
 
 /// All that the firmware is spoken to through, and all the memory that it keeps.
 pub struct State {
@@ -98,15 +97,16 @@ impl Card {
         Owned::new(self.function.private(), object)
     }
 
-    /// Sorts the events, looks at them and answers ARP. It does none of that while another
+    /// Sorts the events, looks at them and answers neighbours. It does none of that while another
     /// thread, or the code that was interrupted, has the card.
     pub fn try_drained<T>(&self, look: impl FnOnce(&mut Backlog) -> T) -> Option<T> {
         let mut state = Held { guard: self.listener.try_lock(&self.state)?, _then: CatchUp(self) };
         let State { commands, ethernet, neighbours, .. } = &mut **state;
         let seen = commands.drained(look);
         if self.function.running().is_ok() {
-            ethernet.poll(self.function, |ethernet, arp| {
-                neighbours.hear(&arp).into_iter().for_each(|it| ethernet.send(self.function, it));
+            ethernet.poll(self.function, |ethernet, frame, len| {
+                let answer = neighbours.hear(&self.roce, &frame, len);
+                answer.into_iter().for_each(|it| ethernet.send(self.function, it));
             });
         }
         Some(seen)
@@ -135,7 +135,10 @@ impl Card {
 
     /// Finds the next station, which may take some seconds.
     pub fn way(&self, path: &Path) -> Result<Way> {
-        let Hop { route, local, mac } = self.roce.hop(path, &|address| self.resolve(address))?;
+        let Hop { route, local, mac } = self.roce.hop(path, &|addresses| {
+            let look = |ask| self.service().map(|()| self.station(addresses, ask));
+            neighbours::resolve(self.function.clock(), &look)
+        })?;
         let network = match (local.kind, local.gid.is_ipv4()) {
             (GidKind::RoceV1, _) => Network::V1,
             (_, true) => Network::V2_IPV4,
@@ -144,15 +147,12 @@ impl Card {
         Ok(Way { route, source: self.source(local.index).unwrap_or(0), network, mac })
     }
 
-    /// Asks everyone who has an address.
-    pub fn ask(&self, address: Ipv4Addr) {
+    /// The station that has the second address. If `ask`, it is forgotten and asked for.
+    pub fn station(&self, addresses: &[Gid; 2], ask: bool) -> Option<Mac> {
         let State { ethernet, neighbours, .. } = &mut **self.state();
-        ethernet.send(self.function, neighbours.ask(address));
-    }
-
-    fn resolve(&self, address: Ipv4Addr) -> Result<Mac> {
-        let ask = || self.ask(address);
-        let answer = || self.service().map(|()| self.state().neighbours.find(address));
-        neighbours::resolve(self.function.clock(), &ask, &answer)
+        if ask {
+            ethernet.send(self.function, neighbours.ask(&self.roce, addresses));
+        }
+        neighbours.find(&addresses[1])
     }
 }

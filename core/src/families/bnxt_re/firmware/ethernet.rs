@@ -1,4 +1,4 @@
-//! The least Ethernet side that lets RoCE frames in, and ARP in and out.
+//! The least Ethernet side that lets RoCE frames in, and those of `neighbours` in and out.
 
 use super::function::Function;
 use super::interrupt::SoftInterrupt;
@@ -22,7 +22,7 @@ const ENTRIES: u32 = 256;
 const RECEIVE_BUFFERS: u32 = 16;
 const TRANSMIT_BUFFERS: u32 = 8;
 /// The room for a frame that is sent.
-const SHORT_FRAME: usize = 64;
+const SHORT_FRAME: usize = 128;
 const TRANSMIT_BYTES: usize = TRANSMIT_BUFFERS as usize * SHORT_FRAME;
 /// What a frame has beyond the MTU: its header, and a VLAN tag.
 const FRAME_OVERHEAD: u16 = 18;
@@ -69,7 +69,7 @@ impl Ethernet {
         })
     }
 
-    /// Makes the rings, and the VNIC that takes the frames for our address and for everyone.
+    /// Makes the rings, and the VNIC that takes the frames for our address and for groups.
     pub fn start(
         &mut self,
         requests: &mut Requests,
@@ -122,7 +122,8 @@ impl Ethernet {
         (self.vnic, self.filter) = (vnic, reply.get(FilterReply::FILTER));
         let mask = SetReceiveMask::ZERO
             .with(SetReceiveMask::VNIC, vnic)
-            .with(SetReceiveMask::BROADCAST, true);
+            .with(SetReceiveMask::BROADCAST, true)
+            .with(SetReceiveMask::ALL_MULTICAST, true);
         requests.report_to = Some(self.interrupts.id);
         requests.order(RequestKind::CFA_L2_SET_RX_MASK, mask)
     }
@@ -176,8 +177,12 @@ impl Ethernet {
         self.transmit.publish(function, DoorbellKind::SQ);
     }
 
-    /// Hands `each` the start of every frame that has come whole, at most one ring of them.
-    pub fn poll<L: Layout>(&mut self, function: &Function, mut each: impl FnMut(&mut Self, L)) {
+    /// Hands `each` the start and the size of every frame that has come whole, at most one ring of them.
+    pub fn poll<L: Layout>(
+        &mut self,
+        function: &Function,
+        mut each: impl FnMut(&mut Self, L, usize),
+    ) {
         const { assert!(L::SIZE <= SHORT_FRAME) };
         let before = self.completions.cursor;
         for _ in 0..ENTRIES {
@@ -192,9 +197,8 @@ impl Ethernet {
                     let start =
                         unsafe { copy_out(self.frames.cpu().add(self.receive_offset(buffer))) };
                     self.offer(buffer);
-                    let is_whole = FrameDetails(details.0).get(FrameDetails::ERRORS) == 0;
-                    if is_whole && usize::from(frame.get(FrameCompletion::LENGTH)) >= L::SIZE {
-                        each(self, start);
+                    if FrameDetails(details.0).get(FrameDetails::ERRORS) == 0 {
+                        each(self, start, frame.get(FrameCompletion::LENGTH).into());
                     }
                 }
                 EntryKind::TRANSMITTED => {

@@ -116,10 +116,7 @@ unsafe impl Control for Firmware {
     }
 
     fn neighbour(&self, path: &Path, ask: bool) -> Result<Option<Path>> {
-        self.card.roce.known_hop(path, &|address| {
-            ask.then(|| self.card.ask(address));
-            self.card.state().neighbours.find(address)
-        })
+        self.card.roce.known_hop(path, &|addresses| self.card.station(addresses, ask))
     }
 
     fn next_event(&self) -> Result<Option<Event>> {
@@ -129,6 +126,18 @@ unsafe impl Control for Firmware {
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {
         self.card.wait(timeout, &|backlog| !backlog.is_empty());
         Ok(())
+    }
+
+    fn has_event(&self) -> bool {
+        self.card.try_drained(|backlog| !backlog.is_empty()).unwrap_or(true)
+    }
+
+    fn sleep(&self, timeout: Duration) {
+        self.card.wait(timeout, &|_| false);
+    }
+
+    fn watch_interval(&self) -> Duration {
+        card::WATCH_INTERVAL
     }
 
     fn firmware(&self) -> Option<&dyn Any> {

@@ -141,9 +141,12 @@ impl CqObject for Cq {
         function.soft_interrupt.raise(function);
     }
 
+    fn has_events(&self) -> bool {
+        self.card.cq_events.any(self.handle as u32)
+    }
+
     fn wait(&self, timeout: Duration) -> Result<()> {
-        let card = self.card;
-        card.wait(timeout, &|_| card.cq_events.any(self.handle as u32));
+        self.card.wait(timeout, &|_| self.has_events());
         Ok(())
     }
 

@@ -68,9 +68,12 @@ impl<F: Family> CqObject for Cq<F> {
         self.number.card.cq_events.watch(self.number.index, is_watched);
     }
 
+    fn has_events(&self) -> bool {
+        self.number.card.cq_events.any(self.number.index)
+    }
+
     fn wait(&self, timeout: Duration) -> Result<()> {
-        let card = self.number.card;
-        card.wait(timeout, &|_| card.cq_events.any(self.number.index));
+        self.number.card.wait(timeout, &|_| self.has_events());
         Ok(())
     }
 

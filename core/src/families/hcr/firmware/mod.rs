@@ -28,6 +28,7 @@ use crate::backend::{
     Control, CqSpec, Id, Lock, MrSpec, NewAddress, NewCq, NewMr, NewQp, NewSrq, NewWindow, Object,
     Owned, Private, QpObject, QpSpec, Service, SrqSpec,
 };
+use crate::driver::events::EventSource;
 use crate::mad::Agent;
 use crate::sync::Relaxed;
 use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, Ticks, WindowKind};
@@ -148,6 +149,14 @@ unsafe impl<F: Family> Control for Firmware<F> {
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {
         self.card.wait(timeout, &|backlog| !backlog.is_empty());
         Ok(())
+    }
+
+    fn has_event(&self) -> bool {
+        self.card.try_drained(|queue| !queue.backlog.is_empty()).unwrap_or(true)
+    }
+
+    fn sleep(&self, timeout: Duration) {
+        self.card.wait(timeout, &|_| false);
     }
 
     fn firmware(&self) -> Option<&dyn Any> {

@@ -94,9 +94,12 @@ impl CqObject for Cq {
         self.handle.card.cq_events.watch(self.place(), is_watched);
     }
 
+    fn has_events(&self) -> bool {
+        self.handle.card.cq_events.any(self.place())
+    }
+
     fn wait(&self, timeout: Duration) -> Result<()> {
-        let card = self.handle.card;
-        card.wait(timeout, &|_| card.cq_events.any(self.place()));
+        self.handle.card.wait(timeout, &|_| self.has_events());
         Ok(())
     }
 

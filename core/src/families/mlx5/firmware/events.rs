@@ -51,11 +51,11 @@ impl EventSource for Card {
         let before = ring.consumer;
         for _ in 0..if self.function.running().is_ok() { ring.entries } else { 0 } {
             let Some(entry) = ring.next() else { break };
-            let place = |counted, field| self.place(counted, entry.get(field));
+            let (queue, failed) = (entry.get(Eqe::QUEUE), entry.get(Eqe::FAILED_CQ));
             match entry.get(Eqe::TYPE) {
-                EventType::COMPLETION => self.cq_events.count(place(Counted::Cqs, Eqe::QUEUE)),
-                EventType::CQ_ERROR => self.cq_events.fail(place(Counted::Cqs, Eqe::FAILED_CQ)),
-                EventType::LAST_WQE => self.last_receives.count(place(Counted::Qps, Eqe::QUEUE)),
+                EventType::COMPLETION => self.cq_events.count(self.place(Counted::Cqs, queue)),
+                EventType::CQ_ERROR => self.cq_events.fail(self.place(Counted::Cqs, failed)),
+                EventType::LAST_WQE => self.last_receives.count(self.place(Counted::Qps, queue)),
                 _ => {}
             }
             translate(&entry).into_iter().for_each(|event| backlog.push(event));

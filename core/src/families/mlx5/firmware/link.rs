@@ -1,7 +1,5 @@
 //! The driver's own objects, and the traffic that it answers itself: management datagrams on
-//! InfiniBand, and ARP on Ethernet.
-
-use core::net::Ipv4Addr;
+//! InfiniBand, and neighbours' questions on Ethernet.
 
 use super::card::{Card, Handle};
 use super::cq::Cq;
@@ -20,7 +18,7 @@ use crate::families::mlx5::CompletionRing;
 use crate::families::mlx5::layout::{Cqe, PAGE_BYTES};
 use crate::hal::Interrupt;
 use crate::queue::Completes;
-use crate::{Access, Features, Lkey, Notify, Result};
+use crate::{Access, Features, Gid, Lkey, Notify, Result};
 
 /// Enough for either kind of traffic.
 const COMPLETIONS: u32 = 31;
@@ -173,17 +171,10 @@ impl Link {
         }
     }
 
-    /// Asks everyone on Ethernet who has an address.
-    pub fn ask(&mut self, address: Ipv4Addr) {
-        if let Traffic::Frames(ethernet) = &mut self.traffic {
-            ethernet.ask(address);
-        }
-    }
-
-    /// The station that has answered.
-    pub fn find(&self, address: Ipv4Addr) -> Option<Mac> {
-        let Traffic::Frames(ethernet) = &self.traffic else { return None };
-        ethernet.neighbours.find(address)
+    /// As [`Ethernet::station`].
+    pub fn station(&mut self, addresses: &[Gid; 2], ask: bool) -> Option<Mac> {
+        let Traffic::Frames(ethernet) = &mut self.traffic else { return None };
+        ethernet.station(addresses, ask)
     }
 }
 

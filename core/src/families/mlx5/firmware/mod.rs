@@ -154,11 +154,7 @@ unsafe impl Control for Firmware {
 
     fn neighbour(&self, path: &Path, ask: bool) -> Result<Option<Path>> {
         let Some(roce) = &self.card.survey.roce else { return Ok(Some(*path)) };
-        roce.known_hop(path, &|address| {
-            let mut link = self.card.link.lock(self.card.function.clock());
-            link.iter_mut().filter(|_| ask).for_each(|link| link.ask(address));
-            link.as_ref()?.find(address)
-        })
+        roce.known_hop(path, &|addresses| self.card.station(addresses, ask))
     }
 
     fn next_event(&self) -> Result<Option<Event>> {
@@ -169,6 +165,14 @@ unsafe impl Control for Firmware {
     fn wait_for_event(&self, timeout: Duration) -> Result<()> {
         self.card.wait(timeout, &|backlog| !backlog.is_empty());
         Ok(())
+    }
+
+    fn has_event(&self) -> bool {
+        self.card.try_drained(|queue| !queue.backlog.is_empty()).unwrap_or(true)
+    }
+
+    fn sleep(&self, timeout: Duration) {
+        self.card.wait(timeout, &|_| false);
     }
 
     fn firmware(&self) -> Option<&dyn Any> {

@@ -3,7 +3,6 @@
 //! A key is an entry that the firmware chooses, and a low byte that we count up. The firmware may
 //! give out the entry that it has just got back, and a peer's old key would then soon be good again.
 //! So entries are taken out of use for a while, by filling them with keys that allow nothing.
-
 //!
 //! A window's binds may have used any low byte, so its own entry must wait. That is noted when the
 //! window goes, and filled if the firmware offers it again.

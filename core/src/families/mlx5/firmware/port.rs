@@ -6,7 +6,7 @@ use super::card::Card;
 use super::commands::Commands;
 use super::survey::Survey;
 use crate::driver::neighbours;
-use crate::driver::roce::{DEFAULT_PKEY, RocePort};
+use crate::driver::roce::{DEFAULT_PKEY, Mac, RocePort};
 use crate::families::mlx5::layout::{
     Capabilities, CapabilityPage, EthernetPort, EthernetPortReply, GidReply, HEAD_BYTES,
     IGNORE_KEYS, InfinibandPort as Vport, Opcode, PkeyReply, PortMtu, PortSpeed, Register,
@@ -113,11 +113,11 @@ impl Commands {
         (info.capabilities, info.needs_route) =
             (port.get(Vport::CAPABILITIES), port.get(Vport::NEEDS_GRH));
         let sizes = self.port_mtu()?;
-        let mtu = |field| {
-            let bytes = u32::from(sizes.get::<u16>(field));
+        let mtu = |bytes: u16| {
+            let bytes = u32::from(bytes);
             Mtu::from_bytes(bytes).ok_or(Error::bad_card("an unknown MTU", bytes))
         };
-        info.max_mtu = mtu(PortMtu::MAX)?;
+        info.max_mtu = mtu(sizes.get(PortMtu::MAX))?;
         // Without a link, the firmware's figures for it mean nothing.
         if info.state != PortState::Down {
             /// InfiniBand's code for each of the register's widths.
@@ -125,7 +125,7 @@ impl Commands {
             let link = self.port_speed(false)?;
             let width = WIDTHS.get(link.get(PortSpeed::WIDTH).trailing_zeros() as usize);
             info.set_link(width.map_or(0, |&code| code), link.get(PortSpeed::SPEED));
-            info.active_mtu = mtu(PortMtu::ACTIVE)?;
+            info.active_mtu = mtu(sizes.get(PortMtu::ACTIVE))?;
         }
         Ok(info)
     }
@@ -181,9 +181,8 @@ impl Card {
         let mut info = match &self.survey.roce {
             Some(roce) => commands.ethernet_state(roce)?,
             None => {
-                let size = |least: u16, field| least << caps.get::<u16>(field).min(5);
-                let (gids, pkeys) =
-                    (size(8, Capabilities::LOG_GIDS), size(128, Capabilities::LOG_PKEYS));
+                let gids = 8 << caps.get(Capabilities::LOG_GIDS).min(5);
+                let pkeys = 128 << caps.get(Capabilities::LOG_PKEYS).min(5);
                 PortInfo { gids, pkeys, ..commands.infiniband_state(&self.survey)? }
             }
         };
@@ -222,15 +221,17 @@ impl Card {
         commands.query(call).map(|reply: PkeyReply| reply.get(PkeyReply::PKEY))
     }
 
+    /// As [`Link::station`](super::link::Link::station).
+    pub fn station(&self, addresses: &[Gid; 2], ask: bool) -> Option<Mac> {
+        self.link.lock(self.function.clock()).as_mut()?.station(addresses, ask)
+    }
+
     /// The same path with its next station, and the kind of its GID. That may take some seconds.
     pub fn resolve(&self, path: &Path) -> Result<(Path, GidKind)> {
         let Some(roce) = &self.survey.roce else { return Ok((*path, GidKind::InfiniBand)) };
-        let link = || self.link.lock(self.function.clock());
-        let hop = roce.hop(path, &|address| {
-            let ask = || link().iter_mut().for_each(|link| link.ask(address));
-            let answer =
-                || self.service().map(|()| link().as_ref().and_then(|link| link.find(address)));
-            neighbours::resolve(self.function.clock(), &ask, &answer)
+        let hop = roce.hop(path, &|addresses| {
+            let look = |ask| self.service().map(|()| self.station(addresses, ask));
+            neighbours::resolve(self.function.clock(), &look)
         })?;
         Ok((Path { mac: Some(hop.mac), ..*path }, hop.local.kind))
     }

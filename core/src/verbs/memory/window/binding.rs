@@ -269,7 +269,7 @@ impl Bind<'_> {
             is_empty: self.to.len == 0 && window.kind == WindowKind::Type1,
         };
         let binding = NonNull::from(state.bindings.push(private, binding)?);
-        self.region.posted_binds.fetch_add(1, Relaxed);
+        self.region.posted.fetch_add(1, Relaxed);
         window.users.fetch_add(1, Relaxed);
         mem::forget(window.clone());
         // SAFETY: the binding stays on its list until it has ended, and the count keeps that alive.
@@ -284,7 +284,7 @@ unsafe fn end(binding: NonNull<()>, succeeded: bool) {
     // SAFETY: a binding that is posted keeps its place and its region, and has a count of its window.
     let (binding, window) = unsafe {
         let binding = binding.cast::<Binding>().as_ref();
-        binding.posted_on.as_ref().posted_binds.fetch_sub(1, Release);
+        binding.posted_on.as_ref().posted.fetch_sub(1, Release);
         (binding, ManuallyDrop::into_inner(Counted::from_raw(binding.window)))
     };
     binding.posted_at_end.store(window.posted.fetch_add(0, AcqRel), Relaxed);

@@ -66,6 +66,7 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
         test("fork/traffic", "protected_traffic"),
         test("fork/marks", "pages_are_withheld"),
         test("wake-ups", "wake_each_other"),
+        test("channels", "a_channel_is_readable"),
         Check { expected: vec!["RLIMIT_MEMLOCK"], ..test("memlock", "limit_is_given") },
         using(CLI, "advice", "advice"),
         test("permission", "may_not_be_opened"),
@@ -79,7 +80,6 @@ fn through_uverbs(transports: Transports) -> Vec<Check> {
     checks.extend([
         test("tables", "what_libibverbs_sees"),
         test("access", "narrowed_access"),
-        test("channels", "a_channel_is_readable"),
         using(TOKIO, "tokio", "tokio-example $OURS | grep -x 'ROUND 10'"),
         test("fork/unprotected", "a_kernel_that_copies"),
         test("fork/child-drops", "a_child_that_drops"),

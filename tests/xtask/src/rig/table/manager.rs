@@ -59,7 +59,9 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
             checks("far", &[ALL, &["ourselves", "commands"]].concat()),
             checks("far-ipv6", &["rping", "udaddy"]),
             checks("vfio", &[ALL, &["commands"]].concat()),
-            checks("vfio-ipv6", &["rping"]),
+            ["ipv6", "global", "vlan", "gateway"]
+                .map(|it| checks(&format!("vfio-{it}"), &["rping"]))
+                .concat(),
         ];
         let lossy = [checks("far", CONNECTED), checks("vfio", CONNECTED)];
         vec![

@@ -13,6 +13,10 @@ const REFUSALS: &[(&str, &str)] = &[
     ("tests", "too many outstanding CQEs"),
 ];
 
+/// What Linux 6.1 says of each Ethernet card that lacks `ignore_flow_level`, which serves only to
+/// offload `tc` rules (`mlx5e_tc_post_act_init`).
+const NO_TC_OFFLOAD: &str = "): firmware level support is missing";
+
 fn infiniband(checks: &[Vec<Check>]) -> Boot {
     let (name, cards) = ("mlx5".into(), vec!["model:mlx5"; 2]);
     Boot { name, family: "mlx5", cards, checks: checks.concat(), ..Boot::default() }
@@ -20,7 +24,7 @@ fn infiniband(checks: &[Vec<Check>]) -> Boot {
 
 fn ethernet(checks: &[Vec<Check>]) -> Boot {
     let (name, cards) = ("mlx5-roce".into(), vec!["model:mlx5-roce"; 2]);
-    Boot { name, family: "mlx5-roce", cards, ..infiniband(checks) }
+    Boot { name, family: "mlx5-roce", cards, expected: vec![NO_TC_OFFLOAD], ..infiniband(checks) }
 }
 
 /// Every stock tool on every transport, with perftest's older way to post too.

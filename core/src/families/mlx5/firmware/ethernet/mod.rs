@@ -1,8 +1,7 @@
-//! The least Ethernet side that lets RoCE frames in, and ARP in and out.
+//! The least Ethernet side that lets RoCE frames in, and those of `neighbours` in and out.
 
 mod steering;
 
-use core::net::Ipv4Addr;
 use core::ptr::NonNull;
 
 use super::call::Call;
@@ -10,15 +9,15 @@ use super::card::{Card, Handle, Kind};
 use super::link::Buffers;
 use super::port::FRAME_OVERHEAD;
 use crate::backend::{Private, Service};
-use crate::driver::neighbours::{Arp, Neighbours, Padded};
-use crate::driver::roce::RocePort;
+use crate::driver::neighbours::{Frame, Neighbours};
+use crate::driver::roce::{Mac, RocePort};
 use crate::families::mlx5::layout::*;
 use crate::families::mlx5::queues::QpMemory;
 use crate::families::mlx5::{RecvRing, SendRing};
 use crate::memory::copy_out;
 use crate::queue::{Descriptors, FIRST, Ring};
 use crate::types::Sge;
-use crate::{Error, Lkey, QpSizes, Qpn, Result};
+use crate::{Error, Gid, Lkey, QpSizes, Qpn, Result};
 
 const DOMAIN: Kind = (Opcode::ALLOC_TRANSPORT_DOMAIN, Opcode::DEALLOC_TRANSPORT_DOMAIN, None);
 const TIS: Kind = (Opcode::CREATE_TIS, Opcode::DESTROY_TIS, None);
@@ -33,16 +32,17 @@ const ETHERNET_HEADER_INLINE: u8 = 1;
 
 crate::layouts! {
     /// The WQE of a frame that is all inline.
-    struct Frame[96, Big] {
+    struct FrameWqe[128, Big] {
         CONTROL: ControlSegment = bytes(0);
         ETHERNET: EthernetSegment = bytes(ControlSegment::SIZE);
-        FRAME: Padded = bytes(ControlSegment::SIZE + EthernetSegment::START.offset());
+        FRAME: Frame = bytes(ControlSegment::SIZE + EthernetSegment::START.offset());
     }
 }
 
 /// Each field is destroyed before those after it, which it uses.
 pub struct Ethernet {
-    pub neighbours: Neighbours,
+    neighbours: Neighbours,
+    port: &'static RocePort,
     send: SendRing,
     /// How many frames the card has not finished sending.
     sending: u32,
@@ -135,7 +135,7 @@ impl Ethernet {
     #[inline(never)]
     pub unsafe fn new(
         card: &'static Card,
-        roce: &RocePort,
+        port: &'static RocePort,
         buffers: Buffers<'_>,
     ) -> Result<Private<Self>> {
         let domain = card.create(DOMAIN, DOMAIN.0.plain())?;
@@ -149,7 +149,8 @@ impl Ethernet {
         let (send, recv) = (rings(&queues[0]).0, rings(&queues[1]).1);
         let profile = &card.survey.profile;
         card.function.private().boxed(Self {
-            neighbours: Neighbours::new(roce.mac, profile.ipv4),
+            neighbours: Neighbours::default(),
+            port,
             send,
             sending: 0,
             recv,
@@ -165,7 +166,7 @@ impl Ethernet {
         })
     }
 
-    /// Steers ARP to the receive queue, gives the port its addresses, and switches it on.
+    /// Steers frames to the receive queue, gives the port its addresses, and switches it on.
     pub fn start(&mut self, card: &Card) -> Result<()> {
         (0..FRAMES).for_each(|_| self.offer());
         self.flows = steering::start(card, self.tir.number)?;
@@ -192,19 +193,17 @@ impl Ethernet {
     }
 
     /// Sends a frame, or drops it if too many are waiting.
-    fn send(&mut self, frame: Padded) {
+    fn send(&mut self, frame: &Frame) {
         if self.sending == FRAMES {
             return;
         }
         self.sending += 1;
         let control = ControlSegment::ZERO.with(ControlSegment::OPCODE, SendOpcode::SEND);
-        let wqe = Frame::ZERO
-            .with(Frame::CONTROL, control.with(ControlSegment::SIGNALED, true))
-            .with(
-                Frame::ETHERNET,
-                EthernetSegment::ZERO.with(EthernetSegment::INLINE_BYTES, Padded::SIZE as u16),
-            )
-            .with(Frame::FRAME, frame);
+        let segment = EthernetSegment::ZERO.with(EthernetSegment::INLINE_BYTES, Frame::SIZE as u16);
+        let mut wqe = FrameWqe::ZERO;
+        wqe.set(FrameWqe::CONTROL, control.with(ControlSegment::SIGNALED, true));
+        wqe.set(FrameWqe::ETHERNET, segment);
+        wqe.set(FrameWqe::FRAME, *frame);
         // SAFETY: the ring has room for that many WQEs of two blocks, and this names no memory.
         unsafe {
             self.send.write_descriptor(0, &wqe.0, Service::Datagram);
@@ -212,9 +211,13 @@ impl Ethernet {
         }
     }
 
-    pub fn ask(&mut self, address: Ipv4Addr) {
-        let question = self.neighbours.ask(address);
-        self.send(question);
+    /// The station that has the second address. If `ask`, it is forgotten and asked for.
+    pub fn station(&mut self, addresses: &[Gid; 2], ask: bool) -> Option<Mac> {
+        if ask {
+            let question = self.neighbours.ask(self.port, addresses);
+            self.send(&question);
+        }
+        self.neighbours.find(&addresses[1])
     }
 
     /// Learns from the frames that have come, and answers those that ask for our address.
@@ -224,16 +227,18 @@ impl Ethernet {
                 CqeOpcode::SENT => self.sending = self.sending.saturating_sub(1),
                 CqeOpcode::SEND => {
                     // SAFETY: it is one of the buffers, each of which holds more than the layout.
-                    let arp: Arp = unsafe { copy_out(self.buffers.add(self.next_offset())) };
+                    let frame = unsafe { copy_out(self.buffers.add(self.next_offset())) };
                     self.offer();
-                    let is_whole = cqe.get(Cqe::BYTE_COUNT) as usize >= Arp::SIZE;
-                    let answer = is_whole.then(|| self.neighbours.hear(&arp)).flatten();
-                    answer.into_iter().for_each(|answer| self.send(answer));
+                    let len = cqe.get(Cqe::BYTE_COUNT) as usize;
+                    self.neighbours
+                        .hear(self.port, &frame, len)
+                        .iter()
+                        .for_each(|it| self.send(it));
                 }
                 _ => {
                     let syndrome = cqe.get(Cqe::SYNDROME).0.into();
                     return Err(Error::bad_card(
-                        "a failure of the queues that carry ARP",
+                        "a failure of the queues that find neighbours",
                         syndrome,
                     ));
                 }

@@ -1,8 +1,9 @@
 //! Which frames an Ethernet port takes.
 //!
-//! The card takes RoCE frames for the addresses in its GID table by itself. A flow table with one
-//! entry sends ARP to a receive queue, and all other frames are dropped.
+//! The card takes RoCE frames for the addresses in its GID table by itself. A flow table with two
+//! entries sends ARP and IPv6 to a receive queue, and all other frames are dropped.
 
+use crate::driver::neighbours::ETHER_TYPES;
 use crate::driver::roce::RocePort;
 use crate::families::mlx5::firmware::card::Card;
 use crate::families::mlx5::firmware::commands::Commands;
@@ -10,9 +11,7 @@ use crate::families::mlx5::firmware::port::FRAME_OVERHEAD;
 use crate::families::mlx5::layout::*;
 use crate::{GidKind, Result};
 
-const ARP: u16 = 0x0806;
-
-/// Steers ARP to `tir`, gives the port its addresses, and switches it on. It returns the numbers of
+/// Steers those frames to `tir`, gives the port its addresses, and switches it on. It returns the numbers of
 /// the flow table and of its group.
 pub fn start(card: &Card, tir: u32) -> Result<[u32; 2]> {
     let Some(roce) = &card.survey.roce else { return Ok([0; 2]) };
@@ -29,6 +28,8 @@ pub fn start(card: &Card, tir: u32) -> Result<[u32; 2]> {
             .with(SetRoceAddress::PORT, card.survey.caps.get(Capabilities::JOINABLE_PORTS).min(1))
             .with(SetRoceAddress::GID, entry.gid)
             .with(SetRoceAddress::MAC, roce.mac)
+            .with(SetRoceAddress::HAS_VLAN, roce.vlan != 0)
+            .with(SetRoceAddress::VLAN, roce.vlan)
             .with(SetRoceAddress::IS_IPV6, is_v2 && !entry.gid.is_ipv4())
             .with(SetRoceAddress::VERSION, if is_v2 { 2 } else { 0 });
         card.state().commands.order(Opcode::SET_ROCE_ADDRESS.with(&address))?;
@@ -44,45 +45,54 @@ pub fn stop(card: &Card, [table, group]: [u32; 2]) -> Result<()> {
     switch(commands, LinkStatus::DOWN)?;
     set_roce(commands, None)?;
     let table = FlowCommand::ZERO.with(FlowCommand::TABLE, table);
-    commands.order(Opcode::DELETE_FLOW_TABLE_ENTRY.with(&table))?;
+    for index in 0..ETHER_TYPES.len() as u32 {
+        commands
+            .order(Opcode::DELETE_FLOW_TABLE_ENTRY.with(&table.with(FlowCommand::INDEX, index)))?;
+    }
     commands.order(Opcode::DESTROY_FLOW_GROUP.with(&table.with(FlowCommand::GROUP, group)))?;
     commands.order(Opcode::DESTROY_FLOW_TABLE.with(&table))
 }
 
-/// Makes a flow table that sends ARP to `tir`, and returns its number and its group's.
+/// Makes a flow table that sends those frames to `tir`, and returns its number and its group's.
 #[inline(never)]
 fn steer(commands: &mut Commands, tir: u32) -> Result<[u32; 2]> {
     let can: FlowCapabilities = commands.capabilities(CapabilityPage::FLOW_TABLE, true)?;
-    let table = commands.create(Opcode::CREATE_FLOW_TABLE.with(&FlowCommand::ZERO))?;
+    let size = FlowCommand::ZERO.with(FlowCommand::LOG_SIZE, ETHER_TYPES.len().ilog2() as u8);
+    let table = commands.create(Opcode::CREATE_FLOW_TABLE.with(&size))?;
     if can.get(FlowCapabilities::CHOOSES_ROOT) {
         commands.order(
             Opcode::SET_FLOW_TABLE_ROOT.with(&FlowCommand::ZERO.with(FlowCommand::TABLE, table)),
         )?;
     }
     let group = create_group(commands, table)?;
-    add_entry(commands, [table, group], tir).map(|()| [table, group])
+    add_entries(commands, [table, group], tir).map(|()| [table, group])
 }
 
 #[inline(never)]
 fn create_group(commands: &mut Commands, table: u32) -> Result<u32> {
     let mut group = FlowGroup::ZERO;
     group.set(FlowGroup::TABLE, table);
+    group.set(FlowGroup::LAST, ETHER_TYPES.len() as u32 - 1);
     group.set(FlowGroup::MATCHES_HEADERS, true);
     group.set(FlowGroup::ETHERTYPE, u16::MAX);
     commands.create(Opcode::CREATE_FLOW_GROUP.with(&group))
 }
 
 #[inline(never)]
-fn add_entry(commands: &mut Commands, [table, group]: [u32; 2], tir: u32) -> Result<()> {
+fn add_entries(commands: &mut Commands, [table, group]: [u32; 2], tir: u32) -> Result<()> {
     let mut entry = FlowEntry::ZERO;
     entry.set(FlowEntry::TABLE, table);
     entry.set(FlowEntry::GROUP, group);
     entry.set(FlowEntry::ACTION, FORWARD);
-    entry.set(FlowEntry::ETHERTYPE, ARP);
     entry.set(FlowEntry::DESTINATIONS, 1);
     entry.set(FlowEntry::DESTINATION_KIND, TO_TIR);
     entry.set(FlowEntry::DESTINATION, tir);
-    commands.order(Opcode::SET_FLOW_TABLE_ENTRY.with(&entry))
+    for (index, ether_type) in (0..).zip(ETHER_TYPES) {
+        entry.set(FlowEntry::INDEX, index);
+        entry.set(FlowEntry::ETHERTYPE, ether_type);
+        commands.order(Opcode::SET_FLOW_TABLE_ENTRY.with(&entry))?;
+    }
+    Ok(())
 }
 
 /// Switches RoCE on, for frames of that size, or off.

@@ -3,6 +3,8 @@
 //! opensm runs in the Linux guest. So does `tests/guest/verbs-peer`, which connects to each of the
 //! others through the exchange over datagrams. Both ends check what they get, and both must pass.
 
+mod manager;
+
 use std::fs::File;
 use std::path::PathBuf;
 use std::process::Stdio;
@@ -32,6 +34,10 @@ pub struct Args {
     /// Have Linux spoil one byte of a write, so that Hermit and the board must fail
     #[arg(long)]
     corrupt: bool,
+    /// Instead, have a board's connection manager meet librdmacm's programs. Each name is a card,
+    /// perhaps with `-loss` [default: all]
+    #[arg(long, value_name = "BOOT", num_args = 0.., conflicts_with = "corrupt")]
+    cm: Option<Vec<String>>,
     /// Show every guest's output
     #[arg(long, short)]
     verbose: bool,
@@ -39,6 +45,9 @@ pub struct Args {
 
 /// Does what the command line asks.
 pub fn run(args: &Args) -> Result<()> {
+    if let Some(names) = &args.cm {
+        return manager::run(names, args.verbose);
+    }
     let (hermit, board) = (hermit::Images::build()?, boards::X86.build()?);
     let boot = linux(if args.corrupt { "corrupt" } else { "traffic" });
     let (hermit_folder, table_folder) = (folder(&boot, "hermit")?, folder(&boot, "table")?);
