@@ -43,6 +43,8 @@ enum Task {
     Cost(peer::cost::Args),
     /// Compare our descriptors, doorbells and completions with those of libibverbs' providers
     Diff(peer::diff::Args),
+    /// Measure what a message costs in the tokio layer, and race its stream with rust-rdma-io's
+    Streams(peer::streams::Args),
     /// Compare the public API with its listing
     Api(release::api::Args),
     /// Package the crates, and use them and the repository from outside the checkout
@@ -69,6 +71,7 @@ fn main() -> ExitCode {
         Task::Caller(args) => caller::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),
+        Task::Streams(args) => peer::streams::run(&args),
         Task::Api(args) => release::api::run(&args),
         Task::Package => release::package::run(),
         Task::Trace(args) => trace::run(&args),

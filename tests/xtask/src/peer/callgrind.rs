@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use anyhow::{Context, Result};
-use xshell::cmd;
+use xshell::{Cmd, cmd};
 
 use super::Peer;
 use crate::workspace;
@@ -17,6 +17,12 @@ pub struct Profile {
 /// Runs the program with `args`, and returns a profile for each line that it prints. Callgrind's
 /// own files stay in `target/peer/CARD`.
 pub fn run(peer: &Peer, card: &str, args: &[String]) -> Result<Vec<Profile>> {
+    let sh = workspace::shell()?;
+    run_with(card, |callgrind| peer.command(&sh, callgrind).args(args))
+}
+
+/// The same for the command that `wrap` makes of callgrind's.
+pub fn run_with<'a>(card: &str, wrap: impl FnOnce(&[&str]) -> Cmd<'a>) -> Result<Vec<Profile>> {
     let (sh, folder) = (workspace::shell()?, workspace::target().join("peer").join(card));
     sh.remove_path(&folder)?;
     let file = sh.create_dir(&folder)?.join("callgrind.out").display().to_string();
@@ -32,7 +38,7 @@ pub fn run(peer: &Peer, card: &str, args: &[String]) -> Result<Vec<Profile>> {
         "--compress-strings=no",
         &format!("--callgrind-out-file={file}"),
     ];
-    let lines = peer.command(&sh, &callgrind).args(args).read();
+    let lines = wrap(&callgrind).read();
     let profile = |(line, number): (&str, u32)| {
         Ok(Profile { dump: sh.read_file(format!("{file}.{number}"))?, operations: line.parse()? })
     };
@@ -48,6 +54,11 @@ impl Profile {
         let total = self.dump.lines().find_map(|line| line.strip_prefix("totals:"));
         let total = total.and_then(|it| it.trim().parse::<f64>().ok()).filter(|&it| it > 0.0);
         Ok(total.context("callgrind counted nothing")? / self.operations)
+    }
+
+    /// Whether an instruction was counted in a function whose name ends so.
+    pub fn has_run(&self, name: &str) -> bool {
+        self.functions().keys().any(|(_, function)| function.ends_with(name))
     }
 
     /// The counts, by file and function.

@@ -4,6 +4,7 @@ mod callgrind;
 mod chart;
 pub mod cost;
 pub mod diff;
+pub mod streams;
 
 use std::path::PathBuf;
 

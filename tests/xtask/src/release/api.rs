@@ -15,8 +15,14 @@ use xshell::{Shell, cmd};
 use crate::rig::plan::CLI;
 use crate::workspace;
 
-const LIBRARIES: [&str; 5] =
-    ["bareverbs", "bareverbs-linux", "bareverbs-hermit", "bareverbs-model", "bareverbs-tests"];
+const LIBRARIES: [&str; 6] = [
+    "bareverbs",
+    "bareverbs-linux",
+    "bareverbs-hermit",
+    "bareverbs-model",
+    "bareverbs-tests",
+    "bareverbs-tokio",
+];
 
 /// Traits that the compiler implements, and that say nothing of what a program may do.
 const INCIDENTAL: [&str; 6] =

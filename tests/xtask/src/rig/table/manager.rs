@@ -24,6 +24,20 @@ fn checks(how: &str, programs: &[&str]) -> Vec<Check> {
     programs.iter().map(one).collect()
 }
 
+/// The examples of `bareverbs-tokio`. Their clients run under `prefix`.
+fn streams(prefix: &str) -> Vec<Check> {
+    macro_rules! examples {
+        ($($name:literal),*) => {
+            [$(Program { name: $name, cargo: &["build", "--workspace", concat!("--example=", $name)] }),*]
+        };
+    }
+    let one = |program: Program| Check {
+        programs: vec![program],
+        ..check(&format!("streams/{}", program.name), &format!("streams {} {prefix}", program.name))
+    };
+    examples!("pipe", "kv", "grpc").map(one).into()
+}
+
 /// The boots that are made from one of a family's own, if that is of a sort that suits.
 pub fn boots(boot: &Boot) -> Vec<Boot> {
     let with = |name: String, faults: &[&'static str], checks: &[Vec<Check>]| Boot {
@@ -37,6 +51,7 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
         let untidy = [
             checks("loopback", &[ALL, &["ourselves", "commands"]].concat()),
             checks("loopback-gid", &["ucmatose", "ourselves"]),
+            streams(""),
             checks("vfio-via", ALL),
             checks("vfio-gid", &["ucmatose"]),
         ];
@@ -57,6 +72,7 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
     } else if let Some(card) = boot.name.strip_suffix("-wire") {
         let untidy = [
             checks("far", &[ALL, &["ourselves", "commands"]].concat()),
+            streams("far"),
             checks("far-ipv6", &["rping", "udaddy"]),
             checks("vfio", &[ALL, &["commands"]].concat()),
             ["ipv6", "global", "vlan", "gateway"]
@@ -72,7 +88,7 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
         vec![with(
             format!("{}-cm", boot.name),
             &[],
-            &[checks("loopback", &[ALL, &["ourselves"]].concat())],
+            &[checks("loopback", &[ALL, &["ourselves"]].concat()), streams("")],
         )]
     } else {
         Vec::new()
