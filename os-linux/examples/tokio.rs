@@ -5,41 +5,17 @@
 use std::error::Error;
 use std::time::Duration;
 
-use bareverbs::{Completion, Cq, Notify, Opcode, Pd, Pool, QpConfig, QueuePair, Request};
-use bareverbs_linux::{Channel, Options};
-use tokio::io::unix::AsyncFd;
+use bareverbs::{Cq, Opcode, Pd, Pool, QpConfig, QueuePair, Request};
+use bareverbs_linux::{Background, Options};
 use tokio::time::{sleep, timeout};
 
 type Result<T> = std::result::Result<T, Box<dyn Error>>;
 
 const ROUNDS: u32 = 10;
 
-/// A completion queue that can be awaited.
-struct AsyncCq {
-    cq: Cq,
-    channel: AsyncFd<Channel>,
-}
-
-impl AsyncCq {
-    async fn next(&mut self) -> Result<Completion> {
-        loop {
-            if let Some(completion) = self.cq.poll()? {
-                return Ok(completion);
-            }
-            self.cq.arm(Notify::Any)?;
-            // A completion that came just before the arming raises no event.
-            if let Some(completion) = self.cq.poll()? {
-                return Ok(completion);
-            }
-            self.channel.readable().await?.clear_ready();
-            self.cq.take_event()?;
-        }
-    }
-}
-
 struct End {
     qp: QueuePair,
-    cq: AsyncCq,
+    cq: Cq,
     pool: Pool,
 }
 
@@ -49,9 +25,7 @@ impl End {
         let mut qp = pd.create_qp(&cq, &cq, QpConfig::reliable())?;
         let mut pool = pd.create_pool(8, 64)?;
         qp.post_recv(0, pool.take()?)?;
-        // SAFETY: a channel owns one descriptor for as long as it lives.
-        let channel = unsafe { AsyncFd::register(Channel::of_cq(&cq)?) }?;
-        Ok(Self { qp, cq: AsyncCq { cq, channel }, pool })
+        Ok(Self { qp, cq, pool })
     }
 
     fn send(&mut self, text: &str) -> Result<()> {
@@ -91,6 +65,7 @@ async fn run() -> Result<()> {
         Some(name) => bareverbs_linux::open(&name)?,
         None => Options::new().open_first()?,
     };
+    let _background = Background::start(&device)?;
     let pd = device.create_pd()?;
     let (mut client, mut server) = (End::new(&pd)?, End::new(&pd)?);
     client.qp.connect(&server.qp.endpoint()?)?;
