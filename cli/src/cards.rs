@@ -34,6 +34,34 @@ pub fn leading_to(_: SocketAddr) -> Result<(String, u8)> {
     bail!("real cards need Linux")
 }
 
+/// The model with that name, unless it is meant for a real card's.
+pub fn model(name: &str) -> Result<Option<Model>> {
+    match name.parse::<Model>() {
+        Err(UnknownModel { .. }) if name.trim().to_ascii_lowercase().starts_with("model:") => {
+            bail!("there is no model {name:?}; the models are {}", models())
+        }
+        parsed => Ok(parsed.ok()),
+    }
+}
+
+/// The usual name of a real card that can be driven. One under VFIO is left alone, since opening resets it.
+#[cfg(target_os = "linux")]
+pub fn real_name(name: &str) -> Result<String> {
+    let explain = |error| anyhow::anyhow!("{error}; the models are {}", models());
+    if let selector @ bareverbs_linux::Selector::Vfio(_) = name.parse().map_err(explain)? {
+        return Ok(selector.to_string());
+    }
+    let guid = bareverbs_linux::open(name).map_err(explain)?.info().node_guid;
+    let mut cards = bareverbs_linux::devices()?;
+    cards.sort_by_key(|card| !card.name().eq_ignore_ascii_case(name.trim()));
+    Ok(cards
+        .iter()
+        .find(|card| card.guid() == Some(guid))
+        .context("the card has gone")?
+        .name()
+        .into())
+}
+
 /// How long a port may take to come up after a reset: the link trains, and opensm sweeps every 10 s.
 const PORT_START: Duration = Duration::from_secs(60);
 
@@ -72,12 +100,9 @@ impl Card {
         trace: &Trace,
         profile: &Profile,
     ) -> Result<Self> {
-        match name.parse::<Model>() {
-            Ok(model) => Self::build_traced(fabric, model, trace),
-            Err(_) if name.trim().to_ascii_lowercase().starts_with("model:") => {
-                bail!("there is no model {name:?}; the models are {}", models())
-            }
-            Err(UnknownModel { .. }) => Self::open_real(name, trace, profile),
+        match model(name)? {
+            Some(model) => Self::build_traced(fabric, model, trace),
+            None => Self::open_real(name, trace, profile),
         }
     }
 

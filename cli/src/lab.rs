@@ -49,7 +49,7 @@ impl Args {
     }
 
     /// Fails if any of the flags was given for a card that is no model.
-    fn refuse(&self, card: &str) -> Result<()> {
+    pub fn refuse(&self, card: &str) -> Result<()> {
         let flag = match self {
             Self { fault, .. } if !fault.is_empty() => "--fault",
             Self { seed: Some(_), .. } => "--seed",

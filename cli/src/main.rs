@@ -8,6 +8,8 @@ mod devices;
 mod failure;
 mod info;
 mod lab;
+#[cfg(target_os = "linux")]
+mod libraries;
 mod link;
 mod messenger;
 mod numbers;

@@ -5,13 +5,16 @@ use std::time::Duration;
 use anyhow::{Context, Result};
 use bareverbs::connect::{Address, Connection, Incoming, Listener, Pending};
 use bareverbs::{
-    Completion, Cq, Device, ErrorKind, Path, Pd, Pool, QpConfig, QueuePair, Request, Status,
+    Completion, Cq, Device, ErrorKind, Gather, Path, Pd, Pool, QpConfig, QueuePair, Remote,
+    Request, Rkey, Status,
 };
 
 use crate::route::Route;
 
 pub const MAX_MESSAGE: usize = 1024;
 const RECEIVES: u32 = 8;
+/// How long a peer may be silent before it is probed.
+const SILENCE: Duration = Duration::from_secs(5);
 /// How long the peer gets to answer when we disconnect.
 const PARTING: Duration = Duration::from_secs(2);
 
@@ -116,7 +119,22 @@ impl Messenger {
         }
     }
 
+    /// A peer that ends at once sends its DREQ only once, and that may be lost. So a silent one is probed.
     pub fn receive(&mut self, timeout: Duration) -> Result<Heard> {
+        let mut left = timeout;
+        loop {
+            match self.receive_within(left.min(SILENCE))? {
+                Heard::Nothing if left > SILENCE => left -= SILENCE,
+                heard => return Ok(heard),
+            }
+            let probe = Request::write(Gather::none(), Remote { address: 0, rkey: Rkey(0) });
+            if !self.perform(probe).is_ok_and(|done| done.check().is_ok()) {
+                return Ok(Heard::HungUp);
+            }
+        }
+    }
+
+    fn receive_within(&mut self, timeout: Duration) -> Result<Heard> {
         let done = match self.queues.receives.wait(timeout) {
             Ok(done) if done.status() != Status::Flushed => done.success()?,
             Ok(_) => return Ok(Heard::HungUp),

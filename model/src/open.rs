@@ -2,7 +2,7 @@
 
 use core::time::Duration;
 
-use bareverbs::Device;
+use bareverbs::{Device, Profile};
 
 use crate::{Card, CardSpec, Error, Fabric};
 
@@ -28,7 +28,12 @@ impl Card {
     /// # Ok::<(), bareverbs_model::Error>(())
     /// ```
     pub fn open(&self) -> Result<Device, Error> {
-        let device = Device::open(self.host()?)?;
+        self.open_with(&Profile::new())
+    }
+
+    /// The same, with other sizes for the card's tables.
+    pub fn open_with(&self, profile: &Profile) -> Result<Device, Error> {
+        let device = Device::open_with(self.host()?, profile)?;
         for port in 1..=self.spec.ports {
             device.wait_until_active(port, LINK_PATIENCE)?;
         }

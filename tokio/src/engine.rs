@@ -21,6 +21,8 @@ use crate::error::{Failure, verbs};
 use crate::link::{Link, STREAM_DEPTH};
 
 const BATCH: usize = 16;
+/// After this many batches of other connections' traffic, a task lets the others run.
+const ROUNDS: usize = 8;
 
 #[derive(Debug)]
 pub struct Engine {
@@ -96,18 +98,15 @@ impl Engine {
     ) -> Poll<io::Result<T>> {
         let budget = ready!(coop::poll_proceed(context));
         let state = &mut *self.lock();
-        loop {
+        for _ in 0..ROUNDS {
             let (link, _) = &mut state.links[key];
             if let Some(outcome) = attempt(link, &mut state.buffers).transpose() {
                 budget.made_progress();
                 state.restock();
                 return Poll::Ready(outcome);
             }
-            // A full batch may be of other connections' traffic, which must not keep this task here.
             let cq = link.cq;
-            if !state.poll(cq)
-                || !coop::poll_proceed(context).map(|it| it.made_progress()).is_ready()
-            {
+            if !state.poll(cq) {
                 let (link, _) = &mut state.links[key];
                 match waker(link) {
                     Some(old) => old.clone_from(context.waker()),
@@ -116,6 +115,8 @@ impl Engine {
                 return Poll::Pending;
             }
         }
+        context.waker().wake_by_ref();
+        Poll::Pending
     }
 }
 

@@ -6,7 +6,9 @@ use core::time::Duration;
 
 use super::{Allocator, Private};
 use crate::types::connection::{Address, Config, Counters};
-use crate::{GRH_BYTES, Gid, Lid, Limits, Mtu, Path, Psn, QpAttributes, Qpn, Result, Source};
+use crate::{
+    GRH_BYTES, Gid, Lid, Limits, Mtu, Path, Psn, QpAttributes, Qpn, Quantity, Result, Source,
+};
 
 /// The Q_Key of Linux's datagram services and multicast groups (`RDMA_UDP_QKEY`).
 pub const GROUP_QKEY: u32 = 0x0123_4567;
@@ -108,30 +110,70 @@ pub struct Peer {
     pub qpn: Qpn,
     /// For datagrams, its Q_Key.
     pub qkey: u32,
+    /// For a connection, once its request or its answer has come.
+    pub terms: Terms,
 }
 
 impl Peer {
     /// One that has sent nothing yet.
     pub fn new(local: Address, remote: Address, path: Path) -> Self {
-        Self { local, remote, data: PrivateData::new(&[]), path, qpn: Qpn(0), qkey: 0 }
+        Self {
+            local,
+            remote,
+            data: PrivateData::new(&[]),
+            path,
+            qpn: Qpn(0),
+            qkey: 0,
+            terms: Terms::NONE,
+        }
     }
 }
 
 /// What two ends have agreed on.
 #[derive(Clone, Copy, Debug)]
 pub struct Terms {
-    /// The way to the peer.
-    pub path: Path,
-    /// Its MTU.
+    /// The path's MTU.
     pub mtu: Mtu,
-    /// The peer's QP.
-    pub qpn: Qpn,
     /// The PSN that we expect first.
     pub recv_psn: Psn,
     /// The one that the peer does.
     pub send_psn: Psn,
-    /// How many reads the peer answers at a time.
-    pub peer_reads: u8,
+    /// How many reads the peer answers at a time, and how many it sends.
+    pub reads: [u8; 2],
+    /// How often the end that connects proposes to send a packet again.
+    pub retries: u8,
+    /// How often the peer proposes that we do when it has no receive.
+    pub rnr_retries: u8,
+    /// Whether the peer takes its receives from an SRQ.
+    pub has_srq: bool,
+}
+
+impl Terms {
+    const NONE: Self = Self {
+        mtu: Mtu::B256,
+        recv_psn: Psn(0),
+        send_psn: Psn(0),
+        reads: [0; 2],
+        retries: 0,
+        rnr_retries: 0,
+        has_srq: false,
+    };
+}
+
+/// Which message private data goes with.
+#[derive(Clone, Copy, Debug)]
+#[allow(missing_docs)]
+pub enum Step {
+    Request,
+    Accept,
+    Reject,
+}
+
+/// Refuses more private data than its message has room for.
+pub fn check_data(purpose: Purpose, step: Step, data: &[u8]) -> Result<()> {
+    let limits: [u8; 3] =
+        if purpose == Purpose::Connection { [56, 196, 148] } else { [180, 136, 136] };
+    Quantity::PrivateData.at_most(data.len() as u64, limits[step as usize])
 }
 
 /// How many reads a QP answers at a time, and how many it may send if the peer answers enough.
@@ -158,8 +200,8 @@ pub trait Tethered: Send + Sync {
 /// It also keeps the device open, so a manager lets go of it in [`Manager::release`] at the latest.
 #[derive(Debug)]
 pub struct Tether {
-    /// The QP.
-    pub qp: Private<dyn Tethered>,
+    /// The QP, unless it is [loose](Self::loose).
+    pub qp: Option<Private<dyn Tethered>>,
     /// Its number.
     pub qpn: Qpn,
     /// Its port.
@@ -177,22 +219,57 @@ pub struct Tether {
 }
 
 impl Tether {
+    /// Stands for a QP that its user takes through its states, as with librdmacm. The answer to its
+    /// request then waits for [`Manager::confirm`].
+    pub fn loose(qpn: Qpn, port: u8, qkey: u32) -> Self {
+        Self {
+            qp: None,
+            qpn,
+            port,
+            pkey_index: 0,
+            gid_index: None,
+            qkey,
+            has_srq: false,
+            reads: [0; 2],
+        }
+    }
+
+    /// As [`Tethered::fail`].
+    pub fn fail(&self) {
+        self.qp.iter().for_each(|it| it.fail());
+    }
+
+    /// As [`Tethered::is_current`]. The program is told nothing of a loose one.
+    pub fn is_current(&self) -> bool {
+        self.qp.as_ref().is_some_and(|it| it.is_current())
+    }
+
+    /// As [`Tethered::attach`].
+    pub fn attach(&self, group: Gid, lid: Lid) -> Result<()> {
+        self.qp.as_ref().map_or(Ok(()), |it| it.attach(group, lid))
+    }
+
+    /// Undoes that.
+    pub fn detach(&self, group: Gid, lid: Lid) {
+        self.qp.iter().for_each(|it| it.detach(group, lid));
+    }
+
     /// Connects the QP. Its timers are those of our `config`, whatever the peer has proposed.
-    pub fn connect(&self, terms: &Terms, config: &Config) -> Result<()> {
+    pub fn connect(&self, Peer { path, qpn, terms, .. }: &Peer, config: &Config) -> Result<()> {
         let receiving = QpAttributes::new()
-            .path(terms.path)
+            .path(*path)
             .mtu(terms.mtu)
-            .remote_qpn(terms.qpn)
+            .remote_qpn(*qpn)
             .recv_psn(terms.recv_psn)
             .reads_in(self.reads[0])
             .rnr_timer(config.rnr_timer);
         let sending = QpAttributes::new()
             .send_psn(terms.send_psn)
-            .reads_out(self.reads[1].min(terms.peer_reads))
+            .reads_out(self.reads[1].min(terms.reads[0]))
             .timeout(config.timeout)
             .retries(config.retries)
             .rnr_retries(config.rnr_retries);
-        self.qp.start(&receiving, &sending)
+        self.qp.as_ref().map_or(Ok(()), |it| it.start(&receiving, &sending))
     }
 }
 
@@ -222,9 +299,12 @@ pub trait Manager: Send + Sync + 'static {
     ) -> Result<Key>;
 
     /// Accepts a request.
-    fn accept(&self, request: Key, qp: Tether, data: &[u8]) -> Result<()>;
+    fn accept(&self, request: Key, qp: Tether, data: &[u8], config: &Config) -> Result<()>;
 
-    /// Refuses one.
+    /// Tells the peer that a [loose](Tether::loose) QP, whose request it has accepted, is ready.
+    fn confirm(&self, key: Key) -> Result<()>;
+
+    /// Refuses a request.
     fn reject(&self, request: Key, data: &[u8]) -> Result<()>;
 
     /// Ends a connection, unless it has ended.

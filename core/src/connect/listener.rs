@@ -118,7 +118,7 @@ impl<T: Transport> Incoming<T> {
         if qp.port != self.port() {
             return Err(Error::Invalid("the request came by another port than the queue pair's"));
         }
-        device.manager()?.accept(*key, qp, data).map(|()| self.attempt)
+        device.manager()?.accept(*key, qp, data, &self.config).map(|()| self.attempt)
     }
 }
 

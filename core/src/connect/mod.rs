@@ -47,7 +47,7 @@ pub use outcomes::{Connection, Membership, Service, State};
 use pending::Attempt;
 pub use pending::Pending;
 
-use crate::backend::manager::{GROUP_QKEY, Manager, Purpose};
+use crate::backend::manager::{GROUP_QKEY, Manager, Purpose, Step, check_data};
 pub use crate::types::connection::{Address, Config, Counters, Refusal};
 use crate::{
     Attribute, Datagram, Device, Error, Features, QpControl, Quantity, Reliable, Result, Transport,
@@ -55,20 +55,6 @@ use crate::{
 
 /// The Q_Key of multicast groups, and the one that librdmacm's datagram programs have.
 pub const QKEY: u32 = GROUP_QKEY;
-
-/// Which message private data goes with.
-#[derive(Clone, Copy)]
-enum Step {
-    Request,
-    Accept,
-    Reject,
-}
-
-fn check_data(purpose: Purpose, step: Step, data: &[u8]) -> Result<()> {
-    let limits: [u8; 3] =
-        if purpose == Purpose::Connection { [56, 196, 148] } else { [180, 136, 136] };
-    Quantity::PrivateData.at_most(data.len() as u64, limits[step as usize])
-}
 
 fn check_config(config: &Config) -> Result<()> {
     Quantity::Backlog.within(config.backlog, 1, Config::MAX_BACKLOG)?;
@@ -187,7 +173,9 @@ impl Device {
         Ok(Attempt { device: self.clone(), key })
     }
 
-    fn manager(&self) -> Result<&dyn Manager> {
+    /// For `bareverbs-capi`, which leaves QPs to their programs.
+    #[doc(hidden)]
+    pub fn manager(&self) -> Result<&dyn Manager> {
         self.started_manager().map_or_else(
             || {
                 self.manager_or(|| match self.control().manager(self.info())? {

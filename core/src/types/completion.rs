@@ -296,6 +296,14 @@ impl Completion {
         self.summary.get(Facts::HAS_TICKS).then(|| unsafe { self.details.ticks.assume_init() })
     }
 
+    /// Whether it has succeeded, and has no immediate, no key, no time and no source.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_plain(&self) -> bool {
+        // `Facts` has all those above its opcode.
+        self.summary.facts >> 40 | self.details.source == 0
+    }
+
     /// Where a datagram came from. For any other completion it means nothing.
     #[inline]
     pub fn source(&self) -> Source {
@@ -335,6 +343,11 @@ pub struct Source {
 }
 
 impl Source {
+    /// A sender in the same subnet, at service level zero.
+    pub fn new(qpn: Qpn, lid: Lid) -> Self {
+        Self { qpn, lid, ..Self::NONE }
+    }
+
     pub(crate) const NONE: Self =
         Self { qpn: Qpn(0), lid: Lid(0), service_level: 0, path_bits: 0, has_route_header: false };
 }

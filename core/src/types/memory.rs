@@ -35,6 +35,7 @@ impl Access {
 
 /// An entry of a gather or scatter list: some bytes of a local region.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[repr(C)]
 pub struct Sge {
     /// The address of the first byte.
     pub address: u64,

@@ -114,6 +114,13 @@ impl<T: Transport, L: Level> SrqHandle<T, L> {
     }
 }
 
+impl<T: Receiving> SrqHandle<T, Raw> {
+    /// A handle for the QPs of another transport. At the raw level, all can share one queue.
+    pub fn for_transport<U: Receiving>(&self) -> SrqHandle<U, Raw> {
+        SrqHandle { core: self.core.clone(), types: PhantomData }
+    }
+}
+
 /// A receive queue that many queue pairs of one transport draw from, and the right to post to it.
 ///
 /// It is destroyed after the last of those queue pairs. A receive that a dropped queue pair had

@@ -56,7 +56,7 @@ impl XrcDomain {
     /// Creates the receiving end of a connection, ready to connect. The sizes in `config` are unused.
     pub fn create_receiver(&self, config: QpConfig<Xrc>) -> Result<XrcReceiver> {
         let receiver = self.receiver(None, config)?;
-        receiver.init().map(|()| receiver)
+        if config.starts_in_reset { Ok(receiver) } else { receiver.init().map(|()| receiver) }
     }
 
     /// Takes a share of a receiver that another user of this domain created.

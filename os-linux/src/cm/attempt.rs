@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use bareverbs::backend::manager::{
-    ADDRESS_HEADER_BYTES, Peer, PrivateData, Progress, Purpose, Terms, Tether,
+    ADDRESS_HEADER_BYTES, Peer, PrivateData, Progress, Purpose, Tether,
 };
 use bareverbs::connect::{Address, Config, Refusal};
 use bareverbs::{Error, Guid, Lid, Mtu, Psn, QpState, Qpn, Result};
@@ -41,8 +41,6 @@ pub struct Attempt {
     pub qp: Option<Tether>,
     pub peer: Peer,
     pub request: Request,
-    /// How many reads the peer answers at a time, and how many it sends.
-    pub peer_reads: [u8; 2],
     /// Whether the QP has left INIT, or has been attached to its group.
     is_connected: bool,
     is_passive: bool,
@@ -71,7 +69,6 @@ impl Attempt {
             qp: None,
             peer,
             request,
-            peer_reads: [0; 2],
             is_connected: false,
             is_passive: false,
             tries: 0,
@@ -145,9 +142,10 @@ impl Attempt {
             }
             event::CONNECT_RESPONSE => {
                 self.hear(event);
-                self.connect_qp()?;
-                // With no parameters this sends the RTU, and no event follows.
-                self.id.channel.call(&Accept { id: self.id.number, ..Default::default() })?;
+                self.ask_terms().and_then(|()| self.connect_qp())?;
+                if self.qp()?.qp.is_some() {
+                    self.confirm()?;
+                }
                 self.open()
             }
             event::ESTABLISHED if self.purpose == Purpose::Service => {
@@ -175,6 +173,11 @@ impl Attempt {
             event::DEVICE_REMOVAL => Err(Error::DeviceGone),
             _ => Ok(()),
         }
+    }
+
+    /// With no parameters this sends the RTU, and no event follows.
+    pub fn confirm(&self) -> Result<()> {
+        self.id.channel.call(&Accept { id: self.id.number, ..Default::default() })
     }
 
     fn open(&mut self) -> Result<()> {
@@ -246,14 +249,19 @@ impl Attempt {
         (self.peer.data, self.peer.qpn) = (PrivateData::new(data), Qpn(connection.qp_num));
         if self.purpose == Purpose::Connection {
             // The kernel has swapped the peer's two figures, to say what they ask of us.
-            self.peer_reads = [connection.initiator_depth, connection.responder_resources];
+            let terms = &mut self.peer.terms;
+            terms.reads = [connection.initiator_depth, connection.responder_resources];
+            terms.retries =
+                if self.is_passive { connection.retry_count } else { self.request.config.retries };
+            (terms.rnr_retries, terms.has_srq) = (connection.rnr_retry_count, connection.srq != 0);
         } else if !self.is_passive {
             (self.peer.path, self.peer.qkey) =
                 (event.datagram().ah_attr.decode(), event.datagram().qkey);
         }
     }
 
-    fn connect_qp(&mut self) -> Result<()> {
+    /// Asks for what the two ends have agreed on, beyond what the event has said.
+    pub fn ask_terms(&mut self) -> Result<()> {
         let ask = |state: QpState| {
             self.id
                 .channel
@@ -261,25 +269,27 @@ impl Attempt {
                 .map_err(left)
         };
         let (receiving, sending) = (ask(QpState::ReadyToReceive)?, ask(QpState::ReadyToSend)?);
-        let (qp, path) = (self.qp()?, receiving.ah_attr.decode());
-        let mtu = Mtu::from_code(receiving.path_mtu as u8);
-        let terms = Terms {
-            path,
-            mtu: mtu.ok_or(Error::bad_card("an unknown MTU", receiving.path_mtu))?,
-            qpn: Qpn(receiving.dest_qp_num),
-            recv_psn: Psn(receiving.rq_psn & 0xff_ffff),
-            send_psn: Psn(sending.sq_psn & 0xff_ffff),
-            peer_reads: self.peer_reads[0],
-        };
-        qp.connect(&terms, &self.request.config)?;
-        (self.peer.path, self.is_connected) = (path, true);
+        let (Peer { path, qpn, terms, .. }, mtu) =
+            (&mut self.peer, Mtu::from_code(receiving.path_mtu as u8));
+        (*path, *qpn) = (receiving.ah_attr.decode(), Qpn(receiving.dest_qp_num));
+        terms.mtu = mtu.ok_or(Error::bad_card("an unknown MTU", receiving.path_mtu))?;
+        (terms.recv_psn, terms.send_psn) =
+            (Psn(receiving.rq_psn & 0xff_ffff), Psn(sending.sq_psn & 0xff_ffff));
+        Ok(())
+    }
+
+    fn connect_qp(&mut self) -> Result<()> {
+        self.qp()?.connect(&self.peer, &self.request.config)?;
+        self.is_connected = true;
         Ok(())
     }
 
     /// Answers a request, whose later events go to `channel`.
     pub fn accept(&mut self, channel: &Arc<Channel>, qp: Tether, data: &[u8]) -> Result<()> {
-        let [ours_in, ours_out] = self.qp.insert(qp).reads;
-        let reads = [ours_in.min(self.peer_reads[1]), ours_out.min(self.peer_reads[0])];
+        self.progress?;
+        let ([ours_in, ours_out], [theirs_in, theirs_out]) =
+            (self.qp.insert(qp).reads, self.peer.terms.reads);
+        let reads = [ours_in.min(theirs_out), ours_out.min(theirs_in)];
         let accept = Accept {
             uid: self.uid,
             conn_param: self.parameters(data, reads)?,
@@ -308,7 +318,7 @@ impl Attempt {
     fn attach(&mut self, event: &Event) -> Result<()> {
         self.peer.path = event.datagram().ah_attr.decode();
         let (gid, lid) = self.group();
-        self.qp()?.qp.attach(gid, lid)?;
+        self.qp()?.attach(gid, lid)?;
         self.is_connected = true;
         self.open()
     }
@@ -320,8 +330,7 @@ impl Attempt {
     /// Takes the QP out of its connection or its group. For a connection the kernel then sends a
     /// DREQ, or the DREP that the peer waits for.
     pub fn disconnect(&mut self) {
-        let (Some(Tether { qp, .. }), true) = (&self.qp, std::mem::take(&mut self.is_connected))
-        else {
+        let (Some(qp), true) = (&self.qp, std::mem::take(&mut self.is_connected)) else {
             return;
         };
         if self.purpose == Purpose::Group {

@@ -265,7 +265,11 @@ impl Manager for Kernel {
             let state = &mut *self.shared.state()?;
             let key = state.new_key();
             let attempt = Attempt::new(key, id, purpose, peer, self.request(config));
-            state.attempts.entry(key).or_insert(attempt).hear(&event);
+            let attempt = state.attempts.entry(key).or_insert(attempt);
+            attempt.hear(&event);
+            if purpose == Purpose::Connection {
+                attempt.progress = attempt.ask_terms().and(attempt.progress);
+            }
             return Ok(Some(Key(key)));
         }
         Ok(None)
@@ -305,8 +309,15 @@ impl Manager for Kernel {
         Ok(Key(key))
     }
 
-    fn accept(&self, request: Key, qp: Tether, data: &[u8]) -> Result<()> {
-        self.shared.state()?.attempt(request)?.accept(&self.shared.channel, qp, data)
+    fn accept(&self, request: Key, qp: Tether, data: &[u8], config: &Config) -> Result<()> {
+        let mut state = self.shared.state()?;
+        let attempt = state.attempt(request)?;
+        attempt.request.config = *config;
+        attempt.accept(&self.shared.channel, qp, data)
+    }
+
+    fn confirm(&self, key: Key) -> Result<()> {
+        self.shared.state()?.attempt(key)?.confirm()
     }
 
     fn reject(&self, request: Key, data: &[u8]) -> Result<()> {
@@ -356,7 +367,7 @@ impl Manager for Kernel {
         let state = &mut *self.shared.state().ok()?;
         std::iter::from_fn(|| state.ended.pop_first()).find_map(|key| {
             let qp = state.attempts.get(&key)?.qp.as_ref()?;
-            qp.qp.is_current().then_some(qp.qpn)
+            qp.is_current().then_some(qp.qpn)
         })
     }
 }

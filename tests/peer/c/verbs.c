@@ -106,9 +106,16 @@ int peer_restart(struct peer *p, int index, uint32_t psn)
 	struct ibv_qp *qp = p->qps[index];
 	int failed = 0;
 	for (int state = qp->state == IBV_QPS_RESET ? IBV_QPS_INIT : IBV_QPS_RESET; state <= IBV_QPS_RTS; state++) {
-		struct ibv_qp_attr attr = { .qp_state = state, .port_num = 1, .path_mtu = IBV_MTU_1024, .sq_psn = psn };
+		struct ibv_qp_attr attr = { .qp_state = state, .port_num = 1, .path_mtu = IBV_MTU_1024, .sq_psn = psn,
+					    .ah_attr = { .grh.dgid.raw = { 0xfe, 0x80, [15] = 2 }, .is_global = 1, .dlid = 2, .port_num = 1 } };
 		static const int sets[] = { 0, IBV_QP_PORT, IBV_QP_PATH_MTU, IBV_QP_SQ_PSN };
-		failed |= ibv_modify_qp(qp, &attr, IBV_QP_STATE | sets[state]);
+		/* The kernel's stand-in would not miss these, but our own libibverbs does. */
+		static const int reliable[] = {
+			0, IBV_QP_PKEY_INDEX | IBV_QP_ACCESS_FLAGS,
+			IBV_QP_AV | IBV_QP_DEST_QPN | IBV_QP_RQ_PSN | IBV_QP_MAX_DEST_RD_ATOMIC | IBV_QP_MIN_RNR_TIMER,
+			IBV_QP_TIMEOUT | IBV_QP_RETRY_CNT | IBV_QP_RNR_RETRY | IBV_QP_MAX_QP_RD_ATOMIC,
+		};
+		failed |= ibv_modify_qp(qp, &attr, IBV_QP_STATE | sets[state] | (qp->qp_type == IBV_QPT_RC ? reliable[state] : 0));
 	}
 	return failed;
 }

@@ -9,6 +9,7 @@ mod fabric;
 mod fuzz;
 mod hermit;
 mod peer;
+mod programs;
 mod qemu;
 mod rdma_core;
 mod release;
@@ -29,6 +30,8 @@ use clap::Parser;
 enum Task {
     /// Boot a stock Linux guest with software cards, and run checks in it
     Rig(rig::Args),
+    /// Run Debian's unmodified RDMA programs on our libibverbs and librdmacm
+    Programs(programs::Args),
     /// Boot the bare-metal boards with software cards, and measure their stack and memory
     Boards(boards::Args),
     /// Boot Hermit applications with software cards
@@ -64,6 +67,7 @@ enum Task {
 fn main() -> ExitCode {
     let result = match Task::parse() {
         Task::Rig(args) => rig::run(&args),
+        Task::Programs(args) => programs::run(&args),
         Task::Boards(args) => boards::run(&args),
         Task::Hermit(args) => hermit::run(&args),
         Task::Fabric(args) => fabric::run(&args),

@@ -176,24 +176,36 @@ impl Machine {
         }
         let (id, entry) = (self.table.id(index), &mut self.table[index]);
         let (req, Some(qp)) = (Req(entry.message), &entry.qp) else { return };
-        let terms = Terms {
-            path: entry.to,
+        entry.peer.qpn = qpn;
+        entry.peer.terms = Terms {
             mtu: Mtu::from_code(req.get(Req::MTU)).unwrap_or(Mtu::B256),
-            qpn,
             recv_psn: req.get(Req::PSN),
             send_psn: rep.get(Rep::PSN),
-            peer_reads: rep.get(Rep::READS_IN),
+            reads: [rep.get(Rep::READS_IN), rep.get(Rep::READS_OUT)],
+            retries: entry.config.retries,
+            rnr_retries: rep.get(Rep::RNR_RETRIES),
+            has_srq: rep.get(Rep::HAS_SRQ),
         };
-        if let Err(error) = qp.connect(&terms, &entry.config) {
+        let is_loose = qp.qp.is_none();
+        if let Err(error) = qp.connect(&entry.peer, &entry.config) {
             let rej = Rej::new(head.answer(Kind::REJ, id), Answered::REP, Reason::NO_RESOURCES);
             io.wire.send(&entry.to, &rej.0);
             return self.fail(io, index, error);
         }
-        (entry.guid, entry.peer.qpn, entry.remote_id) = (guid, qpn, Some(head.get(Head::SENDER)));
+        (entry.guid, entry.remote_id) = (guid, Some(head.get(Head::SENDER)));
         entry.peer.data = PrivateData::new(&rep.get(Rep::DATA));
-        io.wire.send(&entry.to, &head.answer(Kind::RTU, id));
+        if !is_loose {
+            self.confirm(io, index);
+        }
         self.set_indexed(index, Sort::ByQp, true);
         self.open(io, index);
+    }
+
+    /// Sends the RTU, which is of the same transaction as our REQ.
+    pub fn confirm(&mut self, io: &mut Io<'_>, index: Index) {
+        let rtu = Head(self.message(index, Kind::REQ)).with(Head::KIND, Kind::RTU);
+        self.table[index].is_confirmed = true;
+        io.wire.send(&self.table[index].to, &rtu.0);
     }
 
     /// Takes the refusal of a REQ. Two reasons are worth another try, under a new ID.

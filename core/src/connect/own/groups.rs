@@ -78,7 +78,7 @@ impl Machine {
     fn attach(&mut self, io: &Io<'_>, index: Index, path: Path, group: Gid) {
         let entry = &mut self.table[index];
         entry.peer.path = path;
-        entry.failure = entry.qp.as_ref().and_then(|it| it.qp.attach(group, path.lid).err());
+        entry.failure = entry.qp.as_ref().and_then(|it| it.attach(group, path.lid).err());
         // Even after a failure the port is a member, until the entry is released.
         self.open(io, index);
     }
@@ -88,7 +88,7 @@ impl Machine {
         if let (Ok(_), Stage::Open, Some(qp), Path { route: Some(route), lid, .. }) =
             (entry.progress(), entry.stage, &entry.qp, entry.peer.path)
         {
-            qp.qp.detach(route.gid, lid);
+            qp.detach(route.gid, lid);
         }
         let members = [Stage::Asking, Stage::Open];
         let is_member = !entry.origin.is_ethernet && members.contains(&entry.stage);

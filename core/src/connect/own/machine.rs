@@ -84,6 +84,8 @@ pub struct Entry {
     pub message: Bytes,
     /// Whether `message` answers the peer's request, should that come again.
     pub has_answer: bool,
+    /// Whether the peer's REP is answered when it comes. For a loose QP that waits for the program.
+    pub is_confirmed: bool,
     /// What a request needs to know of its own end.
     pub origin: Origin,
     pub retry: Retry,
@@ -119,6 +121,7 @@ impl Entry {
             remote_id: None,
             message: [0; _],
             has_answer: false,
+            is_confirmed: false,
             origin: Origin::default(),
             retry: Retry::new(),
             queue: None,
@@ -288,7 +291,7 @@ impl Machine {
         if entry.purpose == Purpose::Connection
             && matches!(entry.stage, Stage::Replied | Stage::Open)
         {
-            entry.qp.iter().for_each(|it| it.qp.fail());
+            entry.qp.iter().for_each(|it| it.fail());
             if is_by_peer && entry.failure.is_none() {
                 self.table.link(&mut self.ended, Sort::Ended, index);
             }
@@ -396,7 +399,7 @@ impl Machine {
         loop {
             let index = self.ended.first()?;
             self.table.unlink(&mut self.ended, Sort::Ended, index);
-            if let Some(qp) = self.table[index].qp.as_ref().filter(|it| it.qp.is_current()) {
+            if let Some(qp) = self.table[index].qp.as_ref().filter(|it| it.is_current()) {
                 return Some(qp.qpn);
             }
         }

@@ -258,8 +258,13 @@ impl Manager for Own {
         started.map(|index| Key(index.into()))
     }
 
-    fn accept(&self, request: Key, qp: Tether, data: &[u8]) -> Result<()> {
-        self.change(|machine, io| machine.accept(io, index(request), qp, data))
+    fn accept(&self, request: Key, qp: Tether, data: &[u8], config: &Config) -> Result<()> {
+        self.change(|machine, io| machine.accept(io, index(request), qp, (data, config)))
+    }
+
+    fn confirm(&self, key: Key) -> Result<()> {
+        self.change(|machine, io| machine.confirm(io, index(key)));
+        Ok(())
     }
 
     fn reject(&self, request: Key, data: &[u8]) -> Result<()> {

@@ -175,6 +175,15 @@ impl Machine {
         };
         let rej = |reason| Rej::new(Head(req.0).answer(Kind::REJ, 0), Answered::REQ, reason);
         peer.qpn = req.get(Req::QPN);
+        peer.terms = Terms {
+            mtu,
+            recv_psn: self.random_psn(),
+            send_psn: req.get(Req::PSN),
+            reads: [req.get(Req::READS_IN), req.get(Req::READS_OUT)],
+            retries: req.get(Req::RETRIES),
+            rnr_retries: req.get(Req::RNR_RETRIES),
+            has_srq: req.get(Req::HAS_SRQ),
+        };
         let rej = if req.get(Req::TRANSPORT) != 0 {
             rej(Reason::INVALID_TRANSPORT)
         } else if mtu > ours {
@@ -219,9 +228,15 @@ impl Machine {
         true
     }
 
-    pub fn accept(&mut self, io: &mut Io<'_>, index: Index, qp: Tether, data: &[u8]) -> Result<()> {
+    pub fn accept(
+        &mut self,
+        io: &mut Io<'_>,
+        index: Index,
+        qp: Tether,
+        (data, config): (&[u8], &Config),
+    ) -> Result<()> {
         self.table[index].progress()?;
-        let (id, recv_psn, entry) = (self.table.id(index), self.random_psn(), &self.table[index]);
+        let (id, entry) = (self.table.id(index), &self.table[index]);
         if entry.purpose == Purpose::Service {
             let rep = SidrRep::new(&entry.message, Verdict::FOUND)
                 .with(SidrRep::QPN, qp.qpn)
@@ -230,24 +245,16 @@ impl Machine {
             self.answer(io, index, rep.0);
             return Ok(());
         }
-        let req = Req(entry.message);
-        let terms = Terms {
-            path: entry.to,
-            mtu: Mtu::from_code(req.get(Req::MTU)).unwrap_or(Mtu::B256),
-            qpn: entry.peer.qpn,
-            recv_psn,
-            send_psn: req.get(Req::PSN),
-            peer_reads: req.get(Req::READS_IN),
-        };
-        qp.connect(&terms, &entry.config)?;
-        let rep = Rep(Head(req.0).answer(Kind::REP, id))
+        let terms = &entry.peer.terms;
+        qp.connect(&entry.peer, config)?;
+        let rep = Rep(Head(entry.message).answer(Kind::REP, id))
             .with(Rep::QPN, qp.qpn)
-            .with(Rep::PSN, recv_psn)
-            .with(Rep::READS_IN, qp.reads[0].min(req.get(Req::READS_OUT)))
-            .with(Rep::READS_OUT, qp.reads[1].min(terms.peer_reads))
+            .with(Rep::PSN, terms.recv_psn)
+            .with(Rep::READS_IN, qp.reads[0].min(terms.reads[1]))
+            .with(Rep::READS_OUT, qp.reads[1].min(terms.reads[0]))
             .with(Rep::ACK_DELAY, ACK_DELAY)
             .with(Rep::FLOW_CONTROL, true)
-            .with(Rep::RNR_RETRIES, entry.config.rnr_retries)
+            .with(Rep::RNR_RETRIES, config.rnr_retries)
             .with(Rep::HAS_SRQ, qp.has_srq)
             .with(Rep::GUID, self.guid)
             .with(Rep::DATA, padded(data));

@@ -94,7 +94,9 @@ impl Machine {
                 self.wait_longer(io, index, Mra(head.0).get(Mra::TIME))
             }
             (Kind::REP, Asking) => self.on_rep(io, index, &Rep(head.0)),
-            (Kind::REP, Open | Closing) => _ = io.wire.send(from, &head.answer(Kind::RTU, id)),
+            (Kind::REP, Open | Closing) if self.table[index].is_confirmed => {
+                self.confirm(io, index)
+            }
             (Kind::RTU, Replied) => self.open(io, index),
             (Kind::REJ, Asking) => self.on_refusal(io, index, &Rej(head.0)),
             (Kind::REJ, Offered | Taken | Replied) => {
@@ -103,7 +105,7 @@ impl Machine {
             (Kind::DREQ, Replied | Open | Closing) if names_our_qp() => self.end(io, index),
             (Kind::REJ, Open | Closing) | (Kind::DREP, Closing) => self.end(io, index),
             // These have come twice.
-            (Kind::MRA | Kind::RTU, Open) | (_, Over) => {}
+            (Kind::MRA | Kind::RTU, Open) | (Kind::REP, Open | Closing) | (_, Over) => {}
             _ => return None,
         }
         Some(())

@@ -25,6 +25,15 @@ impl<L: Level> Cq<L> {
             core.quick_turn().map_or_else(|| poll_slowly::<L>(core), |turn| poll_ring::<L>(turn))
         }
     }
+
+    /// Whether a poll is sure to find nothing, and to have nothing else to do. It makes no call.
+    #[doc(hidden)]
+    #[inline]
+    pub fn is_idle(&mut self) -> bool {
+        // SAFETY: the queue is borrowed exclusively.
+        unsafe { self.handle.core.quick_turn() }
+            .is_some_and(|mut turn| turn.with(|reader| reader.is_empty()))
+    }
 }
 
 /// # Safety

@@ -44,7 +44,8 @@ impl Drop for MrCore {
     }
 }
 
-/// A registered region of memory. Work requests and peers address it by its CPU address.
+/// A registered region of memory. Work requests and peers address it by its CPU address, unless it
+/// was [given another](Pd::register_at).
 ///
 /// # Old keys
 ///
@@ -84,6 +85,29 @@ impl Pd {
         let spec = self.describe(memory.cast(), memory.len(), access)?;
         // SAFETY: the caller keeps the memory valid.
         unsafe { self.create_region(spec, None) }
+    }
+
+    /// Does as [`register`](Self::register), but work requests and peers name the first byte by
+    /// `address`. That must be as far into its page as the memory is.
+    ///
+    /// # Safety
+    ///
+    /// As for `register`.
+    pub unsafe fn register_at(
+        &self,
+        memory: NonNull<[u8]>,
+        address: u64,
+        access: Access,
+    ) -> Result<Mr> {
+        let spec = self.describe(memory.cast(), memory.len(), access)?;
+        let page = self.device().services().dma.source.page_size() as u64;
+        if address % page != spec.address % page || address.checked_add(spec.len as u64).is_none() {
+            return Err(Error::Invalid(
+                "a region's address must have its memory's offset in a page, and leave room for its length",
+            ));
+        }
+        // SAFETY: the caller keeps the memory valid.
+        unsafe { self.create_region(MrSpec { address, ..spec }, None) }
     }
 
     /// Registers memory without pinning it, which needs [`Features::ON_DEMAND`]. The card finds

@@ -19,6 +19,7 @@ pub struct QpConfig<T: Transport = Reliable> {
     pub(super) sizes: QpSizes,
     pub(super) low_latency: bool,
     pub(crate) is_qp1: bool,
+    pub(in crate::verbs) starts_in_reset: bool,
     pub(in crate::verbs) home: Home,
     transport: PhantomData<T>,
 }
@@ -89,6 +90,7 @@ impl<T: Transport> Default for QpConfig<T> {
             },
             low_latency: false,
             is_qp1: false,
+            starts_in_reset: false,
             home: Home { port: 1, pkey_index: 0, gid_index: None, access: None, qkey: 0 },
             transport: PhantomData,
         }
@@ -142,6 +144,12 @@ impl<T: Transport> QpConfig<T> {
     /// How many sends, and how many receives, may be outstanding.
     pub fn depth(self, depth: u32) -> Self {
         self.send_depth(depth).recv_depth(depth)
+    }
+
+    /// Leaves it in the reset state, as C does, for a program that takes each
+    /// [step](crate::QpControl::modify) itself.
+    pub fn start_in_reset(self) -> Self {
+        Self { starts_in_reset: true, ..self }
     }
 
     /// The sizes to ask the backend for, if the device allows them.

@@ -141,7 +141,9 @@ impl<T: Transport, L: Level> QueuePair<T, L> {
         });
         let this = Self::assemble(pd, made, [sends, receives], srq, (sizes, config));
         if let Ok(this) = &this {
-            this.control.init()?;
+            if !config.starts_in_reset {
+                this.control.init()?;
+            }
             this.send.lease.enter_table()?;
         }
         this

@@ -26,7 +26,7 @@ impl<T: Transport> QpControl<T> {
         let hold = device.services().private.boxed(Hold { core, era })?;
         Ok(Tether {
             // SAFETY: the coercion keeps the address.
-            qp: unsafe { hold.unsize::<dyn Tethered>(|pointer| pointer) },
+            qp: Some(unsafe { hold.unsize::<dyn Tethered>(|pointer| pointer) }),
             qpn: self.qpn(),
             port: home.port,
             pkey_index: home.pkey_index,

@@ -1,6 +1,6 @@
 //! Instructions, as callgrind counts them.
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, BTreeSet};
 
 use anyhow::{Context, Result};
 use xshell::{Cmd, cmd};
@@ -30,6 +30,7 @@ pub fn run_with<'a>(card: &str, wrap: impl FnOnce(&[&str]) -> Cmd<'a>) -> Result
         "valgrind",
         "-q",
         "--tool=callgrind",
+        "--fair-sched=yes",
         "--toggle-collect=measured",
         "--dump-after=case_ended",
         "--dump-instr=yes",
@@ -56,9 +57,30 @@ impl Profile {
         Ok(total.context("callgrind counted nothing")? / self.operations)
     }
 
-    /// Whether an instruction was counted in a function whose name ends so.
-    pub fn has_run(&self, name: &str) -> bool {
-        self.functions().keys().any(|(_, function)| function.ends_with(name))
+    /// The instructions of one operation outside the calls of functions that are `left_out`, and
+    /// the functions that it reaches outside those.
+    pub fn beyond(&self, left_out: fn(&str) -> bool) -> Result<(f64, BTreeSet<&str>)> {
+        let (mut calls, mut ends, mut lines) = (Vec::new(), ("", ""), self.dump.lines());
+        while let Some(line) = lines.next() {
+            match line.split_once('=') {
+                Some(("fn", caller)) => ends.0 = caller,
+                Some(("cfn", callee)) => ends.1 = callee,
+                Some(("calls", _)) => {
+                    let cost = lines.next().and_then(|it| it.split(' ').nth(1)?.parse().ok());
+                    calls.extend(cost.filter(|&it: &f64| it > 0.0).map(|cost| (ends, cost)));
+                }
+                _ => {}
+            }
+        }
+        let (mut reached, mut next, mut saved) = (BTreeSet::new(), vec!["measured"], 0.0);
+        while let Some(function) = next.pop() {
+            if reached.insert(function) {
+                for &((_, callee), cost) in calls.iter().filter(|it| it.0.0 == function) {
+                    if left_out(callee) { saved += cost } else { next.push(callee) }
+                }
+            }
+        }
+        Ok((self.instructions()? - saved / self.operations, reached))
     }
 
     /// The counts, by file and function.

@@ -94,6 +94,9 @@ pub struct Args {
     /// Also draw the instructions as a chart, in this SVG file
     #[arg(long, value_name = "FILE", conflicts_with_all = ["levels", "tsv"])]
     chart: Option<PathBuf>,
+    /// Compare our own libibverbs with rdma-core's instead, through the same C calls
+    #[arg(long, conflicts_with_all = ["levels", "queues", "tsv", "chart"])]
+    c_calls: bool,
     /// Fail if a target for instructions is missed. Time depends on the machine, and never fails
     #[arg(long, conflicts_with_all = ["tsv", "cases", "levels", "queues"])]
     check: bool,
@@ -253,6 +256,12 @@ fn judge(card: &Card, counts: &Figures<'_>, times: Option<&Figures<'_>>) -> bool
 pub fn run(args: &Args) -> Result<()> {
     ensure!(!args.tsv || args.levels().len() == 1, "--tsv prints one level");
     let (sh, peer) = (workspace::shell()?, &Peer::build(&args.choice, true)?);
+    if args.c_calls {
+        let cases = if args.cases.is_empty() { NINE.into() } else { args.cases() };
+        let all_met = super::c_calls::compare(peer, &cases, args.annotate)?;
+        ensure!(all_met || !args.check, "a target for instructions was missed");
+        return Ok(());
+    }
     // Counts do not depend on what else runs, but times do.
     let profiles: Vec<_> = thread::scope(|scope| {
         let start = |card| {

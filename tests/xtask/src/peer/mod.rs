@@ -1,5 +1,6 @@
 //! Builds and runs `tests/peer`, in which libibverbs' own providers run beside bareverbs.
 
+mod c_calls;
 mod callgrind;
 mod chart;
 pub mod cost;

@@ -75,6 +75,11 @@ pub const CLI: Program = Program {
     name: "bareverbs",
     cargo: &["build", "--workspace", crate::workspace::AS_FOR_TESTS, "--bin=bareverbs"],
 };
+/// What `bareverbs run` looks for beside itself.
+pub const LIBRARY: Program = Program {
+    name: "libbareverbs",
+    cargo: &["build", "--workspace", crate::workspace::AS_FOR_TESTS, "--bin=libbareverbs"],
+};
 
 /// A check with time to spare on a busy machine.
 pub fn check(name: &str, command: &str) -> Check {

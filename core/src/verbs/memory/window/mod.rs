@@ -95,6 +95,15 @@ impl Window {
         Rkey(self.core.rkey.load(Relaxed))
     }
 
+    /// Has the next bind take this key, as C's programs choose it. Until then, `rkey` means nothing.
+    #[doc(hidden)]
+    pub fn choose_next_key(&mut self, Rkey(key): Rkey) -> Result<()> {
+        let index = self.rkey().0 & !0xff;
+        self.core.rkey.store(index | key.wrapping_sub(1) & 0xff, Relaxed);
+        let foreign = Error::Invalid("a bind can change only the low byte of its window's key");
+        if key & !0xff == index { Ok(()) } else { Err(foreign) }
+    }
+
     /// Only the low byte of a key is its user's to choose.
     pub(crate) fn next_rkey(&self) -> Rkey {
         let Rkey(key) = self.rkey();

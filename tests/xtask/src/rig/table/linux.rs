@@ -5,7 +5,7 @@
 use std::time::Duration;
 
 use crate::rig::kernel::Kernel;
-use crate::rig::plan::{Boot, CLI, Check, Program, check};
+use crate::rig::plan::{Boot, CLI, Check, LIBRARY, Program, check};
 
 const TESTS: Program =
     Program { name: "linux-tests", cargo: &["test", "--no-run", "--workspace", "--test=guest"] };
@@ -58,6 +58,7 @@ fn either_way(cycles: &'static str) -> Vec<Check> {
         ..test("cycles", "opening_and_closing")
     };
     vec![
+        Check { programs: vec![CLI, LIBRARY], ..check("c-calls", "c_calls") },
         test("boards-traffic", "traffic_of_the_boards"),
         test("alignment", "may_start_and_end_anywhere"),
         test("huge-pages", "may_lie_in_huge_pages"),

@@ -1,6 +1,6 @@
 //! Our connection manager against librdmacm's programs, under Linux's driver and under our own.
 
-use crate::rig::plan::{Boot, CLI, Check, Program, check};
+use crate::rig::plan::{Boot, CLI, Check, LIBRARY, Program, check};
 
 const PEER: Program = Program {
     name: "cm-peer",
@@ -22,6 +22,11 @@ fn checks(how: &str, programs: &[&str]) -> Vec<Check> {
         ..check(&format!("{how}/{program}"), &format!("cm_stock {how} {program}"))
     };
     programs.iter().map(one).collect()
+}
+
+/// Stock programs on our librdmacm, over the kernel's manager.
+fn c_calls() -> Vec<Check> {
+    vec![Check { programs: vec![CLI, LIBRARY], ..check("c-calls", "c_calls cm") }]
 }
 
 /// The examples of `bareverbs-tokio`. Their clients run under `prefix`.
@@ -52,6 +57,7 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
             checks("loopback", &[ALL, &["ourselves", "commands"]].concat()),
             checks("loopback-gid", &["ucmatose", "ourselves"]),
             streams(""),
+            c_calls(),
             checks("vfio-via", ALL),
             checks("vfio-gid", &["ucmatose"]),
         ];
@@ -88,7 +94,7 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
         vec![with(
             format!("{}-cm", boot.name),
             &[],
-            &[checks("loopback", &[ALL, &["ourselves"]].concat()), streams("")],
+            &[checks("loopback", &[ALL, &["ourselves"]].concat()), streams(""), c_calls()],
         )]
     } else {
         Vec::new()
