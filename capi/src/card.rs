@@ -71,7 +71,7 @@ fn options() -> Options {
 
 /// Programs that have a CQ for each QP expect the larger tables that Linux's drivers set up.
 fn open_software() -> Result<Device, shared::SharedError> {
-    let (card, profile) = (shared::card()?, Profile::new().cqs(16_384));
+    let (card, profile) = (shared::card()?, Profile::new().cqs(16_000));
     let profile =
         if card.model() == Model::BnxtRe { profile } else { profile.multicast_groups(1024) };
     Ok(card.open_with(&profile)?)

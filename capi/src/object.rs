@@ -310,18 +310,12 @@ impl<T> Slot<T> {
         lock(&self.0).take()
     }
 
+    /// The handle stays if that fails.
     pub fn close(&self, close: impl FnOnce(T) -> Result<(), CloseError<T>>) -> Result<()> {
-        close_in(&mut lock(&self.0), close)
+        let place = &mut *lock(&self.0);
+        place.take().map_or(Ok(()), close).map_err(|CloseError { error, handle, .. }| {
+            *place = Some(handle);
+            error.into()
+        })
     }
-}
-
-/// Closes a handle, which stays in its place if that fails.
-pub fn close_in<T>(
-    place: &mut Option<T>,
-    close: impl FnOnce(T) -> Result<(), CloseError<T>>,
-) -> Result<()> {
-    place.take().map_or(Ok(()), close).map_err(|CloseError { error, handle, .. }| {
-        *place = Some(handle);
-        error.into()
-    })
 }

@@ -4,17 +4,19 @@ use std::collections::{BTreeMap, VecDeque};
 pub use std::sync::Mutex;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::sync::atomic::{AtomicPtr, AtomicU64};
-use std::sync::{Arc, MutexGuard, Once, OnceLock, PoisonError};
-use std::{mem, ptr};
+use std::sync::{Arc, MutexGuard, Once, OnceLock, PoisonError, mpsc};
+use std::time::Duration;
+use std::{mem, ptr, thread};
 
 use crate::call::Result;
-use crate::card::Card;
+use crate::card::{Card, without_signals};
 use crate::cm::Common;
 use crate::object::{Any, Object};
 use crate::verbs::Context;
 
 /// How many destroyed objects stay allocated, so that a later use of one can be explained.
 const QUARANTINE: usize = 4096;
+const PARTING: Duration = Duration::from_secs(2);
 
 /// The data path's lock. As in libibverbs it spins, but a software card may need the CPU meanwhile.
 pub type Spin<T> = spin::mutex::SpinMutex<T, spin::relax::Yield>;
@@ -113,12 +115,20 @@ extern "C" fn in_child() {
     mem::forget(contexts);
 }
 
-/// Linux disconnects for a process that ends.
+/// Linux disconnects for a process that ends. A signal's handler may call `exit` while its thread has
+/// one of our locks, so another thread does that, and is not waited for long.
 extern "C" fn at_exit() {
     // SAFETY: it is null, or never freed.
-    if let Some(process) =
-        unsafe { THIS.load(Acquire).as_ref() }.filter(|it| it.card.get().is_some())
-    {
-        process.objects(|_| true).iter().for_each(|it| it.at_exit());
+    let this = unsafe { THIS.load(Acquire).as_ref() };
+    let Some(this) = this.filter(|it| it.common.try_lock().is_ok_and(|it| it.is_some())) else {
+        return;
+    };
+    let (done, is_done) = mpsc::channel();
+    let disconnect = move || {
+        this.objects(|_| true).iter().for_each(|it| it.at_exit());
+        done.send(())
+    };
+    if without_signals(|| thread::Builder::new().spawn(disconnect)).is_ok() {
+        _ = is_done.recv_timeout(PARTING);
     }
 }

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::os::fd::{AsFd, OwnedFd};
 use std::thread;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use bareverbs::Device;
 use bareverbs_linux::Channel;
@@ -19,13 +19,15 @@ const BELL: u64 = 1 << 32;
 const DEVICE: u64 = 2 << 32;
 
 type Job = Box<dyn FnOnce() + Send>;
+/// By when each is due, and then in their order.
+type Jobs = BTreeMap<(Instant, u64), Job>;
 
 pub struct Watcher {
     epoll: OwnedFd,
     bell: OwnedFd,
     events: Channel,
-    /// By when each is due, and in their order.
-    jobs: Mutex<(BTreeMap<(Instant, u64), Job>, u64)>,
+    /// With how many there have been.
+    jobs: Mutex<(Jobs, u64)>,
 }
 
 impl Watcher {
@@ -72,11 +74,14 @@ impl Watcher {
     fn run(&self, card: &'static Card) {
         let mut ready = Vec::with_capacity(64);
         loop {
-            let due =
-                self.next_job().map_or_else(|due| due, |job| Some(job()).map(|()| Instant::now()));
-            let time = due.and_then(|it| {
-                Timespec::try_from(it.saturating_duration_since(Instant::now())).ok()
-            });
+            let time = match self.next_job() {
+                Ok(job) => {
+                    job();
+                    Some(Duration::ZERO)
+                }
+                Err(due) => due.map(|it| it.saturating_duration_since(Instant::now())),
+            };
+            let time = time.and_then(|it| Timespec::try_from(it).ok());
             match epoll::wait(
                 &self.epoll,
                 rustix::buffer::spare_capacity(&mut ready),

@@ -86,10 +86,10 @@ mod tests {
     #[test]
     #[ignore = "it needs a C compiler, and the headers of rdma-core 65 in CPATH"]
     fn every_layout_and_number_is_that_of_the_headers() {
-        let facts = [cm::facts, numbers::facts, objects::facts, requests::facts, settings::facts]
+        let all = [cm::facts, numbers::facts, objects::facts, requests::facts, settings::facts]
             .map(|it| it());
         let mut source = "#include <rdma/rdma_cma.h>\n#include <infiniband/ib.h>\n".to_owned();
-        for (expression, value) in facts.concat() {
+        for (expression, value) in all.concat() {
             source += &format!("_Static_assert(({expression}) == {value}, \"ours is {value}\");\n");
         }
         let mut compiler = Command::new("cc");
@@ -97,6 +97,6 @@ mod tests {
             compiler.args(["-fsyntax-only", "-xc", "-"]).stdin(Stdio::piped()).spawn().unwrap();
         compiler.stdin.take().unwrap().write_all(source.as_bytes()).unwrap();
         assert!(compiler.wait().unwrap().success());
-        println!("{} facts agree", facts.concat().len());
+        println!("{} facts agree", all.concat().len());
     }
 }

@@ -1,6 +1,7 @@
 //! An ID's addresses: binding, listening and resolving.
 
 use std::ffi::c_int;
+use std::time::{Duration, Instant};
 
 use bareverbs::backend::manager::Peer;
 use bareverbs::connect::Address;
@@ -17,7 +18,10 @@ use crate::object::{Handle, Object};
 use crate::process::lock;
 
 /// The most requests that wait in a listener's channel, as in Linux. More are refused.
-pub const BACKLOG: u32 = 1024;
+const BACKLOG: u32 = 1024;
+/// How long a request may come before its listener. On a network, resolving its address takes time,
+/// and programs such as perftest rely on that to start listening.
+pub const GRACE: Duration = Duration::from_millis(250);
 
 impl Object<Id> {
     /// Shows the program its addresses, and with a port also its card.
@@ -113,7 +117,11 @@ impl Object<Id> {
             error => error.into(),
         })?;
         (state.listener, state.local, state.stage) = (Some(key), Some(bound), Stage::Bound);
-        self.advance(state);
+        let this = self.share();
+        Common::get()?
+            .card
+            .watcher
+            .schedule(Instant::now() + GRACE, move || this.advance(&mut lock(&this.state)));
         self.show(state, (!address.is_unspecified()).then(|| Self::port_for(&bound).unwrap_or(1)))
     }
 
@@ -141,6 +149,7 @@ impl Object<Id> {
                 return Ok(true);
             }
         };
+        state.listener.take().into_iter().for_each(|it| common.manager.stop_listening(it));
         state.config.source = given.as_ref().and_then(ip_of);
         let number = state.local.or(source).map_or(0, |it| it.port());
         let local = match (state.config.source, peer) {
@@ -215,7 +224,10 @@ extern "C" fn rdma_listen(id: Handle<Id>, _backlog: c_int) -> c_int {
         if state.stage == Stage::New {
             id.bind(state, ([0; 4], 0).into())?;
         }
-        state.require(&[Stage::Bound]).map(|()| state.stage = Stage::Listening)
+        state.require(&[Stage::Bound])?;
+        state.stage = Stage::Listening;
+        id.advance(state);
+        Ok(())
     })
 }
 

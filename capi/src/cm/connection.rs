@@ -2,11 +2,13 @@
 
 use std::ffi::c_int;
 use std::slice;
+use std::time::Instant;
 
 use bareverbs::backend::manager::{Purpose, Step, Tether, check_data};
-use bareverbs::connect::QKEY;
+use bareverbs::connect::{QKEY, Refusal};
 use bareverbs::{Error, Qpn};
 
+use super::binding::GRACE;
 use super::events::complete;
 use super::id::{Common, Id, Stage, State};
 use crate::abi::*;
@@ -16,6 +18,15 @@ use crate::process::lock;
 
 /// The most retries that three bits hold.
 const RETRIES: u8 = 7;
+
+/// What we ask a peer.
+struct Request {
+    qpn: Qpn,
+    has_srq: bool,
+    reads: [u8; 2],
+    data: Vec<u8>,
+    since: Instant,
+}
 
 /// # Safety
 ///
@@ -65,17 +76,35 @@ impl Object<Id> {
         let state = &mut *lock(&self.state);
         state.require(&[Stage::RouteResolved])?;
         check_data(self.purpose(), Step::Request, data)?;
-        let (end, peer) =
-            (self.our_end(state, given, [u8::MAX; 2])?, crate::call::given(state.remote)?);
-        match Common::get()?.manager.start(self.purpose(), end, peer, data, &state.config) {
-            Ok(key) => {
-                (state.attempt, state.stage, state.reads) = (Some(key), Stage::Connecting, None)
+        let Tether { qpn, has_srq, reads, .. } = self.our_end(state, given, [u8::MAX; 2])?;
+        (state.stage, state.reads) = (Stage::Connecting, None);
+        self.send_request(
+            state,
+            Request { qpn, has_srq, reads, data: data.into(), since: Instant::now() },
+        );
+        Ok(true)
+    }
+
+    fn send_request(&self, state: &mut State, request: Request) {
+        let (Ok(Common { manager, card, .. }), Some(peer), Stage::Connecting) =
+            (Common::get(), state.remote, state.stage)
+        else {
+            return;
+        };
+        let Request { qpn, has_srq, reads, ref data, since } = request;
+        let end =
+            Tether { has_srq, reads, ..Tether::loose(qpn, self.read(|it| it.port_num), QKEY) };
+        match manager.start(self.purpose(), end, peer, data, &state.config) {
+            Ok(key) => state.attempt = Some(key),
+            Err(Error::NotConnected(Refusal::NobodyListens)) if since.elapsed() < GRACE => {
+                let this = self.share();
+                card.watcher.schedule(Instant::now() + GRACE / 50, move || {
+                    this.send_request(&mut lock(&this.state), request)
+                });
             }
-            Err(error @ Error::NotConnected(_)) => self.fail(state, error, None),
-            Err(error) => return Err(error.into()),
+            Err(error) => self.fail(state, error, None),
         }
         self.advance(state);
-        Ok(true)
     }
 
     fn accept(&self, given: Option<&rdma_conn_param>, data: &[u8]) -> Result<bool> {

@@ -31,7 +31,7 @@ fn changes(it: &ibv_qp_attr, mask: u32) -> Result<QpAttributes> {
             .copied()
             .ok_or_else(|| unknown("migration state", it.path_mig_state))
     };
-    changes.notify_drained = has(IBV_QP_EN_SQD_ASYNC_NOTIFY).then(|| it.en_sqd_async_notify != 0);
+    changes.notify_drained = has(IBV_QP_EN_SQD_ASYNC_NOTIFY).then_some(it.en_sqd_async_notify != 0);
     changes.access = has(IBV_QP_ACCESS_FLAGS)
         .then(|| Access::from_bits_retain(it.qp_access_flags) & Access::REMOTE);
     changes.path = has(IBV_QP_AV).then(|| (&it.ah_attr).into());
@@ -41,7 +41,7 @@ fn changes(it: &ibv_qp_attr, mask: u32) -> Result<QpAttributes> {
         .then(|| AlternatePath::new((&it.alt_ah_attr).into(), it.alt_pkey_index, it.alt_timeout));
     changes.recv_psn = has(IBV_QP_RQ_PSN).then(|| psn(it.rq_psn));
     changes.send_psn = has(IBV_QP_SQ_PSN).then(|| psn(it.sq_psn));
-    changes.remote_qpn = has(IBV_QP_DEST_QPN).then(|| Qpn(it.dest_qp_num));
+    changes.remote_qpn = has(IBV_QP_DEST_QPN).then_some(Qpn(it.dest_qp_num));
     macro_rules! copy {
         ($($ours:ident = $theirs:ident if $bit:ident,)*) => {$(
             if has($bit) {

@@ -175,7 +175,10 @@ unsafe extern "C" fn set_ud_addr(
 unsafe extern "C" fn set_xrc_srqn(qp: Handle<Qp>, srqn: u32) {
     // SAFETY: the caller has started a batch.
     let Some(batch) = (unsafe { batch(qp) }) else { return };
-    batch.set(|wr, _, _| Ok(wr.remote_srqn = srqn));
+    batch.set(|wr, _, _| {
+        wr.remote_srqn = srqn;
+        Ok(())
+    });
 }
 
 unsafe extern "C" fn set_sge_list(qp: Handle<Qp>, count: usize, first: *const Sge) {

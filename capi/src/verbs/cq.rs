@@ -9,9 +9,12 @@ use bareverbs::{CqConfig, CqHandle, Notify, raw};
 use super::{Context, poll};
 use crate::abi::*;
 use crate::call::{Fault, Result, errno, given, only, pointer, require};
-use crate::object::{Any, Handle, Kind, Object, Slot, close_in, destroyed};
+use crate::object::{Any, Handle, Kind, Object, Slot, destroyed};
 use crate::process::{Mutex, Spin, lock};
 use crate::queue::{Queue, receive};
+
+/// A program that arms before it polls, as `ib_send_lat -e` does, falls a completion behind.
+const LEAST_ENTRIES: u32 = 7;
 
 pub struct Channel(Queue<Arc<Object<Cq>>>);
 
@@ -63,7 +66,8 @@ impl Kind for Cq {
         this.unwatch();
         this.handle.take();
         this.context.card.cqs.remove(this.number, this);
-        close_in(&mut this.ring.lock(), |cq| Ok(drop(cq)))
+        this.ring.lock().take();
+        Ok(())
     }
 
     fn discard_events(this: &Object<Self>) {
@@ -84,7 +88,8 @@ impl Object<Cq> {
             comp_vector < card.device.info().limits.completion_vectors,
             "there is no such completion vector",
         )?;
-        let mut config = CqConfig::new(cqe);
+        require(cqe != 0, "a CQ cannot be empty")?;
+        let mut config = CqConfig::new(cqe.max(LEAST_ENTRIES));
         config =
             if channel.is_some() { config.vector(comp_vector) } else { config.without_events() };
         if wc_flags & u64::from(IBV_WC_EX_WITH_COMPLETION_TIMESTAMP) != 0 {

@@ -108,7 +108,7 @@ impl Object<Qp> {
         settings: &mut ibv_qp_init_attr_ex,
     ) -> Result<Arc<Self>> {
         let (mask, qp_type, mut cap) = (settings.comp_mask, settings.qp_type, settings.cap);
-        // C's providers round a send queue up, and programs such as `ib_send_lat -e` need the slack.
+        // C's providers round a send queue up, and programs rely on the slack.
         let most = context.card.device.info().limits.queue_depth;
         if (1..most).contains(&cap.max_send_wr) {
             cap.max_send_wr = cap.max_send_wr.next_power_of_two().max(LEAST_SENDS).min(most);

@@ -83,6 +83,29 @@ void peer_exits(void)
 	rdma_destroy_ep(far.id);
 }
 
+static void spin(volatile char *byte)
+{
+	struct link link = open_link(4);
+
+	signal(SIGUSR1, exit);
+	for (*byte = 's';;)
+		ibv_poll_cq(link.cqs[0], 1, &(struct ibv_wc){0});
+}
+
+/* A handler that calls `exit` in the middle of one of our calls still ends the process. */
+void exit_in_handler(void)
+{
+	for (int turn = 0, status; turn < 3; turn++) {
+		struct far far = meet(spin);
+		static char byte;
+		struct ibv_mr *mr = rdma_reg_msgs(far.id, &byte, 1);
+
+		for (byte = 0; byte != 's';)
+			EXPECT(!rdma_post_read(far.id, NULL, &byte, 1, mr, 0, far.address, far.rkey) && !await(far.id->send_cq).status);
+		EXPECT(!kill(far.child, SIGUSR1) && wait(&status) == far.child && WEXITSTATUS(status) == SIGUSR1);
+	}
+}
+
 void peer_killed(void)
 {
 	struct far far = meet(watch);

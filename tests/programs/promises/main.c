@@ -71,7 +71,7 @@ int main(int count, char **arguments)
 	const struct { const char *name; void (*check)(void); } all[] = {
 		ROW(threads), ROW(refusals), ROW(unmapped), ROW(forked), ROW(foreign_key), ROW(short_receive),
 		ROW(destroyed), ROW(channels), ROW(abort_batch), ROW(unattended), ROW(many_objects),
-		ROW(rejected), ROW(peer_exits), ROW(peer_killed), ROW(many_connections),
+		ROW(rejected), ROW(peer_exits), ROW(exit_in_handler), ROW(peer_killed), ROW(many_connections),
 	};
 	for (size_t at = 0; count == 2 && at < sizeof(all) / sizeof(*all); at++)
 		if (!strcmp(arguments[1], all[at].name))

@@ -26,4 +26,4 @@ struct ibv_wc await(struct ibv_cq *cq);
 
 void threads(void), refusals(void), unmapped(void), forked(void), foreign_key(void), short_receive(void);
 void destroyed(void), channels(void), abort_batch(void), unattended(void), many_objects(void);
-void rejected(void), peer_exits(void), peer_killed(void), many_connections(void);
+void rejected(void), peer_exits(void), exit_in_handler(void), peer_killed(void), many_connections(void);

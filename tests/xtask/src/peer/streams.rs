@@ -58,7 +58,13 @@ fn race() -> Result<()> {
         .env("CFLAGS", format!("-I{}", prefix.join("include").display()))
         .env("LIBRARY_PATH", prefix.join("lib"))
         .run()?;
-    let checks = vec![Check { timeout: Duration::from_secs(1800), ..check("race", "stream_race") }];
+    // One of the other crate's transports overruns its CQ.
+    let expected = vec!["rxe_cq_post"];
+    let checks = vec![Check {
+        timeout: Duration::from_secs(1800),
+        expected,
+        ..check("race", "stream_race")
+    }];
     let boot = Boot { name: "streams".into(), family: "rxe", checks, ..Boot::default() };
     let guest = Guest::prepare(&boot, &Programs::build(slice::from_ref(&boot), true)?)?;
     sh.copy_file(built.join("release/stream-race"), boot.folder().join("bin"))?;

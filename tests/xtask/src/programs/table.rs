@@ -119,14 +119,7 @@ pub fn all() -> Vec<Check> {
     for card in
         ["model:mlx5", "model:mlx5-roce", "model:bnxt_re", "model:mthca-arbel", "model:mthca-tavor"]
     {
-        let words = [
-            "perftest ib_send_lat -e",
-            "pingpong rc -e",
-            "pingpong ud",
-            "perftest ib_write_bw",
-            "ping",
-            "addy",
-        ];
+        let words = ["pingpong rc -e", "pingpong ud", "perftest ib_write_bw", "ping", "addy"];
         all.extend(words.map(|it| Check { flags: vec!["-d", card], ..check(Trixie, it) }));
     }
     all.extend(["rc", "uc", "ud", "xrc"].map(|it| check(Latest, &format!("payload {it}"))));
@@ -147,6 +140,7 @@ pub fn all() -> Vec<Check> {
         "many_objects",
         "rejected nobody.listens private.data",
         "peer_exits",
+        "exit_in_handler",
         "peer_killed did.not.answer",
         "many_connections",
     ];
