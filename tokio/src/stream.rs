@@ -32,6 +32,9 @@ impl Drop for Handle {
         let state = &mut *self.rdma.0.lock();
         state.link(self.key).abandon();
         state.link(self.key).discard();
+        // A task that drops thousands of streams does not yield, and their peers' answers need receives.
+        let cq = state.link(self.key).cq;
+        state.poll(cq);
         state.release(self.key);
     }
 }
