@@ -4,9 +4,10 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context, Result, bail};
-use bareverbs::{Device, Profile};
-use bareverbs_model::{Fabric, Model, UnknownModel};
+use bareverbs::{Device, LinkLayer, Profile};
+use bareverbs_model::{CardSpec, Fabric, Model, ParseCardError, Personality};
 
+use crate::logger;
 use crate::output::Output;
 use crate::trace::Trace;
 
@@ -34,14 +35,55 @@ pub fn leading_to(_: SocketAddr) -> Result<(String, u8)> {
     bail!("real cards need Linux")
 }
 
-/// The model with that name, unless it is meant for a real card's.
-pub fn model(name: &str) -> Result<Option<Model>> {
-    match name.parse::<Model>() {
-        Err(UnknownModel { .. }) if name.trim().to_ascii_lowercase().starts_with("model:") => {
+/// The software card with that name and those options, unless it is meant for a real card's name.
+pub fn model(name: &str) -> Result<Option<CardSpec>> {
+    match name.parse() {
+        Ok(spec) => Ok(Some(spec)),
+        Err(ParseCardError::Name(_)) if name.trim().to_ascii_lowercase().starts_with("model:") => {
             bail!("there is no model {name:?}; the models are {}", models())
         }
-        parsed => Ok(parsed.ok()),
+        Err(ParseCardError::Name(_)) => Ok(None),
+        Err(error) => Err(error.into()),
     }
+}
+
+/// The flag that chooses what a card's ports are.
+#[derive(Clone, Debug, Default, clap::Args)]
+#[group(id = "links")]
+pub struct Links {
+    /// What a ConnectX-3 or older makes of its ports, when our own driver brings it up: one kind for both, or two between commas [default: sense]
+    #[arg(long, value_name = "KIND", value_parser = two_kinds)]
+    link_layer: Option<Layers>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Layers([Option<LinkLayer>; 2]);
+
+fn two_kinds(text: &str) -> Result<Layers> {
+    let kind = |name: &str| match &*name.trim().to_ascii_lowercase() {
+        "ethernet" | "eth" => Ok(Some(LinkLayer::Ethernet)),
+        "infiniband" | "ib" => Ok(Some(LinkLayer::InfiniBand)),
+        "sense" | "auto" => Ok(None),
+        _ => bail!("give ethernet, infiniband or sense, or two of those with a comma between"),
+    };
+    let (first, second) = text.split_once(',').unwrap_or((text, text));
+    Ok(Layers([kind(first)?, kind(second)?]))
+}
+
+impl Links {
+    pub fn of(&self, profile: Profile) -> Profile {
+        self.link_layer.map_or(profile, |it| profile.link_layers(it.0))
+    }
+}
+
+/// Says at which step a card did not come up, what it said, and what to try.
+fn explain_open(name: &str, error: bareverbs::Error) -> anyhow::Error {
+    let step = logger::take_step().map(|step| format!(" while {step}")).unwrap_or_default();
+    advise(error).context(format!("cannot open {name}{step}"))
+}
+
+fn advise(error: bareverbs::Error) -> anyhow::Error {
+    error.advice().map_or(error.into(), |advice| anyhow::anyhow!("{error}; {advice}"))
 }
 
 /// The usual name of a real card that can be driven. One under VFIO is left alone, since opening resets it.
@@ -88,12 +130,7 @@ enum Driver {
 }
 
 impl Card {
-    /// Opens a model, on `fabric`, or one of this machine's cards.
-    pub fn open(name: &str, fabric: &Fabric) -> Result<Self> {
-        Self::open_with(name, fabric, &Trace::default(), &Profile::new())
-    }
-
-    /// The same, with the `--trace` flag, and a profile for a card under VFIO.
+    /// Opens a model, on `fabric`, or one of this machine's cards. Only our own driver takes the profile.
     pub fn open_with(
         name: &str,
         fabric: &Fabric,
@@ -101,7 +138,11 @@ impl Card {
         profile: &Profile,
     ) -> Result<Self> {
         match model(name)? {
-            Some(model) => Self::build_traced(fabric, model, trace),
+            Some(spec) => {
+                let name = name.to_ascii_lowercase().replace(' ', "");
+                let name = format!("model:{}", name.trim().trim_start_matches("model:"));
+                Self::build_with(fabric, (name, spec), trace, profile)
+            }
             None => Self::open_real(name, trace, profile),
         }
     }
@@ -109,13 +150,24 @@ impl Card {
     /// Builds a model on `fabric`, and opens it.
     #[cfg(test)]
     pub fn build(fabric: &Fabric, model: Model) -> Result<Self> {
-        Self::build_traced(fabric, model, &Trace::default())
+        Self::build_with(
+            fabric,
+            (model.name().into(), model.into()),
+            &Trace::default(),
+            &Profile::new(),
+        )
     }
 
-    fn build_traced(fabric: &Fabric, model: Model, trace: &Trace) -> Result<Self> {
-        let card = fabric.add(model)?;
-        let device = bring_up(&card, trace)?;
-        Ok(Self { name: model.name().into(), device, driver: Driver::Model(card) })
+    /// Builds a software card on `fabric`, and opens it under that name.
+    pub fn build_with(
+        fabric: &Fabric,
+        (name, spec): (String, CardSpec),
+        trace: &Trace,
+        profile: &Profile,
+    ) -> Result<Self> {
+        let card = fabric.add(spec)?;
+        let device = trace.open(card.host()?, profile)?.map_err(|it| explain_open(&name, it))?;
+        Ok(Self { name, device, driver: Driver::Model(card) })
     }
 
     #[cfg(target_os = "linux")]
@@ -123,7 +175,8 @@ impl Card {
         use bareverbs_linux::{Background, Error, Options, Selector};
         if name.trim().eq_ignore_ascii_case(SHARED) {
             let card = bareverbs_model::shared::card()?;
-            let device = bring_up(&card, trace)?;
+            let device = trace.open(card.host()?, &Profile::new())?;
+            let device = device.map_err(|it| explain_open(card.model().name(), it))?;
             return Ok(Self { name: SHARED.into(), device, driver: Driver::Shared(card) });
         }
         let explain = |error| match error {
@@ -134,9 +187,13 @@ impl Card {
             error => error.into(),
         };
         let selector: Selector = name.parse().map_err(explain)?;
-        let device = match trace.is_wanted() {
-            true => trace.open(Options::new().platform(name).map_err(explain)?, profile)??,
-            false => Options::new().profile(*profile).open(name).map_err(explain)?,
+        let device = match trace.is_wanted() || matches!(selector, Selector::Vfio(_)) {
+            true => {
+                let device =
+                    trace.open(Options::new().platform(name).map_err(explain)?, profile)?;
+                device.map_err(|it| explain_open(&selector.to_string(), it))?
+            }
+            false => Options::new().open(name).map_err(explain)?,
         };
         let driver = match selector {
             Selector::Vfio(_) => Driver::Ours { _background: Background::start(&device)? },
@@ -180,7 +237,10 @@ impl Card {
         if self.is_under_vfio() {
             output.note(format_args!("Waiting for port {port} to come up"))?;
         }
-        Ok(self.device.wait_until_active(port, self.port_start()).map(drop)?)
+        self.device.wait_until_active(port, self.port_start()).map(drop).map_err(|error| {
+            let is_ours = !matches!(self.driver, Driver::Kernel);
+            if is_ours { advise(error) } else { error.into() }
+        })
     }
 
     /// Fails if a model caught its driver in a mistake.
@@ -192,11 +252,7 @@ impl Card {
     }
 }
 
-fn bring_up(card: &bareverbs_model::Card, trace: &Trace) -> Result<Device> {
-    let device = trace.open(card.host()?, &Profile::new())?;
-    device.with_context(|| format!("cannot open {}", card.model()))
-}
-
 fn models() -> String {
-    Model::ALL.iter().map(|model| model.name()).collect::<Vec<_>>().join(", ")
+    let personalities = Personality::ALL.iter().map(|it| it.name);
+    Model::ALL.iter().map(|model| model.name()).chain(personalities).collect::<Vec<_>>().join(", ")
 }

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use anyhow::Result;
-use bareverbs_model::Model;
+use bareverbs_model::{Model, Personality};
 use serde::Serialize;
 
 use crate::output::printable;
@@ -36,12 +36,17 @@ pub fn list() -> Result<Report> {
         description: "a card on the fabric of `bareverbs run`".into(),
         ..Entry::default()
     }));
-    devices.extend(Model::ALL.iter().map(|model| Entry {
-        name: model.name().into(),
-        model: true,
-        via: "model".into(),
-        description: model.description().into(),
-        ..Entry::default()
+    let models = Model::ALL.iter().map(|it| (it.name(), it.description().into()));
+    let like =
+        |it: &Personality| (it.name, format!("{}, with a real card's figures", it.description));
+    devices.extend(models.chain(Personality::ALL.iter().map(like)).map(|(name, description)| {
+        Entry {
+            name: name.into(),
+            model: true,
+            via: "model".into(),
+            description,
+            ..Entry::default()
+        }
     }));
     Ok(Report { devices })
 }

@@ -3,12 +3,13 @@
 use std::fmt;
 
 use anyhow::Result;
-use bareverbs::{Device, DeviceInfo, GidKind, LinkLayer, PortState};
+use bareverbs::{Device, DeviceInfo, GidKind, LinkLayer, PortState, Profile};
 use bareverbs_model::Fabric;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use crate::cards::{self, Card};
+use crate::cards::{self, Card, Links};
+use crate::trace::Trace;
 
 /// The command line of `bareverbs info`.
 #[derive(Debug, clap::Args)]
@@ -16,6 +17,8 @@ pub struct Args {
     /// A model, a kernel name (mlx4_0), a GUID, or vfio: and a PCI address
     #[arg(short, long, alias = "ib-dev", default_value = cards::default())]
     device: String,
+    #[command(flatten)]
+    links: Links,
 }
 
 /// The same tree is shown to people and to programs.
@@ -27,7 +30,12 @@ macro_rules! fields {
 }
 
 pub fn query(args: &Args) -> Result<Report> {
-    describe(&Card::open(&args.device, &Fabric::new())?)
+    describe(&Card::open_with(
+        &args.device,
+        &Fabric::new(),
+        &Trace::default(),
+        &args.links.of(Profile::new()),
+    )?)
 }
 
 pub fn describe(card: &Card) -> Result<Report> {
@@ -107,6 +115,10 @@ impl Report {
         };
         self.0["ports"].as_array_mut().into_iter().flatten().for_each(strip);
         strip(&mut self.0);
+        let selector = self.0["device"].as_str().and_then(|name| name.parse().ok());
+        if let Some(bareverbs_linux::Selector::Guid(_)) = selector {
+            self.0["device"] = "(by its GUID)".into();
+        }
         self
     }
 }

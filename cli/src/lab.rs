@@ -40,7 +40,7 @@ impl Args {
         cards: usize,
         test: impl FnOnce(&Fabric) -> Result<R>,
     ) -> Result<WithStrikes<R>> {
-        let mut real = names.iter().filter(|name| name.parse::<Model>().is_err());
+        let mut real = names.iter().filter(|name| matches!(crate::cards::model(name), Ok(None)));
         real.try_for_each(|name| self.refuse(name))?;
         let mut lab = Lab::new(self, FabricOptions::new(), cards)?;
         lab.start_capture()?;

@@ -11,10 +11,12 @@ mod lab;
 #[cfg(target_os = "linux")]
 mod libraries;
 mod link;
+mod logger;
 mod messenger;
 mod numbers;
 mod output;
 mod pingpong;
+mod report;
 mod route;
 mod rping;
 #[cfg(target_os = "linux")]
@@ -49,6 +51,9 @@ struct Cli {
     /// Print JSON instead of text
     #[arg(long, global = true)]
     json: bool,
+    /// Show the driver's log on standard error: each step of bring-up, refused command and event
+    #[arg(long, global = true)]
+    verbose: bool,
     #[command(subcommand)]
     command: Command,
 }
@@ -102,6 +107,7 @@ fn main() -> ExitCode {
 }
 
 fn run(cli: Cli) -> anyhow::Result<ExitCode> {
+    logger::start(cli.verbose);
     let output = Output::new(cli.json);
     match cli.command {
         Command::Devices => output.report(&devices::list()?),

@@ -78,7 +78,7 @@ impl Route {
 
     /// The card to open, and its port, where the user has not named them.
     pub fn choose(&self, name: Option<&str>, port: Option<u8>) -> Result<(String, u8)> {
-        let (name, routed) = match name {
+        let (name, routed): (String, _) = match name {
             Some(name) => (name.into(), 1),
             None if cards::default() == cards::SHARED => (cards::SHARED.into(), 1),
             None => cards::leading_to(self.address).with_context(|| {
@@ -90,19 +90,20 @@ impl Route {
             })?,
         };
         ensure!(
-            name.parse::<bareverbs_model::Model>().is_err(),
+            cards::model(&name)?.is_none(),
             "{name} reaches only this process; start both ends under `bareverbs run --device {name}`"
         );
         Ok((name, port.unwrap_or(routed)))
     }
 
     /// Gives our address to a card that has no kernel to hold one.
-    pub fn profile(&self, Network { gateway, vlan }: Network) -> Profile {
+    pub fn profile(&self, Network { gateway, vlan }: Network, port: u8) -> Profile {
         let profile = match self.own {
             Some(IpAddr::V4(own)) => Profile::new().ipv4(Some(own)),
             Some(IpAddr::V6(own)) if !own.is_unicast_link_local() => Profile::new().ipv6(Some(own)),
             _ => Profile::new(),
         };
+        let profile = profile.addressed_port(port);
         gateway.map_or(profile, |(router, length)| profile.gateway(router, length)).vlan(vlan)
     }
 

@@ -62,7 +62,12 @@ impl Args {
 
     /// Tells a program of its card, in place of any that this process has been told of.
     fn choose_card(&self, command: &mut Command) -> Result<Option<Hub>> {
-        let hub = cards::model(&self.device)?.map(|model| self.hub(model)).transpose()?;
+        let spec = cards::model(&self.device)?;
+        ensure!(
+            spec.is_none_or(|it| it == it.model().into()),
+            "a shared fabric takes a plain model, with no options and no real card's figures"
+        );
+        let hub = spec.map(|it| self.hub(it.model())).transpose()?;
         let real = hub
             .is_none()
             .then(|| self.lab.refuse(&self.device).and_then(|()| cards::real_name(&self.device)));

@@ -1,20 +1,23 @@
 //! `bareverbs selftest`: the verbs checks on one card, and a report that its owner can send.
 
 use std::fmt;
+use std::path::PathBuf;
 use std::time::Instant;
 
-use anyhow::{Result, ensure};
-use bareverbs::Device;
-use bareverbs_model::Fabric;
+use anyhow::{Context, Result, ensure};
+use bareverbs::{Device, Profile};
 use bareverbs_tests::{Check, Verdict};
 use indicatif::{ProgressBar, ProgressFinish, ProgressStyle};
 use serde::Serialize;
+use serde_json::Value;
 
-use crate::cards::{self, Card};
+use crate::cards::{self, Card, Links};
 use crate::info;
 use crate::lab::{self, WithStrikes};
 use crate::numbers;
 use crate::output::{Output, printable};
+use crate::report::{self, Like, Recording};
+use crate::trace::Trace;
 
 /// Each check waits a minute for a silent card, so this many in a row end the run.
 const MOST_UNANSWERED: usize = 3;
@@ -36,16 +39,24 @@ pub struct Args {
     /// A second card on the same network, for the other end [default: loopback]
     #[arg(long, value_name = "DEVICE")]
     peer: Option<String>,
-    /// The port of each card
-    #[arg(short, long, value_name = "N", default_value = "1", value_parser = numbers::port)]
-    ib_port: u8,
+    /// The port of each card [default: 1]
+    #[arg(short, long, value_name = "N", value_parser = numbers::port)]
+    ib_port: Option<u8>,
+    #[command(flatten)]
+    links: Links,
+    /// Write all that we need for a bug report to this file, even if the card does not open
+    #[arg(long, value_name = "FILE")]
+    report: Option<PathBuf>,
+    /// Test a software card that has the figures of the card in such a file
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["device", "peer"])]
+    like: Option<PathBuf>,
     /// Leave out the checks whose names have this in them. Repeat it for more
     #[arg(long, value_name = "WORDS")]
     skip: Vec<String>,
     /// Also run the checks with over 65,536 messages or thousands of queue pairs
     #[arg(long)]
     long: bool,
-    /// Tell on standard error how each check ended, and how long it took
+    /// Show the driver's log on standard error, and how each check ended
     #[arg(short, long)]
     verbose: bool,
     #[command(flatten)]
@@ -87,9 +98,48 @@ enum Outcome {
 /// Prints the report, and then fails if a check did.
 pub fn run(args: &Args, output: Output) -> Result<()> {
     let checks = choose(args)?;
-    let names: Vec<_> = [&args.device].into_iter().chain(&args.peer).map(String::as_str).collect();
-    let report: WithStrikes<_> =
-        args.lab.run(&names, names.len(), |fabric| test(args, &checks, fabric, output))?;
+    let like = args.like.as_deref().map(Like::read).transpose()?;
+    if let Some(path) = &args.report {
+        // Better now than after the checks.
+        std::fs::File::options()
+            .append(true)
+            .create(true)
+            .open(path)
+            .with_context(|| format!("cannot write {path:?}"))?;
+    }
+    let names: Vec<_> = match &like {
+        Some(like) => vec![like.card.model().name(); 1 + usize::from(like.has_peer)],
+        None => [&args.device].into_iter().chain(&args.peer).map(String::as_str).collect(),
+    };
+    let (recording, profile, mut found) =
+        (Recording::default(), args.links.of(Profile::new()), Value::Null);
+    let port = args.ib_port.or(like.as_ref().map(|it| it.port)).unwrap_or(1);
+    let outcome: Result<WithStrikes<_>> = args.lab.run(&names, names.len(), |fabric| {
+        let mut open = |(index, &name): (usize, &&str)| {
+            let is_reported = index == 0 && args.report.is_some();
+            let trace =
+                if is_reported { Trace::for_report(recording.clone()) } else { Trace::default() };
+            let card = match &like {
+                Some(like) => Card::build_with(fabric, (name.into(), like.card), &trace, &profile),
+                None => Card::open_with(name, fabric, &trace, &profile),
+            }?;
+            // A port that stays down is worth a report too.
+            let waited = card.wait_for_port(port, output);
+            let info = info::describe(&card).map(info::Report::without_addresses);
+            if let (true, Ok(info)) = (is_reported, &info) {
+                found = serde_json::to_value(info)?;
+            }
+            waited.and(info).map(|info| (card, info))
+        };
+        let cards = names.iter().enumerate().map(&mut open).collect::<Result<_>>()?;
+        test(args, &checks, cards, port)
+    });
+    if let Some(path) = &args.report {
+        let told = outcome.as_ref().map_err(|error| format!("{error:#}"));
+        report::write(path, port, &found, told.map(|it| serde_json::json!(it)), &recording)?;
+        output.note(format_args!("The report is in {path:?}"))?;
+    }
+    let report = outcome?;
     output.report(&report)?;
     let failed = report.report.failed;
     ensure!(failed == 0, "{failed} of {} checks failed", checks.len());
@@ -113,15 +163,15 @@ fn choose(args: &Args) -> Result<Vec<Check>> {
     Ok(checks)
 }
 
-fn test(args: &Args, checks: &[Check], fabric: &Fabric, output: Output) -> Result<Report> {
-    let open = |name: &String| -> Result<(Card, info::Report)> {
-        let card = Card::open(name, fabric)?;
-        card.wait_for_port(args.ib_port, output)?;
-        let info = info::describe(&card)?.without_addresses();
-        Ok((card, info))
-    };
-    let (near, card) = open(&args.device)?;
-    let (far, peer) = args.peer.as_ref().map(open).transpose()?.unzip();
+fn test(
+    args: &Args,
+    checks: &[Check],
+    cards: Vec<(Card, info::Report)>,
+    port: u8,
+) -> Result<Report> {
+    let mut cards = cards.into_iter();
+    let ((near, card), (far, peer)) =
+        (cards.next().context("there is no card")?, cards.next().unzip());
     let far = far.as_ref().unwrap_or(&near);
     let devices: [&Device; 2] = [&near.device, &far.device];
 
@@ -135,7 +185,7 @@ fn test(args: &Args, checks: &[Check], fabric: &Fabric, output: Output) -> Resul
             return (Outcome::NotRun, None);
         }
         bar.set_message(check.name().to_owned());
-        let verdict = check.run(devices, args.ib_port);
+        let verdict = check.run(devices, port);
         bar.inc(1);
         unanswered = if matches!(verdict, Verdict::Unanswered(_)) { unanswered + 1 } else { 0 };
         match (near.check().and(far.check()), verdict) {
@@ -169,7 +219,7 @@ fn test(args: &Args, checks: &[Check], fabric: &Fabric, output: Output) -> Resul
         arch: std::env::consts::ARCH,
         card,
         peer,
-        port: args.ib_port,
+        port,
         passed: count(Outcome::Passed),
         unsupported: count(Outcome::Unsupported),
         failed: count(Outcome::Failed),

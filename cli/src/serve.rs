@@ -5,9 +5,9 @@ use std::io::{self, LineWriter, Write};
 use std::path::PathBuf;
 use std::sync::mpsc;
 
-use anyhow::{Context, Result, bail, ensure};
+use anyhow::{Context, Result, ensure};
 use bareverbs_model::serve::{Event, Server};
-use bareverbs_model::{Card, CardSpec, Command, FabricOptions, Fault, Model};
+use bareverbs_model::{Card, CardSpec, Command, FabricOptions, Fault};
 use serde_json::{Value, json};
 
 use crate::lab::{self, Lab};
@@ -26,8 +26,9 @@ pub struct Args {
     ///
     /// Options follow the name after commas: ports=N (default 1; 2 if the card has two), cqe=32|64 (the largest
     /// completion entry on offer; default 64), blueflame=on|off (default on), firmware=early|late
-    /// (of an mlx5 card; default late).
-    #[arg(short, long, required = true, value_name = "MODEL", value_parser = parse_card)]
+    /// (of an mlx5 card; default late), cable1= and cable2=ethernet|infiniband (of model:mlx4-roce), and
+    /// harsh, which spoils all that Linux's drivers do not rely on.
+    #[arg(short, long, required = true, value_name = "MODEL")]
     device: Vec<CardSpec>,
     /// Where that card's Unix socket goes
     #[arg(long, required = true, value_name = "PATH")]
@@ -43,23 +44,6 @@ pub struct Args {
     command_log: Option<PathBuf>,
     #[command(flatten)]
     lab: lab::Args,
-}
-
-fn parse_card(text: &str) -> Result<CardSpec> {
-    let mut parts = text.split(',').map(str::trim);
-    let model: Model = parts.next().unwrap_or_default().parse()?;
-    parts.filter(|option| !option.is_empty()).try_fold(CardSpec::new(model), |card, option| {
-        let lower = option.to_ascii_lowercase();
-        Ok(match lower.split_once('=').map(|(name, value)| (name.trim(), value.trim())) {
-            Some(("ports", ports)) if let Ok(ports) = ports.parse() => card.ports(ports),
-            Some(("cqe", size @ ("32" | "64"))) => card.large_entries(size == "64"),
-            Some(("blueflame", state @ ("on" | "off"))) => card.blueflame(state == "on"),
-            Some(("firmware", age @ ("early" | "late"))) => card.early_firmware(age == "early"),
-            _ => bail!(
-                "{option:?} is none of ports=N, cqe=32|64, blueflame=on|off and firmware=early|late"
-            ),
-        })
-    })
 }
 
 /// Serves until it is interrupted.

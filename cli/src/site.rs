@@ -11,7 +11,7 @@ use bareverbs::{
 };
 use serde::Serialize;
 
-use crate::cards::{self, Card};
+use crate::cards::{self, Card, Links};
 use crate::lab::{self, WithStrikes};
 use crate::link::{Link, Listener};
 use crate::messenger::{Messenger, next_client};
@@ -39,6 +39,8 @@ pub struct Args {
     way: Way,
     #[command(flatten)]
     network: Network,
+    #[command(flatten)]
+    links: Links,
     /// Run both ends on one card
     #[arg(long, conflicts_with = "host")]
     loopback: bool,
@@ -129,7 +131,9 @@ impl<'a> Sites<'a> {
             Some(route) => route.choose(name, args.ib_port)?,
             None => (name.unwrap_or(cards::default()).into(), args.ib_port.unwrap_or(1)),
         };
-        let profile = route.as_ref().map_or(Profile::new(), |route| route.profile(args.network));
+        let profile =
+            route.as_ref().map_or(Profile::new(), |route| route.profile(args.network, port));
+        let profile = args.links.of(profile);
         args.lab.run(&[&name], if args.loopback { 1 } else { 2 }, |fabric| {
             let open = || Card::open_with(&name, fabric, &args.trace, &profile);
             let sites = Self::open(args, open, port, route, output);

@@ -10,6 +10,8 @@ use bareverbs::hal::Platform;
 use bareverbs::trace::Traced;
 use bareverbs::{Device, Profile};
 
+use crate::report::Recording;
+
 /// The flag, and its file. Each line is written at once, so a run that is killed loses none.
 #[derive(Debug, Default, clap::Args)]
 #[group(id = "tracing")]
@@ -19,6 +21,9 @@ pub struct Trace {
     path: Option<PathBuf>,
     #[arg(skip)]
     log: Arc<Mutex<Log>>,
+    /// Takes the place of the file, for a report.
+    #[arg(skip)]
+    recording: Option<Recording>,
 }
 
 #[derive(Debug, Default)]
@@ -35,6 +40,10 @@ fn lock(log: &Mutex<Log>) -> MutexGuard<'_, Log> {
 }
 
 impl Trace {
+    pub fn for_report(recording: Recording) -> Self {
+        Self { recording: Some(recording), ..Self::default() }
+    }
+
     #[cfg_attr(not(target_os = "linux"), allow(dead_code))]
     pub fn is_wanted(&self) -> bool {
         self.path.is_some()
@@ -46,6 +55,9 @@ impl Trace {
         platform: impl Platform,
         profile: &Profile,
     ) -> Result<bareverbs::Result<Device>> {
+        if let Some(recording) = &self.recording {
+            return Ok(Device::open_with(recording.watch(platform), profile));
+        }
         let Some(path) = &self.path else { return Ok(Device::open_with(platform, profile)) };
         let (shared, mut log) = (self.log.clone(), lock(&self.log));
         if log.file.is_none() {

@@ -1,5 +1,6 @@
 //! What can go wrong, and the limit that was met.
 
+mod advice;
 mod kind;
 
 use core::fmt;
@@ -140,6 +141,16 @@ pub enum Error {
         "another function's driver holds the card, or ended without giving it back; reset the PCI function"
     )]
     OwnedElsewhere,
+    /// The card is in configuration space, but nothing answers at its BARs.
+    #[error("the card's registers read as all ones")]
+    NoRegisters,
+    /// The card has run a command, and its answer has not reached memory.
+    #[error("the card answered its first command, but its DMA did not reach the mailbox")]
+    NoDma,
+    /// The firmware failed during bring-up. Later, a failure is [`DeviceGone`](Self::DeviceGone).
+    #[error("the firmware has failed, and its error buffer starts with {words:08x?}")]
+    #[non_exhaustive]
+    FirmwareFailed { words: [u32; 4] },
     /// A figure of a [`Profile`](crate::Profile) is past the card's limit.
     #[error("the profile's `{what}` is {asked}, but the most that this card allows is {limit}")]
     #[non_exhaustive]
@@ -205,6 +216,16 @@ impl Error {
     /// An [`Error::Timeout`] for a wait of your own. `what` ends the words "gave up waiting for".
     pub fn timeout(what: &'static str, waited: Duration) -> Self {
         Self::Timeout { what, millis: waited.as_millis().try_into().unwrap_or(u32::MAX) }
+    }
+}
+
+impl Error {
+    /// Logs a command's refusal, and returns it.
+    #[inline]
+    pub(crate) fn refused(name: &'static str, status: u8, syndrome: u32, errno: u8) -> Self {
+        let error = Self::Command { name, status, syndrome, errno };
+        crate::logging::note!("{}", error);
+        error
     }
 }
 

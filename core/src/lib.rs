@@ -55,7 +55,8 @@
 //! | One for each [`Family`], by its name | All but `rxe` | That family's driver. At least one is needed. |
 //! | `alloc` | Yes | Conveniences that need a global allocator |
 //! | `serde` | | `Serialize` and `Deserialize` for endpoints and identifiers |
-//! | `defmt` | | `defmt::Format` for errors and identifiers |
+//! | `log` | Yes | Each step of bring-up, refused command and event, through the `log` crate |
+//! | `defmt` | | The same through `defmt`, and `defmt::Format` for errors and identifiers |
 //! | `json` | | Reading trace files |
 //! | `critical-section` | | Doorbells that interrupt handlers may ring on a 32-bit CPU |
 #![no_std]
@@ -78,6 +79,7 @@ mod families;
 pub mod hal;
 mod ids;
 pub mod layout;
+mod logging;
 mod mad;
 mod memory;
 mod open;
@@ -85,6 +87,7 @@ mod pci;
 mod profile;
 mod queue;
 pub mod raw;
+mod sizing;
 mod sync;
 pub mod trace;
 mod types;

@@ -3,6 +3,7 @@
 use crate::backend::{AnyControl, Host, Setup};
 use crate::families::{Driver, Match, with_driver};
 use crate::hal::{Platform, Region};
+use crate::logging::{note, warning};
 use crate::pci::Config;
 use crate::{Device, Error, Family, MemoryNeeds, Profile, Result};
 
@@ -51,7 +52,15 @@ impl Device {
         let family = stop_card(&platform)?;
         let host = Host::new(platform)?;
         // SAFETY: the device takes `host`, and drops it after the control path.
-        let (control, setup) = AnyControl::open(family, unsafe { host.platform() }, profile)?;
+        let opened = AnyControl::open(family, unsafe { host.platform() }, profile);
+        let (control, setup) = opened.inspect_err(|error| {
+            warning!(
+                "the card did not open: {}; {}",
+                error,
+                error.advice().unwrap_or("see the log")
+            );
+        })?;
+        note!("the card is open");
         Self::new(control, Setup { host: Some(host), ..setup })
     }
 }

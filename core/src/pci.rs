@@ -55,6 +55,12 @@ impl Config<'_> {
         (word as u16 != u16::MAX).then_some((word as u16, (word >> 16) as u16))
     }
 
+    /// Whether the function answers. vfio-pci keeps a copy of the identity, but not of this word
+    /// (`vfio_pci_config.c`).
+    pub fn is_present(self) -> bool {
+        self.0.read32(REVISION) != u32::MAX
+    }
+
     /// The hardware's revision.
     pub fn revision(self) -> u8 {
         self.0.read32(REVISION) as u8
@@ -107,7 +113,7 @@ impl Config<'_> {
 
     /// Resets the function in PCI Express's own way, and leaves it with its BARs on and DMA off.
     pub fn reset_function(self, clock: &dyn Clock) -> Result<()> {
-        self.identity().ok_or(Error::DeviceGone)?;
+        self.is_present().then_some(()).ok_or(Error::DeviceGone)?;
         let can_reset = |at: &u16| self.0.read32(at + DEVICE_CAPABILITIES) & CAN_RESET != 0;
         let express = self.capability(EXPRESS).filter(can_reset);
         let at = express.ok_or(Error::UndrivableCard { what: "without a function-level reset" })?
@@ -133,7 +139,7 @@ impl Config<'_> {
         while let Ok(left) = quiet.remaining("") {
             clock.pause(left);
         }
-        let back = || Ok(self.identity());
+        let back = || Ok(self.is_present().then_some(()));
         Deadline::after(clock, RETURN_TIMEOUT).wait_for("the card's reset", interval, back)?;
         self.restore(saved);
         Ok(())

@@ -21,6 +21,20 @@ pub enum Error {
     /// The page size is not one that a host can have.
     #[error("{0} is not a page size; use a power of two from 4096 to 65536")]
     PageSize(usize),
+    /// The model has no figure of that name.
+    #[error("this model has no figure {0:?}")]
+    UnknownFigure(&'static str),
+    /// A figure does not fit its field.
+    #[error("the figure {name} is {value}, but the most allowed is {limit}")]
+    #[non_exhaustive]
+    Figure {
+        /// Its name.
+        name: &'static str,
+        /// What was asked for.
+        value: u64,
+        /// The most that its field holds.
+        limit: u64,
+    },
     /// Another host or slot holds the card.
     #[error("the card is in use; drop its host or slot first")]
     InUse,
@@ -34,7 +48,10 @@ impl Error {
     pub fn kind(&self) -> ErrorKind {
         match self {
             Self::SwitchFull => ErrorKind::Exhausted,
-            Self::Port { .. } | Self::PageSize(_) => ErrorKind::InvalidInput,
+            Self::Port { .. }
+            | Self::PageSize(_)
+            | Self::UnknownFigure(_)
+            | Self::Figure { .. } => ErrorKind::InvalidInput,
             Self::InUse => ErrorKind::InUse,
             Self::Open(error) => error.kind(),
         }

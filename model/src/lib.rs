@@ -45,6 +45,7 @@ mod error;
 mod fabric;
 mod families;
 mod fault;
+mod figure;
 mod foreign;
 mod function;
 #[allow(unsafe_code)]
@@ -54,6 +55,7 @@ mod open;
 mod pace;
 #[cfg(feature = "pcap")]
 mod pcap;
+mod personality;
 #[cfg(all(feature = "serve", target_os = "linux"))]
 pub mod serve;
 #[cfg(all(feature = "shared", target_os = "linux"))]
@@ -74,13 +76,15 @@ pub use error::Error;
 pub use fabric::{Fabric, FabricOptions};
 pub use families::{Model, UnknownModel};
 pub use fault::{Fault, FaultSpec, ParseFaultError, When};
+pub use figure::Figure;
 pub use function::Command;
-pub use host::{Host, HostOptions, Resources};
+pub use host::{Host, HostOptions, Plugged, Resources};
 pub use pace::Time;
 #[cfg(feature = "pcap")]
 pub use pcap::Capture;
+pub use personality::Personality;
 pub use slot::Slot;
-pub use spec::CardSpec;
+pub use spec::{CardSpec, ParseCardError};
 pub use switch::{Captured, Statistics};
 pub use violation::{Rule, Violation};
 

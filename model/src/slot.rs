@@ -49,7 +49,9 @@ impl Card {
         let front = world.card(self.index);
         front.reset_function();
         front.function().bus = Box::new(Foreign(bus));
-        front.function().synchronous = false;
+        let function = front.function();
+        (function.synchronous, function.is_cut_off) = (false, false);
+        function.root_payload = function.is_harsh.then(|| function.config.payload());
         Ok(Slot(self.clone()))
     }
 }

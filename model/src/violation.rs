@@ -95,6 +95,8 @@ rules! {
     PsnSearch = "psn-search",
     /// The card had to serve an atomic while PCI Express atomic requests were off.
     AtomicsOff = "atomics-off",
+    /// The card needed memory while its payload size was not the one that the host had set.
+    PayloadSize = "payload-size",
     /// A ring lies outside its region, or the region's key, domain or rights are wrong.
     RingKey = "ring-key",
     /// A completion or event entry had not been handed to the card when the card needed it.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use pci_types::{ConfigRegionAccess, PciAddress, PciHeader};
+use pci_types::{CommandRegister, ConfigRegionAccess, PciAddress, PciHeader, PciPciBridgeHeader};
 
 /// A card that [`cards`](crate::cards) found. It is shown as `15b3:1003 at 01:00.0`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -11,23 +11,40 @@ pub struct Card {
     id: (u16, u16),
 }
 
-/// The firmware has numbered the buses behind every bridge, so trying all numbers finds them all.
-pub(crate) fn scan(config: impl ConfigRegionAccess + Copy) -> Vec<Card> {
+/// The firmware has numbered the buses behind every bridge, so trying all numbers finds every function.
+fn functions(config: impl ConfigRegionAccess + Copy) -> impl Iterator<Item = PciHeader> {
     const DEVICES: u8 = 32;
     const FUNCTIONS: u8 = 8;
-    let mut cards = Vec::new();
-    for (bus, device) in (0..=u8::MAX).flat_map(|bus| (0..DEVICES).map(move |it| (bus, it))) {
-        let header = |function| PciHeader::new(PciAddress::new(0, bus, device, function));
-        if header(0).id(config).0 == u16::MAX {
-            continue;
+    let slots = (0..=u8::MAX).flat_map(|bus| (0..DEVICES).map(move |device| (bus, device)));
+    slots.flat_map(move |(bus, device)| {
+        let header = move |function| PciHeader::new(PciAddress::new(0, bus, device, function));
+        let count = match header(0) {
+            first if first.id(config).0 == u16::MAX => 0,
+            first if first.has_multiple_functions(config) => FUNCTIONS,
+            // A device with one function may answer for it at all eight numbers.
+            _ => 1,
+        };
+        (0..count).map(header)
+    })
+}
+
+pub(crate) fn scan(config: impl ConfigRegionAccess + Copy) -> Vec<Card> {
+    let all = functions(config).map(|it| Card { address: it.address(), id: it.id(config) });
+    all.filter(|card| bareverbs::hal::recognizes(card.id.0, card.id.1)).collect()
+}
+
+/// A bridge drops the DMA of all that is behind it unless it is a bus master itself, and firmware
+/// need not make it one. Linux does the same in `pci_enable_bridge`.
+pub(crate) fn open_bridges(config: impl ConfigRegionAccess + Copy, card: Card) {
+    let bridges = functions(config).filter_map(|it| PciPciBridgeHeader::from_header(it, config));
+    for mut bridge in bridges {
+        // The buses of a bridge that nobody has numbered are 0.
+        let first = bridge.secondary_bus_number(config).max(1);
+        if (first..=bridge.subordinate_bus_number(config)).contains(&card.address.bus()) {
+            let on = CommandRegister::MEMORY_ENABLE | CommandRegister::BUS_MASTER_ENABLE;
+            bridge.update_command(config, |command| command | on);
         }
-        // A device with one function may answer for it at all eight numbers.
-        let functions = if header(0).has_multiple_functions(config) { FUNCTIONS } else { 1 };
-        let all = (0..functions).map(header);
-        let all = all.map(|header| Card { address: header.address(), id: header.id(config) });
-        cards.extend(all.filter(|card| bareverbs::hal::recognizes(card.id.0, card.id.1)));
     }
-    cards
 }
 
 impl Card {
@@ -79,5 +96,41 @@ mod tests {
     fn a_scan_finds_each_card_once_on_any_bus_and_function() {
         let found: Vec<_> = scan(Bus).iter().map(Card::to_string).collect();
         assert_eq!(found, ["15b3:1003 at 00:02.0", "15b3:1003 at ff:1f.7"]);
+    }
+
+    /// Bridges, each as its place and the buses behind it, and the writes to their commands.
+    struct Tree(Vec<((u8, u8, u8), [u8; 2])>, std::cell::RefCell<Vec<(u8, u8, u32)>>);
+
+    impl ConfigRegionAccess for &Tree {
+        unsafe fn read(&self, at: PciAddress, offset: u16) -> u32 {
+            let place = (at.bus(), at.device(), at.function());
+            match (self.0.iter().find(|bridge| bridge.0 == place), offset) {
+                (None, _) => u32::MAX,
+                (_, 0x0c) => 0x81 << 16,
+                (Some((_, [first, last])), 0x18) => u32::from_le_bytes([place.0, *first, *last, 0]),
+                _ => 0,
+            }
+        }
+
+        unsafe fn write(&self, at: PciAddress, offset: u16, value: u32) {
+            assert_eq!(offset, 4);
+            self.1.borrow_mut().push((at.bus(), at.function(), value));
+        }
+    }
+
+    #[test]
+    fn each_bridge_above_a_card_becomes_a_bus_master_and_no_other() {
+        let bridges = [
+            ((0, 28, 0), [1, 1]),
+            ((0, 28, 1), [0, 0]),
+            ((0, 28, 4), [2, 4]),
+            ((2, 0, 0), [3, 3]),
+            ((2, 0, 1), [4, 4]),
+        ];
+        for (bus, expected) in [(4, &[(0, 4, 6), (2, 1, 6)][..]), (0, &[])] {
+            let tree = Tree(bridges.into(), Default::default());
+            open_bridges(&tree, Card { address: PciAddress::new(0, bus, 0, 0), id: (0, 0) });
+            assert_eq!(*tree.1.borrow(), expected);
+        }
     }
 }

@@ -25,6 +25,7 @@ pub struct Function {
 impl Function {
     pub(crate) fn claim(machine: &'static dyn Machine, card: Card) -> Result<Self, Error> {
         let claim = Claim::new(machine, card)?;
+        crate::card::open_bridges(machine, card);
         let (memory, clock) = (Memory { heap: System, pages: machine }, Uptime::new());
         Ok(Self { bars: claim.map_bars()?, memory, clock, claim })
     }

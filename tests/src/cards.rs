@@ -53,6 +53,10 @@ impl Row {
 /// Completions of 64 bytes, BlueFlame, MSI-X and pages of 4 KiB.
 const MLX4: Row = Row { pushes: true, ..Row::new("mlx4", Model::Mlx4, Features::empty()) };
 
+/// RoCE v2 between link-local addresses. Its rings are those of `MLX4`.
+const MLX4_ROCE: Row =
+    Row { pushes: true, ..Row::new("mlx4-roce", Model::Mlx4Roce, Features::PATH_MIGRATION) };
+
 /// A virtual port, BlueFlame, MSI-X and pages of 4 KiB.
 const MLX5: Row = Row { pushes: true, ..Row::new("mlx5", Model::Mlx5, Features::SEND_DRAIN) };
 /// RoCE v2 between link-local addresses. Its rings are those of `MLX5`.
@@ -102,6 +106,7 @@ pub const ALL: &[Row] = &[
         long: false,
         ..MLX4
     },
+    MLX4_ROCE,
     MLX5,
     MLX5_ROCE,
     Row {

@@ -9,7 +9,7 @@ use bareverbs::{Device, Error, Profile, QpConfig, Request, Result};
 use bareverbs_model::{Fabric, Model};
 
 const PATIENCE: Duration = Duration::from_secs(30);
-const CARDS: [Model; 2] = [Model::Mlx5Roce, Model::BnxtRe];
+const CARDS: [Model; 3] = [Model::Mlx5Roce, Model::BnxtRe, Model::Mlx4Roce];
 
 fn ip(text: &str) -> IpAddr {
     text.parse().unwrap()
@@ -31,7 +31,7 @@ fn open(fabric: &Fabric, model: Model, profile: Profile) -> Result<Device> {
 /// both roles. It returns the frames on the wire.
 fn talk(profiles: [Profile; 2], address: &str) -> Result<Vec<Vec<u8>>> {
     let (sender, frames) = mpsc::channel();
-    for models in [CARDS, [CARDS[1], CARDS[0]]] {
+    for models in [[0, 1], [1, 2], [2, 0]].map(|pair| pair.map(|index| CARDS[index])) {
         let (fabric, sender) = (Fabric::new(), sender.clone());
         fabric.set_tap(move |packet| _ = sender.send(packet.bytes.to_vec()));
         let [client, server] = [0, 1].map(|it| open(&fabric, models[it], profiles[it]).unwrap());

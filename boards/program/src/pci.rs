@@ -7,7 +7,7 @@ use core::ptr::{self, NonNull};
 use bareverbs::hal::{self, MappedRegisters, Mmio, PciConfig};
 use pci_types::capability::PciCapability;
 use pci_types::{
-    Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
+    Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader, PciPciBridgeHeader,
 };
 
 use crate::Board;
@@ -61,6 +61,24 @@ impl<B: Board> Bus<B> {
             .then(|| EndpointHeader::from_header(header, Ecam(B::ECAM)))?
     }
 
+    /// A bridge drops the DMA of all that is behind it unless it is a bus master itself, and
+    /// firmware need not make it one. Linux does the same in `pci_enable_bridge`.
+    fn open_bridges_to(bus: u8) {
+        let ecam = Ecam(B::ECAM);
+        // A bridge is on a bus with a lower number than those behind it.
+        for place in 0..u16::from(bus) << 8 {
+            let [above, slot] = place.to_be_bytes();
+            let header = PciHeader::new(PciAddress::new(0, above, slot >> 3, slot & 7));
+            if let Some(mut bridge) = PciPciBridgeHeader::from_header(header, ecam)
+                && (bridge.secondary_bus_number(ecam)..=bridge.subordinate_bus_number(ecam))
+                    .contains(&bus)
+            {
+                let on = CommandRegister::MEMORY_ENABLE | CommandRegister::BUS_MASTER_ENABLE;
+                bridge.update_command(ecam, |command| command | on);
+            }
+        }
+    }
+
     /// Sizes the BARs, and places them if that is left to us. The card must not decode meanwhile.
     fn bars(&mut self, header: &EndpointHeader) -> [Option<MappedRegisters>; MAX_BARS] {
         let (ecam, mut bars) = (Ecam(B::ECAM), [const { None }; MAX_BARS]);
@@ -102,6 +120,9 @@ impl<B: Board> Iterator for Bus<B> {
     #[inline(never)]
     fn next(&mut self) -> Option<Function> {
         let (ecam, mut header) = (Ecam(B::ECAM), self.slots.find_map(Self::card)?);
+        if B::BAR_WINDOW.is_none() {
+            Self::open_bridges_to(header.header().address().bus());
+        }
         header.update_command(ecam, |command| command - CommandRegister::MEMORY_ENABLE);
         let bars = self.bars(&header);
         header.update_command(ecam, |command| command | CommandRegister::MEMORY_ENABLE);

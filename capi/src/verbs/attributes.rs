@@ -7,7 +7,7 @@ use bareverbs::{Access, AlternatePath, Migration, Mtu, Psn, QpAttributes, QpStat
 use super::Qp;
 use super::queues::{Control, with_control};
 use crate::abi::*;
-use crate::call::{Fault, Result, errno, give, given, only, require};
+use crate::call::{Fault, Result, errno, explain, give, given, only, require};
 use crate::object::{Handle, Object};
 use crate::process::lock;
 
@@ -87,7 +87,15 @@ impl Object<Qp> {
             require(changes == QpAttributes::new(), "a step to RESET takes no attributes")?;
             self.stop(control, false)?;
         } else {
-            with_control!(&*control, it => it.modify(to, &changes)?)?;
+            with_control!(&*control, it => match it.modify(to, &changes) {
+                // Nearly every C program asks for less, and rdma-core lets this kernel give more.
+                Err(error @ bareverbs::Error::AccessNotLimited { kept, .. }) => {
+                    explain(format_args!("ibv_modify_qp: {error}"));
+                    let wider = changes.access(changes.access.unwrap_or_default() | kept);
+                    it.modify(to, &wider).or(Err(error))?
+                }
+                outcome => outcome?,
+            })?;
         }
         self.write(|it| it.qp_base.state = to as u32);
         Ok(())

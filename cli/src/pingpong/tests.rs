@@ -260,7 +260,7 @@ fn meet_stock(ours: &mut End<'_>, stock: &mut End<'_>) {
 fn a_stock_peer_of_another_mtu_has_the_mtu_named() {
     for &model in Model::ALL {
         // An Ethernet port has an MTU of 1024.
-        let is_ethernet = matches!(model, Model::BnxtRe | Model::Mlx5Roce);
+        let is_ethernet = matches!(model, Model::BnxtRe | Model::Mlx5Roce | Model::Mlx4Roce);
         let larger = if is_ethernet { [1024, 512] } else { [2048, 1024] };
         for [mtu, stock_mtu] in [larger, [larger[1], larger[0]]] {
             for mode in ["", "--srq", "--events", "--transport xrc"] {

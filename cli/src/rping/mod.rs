@@ -14,7 +14,7 @@ use bareverbs::connect::{Incoming, Listener};
 use bareverbs_model::Fabric;
 use serde::Serialize;
 
-use crate::cards::Card;
+use crate::cards::{Card, Links};
 use crate::messenger::{Messenger, next_client};
 use crate::numbers::{self, count};
 use crate::output::{self, Output};
@@ -50,7 +50,9 @@ pub struct Args {
     /// Bytes in a client's ping, up to 65535. A stock server needs as many
     #[arg(short = 'S', long, value_name = "BYTES", default_value = "64", value_parser = size)]
     size: u32,
-    /// Print each ping
+    #[command(flatten)]
+    links: Links,
+    /// Print each ping, and the driver's log
     #[arg(short, long)]
     verbose: bool,
     /// The stock tool's flag for checking what comes back, which we do unasked
@@ -98,7 +100,12 @@ pub fn run(args: &Args, output: Output) -> Result<Report> {
     };
     let route = if args.server { Route::server(address) } else { Route::client(address, args.way) };
     let (name, port) = route.choose(args.device.as_deref(), args.ib_port)?;
-    let card = Card::open_with(&name, &Fabric::new(), &args.trace, &route.profile(args.network))?;
+    let card = Card::open_with(
+        &name,
+        &Fabric::new(),
+        &args.trace,
+        &args.links.of(route.profile(args.network, port)),
+    )?;
     card.wait_for_port(port, output)?;
     let outcome = meet(args, &card, port, &route, output);
     args.trace.finish(card.check().and(outcome))

@@ -154,7 +154,7 @@ pub unsafe trait Control: Send + Sync + 'static {
         Ok(None)
     }
 
-    /// From now on, gives `inbox` the connection manager's MADs that InfiniBand ports receive. The
+    /// From now on, gives `inbox` the connection manager's MADs that the driver's QP1s receive. The
     /// earlier one is not used once this has returned.
     fn deliver_to(&self, _inbox: Option<&'static dyn Inbox>) {}
 

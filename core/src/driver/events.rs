@@ -162,6 +162,7 @@ impl Backlog {
     const CAPACITY: usize = 64;
 
     pub fn push(&mut self, event: Event) {
+        crate::logging::note!("the card reports {:?}", event);
         let event = if self.events.len() < Self::CAPACITY { event } else { Event::Overflow };
         if event != Event::Overflow || self.events.back() != Some(&event) {
             _ = self.events.push_back(event);

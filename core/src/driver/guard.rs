@@ -8,6 +8,7 @@ use core::time::Duration;
 
 use crate::backend::{Allocator, Deadline, Dma, Private, Services};
 use crate::hal::{BusAddr, Clock, DmaAlloc, DmaBlock, DmaError, DmaMapping, Mmio, Platform};
+use crate::logging::step;
 use crate::pci::{Config, Enable};
 use crate::{Error, Result};
 
@@ -106,7 +107,9 @@ impl Guard {
         timeout: Duration,
         booted: impl FnMut() -> Result<Option<()>>,
     ) -> Result<()> {
+        step!("resetting the card");
         self.config().reset_function(self.clock())?;
+        step!("waiting for the firmware to start");
         let deadline = Deadline::after(self.clock(), timeout);
         deadline.wait_for("the firmware's start", INTERVALS[1], booted)?;
         // SAFETY: the reset made the card forget every address.

@@ -104,7 +104,7 @@ impl Error {
         match self {
             Self::QueueFull { .. } => ErrorKind::QueueFull,
             Self::Failed { .. } => ErrorKind::RequestFailed,
-            Self::DeviceGone => ErrorKind::NoDevice,
+            Self::DeviceGone | Self::FirmwareFailed { .. } => ErrorKind::NoDevice,
             // Linux says `EPERM` for a command that the firmware does not know.
             Self::Command { errno: EPERM, .. } => ErrorKind::Unsupported,
             _ => ErrorKind::of_errno(self.errno()),
@@ -149,10 +149,10 @@ impl Error {
             Self::PortDown { .. } | Self::NoSubnetManager { .. } => ENETDOWN,
             // As `ibv_query_gid_ex`.
             Self::NoGid { .. } => ENODATA,
-            Self::UnknownCard { .. } | Self::MissingBar { .. } => ENODEV,
+            Self::UnknownCard { .. } | Self::MissingBar { .. } | Self::NoRegisters => ENODEV,
             Self::Timeout { .. } => ETIMEDOUT,
             // Once a card is removed, uverbs answers every command so (`ib_uverbs_remove_one`).
-            Self::DeviceGone => EIO,
+            Self::DeviceGone | Self::FirmwareFailed { .. } | Self::NoDma => EIO,
             Self::Failed { .. } | Self::BadCard { .. } | Self::CqOverrun | Self::Unstoppable => EIO,
         })
     }

@@ -115,6 +115,8 @@ pub(crate) struct Quirks {
     pub timestamps_hide_source: bool,
     /// On Ethernet, what a CQE has as a datagram's service level is not its priority.
     pub hides_priority: bool,
+    /// On Ethernet too, QP1 needs headers from software, so the driver keeps it.
+    pub keeps_qp1: bool,
     /// The most bytes that a window covers.
     pub window_bytes: u64,
 }
@@ -127,6 +129,7 @@ impl Quirks {
         has_roce: false,
         timestamps_hide_source: false,
         hides_priority: false,
+        keeps_qp1: false,
         window_bytes: u64::MAX,
     };
 
@@ -258,6 +261,11 @@ impl Family {
     /// See [`Quirks::hides_priority`].
     pub(crate) fn hides_priority(self) -> bool {
         self.quirks().hides_priority
+    }
+
+    /// See [`Quirks::keeps_qp1`].
+    pub(crate) fn keeps_qp1(self) -> bool {
+        self.quirks().keeps_qp1
     }
 
     /// See [`Quirks::window_bytes`].

@@ -62,6 +62,14 @@ pub unsafe trait Platform: Send + Sync + 'static {
     /// The clock behind every deadline.
     fn clock(&self) -> &dyn Clock;
 
+    /// Resets the function and restores its configuration, or returns false to leave that to the driver.
+    ///
+    /// Only a platform that hides part of configuration space from the driver needs this, as VFIO
+    /// does the payload size. Only mlx4 and mthca ask, whose own reset no kernel would notice.
+    fn reset(&self) -> bool {
+        false
+    }
+
     /// How the card's interrupt reaches this system.
     ///
     /// The driver asks once, after it has reset the card. A reset clears the MSI-X table, so this

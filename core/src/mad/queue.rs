@@ -80,6 +80,8 @@ pub struct MadQueue {
     key: Lkey,
     /// Where the connection manager's MADs go, once a program has started it.
     pub inbox: Option<&'static dyn Inbox>,
+    /// Whether other MADs are answered. On Ethernet they are dropped.
+    pub has_agent: bool,
 }
 
 // SAFETY: the pointer is to buffers that only this value uses.
@@ -93,7 +95,7 @@ impl MadQueue {
     /// There is room for [`BUFFERS`] of [`BUFFER_BYTES`], which outlives this value and serves no other.
     pub unsafe fn new(qpn: Qpn, region: NonNull<u8>, first: usize, key: Lkey) -> Self {
         let (sending, receiving) = (Deque::new(), Deque::new());
-        Self { qpn, psn: 0, sending, receiving, region, first, key, inbox: None }
+        Self { qpn, psn: 0, sending, receiving, region, first, key, inbox: None, has_agent: true }
     }
 
     /// Posts every buffer to a QP whose queues are empty.
@@ -153,7 +155,8 @@ impl MadQueue {
         let grh = has_grh.then_some(grh);
         let mut peer =
             Peer { lid, qpn, local_qpn: self.qpn, service_level, path_bits, pkey_index, grh };
-        if !relay::handle(agent, &mut peer, &mut mad, tell)? {
+        if R::SENDS_HEADERS && !self.has_agent || !relay::handle(agent, &mut peer, &mut mad, tell)?
+        {
             return Ok(false);
         }
         let headers = if R::SENDS_HEADERS {

@@ -60,6 +60,11 @@ impl Profile {
         Self { vlan: if let Some(vlan) = vlan { vlan } else { 0 }, ..self }
     }
 
+    /// On a card with two Ethernet ports, the one that has the IP addresses. The default is the first.
+    pub const fn addressed_port(self, addressed_port: u8) -> Self {
+        Self { addressed_port, ..self }
+    }
+
     const fn judged(self, setter: usize, is_bad: bool) -> Self {
         Self {
             bad_addresses: self.bad_addresses & !(1 << setter) | (is_bad as u8) << setter,

@@ -7,7 +7,7 @@ use core::net::{Ipv4Addr, Ipv6Addr};
 
 pub(crate) use addresses::Gateway;
 
-use crate::{Error, Result};
+use crate::{Error, LinkLayer, Result};
 
 /// Declares the figures that a card limits, each with its default and its value for a board.
 macro_rules! figures {
@@ -23,6 +23,9 @@ macro_rules! figures {
             /// For IPv4, and for IPv6.
             pub(crate) gateways: [Gateway; 2],
             pub(crate) vlan: u16,
+            /// The port that has the IP addresses, or zero for the first one on Ethernet.
+            pub(crate) addressed_port: u8,
+            pub(crate) link_layers: [Option<LinkLayer>; 2],
             /// A bit for each setter of an address whose last value cannot be used.
             bad_addresses: u8,
             pub(crate) first_index: u32,
@@ -56,6 +59,8 @@ macro_rules! figures {
                     ipv6: None,
                     gateways: [Gateway::NONE; 2],
                     vlan: 0,
+                    addressed_port: 0,
+                    link_layers: [None; 2],
                     bad_addresses: 0,
                     first_index: 0,
                     set: 0,
@@ -134,6 +139,13 @@ figures! {
 }
 
 impl Profile {
+    /// What the first and the second port of an mlx4 card are to be, where it can do both.
+    ///
+    /// By default the card senses what each is cabled to, and failing that its own settings decide.
+    pub const fn link_layers(self, link_layers: [Option<LinkLayer>; 2]) -> Self {
+        Self { link_layers, ..self }
+    }
+
     /// For tests: where the counters of event and completion queues start, such as near their wrap.
     #[doc(hidden)]
     pub const fn first_index(self, first_index: u32) -> Self {
@@ -159,7 +171,8 @@ impl Default for Profile {
 /// What one card needs for a [`Profile`], from [`Profile::memory`].
 ///
 /// The figures are sizes for a [`Region`](crate::hal::Region), so they include its padding. The
-/// rings, buffers and handles of the objects that are then created come on top.
+/// rings, buffers and handles of the objects that are then created come on top, and
+/// [`Profile::memory_with`] counts those too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[cfg_attr(feature = "defmt", derive(defmt::Format))]
 #[non_exhaustive]

@@ -121,6 +121,10 @@ unsafe impl<P: Platform, F: FnMut(&Record<'_>) + Send + 'static> Platform for Tr
         self.platform.clock()
     }
 
+    fn reset(&self) -> bool {
+        self.platform.reset()
+    }
+
     fn interrupt(&self) -> Interrupt {
         self.platform.interrupt()
     }

@@ -69,7 +69,7 @@ fn the_model_keeps_to_its_table_and_its_layers() {
         &["switch"],
         &["fault"],
         &["subnet"],
-        &["spec", "foreign"],
+        &["spec", "figure", "personality", "foreign"],
         &[
             "families::Model",
             "families::names",
@@ -82,7 +82,8 @@ fn the_model_keeps_to_its_table_and_its_layers() {
         ],
     ];
     // The layouts that the Mellanox families share are public under mlx4's name.
-    let tables = ["families/mod.rs", "families/hcr/mod.rs", "families/mellanox/mod.rs"];
+    let tables =
+        ["families/mod.rs", "families/hcr/mod.rs", "families/mellanox/mod.rs", "personality.rs"];
     check("model", &tables, LAYERS);
 }
 
@@ -93,7 +94,7 @@ fn the_command_names_no_family_and_keeps_to_its_layers() {
             "bench", "decode", "devices", "info", "pingpong", "rping", "run", "selftest", "serve",
             "usage", "testing",
         ],
-        &["watch", "buffers"],
+        &["watch", "buffers", "libraries"],
         &["site"],
         &["lab"],
         &["link"],
@@ -101,7 +102,9 @@ fn the_command_names_no_family_and_keeps_to_its_layers() {
         &["route"],
         &["cards"],
         &["trace"],
-        &["failure", "numbers", "output"],
+        &["report"],
+        &["failure", "logger", "numbers", "output"],
     ];
-    check("cli", &[], LAYERS);
+    // A report is matched to a model, and kept free of addresses, by what each family's card says.
+    check("cli", &["report/like.rs", "report/recording.rs"], LAYERS);
 }

@@ -18,6 +18,7 @@ const LAYERS: Layers = &[
         "trace",
         "decode",
         "open",
+        "sizing",
         "hal::conformance",
         "families::*::decode",
         "families::*::trace",
@@ -36,7 +37,7 @@ const LAYERS: Layers = &[
     &["pci", "sync"],
     &["types", "error", "profile"],
     &["hal"],
-    &["ids", "layout", "Family"],
+    &["ids", "layout", "logging", "Family"],
 ];
 
 type Path = Vec<String>;

@@ -10,7 +10,7 @@ mod mellanox;
 mod mlx4;
 mod mlx5;
 mod mthca;
-mod names;
+pub(crate) mod names;
 
 use alloc::boxed::Box;
 
@@ -19,11 +19,14 @@ pub use names::UnknownModel;
 
 use crate::function::FrontEnd;
 use crate::switch::Switch;
-use crate::{CardSpec, Error};
+use crate::{CardSpec, Error, Figure};
 
 /// Makes [`Model`] of each variant and its [`Row`].
 macro_rules! table {
-    ($($(#[$doc:meta])* $model:ident = $row:path;)*) => {
+    (
+        $($(#[$doc:meta])* $model:ident = $row:path;)*
+        [$($(#[$served_doc:meta])* $served:ident = $served_row:path;)*]
+    ) => {
         /// A kind of software card.
         ///
         /// ```
@@ -37,15 +40,19 @@ macro_rules! table {
         #[non_exhaustive]
         pub enum Model {
             $($(#[$doc])* $model,)*
+            $($(#[$served_doc])* $served,)*
         }
 
         impl Model {
-            /// Every kind.
+            /// Every kind that our own drivers open.
             pub const ALL: &[Self] = &[$(Self::$model),*];
+            /// The other kinds, which only a guest's driver can bring up.
+            pub const SERVED_ONLY: &[Self] = &[$(Self::$served),*];
 
             const fn row(self) -> &'static Row {
                 match self {
                     $(Self::$model => &$row,)*
+                    $(Self::$served => &$served_row,)*
                 }
             }
         }
@@ -83,7 +90,7 @@ table! {
     /// VLAN tags and jumbo frames. Its only interrupts are MSI-X.
     ///
     /// It has no UC, raw queue pair, multicast, variable-size request, push doorbell or virtual
-    /// function, and no P4 or P7 variant. It accepts settings for receive-side scaling, interrupt
+    /// function, and no P4 variant. It accepts settings for receive-side scaling, interrupt
     /// coalescing and congestion control, and ignores them. Of the counters, those of the Ethernet
     /// port and of retransmissions stay at zero. It holds at most 8,192 queue pairs, 16,384
     /// completion queues, and 65,536 keys and address handles.
@@ -110,6 +117,22 @@ table! {
     /// Flows match on the Ethernet header and the IP protocol, and each goes to the first queue of
     /// its table.
     Mlx5Roce = mlx5::ROCE;
+    /// A Mellanox ConnectX-3 Pro whose ports are cabled to Ethernet, for RoCE v1 and v2.
+    ///
+    /// Each port can be either kind, senses its [cable](CardSpec::cables), and has a link once the
+    /// driver has chosen that kind. Its Ethernet side has MAC, VLAN and multicast filters, both
+    /// older ways to steer frames, checksums on sending, TCP segmentation, VLAN tags and jumbo frames.
+    /// It has no flow steering. Receive-side scaling gives every frame to the default
+    /// queue, RoCE uses the first address of the MAC table, and the port's counters stay at zero.
+    Mlx4Roce = mlx4::CONNECTX_3_PRO;
+    [
+        /// A NetXtreme of generation P7, which Linux knows from 6.8 on.
+        ///
+        /// It is [the P5](Self::BnxtRe) with the newer rings: WQEs of variable size, an MSN table,
+        /// and doorbells that need the valid bit and the toggle. Its backing store and its Ethernet
+        /// completions keep the P5's formats, which a real card need not offer.
+        BnxtReP7 = bnxt_re::BCM57608;
+    ]
 }
 
 // Every family has a software card, but for Soft-RoCE, which is software already.
@@ -130,6 +153,7 @@ struct Row {
     max_ports: u8,
     /// See [`Model::has_receive_doorbell`].
     has_receive_doorbell: bool,
+    figures: &'static [Figure],
     build: Build,
 }
 
@@ -152,6 +176,11 @@ impl Model {
         self.row().family
     }
 
+    /// The figures that it [takes](CardSpec::figures), each at its largest value.
+    pub const fn figures(self) -> &'static [Figure] {
+        self.row().figures
+    }
+
     /// Whether the card learns of a posted receive from a register write. The others read a
     /// doorbell record in memory.
     #[doc(hidden)]
@@ -171,5 +200,6 @@ pub(crate) fn build(
     if !(1..=row.max_ports).contains(&spec.ports) {
         return Err(Error::Port { port: spec.ports, last: row.max_ports });
     }
+    spec.check_figures(row.figures)?;
     (row.build)(spec, guid, seed, switch)
 }

@@ -18,10 +18,17 @@ impl FromStr for Model {
 
     /// Takes a name in any letter case, with or without `model:`.
     fn from_str(text: &str) -> Result<Self, UnknownModel> {
-        let is = |name: &str| name.eq_ignore_ascii_case(text.trim());
-        let named = |model: &Self| is(model.name()) || is(&model.name()[PREFIX.len()..]);
-        Self::ALL.iter().copied().find(named).ok_or(UnknownModel)
+        Self::ALL
+            .iter()
+            .chain(Self::SERVED_ONLY)
+            .copied()
+            .find(|model| is_named(model.name(), text))
+            .ok_or(UnknownModel)
     }
+}
+
+pub(crate) fn is_named(name: &str, text: &str) -> bool {
+    [name, &name[PREFIX.len()..]].iter().any(|it| it.eq_ignore_ascii_case(text.trim()))
 }
 
 /// A name that is no [`Model`]'s. Its message lists the names that are.
@@ -32,7 +39,7 @@ pub struct UnknownModel;
 impl fmt::Display for UnknownModel {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str("no such model; the models are")?;
-        for (index, model) in Model::ALL.iter().enumerate() {
+        for (index, model) in Model::ALL.iter().chain(Model::SERVED_ONLY).enumerate() {
             write!(f, "{} {model}", if index == 0 { "" } else { "," })?;
         }
         Ok(())

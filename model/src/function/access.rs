@@ -14,7 +14,7 @@ impl Function {
             violation!(self, ResetTooSoon, "an access came {early} µs early");
             return false;
         }
-        !self.removed
+        !self.removed && self.now >= self.absent_until
     }
 
     /// Checks a BAR access. `Ok(None)` is one that the card itself does not answer.
@@ -73,6 +73,7 @@ impl dyn FrontEnd {
         if reset {
             let bars = function.config.bars();
             self.reset_function();
+            self.function().linger();
             // A virtual machine monitor emulates the BARs, so its guest sees no need to restore them.
             if !self.function().synchronous {
                 self.function().config.set_bars(bars);

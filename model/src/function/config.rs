@@ -9,6 +9,7 @@ pub(crate) struct Bar {
 }
 
 /// What a family's configuration space says about it.
+#[derive(Clone)]
 pub(crate) struct Header {
     pub(crate) vendor: u16,
     pub(crate) device: u16,
@@ -78,6 +79,9 @@ const LINK_CAPABILITIES_2: usize = EXPRESS + 0x2c;
 const CAN_RESET_FUNCTION: u32 = 1 << 28;
 const RESET_FUNCTION: u32 = 1 << 15;
 const REQUEST_ATOMICS: u32 = 1 << 6;
+const PAYLOADS_OF_256: u32 = 1;
+const PAYLOAD_SHIFT: u32 = 5;
+const PAYLOAD: u32 = 7 << PAYLOAD_SHIFT;
 const READ_REQUEST_512: u32 = 2 << 12;
 const GEN3_X8: u32 = 8 << 4 | 3;
 const SPEEDS_UP_TO_GEN3: u32 = 0b1110;
@@ -92,15 +96,15 @@ const MSIX_PENDING_OFFSET: u32 = 0x1000;
 
 /// The registers, each with the bits that software may change.
 pub(crate) struct Config {
-    pub(crate) header: &'static Header,
+    pub(crate) header: Header,
     words: [u32; SIZE / 4],
     writable: [u32; SIZE / 4],
 }
 
 impl Config {
     /// The registers as they are after a reset.
-    pub(crate) fn new(header: &'static Header) -> Self {
-        let mut config = Self { header, words: [0; _], writable: [0; _] };
+    pub(crate) fn new(header: &Header) -> Self {
+        let mut config = Self { header: header.clone(), words: [0; _], writable: [0; _] };
         let mut declare = |offset: usize, value, writable| {
             config.words[offset / 4] = value;
             config.writable[offset / 4] = writable;
@@ -132,7 +136,7 @@ impl Config {
         }
         declare(POWER_CONTROL, POWER_NO_SOFT_RESET, POWER_STATE);
         declare(EXPRESS, EXPRESS_V2_ENDPOINT | next(MSIX) | EXPRESS_ID, 0);
-        declare(DEVICE_CAPABILITIES, CAN_RESET_FUNCTION, 0);
+        declare(DEVICE_CAPABILITIES, CAN_RESET_FUNCTION | PAYLOADS_OF_256, 0);
         declare(DEVICE_CONTROL, READ_REQUEST_512, RESET_FUNCTION - 1);
         declare(LINK_CAPABILITIES, GEN3_X8, 0);
         declare(LINK_CONTROL, GEN3_X8 << 16, 0xffff);
@@ -198,6 +202,16 @@ impl Config {
     #[inline]
     pub(crate) fn bus_master(&self) -> bool {
         self.word(COMMAND) & BUS_MASTER != 0
+    }
+
+    /// The most bytes in one of its packets.
+    pub(crate) fn payload(&self) -> u32 {
+        128 << ((self.word(DEVICE_CONTROL) & PAYLOAD) >> PAYLOAD_SHIFT)
+    }
+
+    /// Raises that as far as it goes, as a system's firmware does.
+    pub(crate) fn raise_payload(&mut self) {
+        self.write(DEVICE_CONTROL, PAYLOADS_OF_256 << PAYLOAD_SHIFT, PAYLOAD);
     }
 
     pub(crate) fn may_request_atomics(&self) -> bool {

@@ -16,10 +16,13 @@ use crate::fault::Faults;
 use crate::subnet::Port;
 use crate::switch::Switch;
 use crate::transport::Recheck;
-use crate::{Bus, BusError, CardSpec, Fault, Rule};
+use crate::{Bus, BusError, CardSpec, Fault, Figure, Rule};
 use config::{Config, Header};
 pub use log::Command;
 use log::Log;
+
+/// How long a harsh card's reset takes, in nanoseconds.
+const HARSH_RESET: u64 = 1_500_000_000;
 
 /// Logs a violation, and evaluates to its [`Rule`].
 macro_rules! violation {
@@ -101,6 +104,13 @@ pub(crate) struct Function {
     is_stopped: bool,
     /// The card answers nothing before this time.
     resetting_until: u64,
+    /// Nor before this time, though a driver may look for it.
+    absent_until: u64,
+    pub(crate) is_harsh: bool,
+    /// The payload size of the root port above it, where that is enforced.
+    pub(crate) root_payload: Option<u32>,
+    /// A bridge above it is no bus master, so its writes vanish and its reads give all ones.
+    pub(crate) is_cut_off: bool,
     pin: bool,
 }
 
@@ -111,9 +121,10 @@ impl AsMut<Self> for Function {
 }
 
 impl Function {
-    pub(crate) fn new(header: &'static Header, spec: &CardSpec, seed: u64) -> Self {
+    pub(crate) fn new(header: &Header, spec: &CardSpec, seed: u64) -> Self {
+        let device = spec.figure(Figure::DEVICE).unwrap_or(header.device);
         Self {
-            config: Config::new(header),
+            config: Config::new(&Header { device, ..header.clone() }),
             bus: Box::new(Unplugged),
             log: Log::new(spec.command_log),
             faults: Faults::new(seed),
@@ -122,6 +133,10 @@ impl Function {
             removed: false,
             is_stopped: false,
             resetting_until: 0,
+            absent_until: 0,
+            is_harsh: spec.harsh,
+            root_payload: None,
+            is_cut_off: false,
             pin: false,
         }
     }
@@ -134,10 +149,23 @@ impl Function {
 
     /// Clears configuration space, and leaves the card deaf for `quiet` nanoseconds.
     pub(crate) fn reset(&mut self, quiet: u64) {
-        self.config = Config::new(self.config.header);
+        self.config = Config::new(&self.config.header);
+        self.absent_until = 0;
         self.resetting_until = self.now.saturating_add(quiet);
         (self.faults.hanging, self.is_stopped) = (false, false);
         self.follow_pin();
+    }
+
+    /// After a reset that a driver has asked for, a harsh card takes its time.
+    pub(crate) fn linger(&mut self) {
+        if self.is_harsh {
+            self.absent_until = self.now.saturating_add(HARSH_RESET);
+        }
+    }
+
+    /// The status of a management datagram that was dropped. A harsh card's depends on the time.
+    pub(crate) fn dropped_mad(&self, usual: u8) -> u8 {
+        if self.is_harsh { 2 + (self.now / 1000 % 0x40) as u8 } else { usual }
     }
 
     /// A driver that starts a command expects the card to work, so bus mastering must be on again.
@@ -151,6 +179,15 @@ impl Function {
             return Err(Rule::DmaUnmapped);
         }
         require!(self, self.config.bus_master(), BusMasterOff, "the card needs memory");
+        if let Some(root) = self.root_payload {
+            let own = self.config.payload();
+            require!(
+                self,
+                own == root,
+                PayloadSize,
+                "it has {own} bytes, and its root port {root}"
+            );
+        }
         Ok(())
     }
 
@@ -164,6 +201,10 @@ impl Function {
     #[inline]
     pub(crate) fn read(&mut self, address: u64, into: &mut [u8]) -> Result<(), Rule> {
         self.may_master()?;
+        if self.is_cut_off {
+            into.fill(u8::MAX);
+            return Ok(());
+        }
         let result = self.bus.read(address, into);
         fence(Ordering::Acquire);
         result.map_err(|error| self.bus_error(error, "read", address, into.len()))
@@ -173,6 +214,9 @@ impl Function {
     #[inline]
     pub(crate) fn write(&mut self, address: u64, from: &[u8]) -> Result<(), Rule> {
         self.may_master()?;
+        if self.is_cut_off {
+            return Ok(());
+        }
         fence(Ordering::Release);
         let result = self.bus.write(address, from);
         result.map_err(|error| self.bus_error(error, "write", address, from.len()))

@@ -2,6 +2,7 @@
 
 mod alloc;
 mod memory;
+mod plugged;
 
 use ::alloc::boxed::Box;
 use ::alloc::sync::Arc;
@@ -20,6 +21,7 @@ use crate::world::World;
 use crate::{Card, Error, lock};
 use memory::Memory;
 pub use memory::Resources;
+pub use plugged::Plugged;
 
 /// Where the host puts the first BAR, and how far apart the others are.
 const BAR_SPACING: u32 = 0x1000_0000;
@@ -37,12 +39,18 @@ pub struct HostOptions {
     page_size: usize,
     combine_writes: bool,
     interrupt: Interrupt,
+    forwards_dma: bool,
 }
 
 impl HostOptions {
     /// Pages of 4 KiB, write-combining and MSI-X.
     pub const fn new() -> Self {
-        Self { page_size: 4096, combine_writes: true, interrupt: Interrupt::MsiX }
+        Self {
+            page_size: 4096,
+            combine_writes: true,
+            interrupt: Interrupt::MsiX,
+            forwards_dma: true,
+        }
     }
 
     /// The size of a page: a power of two from 4 to 64 KiB.
@@ -53,6 +61,12 @@ impl HostOptions {
     /// Whether the host grants write-combining, without which a driver cannot use BlueFlame.
     pub const fn combine_writes(self, combine_writes: bool) -> Self {
         Self { combine_writes, ..self }
+    }
+
+    /// Whether the bridges above the card are bus masters. If not, its writes to memory vanish,
+    /// and its reads give all ones.
+    pub const fn forwards_dma(self, forwards_dma: bool) -> Self {
+        Self { forwards_dma, ..self }
     }
 
     /// How the card's interrupt is wired.
@@ -112,7 +126,11 @@ impl Card {
         if memory_of(function).is_none() {
             function.bus = Box::new(Memory::default());
         }
-        function.synchronous = true;
+        (function.synchronous, function.is_cut_off) = (true, !options.forwards_dma);
+        if function.is_harsh {
+            function.config.raise_payload();
+            function.root_payload = Some(function.config.payload());
+        }
         let config = &mut function.config;
         let bars = [0, 2, 4].map(|index| {
             config.write(Config::bar_register(index), BAR_SPACING * u32::from(index + 1), !0);

@@ -11,6 +11,8 @@ pub(crate) enum Service {
     Uc,
     Ud,
     Xrc,
+    /// Ethernet frames that are not RoCE.
+    Frames,
     /// Queue pair 0 of a port on the wire, whatever its number on the card.
     Smi {
         port: u8,
@@ -27,7 +29,7 @@ impl Service {
             Self::Rc => Transport::RC,
             Self::Uc => Transport::UC,
             Self::Xrc => Transport::XRC,
-            Self::Ud | Self::Smi { .. } | Self::Gsi { .. } => Transport::UD,
+            Self::Ud | Self::Frames | Self::Smi { .. } | Self::Gsi { .. } => Transport::UD,
         }
     }
 
@@ -119,6 +121,8 @@ pub(crate) struct Attributes {
     pub shared_receives: bool,
     pub notify_drained: bool,
     pub block_multicast_loopback: bool,
+    /// Frames are received without their VLAN tags.
+    pub strips_vlan: bool,
 }
 
 impl Default for Attributes {
@@ -143,6 +147,7 @@ impl Default for Attributes {
             shared_receives: false,
             notify_drained: false,
             block_multicast_loopback: false,
+            strips_vlan: false,
         }
     }
 }

@@ -37,6 +37,9 @@ impl<Q> Qp<Q> {
         wqe: &SendWqe,
         length: u32,
     ) -> Result<(), Status> {
+        if self.service == Service::Frames {
+            return self.send_frame(cx, wqe, length);
+        }
         let mut frame = cx.switch.frame();
         let (envelope, loopback) = match wqe.operation {
             Operation::Raw { loopback } => (self.build_raw(cx, wqe, length, &mut frame)?, loopback),
@@ -110,6 +113,8 @@ impl<Q> Qp<Q> {
                 lrh.set(Lrh::LANE, MANAGEMENT_LANE);
             }
             frame.complete_raw(lrh);
+        } else {
+            frame.resize(length as usize + size_of::<u32>());
         }
         frame
             .parse(port.jack().layer())

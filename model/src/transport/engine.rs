@@ -281,7 +281,7 @@ impl<Q> Table<Q> {
         let packet = match frame.parse(port.jack().layer()) {
             Ok(packet) if is_for(port, &packet) => packet,
             Ok(_) => return,
-            Err(Unreadable::NotRdma) => return cx.host.ethernet(number, frame.bytes()),
+            Err(Unreadable::NotRdma) => return self.deliver_frame(cx, number, frame.bytes()),
             Err(Unreadable::Malformed | Unreadable::BadCrc) => {
                 return port.counters().receive_errors += 1;
             }
@@ -325,6 +325,16 @@ impl<Q> Table<Q> {
             if self.touched.last() != Some(&qpn) {
                 self.touched.push(qpn);
             }
+        }
+    }
+
+    fn deliver_frame<H: Host<Qp = Q>>(&mut self, cx: &mut Context<'_, H>, port: u8, frame: &[u8]) {
+        match cx.host.steer(port, frame).and_then(|qpn| self.qps.get_mut(qpn)) {
+            Some(qp) => {
+                qp.receive_frame(cx, frame);
+                self.schedule.update(qp, qp.has_work());
+            }
+            None => cx.host.ethernet(port, frame),
         }
     }
 

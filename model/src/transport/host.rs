@@ -117,6 +117,11 @@ pub(crate) trait Host {
         true
     }
 
-    /// Takes an Ethernet frame that is not RoCE.
+    /// The queue pair that takes an Ethernet frame which is not RoCE, on a card that has such.
+    fn steer(&mut self, _port: u8, _frame: &[u8]) -> Option<Qpn> {
+        None
+    }
+
+    /// Takes any other such frame.
     fn ethernet(&mut self, _port: u8, _frame: &[u8]) {}
 }

@@ -7,6 +7,7 @@ mod attributes;
 mod datagram;
 mod directory;
 mod engine;
+mod frames;
 mod host;
 mod memory;
 mod output;

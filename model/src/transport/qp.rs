@@ -162,7 +162,7 @@ impl<Q> Qp<Q> {
             return;
         }
         if self.service.is_datagram() {
-            if port == self.attributes.path.port {
+            if port == self.attributes.path.port && self.service != Service::Frames {
                 self.receive_datagram(cx, packet);
             }
             return;

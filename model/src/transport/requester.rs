@@ -205,7 +205,7 @@ impl<Q> Qp<Q> {
             Operation::Read(_) | Operation::CompareSwap { .. } | Operation::FetchAdd { .. } => {
                 service.is_reliable() && wqe.inline.is_empty() && self.attributes.max_reads_out > 0
             }
-            Operation::Raw { .. } => service.fixed_port().is_some(),
+            Operation::Raw { .. } | Operation::Frame { .. } => service.is_datagram(),
         };
         if !possible {
             return Err(Status::LocalOperation);

@@ -378,8 +378,17 @@ impl<Q> Qp<Q> {
             source_mac,
             vlan,
         };
+        self.finish_receive(cx, &received);
+    }
+
+    #[inline]
+    pub(super) fn finish_receive<H: Host<Qp = Q>>(
+        &mut self,
+        cx: &mut Context<'_, H>,
+        received: &Received,
+    ) {
         self.responder.holds_wqe = false;
-        cx.host.complete_recv(&mut self.front, &self.responder.wqe, Ok(&received));
+        cx.host.complete_recv(&mut self.front, &self.responder.wqe, Ok(received));
     }
 
     /// Completes the receive that is in hand with an error. Returns false if there is none.

@@ -45,7 +45,16 @@ pub(crate) enum Operation {
     LocalInvalidate(u32),
     /// Something that the front end does itself, in its turn, such as binding a window.
     Local,
-    /// The message is a whole InfiniBand packet, with or without room for its CRC.
+    /// The message is an Ethernet frame that is not RoCE.
+    Frame {
+        ip_checksum: bool,
+        transport_checksum: bool,
+        /// To cut up a TCP segment: the size of its headers, and the most payload in each frame.
+        segmentation: Option<(u16, u16)>,
+        vlan: Option<u16>,
+        loopback: bool,
+    },
+    /// The message is a whole packet, with or without room for its CRC.
     Raw {
         loopback: bool,
     },

@@ -158,6 +158,13 @@ unsafe impl Platform for Function {
         &SystemClock
     }
 
+    /// vfio-pci keeps its own copy of Device Control (`init_pci_cap_exp_perm`), so only the kernel can
+    /// put the payload size back.
+    fn reset(&self) -> bool {
+        // SAFETY: the request takes no argument.
+        unsafe { ioctl(&self.config.device, Request::Reset, std::ptr::null_mut::<u8>()) }.is_ok()
+    }
+
     /// MSI-X is switched on only when the driver asks, because its reset of the card would undo that.
     fn interrupt(&self) -> Interrupt {
         match self.interrupt.get_or_init(|| self.enable_msix().ok()) {

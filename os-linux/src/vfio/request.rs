@@ -17,6 +17,7 @@ pub enum Request {
     OpenDevice = 6,
     RegionInfo = 8,
     SetInterrupts = 10,
+    Reset = 11,
     IommuInfo = 12,
     Map = 13,
     Unmap = 14,

@@ -28,9 +28,22 @@ configure() {
 load_ethernet() {
 	load_nic
 	modprobe rdma_ucm
+	make_far "$(link_of "$(card "$CARDS")")"
+}
+
+make_far() {
 	ip netns add far
 	far ip link set lo up
-	ip link set "$(link_of "$(card "$CARDS")")" netns far name link_b
+	ip link set "$1" netns far name link_b
+}
+
+remove_far() {
+	ip netns delete far
+}
+
+# Runs once both interfaces are up.
+route() {
+	:
 }
 
 load() {
@@ -38,6 +51,7 @@ load() {
 	ip link set "$(link_of "$(card 1)")" name link_a
 	configure link_a 1
 	configure link_b 2 far
+	route
 	modprobe "${MODULES[0]}"
 	await_neighbours
 }
@@ -50,5 +64,5 @@ await_neighbours() {
 
 unload() {
 	rmmod "${MODULES[@]}"
-	ip netns delete far
+	remove_far
 }

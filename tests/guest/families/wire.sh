@@ -17,6 +17,7 @@ load() {
 	ip address add 2001:db8::1/64 dev link_a nodad
 	ip link set link_a up
 	configure link_b 2 far
+	route
 	modprobe "${MODULES[0]}"
 	await_neighbours
 }

@@ -82,6 +82,14 @@ impl Board {
     }
 }
 
+impl Memory {
+    /// All of the DMA memory, and where the card finds it.
+    pub fn window(&self) -> (NonNull<[u8]>, BusAddr) {
+        let block = self.blocks[0].as_ref().unwrap();
+        (NonNull::slice_from_raw_parts(block.cpu(), block.layout().size()), block.bus())
+    }
+}
+
 impl Drop for Memory {
     fn drop(&mut self) {
         // SAFETY: the blocks came from this host, and the driver that used them has gone.

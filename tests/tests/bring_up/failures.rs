@@ -1,7 +1,7 @@
 //! Whatever goes wrong, the card is stopped and nothing is leaked.
 
 use bareverbs::hal::Platform;
-use bareverbs::mlx4::layout::{OWNERSHIP_REGISTER, Opcode, QueryPort, SEMAPHORE_REGISTER, Status};
+use bareverbs::mlx4::layout::{OWNERSHIP_REGISTER, Opcode, SEMAPHORE_REGISTER, Status};
 use bareverbs::{ErrorKind, Gid, Lid, WindowKind};
 
 use super::*;
@@ -55,7 +55,7 @@ fn whole_life(card: &Card) -> Result<(), Error> {
     }
     let window = || pd.create_window(WindowKind::Type2);
     let _window = offers(&device, Features::WINDOWS_TYPE_2).then(window).transpose()?;
-    if card.model() != Model::Mlx5Roce {
+    if device.port(1)?.link_layer == bareverbs::LinkLayer::InfiniBand {
         pd.create_address(&bareverbs::Path::new(1, Lid(1)))?;
     }
     let srq = pd.create_srq(8)?;
@@ -92,7 +92,7 @@ fn a_refused_command_of_bring_up_is_named_and_undoes_those_before_it() {
 
 #[test]
 fn a_refused_command_of_closing_is_made_up_for_by_a_reset() {
-    for &model in HCR_MODELS.iter().chain(MLX5_MODELS) {
+    for &model in HCR_MODELS.iter().chain(MLX5_MODELS).chain(&[Model::Mlx4Roce]) {
         at_each_step(model, REFUSAL, |card| Ok(try_open(card, &Profile::small())?.close()?));
     }
 }
@@ -109,7 +109,7 @@ fn a_hung_command_times_out_and_its_late_answer_touches_nothing() {
 
 #[test]
 fn memory_that_runs_out_at_any_step_leaks_nothing() {
-    for &model in HCR_MODELS.iter().chain(MLX5_MODELS) {
+    for &model in HCR_MODELS.iter().chain(MLX5_MODELS).chain(&[Model::Mlx4Roce]) {
         for outcome in at_each_step(model, Fault::Allocation, whole_life) {
             assert!(
                 matches!(outcome, Err(Error::Dma { .. } | Error::OutOfMemory { .. })),
@@ -224,20 +224,6 @@ fn open_with_lie(card: &Card, lie: board::Lie) -> Result<(), Error> {
     let outcome = Device::open_with(board, &Profile::small()).map(drop);
     assert_eq!((memory.dma.used(), memory.private.used()), (0, 0), "{outcome:?}");
     outcome
-}
-
-#[test]
-fn a_card_whose_port_is_ethernet_is_refused_by_name() {
-    let lie = |opcode, answer: &mut [u8; 256]| {
-        if opcode == Opcode::QUERY_PORT {
-            *answer = QueryPort(*answer)
-                .with(QueryPort::INFINIBAND, false)
-                .with(QueryPort::ETHERNET, true)
-                .0;
-        }
-    };
-    let error = open_with_lie(&plug(Model::Mlx4), Box::new(lie)).unwrap_err();
-    assert!(error.to_string().contains("Ethernet-only"), "{error}");
 }
 
 #[test]

@@ -11,6 +11,7 @@ mod objects;
 #[path = "../../sim/src/plain.rs"]
 mod plain;
 mod platforms;
+mod real_cards;
 mod restart;
 
 use std::time::Duration;
@@ -197,7 +198,6 @@ fn event_and_completion_counters_wrap() {
 fn a_card_that_cannot_be_driven_is_refused_by_name_and_left_alone() {
     let card = plug(Model::Mlx4);
     for (identity, words) in [
-        (0x6368_15b3, "Ethernet-only ConnectX"),
         (0x1004_15b3, "ConnectX virtual function"),
         (0x5a44_15b3, "PCI-X InfiniHost"),
         (0x7777_15b3, "15b3:7777"),

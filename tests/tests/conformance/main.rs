@@ -83,6 +83,7 @@ fn each_broken_platform_is_caught() {
         (BigEndianConfig, Rule::ConfigByteOrder),
         (ReadOnlyConfig, Rule::ConfigWrites),
         (CountsBars, Rule::BarNumbers),
+        (UnassignedBars, Rule::BarsAssigned),
         (NoBars, Rule::CardStarts),
     ] {
         assert_eq!(check(Some(mistake)).map_err(|it| it.rule()), Err(rule), "{mistake:?}");
@@ -95,6 +96,6 @@ fn every_card_shows_up_pointers_that_are_given_as_bus_addresses() {
         let mut port = Port::new(model, Some(Mistake::PointersAsBusAddresses));
         assert_eq!(conformance::dma(port.dma()), Ok(()), "only a card can tell");
         let defect = conformance::platform(&mut port).unwrap_err();
-        assert!(defect.to_string().contains("bus addresses"), "{model:?}: {defect}");
+        assert!(defect.to_string().contains("bus address"), "{model:?}: {defect}");
     }
 }

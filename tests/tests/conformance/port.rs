@@ -46,6 +46,7 @@ pub enum Mistake {
     ReadOnlyConfig,
     CountsBars,
     NoBars,
+    UnassignedBars,
 }
 
 pub struct Port {
@@ -205,6 +206,7 @@ unsafe impl PciConfig for Port {
         match self.mistake {
             Some(EmptySlot) => u32::MAX,
             Some(BigEndianConfig) => word.swap_bytes(),
+            Some(UnassignedBars) if (0x10..0x28).contains(&offset) => word & 0xf,
             _ => word,
         }
     }

@@ -1,4 +1,4 @@
-//! Where MADs wait between an InfiniBand port's QP1 and the state machine.
+//! Where MADs wait between the driver's QP1 and the state machine.
 
 use super::messages::Bytes;
 use crate::backend::{Lock, Private, Services, manager};

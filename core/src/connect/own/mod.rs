@@ -64,7 +64,13 @@ pub(super) unsafe fn start(device: &Device) -> Result<Private<dyn Manager>> {
     let (private, clock) = (services.private, services.clock);
     let seed = clock.seed() ^ clock.now().as_nanos() as u64;
     let machine = private.boxed(Machine::new(private, device.info(), seed)?)?;
-    let (inbox, cq) = (private.boxed(Inbox::new(services, ports.has_infiniband)?)?, ports.cq());
+    let (inbox, cq) = (
+        private.boxed(Inbox::new(
+            services,
+            ports.has_infiniband || device.info().family.keeps_qp1(),
+        )?)?,
+        ports.cq(),
+    );
     let (pointer, state) =
         (Private::as_ptr(&inbox), State { machine, ports, parked: private.boxed(None)? });
     let manager = boxed_manager(private, Own { state: Lock::new(state), inbox, cq, directory })?;

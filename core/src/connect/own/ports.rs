@@ -2,7 +2,8 @@
 //!
 //! On Ethernet that is QP1 itself. On InfiniBand, QP1 belongs to the driver, which passes our class
 //! on to the [`Inbox`](super::inbox::Inbox). There we send from an ordinary QP, as any manager may
-//! (IBTA volume 1, section 13.5.1), and the subnet administrator answers to that.
+//! (IBTA volume 1, section 13.5.1), and the subnet administrator answers to that. mlx4 does so on
+//! Ethernet too.
 
 use core::net::Ipv6Addr;
 use core::time::Duration;
@@ -57,8 +58,9 @@ impl Ports {
     #[inline(never)]
     fn create(&mut self, port: u8) -> Result<()> {
         let mut config = QpConfig::datagram(GENERAL_QKEY).depth(DEPTH).port(port);
-        config.is_qp1 = self.device().port(port)?.link_layer == LinkLayer::Ethernet;
-        self.has_infiniband |= !config.is_qp1;
+        let is_ethernet = self.device().port(port)?.link_layer == LinkLayer::Ethernet;
+        config.is_qp1 = is_ethernet && !self.device().info().family.keeps_qp1();
+        self.has_infiniband |= !is_ethernet;
         self.qps[usize::from(port) - 1] = Some(self.pd.create_qp(&self.cq, &self.cq, config)?);
         Ok(())
     }

@@ -11,6 +11,7 @@ use super::layout::{COMMAND_REGISTER, CommandRegister, MAILBOX_SIZE, Opcode, POL
 use crate::backend::{Deadline, DmaBuffer};
 use crate::hal::barrier;
 use crate::layout::Layout;
+use crate::logging::step;
 use crate::{Error, Result};
 
 const TIMEOUT: Duration = Duration::from_secs(60);
@@ -71,7 +72,7 @@ impl Status {
             Self::NEEDS_MULTI_FUNCTION => EACCES,
             _ => EIO,
         };
-        Error::Command { name, status: self.0, syndrome: 0, errno }
+        Error::refused(name, self.0, 0, errno)
     }
 
     /// Whether `error` is a command's refusal with this status.
@@ -105,6 +106,9 @@ impl Commands {
         let half = |at| u64::from(self.read_register(CommandRegister::OUTPUT.offset() + at));
         let result = half(0) << 32 | half(4);
         // A card that has gone in the meantime reads as all ones.
+        if result as u32 == u32::MAX && !self.function.config().is_present() {
+            return Err(self.function.halt());
+        }
         self.function.check().map(|()| result)
     }
 
@@ -129,6 +133,13 @@ impl Commands {
     pub fn query<L: Layout>(&mut self, command: Command) -> Result<L> {
         self.fetch(command)?;
         Ok(self.answer(0))
+    }
+
+    /// Runs `QUERY_FW`, whose answer is the first thing that the card writes to memory.
+    pub fn query_firmware<L: Layout>(&mut self) -> Result<L> {
+        step!("asking the firmware for its version");
+        let answer: L = self.query(Opcode::QUERY_FW.plain())?;
+        if answer.as_ref().iter().all(|&byte| byte == 0) { Err(Error::NoDma) } else { Ok(answer) }
     }
 
     /// Runs a command that takes something from the card.
@@ -222,8 +233,11 @@ impl Commands {
             .with(CommandRegister::TOGGLE, self.toggle == Some(true))
             .with(CommandRegister::OP_MODIFIER, command.variant)
             .with(CommandRegister::OPCODE, command.opcode);
-        barrier::before_handover();
         for (at, &word) in (COMMAND_REGISTER..).step_by(4).zip(register.0.as_chunks().0) {
+            // The last word starts the command, and must not pass the mailbox or the other words.
+            if at == COMMAND_REGISTER + CommandRegister::GO.offset() {
+                barrier::before_handover();
+            }
             // SAFETY: whoever puts an address in a command keeps that memory for the card.
             unsafe { self.function.registers.write32(at, u32::from_le_bytes(word)) };
         }
@@ -245,7 +259,9 @@ impl Commands {
         loop {
             let left = deadline.remaining(name);
             let word = self.read_register(at);
-            if word == u32::MAX {
+            // All ones look like a command that runs. A card may give them for a while after a
+            // reset, and Linux's `cmd_pending` waits on.
+            if word == u32::MAX && !function.config().is_present() {
                 return Err(function.halt());
             }
             let mut register = CommandRegister::ZERO;
@@ -256,7 +272,9 @@ impl Commands {
                 return Ok(register.get(CommandRegister::STATUS));
             }
             function.check()?;
-            let left = left.inspect_err(|_| _ = function.halt())?;
+            let left = left.inspect_err(|_| _ = function.halt());
+            let left =
+                left.map_err(|error| if word == u32::MAX { Error::NoRegisters } else { error })?;
             function.clock().pause(pause.min(left));
             pause = LONGEST_PAUSE.min(pause.saturating_add(pause / 4));
         }

@@ -11,6 +11,7 @@ use super::layout::{
 use crate::backend::Deadline;
 use crate::driver::guard::Guard;
 use crate::hal::{Mmio, Platform};
+use crate::logging::{step, warning};
 use crate::pci::{Config, Enable, Saved};
 use crate::{Error, Result};
 
@@ -20,6 +21,19 @@ const REGISTER_BYTES: usize = 1 << 20;
 const OWNERSHIP_TIMEOUT: Duration = Duration::from_secs(1);
 const SEMAPHORE_TIMEOUT: Duration = Duration::from_secs(10);
 const RETRY_INTERVAL: Duration = Duration::from_millis(10);
+
+/// How many words of the error buffer are read.
+const ERROR_WORDS: usize = 16;
+
+/// What a word in the error buffer means.
+#[derive(Clone, Copy)]
+pub enum Watch {
+    /// Nothing: as Linux does, we look at it only while the card is open (`mlx4_start_catas_poll`).
+    Off,
+    /// That bring-up has failed.
+    Opening,
+    Open,
+}
 
 /// Registers that are taken by reading zero from them, where a family has them.
 #[derive(Clone, Copy)]
@@ -38,7 +52,8 @@ pub struct Function {
     saved: Saved,
     /// Whether we have taken the card and not given it back.
     owned: AtomicBool,
-    /// The BAR and offset of the word that is zero until the card fails. No BAR is `u8::MAX`.
+    watch: AtomicU8,
+    /// The BAR and offset of the buffer that is zero until the card fails.
     error_bar: AtomicU8,
     error_offset: AtomicUsize,
 }
@@ -53,13 +68,15 @@ impl Function {
             locks,
             saved: Config(platform.config()).save(),
             owned: AtomicBool::new(false),
-            error_bar: AtomicU8::new(u8::MAX),
+            watch: AtomicU8::new(Watch::Off as u8),
+            error_bar: AtomicU8::new(0),
             error_offset: AtomicUsize::new(0),
         })
     }
 
     /// Takes the card from whoever had it last, resets it and lets it reach memory.
     pub fn claim(&self) -> Result<()> {
+        step!("taking the card");
         // SAFETY: this starts no DMA.
         unsafe { self.config().switch(Enable::MEMORY, Enable::empty()) };
         // The platform promises that nothing else drives this function. So on a card with no other,
@@ -69,9 +86,10 @@ impl Function {
         }
         let taken = self.take(self.locks.ownership, "the card's ownership", OWNERSHIP_TIMEOUT);
         taken.map_err(|error| {
-            if matches!(error, Error::DeviceGone) { error } else { Error::OwnedElsewhere }
+            if matches!(error, Error::Timeout { .. }) { Error::OwnedElsewhere } else { error }
         })?;
         self.owned.store(true, Relaxed);
+        step!("resetting the card");
         self.reset()?;
         // SAFETY: the reset made the card forget every address.
         unsafe { self.config().switch(Enable::BUS_MASTER | Enable::NO_PIN, Enable::empty()) };
@@ -93,19 +111,30 @@ impl Function {
 
     fn take(&self, lock: Option<usize>, what: &'static str, timeout: Duration) -> Result<()> {
         let Some(lock) = lock else { return Ok(()) };
-        Deadline::after(self.clock(), timeout).wait_for(what, RETRY_INTERVAL, || {
-            match self.registers.read32(lock) {
-                0 => Ok(Some(())),
-                _ => self.config().identity().map(|_| None).ok_or(Error::DeviceGone),
-            }
+        let mut word = 0;
+        let taken = Deadline::after(self.clock(), timeout).wait_for(what, RETRY_INTERVAL, || {
+            word = self.registers.read32(lock);
+            (word == 0 || self.config().is_present())
+                .then_some((word == 0).then_some(()))
+                .ok_or(Error::DeviceGone)
+        });
+        taken.map_err(|error| {
+            if word == u32::MAX && self.config().is_present() { Error::NoRegisters } else { error }
         })
     }
 
     fn reset(&self) -> Result<()> {
-        self.take(self.locks.semaphore, "the flash semaphore", SEMAPHORE_TIMEOUT)?;
-        // SAFETY: a reset ends all DMA.
-        unsafe { self.registers.write32(RESET_REGISTER, RESET_VALUE.swap_bytes()) };
-        self.config().await_reset(self.clock(), [RESET_QUIET_TIME, RETRY_INTERVAL], &self.saved)
+        self.watch(Watch::Off);
+        let is_platforms = self.platform.reset();
+        if !is_platforms {
+            self.take(self.locks.semaphore, "the flash semaphore", SEMAPHORE_TIMEOUT)?;
+            // SAFETY: a reset ends all DMA.
+            unsafe { self.registers.write32(RESET_REGISTER, RESET_VALUE.swap_bytes()) };
+        }
+        self.config().await_reset(self.clock(), [RESET_QUIET_TIME, RETRY_INTERVAL], &self.saved)?;
+        // That kind of reset may have freed the word, and a read takes it again.
+        self.locks.ownership.filter(|_| is_platforms).map(|word| self.registers.read32(word));
+        Ok(())
     }
 
     /// The window that starts with two to the `log_pages` doorbell pages, and their size.
@@ -124,20 +153,45 @@ impl Function {
         place.ok_or(Error::bad_card("a register outside its BARs", offset as u32))
     }
 
-    /// Makes [`check`](Self::check) read the firmware's error buffer.
-    pub fn watch(&self, bar: u8, offset: u64) -> Result<()> {
+    /// Notes where the firmware's error buffer is.
+    pub fn place_errors(&self, bar: u8, offset: u64) -> Result<()> {
         self.error_offset.store(self.locate(bar, offset, 4)?.1, Relaxed);
-        self.error_bar.store(bar, Release);
+        self.error_bar.store(bar, Relaxed);
         Ok(())
+    }
+
+    /// Says what [`check`](Self::check) makes of that buffer.
+    pub fn watch(&self, watch: Watch) {
+        self.watch.store(watch as u8, Release);
     }
 
     /// Asks the card whether it has failed, and stops it if so. One that has gone reads as all ones.
     pub fn check(&self) -> Result<()> {
         self.running()?;
-        let bar = Some(self.error_bar.load(Acquire)).filter(|&bar| bar != u8::MAX);
-        match bar.and_then(|bar| self.platform.bar(bar)) {
-            Some(window) if window.read32(self.error_offset.load(Relaxed)) != 0 => Err(self.halt()),
+        let watch = self.watch.load(Acquire);
+        let window =
+            self.platform.bar(self.error_bar.load(Relaxed)).filter(|_| watch != Watch::Off as u8);
+        match (window, self.error_offset.load(Relaxed)) {
+            (Some(window), at) if window.read32(at) != 0 => {
+                Err(self.fail(window, at, watch == Watch::Opening as u8))
+            }
             _ => Ok(()),
+        }
+    }
+
+    #[cold]
+    fn fail(&self, window: &dyn Mmio, at: usize, is_opening: bool) -> Error {
+        let buffer: [u32; ERROR_WORDS] =
+            core::array::from_fn(|index| window.read32(at + 4 * index).swap_bytes());
+        for (index, word) in buffer.iter().enumerate() {
+            warning!("the card has failed: word {} of its error buffer is {:#010x}", index, word);
+        }
+        let [a, b, c, d, ..] = buffer;
+        match self.halt() {
+            Error::DeviceGone if is_opening && a != u32::MAX => {
+                Error::FirmwareFailed { words: [a, b, c, d] }
+            }
+            error => error,
         }
     }
 
@@ -146,7 +200,7 @@ impl Function {
     pub fn release(&self, closed: bool) -> Result<()> {
         if self.owned.swap(false, AcqRel) {
             self.halt();
-            if !closed && self.config().identity().is_some() && self.reset().is_ok() {
+            if !closed && self.config().is_present() && self.reset().is_ok() {
                 self.halt();
             }
             self.disown();

@@ -36,7 +36,8 @@ pub(super) const CATALOG: Catalog = Catalog {
             CqRecord, Cqe, DatagramSegment, EqContext, EqDoorbell, FastRegisterSegment, InitHca,
             InvalidateSegment, MlxSegment, Mpt, Path, PortGuid, QpContext, QpMailbox, QueryDevice,
             QueryFirmware, QueryPort, ReceiveRecord, SendDoorbell, SetPort, SrqContext,
-            SrqLinkSegment, StaticConfig,
+            SrqLinkSegment, StaticConfig, ConfigureDevice, MacEntry, PortGeneral, PortReceiver,
+            RoceAddress, SteeringKey, VlanEntry,
         },
     ],
 };

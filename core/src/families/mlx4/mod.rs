@@ -27,7 +27,8 @@ pub(crate) type SharedRing = mellanox::shared::SharedRing<completion::Format>;
 pub(crate) struct Mlx4;
 
 impl Driver for Mlx4 {
-    const QUIRKS: Quirks = Quirks { has_roce: true, timestamps_hide_source: true, ..Quirks::NONE };
+    const QUIRKS: Quirks =
+        Quirks { has_roce: true, timestamps_hide_source: true, keeps_qp1: true, ..Quirks::NONE };
     const DOORBELLS: (u8, u64) = (UAR_BAR, 0);
     const CATALOG: &'static Catalog = &decode::CATALOG;
 
@@ -39,9 +40,7 @@ impl Driver for Mlx4 {
     fn identify(vendor: u16, device: u16) -> Option<Match> {
         match Some(device).filter(|_| vendor == PCI_VENDOR)? {
             0x1002 | 0x1004 => Some(Match::Refuses("a ConnectX virtual function")),
-            0x6368 | 0x6750 | 0x6372 | 0x675a | 0x6764 | 0x676e | 0x6778 => {
-                Some(Match::Refuses(firmware::ETHERNET_ONLY))
-            }
+            0x6368 | 0x6750 | 0x6372 | 0x675a | 0x6764 | 0x676e | 0x6778 => Some(Match::Drives),
             0x6340 | 0x634a | 0x6354 | 0x6732 | 0x673c | 0x6746 | 0x1000..=0x1010 => {
                 Some(Match::Drives)
             }

@@ -41,6 +41,8 @@ phrases! {
         BarNumbers: "`Platform::bar` must count registers, so a BAR of 64 bits takes two numbers",
         CardStarts: "the card's firmware must start, which takes its BARs and right bus addresses",
         CardAnswers: "the card must answer: check bus addresses, coherence and each access's width",
+        BarsAssigned: "each BAR must have been given an address, which each bridge above the card passes on",
+        DmaArrives: "the card's DMA must reach a block at its bus address: check that address to the page, and that each bridge above the card is a bus master",
     }
 }
 

@@ -17,6 +17,7 @@
 //! A port that breaks its traits' safety rules badly enough may crash a check instead.
 
 mod defect;
+mod guard;
 mod memory;
 mod registers;
 
@@ -35,6 +36,7 @@ type Checked<T = ()> = Result<T, Defect>;
 
 const FIRST_BAR: u16 = 0x10;
 const BARS: u8 = 6;
+const BAR_FLAGS: u32 = 0xf;
 /// The low bits of a BAR's register, for memory with an address of 64 bits.
 const WIDE_MEMORY: (u32, u32) = (0b111, 0b100);
 
@@ -44,11 +46,20 @@ const WIDE_MEMORY: (u32, u32) = (0b111, 0b100);
 /// and needs the memory of [`Profile::memory`].
 pub fn platform(platform: &mut impl Platform) -> Checked {
     parts(platform)?;
-    Profile::small().memory(platform).map(drop).map_err(|error| match error {
-        Error::Timeout { .. } | Error::BadCard { .. } | Error::Command { .. } => {
-            Defect::caused(Rule::CardAnswers, error)
+    // SAFETY: the guard ends before this call does, and `memory` keeps no reference to it.
+    let platform = unsafe { &*ptr::from_ref::<dyn Platform>(platform) };
+    Profile::small().memory(&mut guard::Guarded::new(platform)).map(drop).map_err(|error| {
+        match error {
+            Error::NoRegisters => Defect::caused(Rule::BarsAssigned, error),
+            // These are the first commands of mlx5 and bnxt_re, and only DMA tells that they have ended.
+            Error::NoDma | Error::Timeout { what: "ENABLE_HCA" | "VER_GET", .. } => {
+                Defect::caused(Rule::DmaArrives, error)
+            }
+            Error::Timeout { .. } | Error::BadCard { .. } | Error::Command { .. } => {
+                Defect::caused(Rule::CardAnswers, error)
+            }
+            _ => Defect::caused(Rule::CardStarts, error),
         }
-        _ => Defect::caused(Rule::CardStarts, error),
     })
 }
 
@@ -106,13 +117,16 @@ fn function(platform: &dyn Platform) -> Checked {
 
     let mut is_upper_half = false;
     for index in 0..BARS {
+        let [register, next] =
+            [index, index + 1].map(|it| config.0.read32(FIRST_BAR + 4 * u16::from(it)));
+        let is_wide = register & WIDE_MEMORY.0 == WIDE_MEMORY.1;
         if let Some(window) = platform.bar(index) {
             Rule::BarNumbers.holds(!is_upper_half)?;
+            Rule::BarsAssigned.holds(register & !BAR_FLAGS != 0 || is_wide && next != 0)?;
             let direct = window.direct().map_or(0, |pointer| pointer.addr().get() as u64);
             Rule::DirectPointer.equal(direct & !7, direct)?;
         }
-        let register = config.0.read32(FIRST_BAR + 4 * u16::from(index));
-        is_upper_half = !is_upper_half && register & WIDE_MEMORY.0 == WIDE_MEMORY.1;
+        is_upper_half = !is_upper_half && is_wide;
     }
     Ok(())
 }

@@ -8,8 +8,8 @@ use core::ops::Range;
 use super::layout::{BackingStoreNeeds, BackingTable, ConfigureBackingStore, Paging};
 use super::pages::{Description, Pages};
 use super::{Chip, Outcome, limits};
-use crate::Rule;
 use crate::function::{Function, require, violation};
+use crate::{CardSpec, Rule};
 
 const UNUSED: u8 = 0xff;
 const STAMP: u8 = 0x5a;
@@ -19,6 +19,8 @@ const SRQ_FOR_ETHERNET: u16 = limits::RECEIVE_RINGS;
 const CQ_FOR_ETHERNET: u16 = limits::COMPLETION_RINGS + limits::VECTORS;
 const VNIC_ENTRIES: u16 = 2 * limits::VNICS;
 const REGION_UNIT: u16 = 16;
+/// The entries of each table that a harsh card keeps for itself.
+const KEPT_BACK: u32 = 8;
 const SCHEDULER_MIN: u32 = 64;
 const SCHEDULER_MULTIPLE: u8 = 32;
 const FAST_RINGS: u8 = 2;
@@ -47,7 +49,7 @@ const STATISTICS: Need =
 const TIMER: Need = need("timer", BackingTable::TIMER, 32, QP.max);
 const SCHEDULER: Need = need("scheduler", BackingTable::SLOW_RING, 16, 4 * QP.max);
 
-pub(super) fn needs() -> BackingStoreNeeds {
+pub(super) fn needs(spec: &CardSpec) -> BackingStoreNeeds {
     use BackingStoreNeeds as N;
     let mut needs = N::ZERO
         .with(N::QP_FOR_QP1, QP_FOR_QP1)
@@ -60,7 +62,7 @@ pub(super) fn needs() -> BackingStoreNeeds {
         .with(N::SCHEDULER_MIN, SCHEDULER_MIN)
         .with(N::SCHEDULER_MULTIPLE, SCHEDULER_MULTIPLE)
         .with(N::FAST_RINGS, FAST_RINGS)
-        .with(N::REGION_UNIT, REGION_UNIT)
+        .with(N::REGION_UNIT, if spec.harsh { 0 } else { REGION_UNIT })
         .with(N::FILL_BYTE, UNUSED);
     for (need, max, size, fill) in [
         (QP, N::QP_MAX, N::QP_SIZE, Some((N::FILL_QP, N::QP_FILL_WORD))),
@@ -76,7 +78,7 @@ pub(super) fn needs() -> BackingStoreNeeds {
             needs = needs.with(flag, true).with(place, word);
         }
     }
-    needs
+    spec.adjusted(needs)
 }
 
 /// The tables whose entries RoCE objects take. Regions and address handles share the last.
@@ -218,9 +220,15 @@ impl Chip {
         table(&VNIC, vnics.min(VNIC.max), VNIC.max)?;
         table(&STATISTICS, used(&STATISTICS), STATISTICS.max)?;
         if request.get(REGION.fields.present) {
-            let (total, unit) = (count(&REGION), u32::from(REGION_UNIT));
+            let (total, unit) =
+                (count(&REGION), u32::from(needs(&self.spec).get(BackingStoreNeeds::REGION_UNIT)));
             let (keys, ahs) = match request.get(C::REGIONS_SPLIT) {
                 true => ((total >> 16) * unit, (total & 0xffff) * unit),
+                // A card with no unit takes as many address handles as Linux leaves room for
+                // (`bnxt_alloc_ctx_mem`).
+                false if unit == 0 => {
+                    (total.saturating_sub(REGION.max / 2), total.min(REGION.max / 2))
+                }
                 false => (total / 2, total / 2),
             };
             let (keys, ahs) = match keys + ahs > REGION.max {
@@ -247,6 +255,11 @@ impl Chip {
                     "a scheduler ring of {entries} entries, no multiple of {SCHEDULER_MULTIPLE}"
                 )
                 .into());
+            }
+        }
+        if self.spec.harsh {
+            for range in [&mut numbers.qps, &mut numbers.srqs, &mut numbers.cqs] {
+                range.end = range.end.saturating_sub(KEPT_BACK).max(range.start);
             }
         }
         state.store = Store { tables, numbers };

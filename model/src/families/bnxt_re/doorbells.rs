@@ -76,7 +76,11 @@ impl Card {
     fn ring(&mut self, rung: Rung) -> Result<(), Rule> {
         use DoorbellKind as K;
         let chip = &mut self.chip;
-        match (rung.doorbell.get(Doorbell::PATH), rung.kind()) {
+        let is_p7 = chip.is_p7();
+        let counts = !is_p7 || rung.doorbell.get(Doorbell::VALID);
+        require!(chip.function, counts, RegisterAccess, "a doorbell that is not marked valid");
+        let kind = if is_p7 && rung.kind() == K::NQ_MASK { K::NQ } else { rung.kind() };
+        match (rung.doorbell.get(Doorbell::PATH), kind) {
             (_, K::NULL) => Ok(()),
             (DoorbellPath::ROCE | DoorbellPath::ETHERNET, K::NQ | K::NQ_ARM) => {
                 rung.check_page(&mut chip.function, PRIVILEGED_PAGE)?;

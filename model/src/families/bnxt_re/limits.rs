@@ -3,10 +3,20 @@
 use bareverbs::{Guid, Mtu};
 
 use super::layout::*;
+use crate::Figure;
+use crate::figure::figures;
 use crate::function::config::{Bar, Header};
 use crate::subnet::Identity;
 
+pub(super) const FIGURES: &[Figure] = figures! {
+    DEVICE,
+    [VersionReply: CHIP_REVISION]
+    [BackingStoreNeeds: REGION_UNIT]
+    [RoceLimits: MAX_REGION_SIZE MAX_OUTGOING_READS MAX_INCOMING_READS MAX_SRQ_SGES NO_ATOMICS]
+};
+
 const DEVICE_ID: u16 = 0x1750;
+const P7_DEVICE_ID: u16 = 0x1760;
 const BROADCOM_OUI: u32 = 0x00_1018;
 /// An Ethernet controller, of revision 0x11.
 const CLASS: u32 = 0x0200_0011;
@@ -23,7 +33,7 @@ const MAX_REPLY: u16 = 512;
 pub(super) const MAX_MTU: u16 = 9500;
 /// With an Ethernet header and two tags.
 pub(super) const MAX_FRAME: u16 = MAX_MTU + 22;
-const SPEED_100G: u16 = 1000;
+pub(super) const SPEED_100G: u16 = 1000;
 const DIRECT_COPPER: u8 = 2;
 /// The port's only queue.
 pub(super) const PORT_QUEUE: u8 = 0;
@@ -43,6 +53,8 @@ pub(super) const MAX_PDS: u32 = 1 << 16;
 pub(super) const MAX_GIDS: u8 = 32;
 /// With the entries that drivers keep free, a send ring then has at most a power of two.
 pub(super) const MAX_QP_DEPTH: u32 = (1 << 15) - RESERVED_SENDS as u32;
+/// A CQE names a slot in 16 bits.
+pub(super) const MAX_SEND_SLOTS: u32 = 1 << 16;
 pub(super) const MAX_CQ_DEPTH: u32 = (1 << 18) - 1;
 pub(super) const MAX_SRQ_DEPTH: u32 = 1 << 15;
 pub(super) const MAX_READS: u8 = 126;
@@ -67,6 +79,16 @@ pub(super) static HEADER: Header = Header {
     doorbells: (DOORBELL_BAR, 0),
     reads_bytes: false,
 };
+
+pub(super) static P7_HEADER: Header = Header { device: P7_DEVICE_ID, hazard: 0..0, ..HEADER };
+
+/// A P7 says where its doorbell pages start, and where those for programs do.
+pub(super) fn with_doorbells(settings: FunctionSettings) -> FunctionSettings {
+    let base = (P5_DOORBELL_BASE >> 10) as u16;
+    settings
+        .with(FunctionSettings::DOORBELL_BASE_KIB, base)
+        .with(FunctionSettings::ETHERNET_DOORBELL_KIB, 2 * base)
+}
 
 pub(super) fn identity(node_guid: Guid) -> Identity {
     Identity {
@@ -94,7 +116,7 @@ fn long_version(parts: &[u8]) -> LongVersion {
     fields.fold(V::ZERO, |version, (field, &part)| version.with(field, part.into()))
 }
 
-pub(super) fn version() -> VersionReply {
+pub(super) fn version(is_p7: bool) -> VersionReply {
     use VersionReply as V;
     V::ZERO
         .with(V::INTERFACE, INTERFACE_VERSION)
@@ -102,7 +124,7 @@ pub(super) fn version() -> VersionReply {
         .with(V::ROCE_FIRMWARE, FIRMWARE_VERSION)
         .with(V::FIRMWARE_NAME, *b"bareverbs model\0")
         .with(V::SHORT_SUPPORTED, true)
-        .with(V::CHIP, Chip::BCM57508)
+        .with(V::CHIP, if is_p7 { Chip::BCM57608 } else { Chip::BCM57508 })
         .with(V::CHIP_REVISION, 1)
         .with(V::WINDOW_SIZE, REQUEST_WINDOW_SIZE as u16)
         .with(V::MAX_REPLY_SIZE, MAX_REPLY)
@@ -159,16 +181,18 @@ pub(super) fn phy_capabilities() -> PhyCapabilities {
         .with(P::AUTO_SPEEDS, SPEED_100G_BIT)
 }
 
-pub(super) fn phy_state(up: bool) -> PhyState {
+/// A port whose peer does not negotiate has a forced speed among the card's own settings.
+pub(super) fn phy_state(up: bool, is_forced: bool) -> PhyState {
     use PhyState as P;
-    P::ZERO
+    let forced = P::ZERO.with(P::AUTO_MODE, AutoMode::FORCED).with(P::FORCED_SPEED, SPEED_100G);
+    let negotiated =
+        P::ZERO.with(P::AUTO_MODE, AutoMode::SPEED_MASK).with(P::AUTO_SPEEDS, SPEED_100G_BIT);
+    if is_forced { forced } else { negotiated }
         .with(P::LINK, if up { LinkState::UP } else { LinkState::DOWN })
         .with(P::SPEED, if up { SPEED_100G } else { 0 })
         .with(P::FULL_DUPLEX_SET, true)
         .with(P::FULL_DUPLEX, true)
         .with(P::SUPPORTED_SPEEDS, SPEED_100G_BIT)
-        .with(P::AUTO_MODE, AutoMode::SPEED_MASK)
-        .with(P::AUTO_SPEEDS, SPEED_100G_BIT)
         .with(P::MEDIUM, DIRECT_COPPER)
         .with(P::NO_FEC, true)
 }
@@ -179,9 +203,13 @@ pub(super) fn vnic_capabilities() -> VnicCapabilities {
 }
 
 /// The limits that do not depend on the backing store.
-pub(super) fn roce() -> RoceLimits {
+pub(super) fn roce(is_p7: bool) -> RoceLimits {
     use RoceLimits as R;
-    R::ZERO
+    let p7 = R::ZERO
+        .with(R::MAX_VARIABLE_SGES, VARIABLE_MAX_SGES as u8)
+        .with(R::MAX_VARIABLE_INLINE, (VARIABLE_MAX_SGES * SLOT_SIZE) as u16)
+        .with(R::RETRANSMIT_TABLE, RetransmitTable::HOST_MSN);
+    if is_p7 { p7 } else { R::ZERO.with(R::RETRANSMIT_TABLE, RetransmitTable::HOST_PSN) }
         .with(R::MAX_REGION_SIZE, MAX_REGION_SIZE)
         .with(R::MAX_QP_DEPTH, MAX_QP_DEPTH as u16)
         .with(R::MAX_CQ_DEPTH, MAX_CQ_DEPTH)
@@ -194,5 +222,4 @@ pub(super) fn roce() -> RoceLimits {
         .with(R::MAX_INCOMING_READS, MAX_READS)
         .with(R::MAX_PKEYS, 1)
         .with(R::MAX_GIDS, MAX_GIDS.into())
-        .with(R::RETRANSMIT_TABLE, RetransmitTable::HOST_PSN)
 }

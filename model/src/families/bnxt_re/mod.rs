@@ -1,4 +1,4 @@
-//! A Broadcom NetXtreme P5 physical function, as Linux's `bnxt_en`, `bnxt_re` and libibverbs know
+//! A Broadcom NetXtreme P5 or P7 physical function, as Linux's `bnxt_en`, `bnxt_re` and libibverbs know
 //! it.
 //!
 //! Linux shows what a real card accepts, not what it insists on. These rules are inferred from what
@@ -41,7 +41,7 @@ use crate::subnet::Port;
 use crate::switch::Switch;
 use crate::transport::{Engine, Recheck};
 use crate::wire::LinkLayer;
-use crate::{CardSpec, Error, Rule};
+use crate::{CardSpec, Error, Model, Rule};
 
 pub(super) const BCM57508: Row = Row {
     name: "model:bnxt_re",
@@ -49,7 +49,14 @@ pub(super) const BCM57508: Row = Row {
     family: bareverbs::Family::BnxtRe,
     max_ports: 1,
     has_receive_doorbell: true,
+    figures: limits::FIGURES,
     build,
+};
+
+pub(super) const BCM57608: Row = Row {
+    name: "model:bnxt_re-p7",
+    description: "Broadcom NetXtreme BCM57608, RoCE, for Linux's driver alone",
+    ..BCM57508
 };
 
 /// The engine's number for the only port.
@@ -69,7 +76,14 @@ struct Card {
 /// All that the transport engine works on.
 struct Chip {
     function: Function,
+    spec: CardSpec,
     state: State,
+}
+
+impl Chip {
+    fn is_p7(&self) -> bool {
+        self.spec.model == Model::BnxtReP7
+    }
 }
 
 /// What `FUNC_RESET` forgets.
@@ -116,11 +130,13 @@ fn build(
     switch: &mut Switch,
 ) -> Result<Box<dyn FrontEnd>, Error> {
     let jack = switch.attach(LinkLayer::Ethernet).ok_or(Error::SwitchFull)?;
+    let header = if spec.model == Model::BnxtReP7 { &limits::P7_HEADER } else { &limits::HEADER };
     let [a, b, c, _, _, d, e, f] = guid.0.to_be_bytes();
     Ok(Box::new(Card {
         engine: Engine::new(vec![Port::new(limits::identity(guid), PORT, jack)]),
         chip: Chip {
-            function: Function::new(&limits::HEADER, spec, seed),
+            function: Function::new(header, spec, seed),
+            spec: *spec,
             state: State::default(),
         },
         mac: [a, b, c, d, e, f],

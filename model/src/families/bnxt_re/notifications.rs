@@ -12,6 +12,26 @@ use crate::function::{Function, require, violation};
 pub(super) type Entry = [u8; RING_ENTRY_SIZE];
 pub(super) const PHASE: usize = RingEntry::PHASE.offset();
 
+/// On P7, a count of two bits that each notification carries. The card ignores an arming doorbell
+/// that does not repeat the last one (Linux, `bnxt_qplib_service_nq` and `bnxt_qplib_ring_db`).
+#[derive(Clone, Copy)]
+pub(super) struct Toggle(Option<u8>);
+
+impl Toggle {
+    pub(super) fn new(is_p7: bool) -> Self {
+        Self(is_p7.then_some(0))
+    }
+
+    pub(super) fn advance(&mut self) -> u8 {
+        self.0 = self.0.map(|count| (count + 1) % 4);
+        self.0.unwrap_or(0)
+    }
+
+    pub(super) fn is_in(self, doorbell: Doorbell) -> bool {
+        self.0.is_none_or(|count| count == doorbell.get(Doorbell::TOGGLE))
+    }
+}
+
 struct Queue {
     ring: Ring,
     /// None if it is polled.
@@ -64,9 +84,11 @@ impl Notifications {
         id: u32,
         kind: EntryKind,
         handle: u64,
+        toggle: u8,
     ) {
         let entry = Notification::ZERO
             .with(Notification::KIND, kind)
+            .with(Notification::TOGGLE, toggle)
             .with(Notification::SRQ_LIMIT, kind == EntryKind::SRQ)
             .with(Notification::HANDLE_LOW, handle as u32)
             .with(Notification::HANDLE_HIGH, (handle >> 32) as u32);

@@ -17,6 +17,7 @@ const TRIGGER: [u8; 4] = 1u32.to_le_bytes();
 impl Card {
     pub(super) fn read(&mut self, bar: u8, offset: usize) -> u32 {
         match (bar, offset) {
+            (REGISTER_BAR, HEALTH_REGISTER) if self.chip.spec.harsh => 0,
             (REGISTER_BAR, HEALTH_REGISTER) => if self.failed { FAILED } else { HEALTHY }.into(),
             (REGISTER_BAR, _) if INTERNAL.contains(&offset) => 0,
             _ => {

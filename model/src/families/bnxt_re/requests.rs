@@ -131,15 +131,19 @@ impl Card {
         let own = [NONE, limits::FUNCTION].contains(&target);
         require!(function, own, BadParameter, "{kind:?} is about function {target}");
         Ok(match kind {
-            K::VER_GET => reply(limits::version()),
+            K::VER_GET => reply(self.chip.spec.adjusted(limits::version(self.chip.is_p7()))),
             K::FUNC_QCAPS => reply(limits::capabilities(self.mac)),
             K::FUNC_RESOURCE_QCAPS => reply(limits::resources()),
-            K::FUNC_BACKING_STORE_QCAPS => reply(backing_store::needs()),
+            K::FUNC_BACKING_STORE_QCAPS => reply(backing_store::needs(&self.chip.spec)),
+            K::FUNC_QCFG if self.chip.is_p7() => {
+                reply(limits::with_doorbells(self.chip.state.setup.settings(self.mac)))
+            }
             K::FUNC_QCFG => reply(self.chip.state.setup.settings(self.mac)),
             K::QUEUE_QPORTCFG => reply(limits::port_queues()),
             K::PORT_PHY_QCAPS => reply(limits::phy_capabilities()),
             K::PORT_PHY_QCFG => {
-                reply(limits::phy_state(self.only_port().state() == PortState::Active))
+                let is_up = self.only_port().state() == PortState::Active;
+                reply(limits::phy_state(is_up, self.chip.spec.harsh))
             }
             K::VNIC_QCAPS => reply(limits::vnic_capabilities()),
             K::RING_ALLOC => id_reply(self.chip.allocate_ring(Layout::read_padded(request))?),
@@ -167,8 +171,11 @@ impl Card {
             K::FUNC_CFG => chip.configure_function(Layout::read_padded(request))?,
             K::FUNC_BACKING_STORE_CFG => chip.configure_store(&Layout::read_padded(request))?,
             K::PORT_PHY_CFG => {
-                let down = ConfigurePhy::read_padded(request).get(ConfigurePhy::FORCE_DOWN);
-                self.only_port().set_enabled(!down);
+                let link = ConfigurePhy::read_padded(request);
+                let is_forced = link.get(ConfigurePhy::FORCE_SPEED)
+                    && link.get(ConfigurePhy::FORCED_SPEED) == limits::SPEED_100G;
+                let suits_peer = is_forced || !chip.spec.harsh;
+                self.only_port().set_enabled(suits_peer && !link.get(ConfigurePhy::FORCE_DOWN));
             }
             K::RING_FREE => chip.free_ring(Layout::read_padded(request))?,
             K::STAT_CTX_FREE => chip.free_statistics(id)?,

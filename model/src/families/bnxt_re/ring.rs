@@ -12,8 +12,8 @@ pub(super) struct Ring {
     pub(super) pages: Pages,
     /// At least 1.
     pub(super) entries: u32,
-    /// A power of two, at most a page.
-    stride: u32,
+    /// Whatever is [loaded](Self::load) or [pushed](Self::push) must not cross a page.
+    pub(super) stride: u32,
     pub(super) produced: u64,
     pub(super) consumed: u64,
     /// Drivers differ on what a reset or a resize does to the epoch, so it counts only until then.
@@ -123,6 +123,25 @@ impl Ring {
     ) -> Result<L, Rule> {
         let bus = self.locate(function, count)?;
         function.load(bus)
+    }
+
+    /// Reads from the start of an entry on, across pages and the ring's end.
+    #[inline]
+    pub(super) fn read(
+        &mut self,
+        function: &mut Function,
+        count: u64,
+        into: &mut [u8],
+    ) -> Result<(), Rule> {
+        let (index, stride) = (self.index(count) as usize, self.stride as usize);
+        let (before, after) =
+            into.split_at_mut(into.len().min((self.entries as usize - index) * stride));
+        for (offset, piece) in [(index * stride, before), (0, after)] {
+            self.pages.walk(function, offset as u64, piece.len(), |function, bus, part| {
+                function.read(bus, &mut piece[part])
+            })?;
+        }
+        Ok(())
     }
 
     /// Consumes the next entry, which must be waiting.

@@ -20,9 +20,9 @@ use crate::function::config::Header;
 use crate::function::{FrontEnd, Function};
 use crate::subnet::{Identity, Port};
 use crate::switch::Switch;
-use crate::transport::{Engine, Host, Recheck, State};
+use crate::transport::{Attributes, Engine, Host, Recheck, State};
 use crate::wire::LinkLayer;
-use crate::{CardSpec, Error};
+use crate::{CardSpec, Error, Figure};
 
 /// What differs between mlx4 and mthca. The value holds the family's own registers.
 pub(crate) trait Family: Default + Send + 'static {
@@ -53,6 +53,19 @@ pub(crate) trait Family: Default + Send + 'static {
         call: &mut Call,
         transition: &Transition,
     ) -> Outcome<QpContext>;
+
+    /// The size of the firmware's area.
+    fn firmware_pages(spec: &CardSpec) -> u16;
+
+    /// What a port, counted from 1, is cabled to.
+    fn cable(_: &CardSpec, _port: u8) -> LinkLayer {
+        LinkLayer::InfiniBand
+    }
+
+    /// Checks what only this family has in a context, and adds it to the attributes.
+    fn refine(_: &mut Card<Self>, _to: State, _: &QpContext, _: &mut Attributes) -> Outcome {
+        Ok(())
+    }
 
     fn next_timer(_: &Hca<Self>) -> Option<u64> {
         None
@@ -141,7 +154,7 @@ pub(crate) enum Casualty {
 impl<F: Family> Card<F> {
     pub(crate) fn build(
         spec: &CardSpec,
-        header: &'static Header,
+        header: &Header,
         identity: Identity,
         seed: u64,
         switch: &mut Switch,
@@ -149,8 +162,10 @@ impl<F: Family> Card<F> {
     where
         Self: FrontEnd,
     {
+        let device_id = spec.figure(Figure::DEVICE).unwrap_or(identity.device_id);
+        let identity = Identity { device_id, ..identity };
         let port =
-            |number| Some(Port::new(identity, number, switch.attach(LinkLayer::InfiniBand)?));
+            |number| Some(Port::new(identity, number, switch.attach(F::cable(spec, number))?));
         let ports = (1..=spec.ports).map(port).collect::<Option<_>>().ok_or(Error::SwitchFull)?;
         let chip = Chip { function: Function::new(header, spec, seed), icm: Icm::default() };
         Ok(Box::new(Self {

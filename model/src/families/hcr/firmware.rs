@@ -8,6 +8,7 @@ use super::icm::Table;
 use super::layout::*;
 use super::limits::{MAX_ICM, adapter};
 use super::{Outcome, Refusal};
+use crate::Figure;
 use crate::families::mellanox::states::Transition;
 use crate::function::{require, violation};
 use crate::subnet::Port;
@@ -26,6 +27,7 @@ fn stages(opcode: Opcode) -> &'static [Stage] {
         | Opcode::SYS_DIS => &[Running],
         Opcode::QUERY_DEV_CAP
         | Opcode::QUERY_PORT
+        | Opcode::SENSE_PORT
         | Opcode::QUERY_DDR
         | Opcode::QUERY_ADAPTER
         | Opcode::MOD_STAT_CFG
@@ -107,7 +109,7 @@ impl<F: Family> Card<F> {
     }
 
     fn run_firmware(&mut self) -> Outcome {
-        let (have, need) = (self.firmware_area.pages(), self.spec.firmware_pages.into());
+        let (have, need) = (self.firmware_area.pages(), F::firmware_pages(&self.spec).into());
         require!(self.hca.chip, have >= need, FirmwareMemory, "RUN_FW with {have} of {need} pages");
         self.stage = Stage::Running;
         Ok(())
@@ -136,6 +138,7 @@ impl<F: Family> Card<F> {
         );
         require!(chip, (1..=MAX_ICM).contains(&size), BadParameter, "{size} bytes of ICM");
         chip.icm.size = size;
+        chip.icm.auxiliary_figure = self.spec.figure(Figure::AUXILIARY_PAGES);
         call.output = chip.icm.auxiliary_pages();
         Ok(())
     }
@@ -177,9 +180,10 @@ impl<F: Family> Card<F> {
         let mut mad = [0; MAD_SIZE];
         mad.copy_from_slice(&call.read(&mut self.hca.chip.function, length)?[..MAD_SIZE]);
         let modifier = MadModifier(call.modifier.to_be_bytes());
+        let dropped = Status(self.hca.chip.function.dropped_mad(Status::BAD_MAD.0));
         let port = self.named_port(modifier.get(MadModifier::PORT).into())?;
         let check_m_key = call.variant & MAD_IFC_IGNORE_MKEY == 0;
-        port.process_mad(&mut mad, check_m_key).map_err(|_| Refusal(Status::BAD_MAD))?;
+        port.process_mad(&mut mad, check_m_key).map_err(|_| Refusal(dropped))?;
         call.reply(&mut self.hca.chip.function, mad)
     }
 }

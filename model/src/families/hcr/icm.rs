@@ -100,17 +100,22 @@ pub(crate) struct Icm {
     /// Zero until `SET_ICM_SIZE`.
     pub(crate) size: u64,
     pub(crate) auxiliary: Area,
+    /// How many pages that must have, if the card has a figure for it.
+    pub(crate) auxiliary_figure: Option<u16>,
     pieces: BTreeMap<u64, Piece>,
     /// The card's own memory, which takes the place of lent pieces up to `size`.
     pub(crate) attached: Option<Attached>,
     /// Where a piece may be mapped again, as Linux does with a page of doorbell records.
     pub(crate) replaceable: Range<u64>,
+    /// What has gone with a table that is shorter than the chunk which Linux unmaps for it
+    /// (`mthca_free_icm_table`). Linux later unmaps that again.
+    swept: Range<u64>,
 }
 
 impl Icm {
     /// A real card takes 2 MiB for each GiB. This one takes a page, so that it fits a small board.
     pub(crate) fn auxiliary_pages(&self) -> u64 {
-        1 + (self.size >> 30)
+        self.auxiliary_figure.map_or(1 + (self.size >> 30), u64::from)
     }
 
     pub(crate) fn is_empty(&self) -> bool {
@@ -191,8 +196,13 @@ impl Chip {
             Misaligned,
             "UNMAP_ICM at {start:#x}"
         );
-        let mapped = !range.is_empty() && self.icm.touches(&range);
+        let mapped =
+            !range.is_empty() && (self.icm.touches(&range) || self.icm.swept.contains(&start));
         require!(self, mapped, IcmUnmapped, "UNMAP_ICM of {size} bytes at {start:#x}");
+        if self.icm.touches(&range) && !self.icm.covers(range.clone()) {
+            let swept = if self.icm.swept.is_empty() { &range } else { &self.icm.swept };
+            self.icm.swept = swept.start.min(range.start)..swept.end.max(range.end);
+        }
         Ok(range)
     }
 

@@ -45,6 +45,12 @@ impl<F: Family> Qp<F> {
     }
 }
 
+/// Whether a context is that of a queue pair for Ethernet frames.
+pub(crate) fn carries_frames(context: &QpContext) -> bool {
+    context.get(QpContext::SERVICE) == ServiceType::MLX
+        && context.get(QpContext::PRIMARY_PATH).get(layout::Path::ETHERNET)
+}
+
 /// Moves a context to its alternate path.
 pub(crate) fn migrate(context: &mut QpContext) {
     context.set(QpContext::PRIMARY_PATH, context.get(QpContext::ALTERNATE_PATH));
@@ -53,7 +59,10 @@ pub(crate) fn migrate(context: &mut QpContext) {
 
 fn has_alternate(context: &QpContext) -> bool {
     let loaded = context.get(QpContext::ALTERNATE_PATH).get(layout::Path::DLID) != Lid(0);
-    loaded && context.get(QpContext::MIGRATION) != MigrationState::MIGRATED
+    // A context that spreads frames has its hash key there.
+    loaded
+        && !carries_frames(context)
+        && context.get(QpContext::MIGRATION) != MigrationState::MIGRATED
 }
 
 /// The context after a transition, which takes only its own fields from `given`.
@@ -83,8 +92,8 @@ pub(crate) fn merge(
         )*};
     }
     take! {
-        transition.connects() => MTU, LOG_MAX_MESSAGE, REMOTE_QPN, RECEIVE_PSN;
-        transition.starts_sending() => SEND_PSN;
+        transition.connects() => MTU, LOG_MAX_MESSAGE, REMOTE_QPN, RECEIVE_PSN, ROCE_MODE;
+        transition.starts_sending() => SEND_PSN, UDP_PORT;
         takes.get(M::ALTERNATE_PATH) => ALTERNATE_PATH;
         takes.get(M::REMOTE_READ) => REMOTE_READ;
         takes.get(M::REMOTE_WRITE) => REMOTE_WRITE;

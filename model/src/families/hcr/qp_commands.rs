@@ -1,6 +1,6 @@
 //! The commands for queue pairs.
 
-use bareverbs::{Mtu, Qpn};
+use bareverbs::{LinkLayer, Mtu, Qpn};
 
 use super::card::{Card, Family, Hca, Used};
 use super::command::Call;
@@ -21,7 +21,10 @@ impl Call {
 }
 
 impl<F: Family> Card<F> {
-    fn service(&mut self, qpn: Qpn, service: ServiceType) -> Outcome<Service> {
+    fn service(&mut self, qpn: Qpn, context: &QpContext) -> Outcome<Service> {
+        let service = context.get(QpContext::SERVICE);
+        let has_ethernet =
+            (1..=self.spec.ports).any(|port| F::cable(&self.spec, port) == LinkLayer::Ethernet);
         let place = |(kind, first): (usize, Option<u32>)| {
             let port = qpn.0.checked_sub(first?).filter(|&port| port < 2)?;
             Some((kind, port as u8 + 1))
@@ -34,6 +37,11 @@ impl<F: Family> Card<F> {
             (ServiceType::XRC, None) => Service::Xrc,
             (ServiceType::MLX, Some((0, port))) => Service::Smi { port },
             (ServiceType::MLX, Some((_, port))) => Service::Gsi { port },
+            (ServiceType::MLX, None) if has_ethernet && qp::carries_frames(context) => {
+                Service::Frames
+            }
+            // Linux sends QP1's packets of RoCE v2 from such a one (`mlx4_ib_create_qp`).
+            (ServiceType::MLX, None) if has_ethernet => Service::Ud,
             // Any user can ask Linux for a raw Ethernet queue pair, which this card lacks.
             (ServiceType::MLX, None) => return Err(Refusal(Status::BAD_PARAMETER)),
             _ => {
@@ -54,10 +62,7 @@ impl<F: Family> Card<F> {
         mut context: QpContext,
         new: impl FnOnce(&mut Hca<F>, QpContext) -> Result<Qp<F>, Rule>,
     ) -> Outcome {
-        let (index, service) = (
-            self.hca.profile.qps[0].index(qpn.0),
-            self.service(qpn, context.get(QpContext::SERVICE))?,
-        );
+        let (index, service) = (self.hca.profile.qps[0].index(qpn.0), self.service(qpn, &context)?);
         let (chip, profile, objects) =
             (&mut self.hca.chip, &self.hca.profile, &mut self.hca.objects);
         claim(chip, &profile.qps, index)?;
@@ -114,6 +119,7 @@ impl<F: Family> Card<F> {
         let mut attributes =
             qp::attributes(&context, self.engine.attributes(qpn).unwrap_or_default());
         attributes.notify_drained = notify_drained;
+        F::refine(self, to, &context, &mut attributes)?;
         if let Err(error) = self.engine.modify(qpn, to, &attributes) {
             return Err(
                 violation!(self.hca.chip, BadParameter, "QP {qpn} to {to:?}: {error:?}").into()
@@ -144,7 +150,7 @@ impl<F: Family> Card<F> {
             State::Error => *qp.context,
             _ => F::change_qp(&mut self.hca, qp, call, transition)?,
         };
-        if transition.connects() {
+        if transition.connects() && !qp::carries_frames(&context) {
             let (chip, mtu) = (&mut self.hca.chip, context.get(QpContext::MTU));
             let log_message = context.get(QpContext::LOG_MAX_MESSAGE);
             require!(

@@ -36,7 +36,8 @@ impl<F: Family> Card<F> {
                 self.commands.read(offset - COMMAND.start)
             }
             REGISTER_BAR if ERRORS.contains(&offset) => {
-                if self.stage == Stage::Failed { FATAL_ERROR } else { 0 }.to_be_bytes()
+                let is_junk = self.stage == Stage::Booted && self.spec.harsh;
+                if self.stage == Stage::Failed || is_junk { FATAL_ERROR } else { 0 }.to_be_bytes()
             }
             _ => {
                 violation!(self.hca.chip, RegisterAccess, "a read of BAR {bar} + {offset:#x}");
@@ -54,6 +55,7 @@ impl<F: Family> Card<F> {
         if is_reset(offset, bytes) {
             let divisor = if function.synchronous { 1 } else { LATE_RESET_DIVISOR };
             function.reset(nanoseconds(RESET_QUIET_TIME / divisor));
+            function.linger();
             self.reboot();
             return true;
         }

@@ -14,16 +14,31 @@ use crate::subnet::PortState;
 /// `MOD_STAT_CFG` has the port this far up in its input modifier.
 const PORT_SHIFT: u32 = 8;
 
+bareverbs::layouts! {
+    /// What `QUERY_FUNC` returns.
+    struct QueryFunction[0x100, Big] {
+        RESERVED_EQS: u16 = half(0x04);
+        EQS: u16 = half(0x06);
+        RESERVED_UARS: u8 = byte(0x0b)[3:0];
+    }
+}
+
 impl Card {
     pub(super) fn execute(&mut self, call: &mut Call) -> Outcome {
-        let (hca, opcode) = (&mut self.hca, call.opcode);
-        let chip = &mut hca.chip;
+        let opcode = call.opcode;
         if !self.own.owned {
-            violation!(chip, NotOwner, "{opcode:?} without the ownership word");
+            violation!(self.hca.chip, NotOwner, "{opcode:?} without the ownership word");
         }
+        if limits::has_ethernet(&self.spec)
+            && let Some(outcome) = self.ethernet_command(call)
+        {
+            return outcome;
+        }
+        let hca = &mut self.hca;
+        let chip = &mut hca.chip;
         match opcode {
             Opcode::QUERY_FW => call.reply(&mut chip.function, limits::firmware(&self.spec)),
-            Opcode::QUERY_DEV_CAP => call.reply(&mut chip.function, limits::device(&self.spec)),
+            Opcode::QUERY_DEV_CAP => call.reply(&mut chip.function, limits::reported(&self.spec)),
             Opcode::QUERY_HCA => {
                 let init = hca.profile.own.mailbox.unwrap_or(InitHca::ZERO);
                 call.reply(&mut chip.function, init.with(InitHca::CLOCK_MHZ, limits::CLOCK_MHZ))
@@ -39,8 +54,18 @@ impl Card {
                 Ok(())
             }
             Opcode::QUERY_PORT => {
-                let link_up = self.named_port(call.modifier)?.state() != PortState::Down;
-                call.reply(&mut self.hca.chip.function, limits::port(link_up))
+                let port = self.named_port(call.modifier)?;
+                let (guid, link_up) = (port.guid(), port.state() != PortState::Down);
+                call.reply(&mut self.hca.chip.function, limits::port(&self.spec, guid, link_up))
+            }
+            Opcode::QUERY_FUNC => {
+                let caps = limits::device(&self.spec);
+                let queues = limits::event_queues(&caps);
+                let function = QueryFunction::ZERO
+                    .with(QueryFunction::RESERVED_EQS, queues.start as u16)
+                    .with(QueryFunction::EQS, queues.end as u16)
+                    .with(QueryFunction::RESERVED_UARS, caps.get(QueryDevice::RESERVED_UARS));
+                call.reply(&mut chip.function, function)
             }
             Opcode::SET_PORT if call.variant == 0 => self.set_port(call),
             Opcode::SET_NODE => self.set_node(call),
@@ -115,6 +140,7 @@ impl Card {
             port.reset_qkey_violations();
         }
         port.set_capabilities(request.get(SetPort::CAPABILITIES));
+        self.hca.objects.own.ethernet.choose_infiniband(call.modifier as u8);
         Ok(())
     }
 

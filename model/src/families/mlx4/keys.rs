@@ -1,6 +1,5 @@
 //! Memory keys: handing entries of the protection table to the card, and taking them back.
 
-use super::profile::check_pd;
 use super::{Hca, Profile};
 use crate::Rule;
 use crate::families::hcr::command::Call;
@@ -27,7 +26,7 @@ impl Key {
             BadParameter,
             "MPT {index} holds key {key:#x}"
         );
-        check_pd(chip, entry.get(Mpt::PD))?;
+        profile.check_pd(chip, entry.get(Mpt::PD))?;
         let (is_region, is_free) =
             (entry.get(Mpt::REGION), entry.get(Mpt::STATUS) == MptStatus::FREE);
         require!(

@@ -5,10 +5,13 @@ use bareverbs::layout::Layout;
 use super::{Card, Hca, Qp, limits};
 use crate::families::hcr::command::Call;
 use crate::families::hcr::layout::*;
-use crate::families::hcr::qp::merge;
+use crate::families::hcr::qp::{carries_frames, merge};
 use crate::families::hcr::{Outcome, multicast};
 use crate::families::mellanox::states::Transition;
 use crate::function::require;
+
+/// The operation modifier of `WRITE_MCG` for those who take the frames that no entry steers.
+const WRITE_DEFAULT_MEMBERS: u8 = 1;
 
 /// The members that a multicast entry counts.
 pub(super) fn members(entry: &[u8]) -> impl Iterator<Item = MulticastMember> {
@@ -39,6 +42,7 @@ impl Card {
     pub(super) fn start_qp(&mut self, call: &mut Call) -> Outcome {
         let (mailbox, qpn) = (call.load::<QpMailbox>(&mut self.hca.chip.function)?, call.qpn());
         let context = mailbox.get(QpMailbox::CONTEXT).with(QpContext::QPN, qpn);
+        self.hca.objects.own.ethernet.note_spreading(qpn, &context);
         self.create_qp(qpn, context, |hca, context| {
             Qp::new(&mut hca.chip, &hca.profile, qpn, context)
         })
@@ -56,6 +60,9 @@ impl Card {
 
     /// `WRITE_MCG`.
     pub(super) fn write_group(&mut self, call: &mut Call) -> Outcome {
+        if call.variant == WRITE_DEFAULT_MEMBERS {
+            return self.set_promiscuous(call);
+        }
         let Hca { chip, profile, .. } = &mut self.hca;
         // The largest entry holds fewer members than the card says that a group can have.
         let counted = |entry: &[u8]| (member_count(entry), multicast::slots(entry).count());
@@ -86,7 +93,7 @@ impl Hca {
             "QP {qpn} serves 2^{depth} reads, with RDMARC for 2^{most}"
         );
         let log = context.get(QpContext::LOG_MAX_MESSAGE);
-        let fits = log <= limits::LOG_MAX_MESSAGE;
+        let fits = log <= limits::LOG_MAX_MESSAGE || carries_frames(&context);
         require!(self.chip, fits, BadParameter, "QP {qpn} allows messages of 2^{log} bytes");
         Ok(context)
     }

@@ -1,7 +1,6 @@
 //! The commands for event queues, completion queues and shared receive queues.
 
 use super::completions::Cq;
-use super::profile::check_pd;
 use super::receive::Srq;
 use super::{Hca, Profile, limits};
 use crate::Rule;
@@ -175,7 +174,7 @@ impl Hca {
             "SRQ {} holds number {srqn}",
             call.modifier
         );
-        check_pd(chip, context.get(S::PD))?;
+        profile.check_pd(chip, context.get(S::PD))?;
         // Only an XRC queue has a completion queue of its own.
         if cqn != 0 {
             require!(
@@ -184,12 +183,7 @@ impl Hca {
                 ObjectState,
                 "an SRQ names no CQ: {cqn}"
             );
-            require!(
-                chip,
-                xrcd >= limits::RESERVED_XRCDS,
-                BadNumber,
-                "XRC domain {xrcd} is reserved"
-            );
+            profile.check_xrc_domain(chip, xrcd)?;
         }
         let (log_size, log_stride) = (context.get(S::LOG_SIZE), context.get(S::LOG_STRIDE));
         require!(

@@ -10,14 +10,24 @@ use crate::families::hcr::Chip;
 use crate::families::hcr::datagram::datagram;
 use crate::families::hcr::layout::*;
 use crate::families::hcr::pages::Pages;
+use crate::families::hcr::qp::carries_frames;
 use crate::families::mellanox::segments::{Malformed, Segments};
 use crate::function::{require, violation};
 use crate::transport::{Operation, SendWqe, Status};
+use crate::wire::VlanTag;
 
 /// The largest stride.
 pub(super) const MAX_WQE: usize = 1024;
 /// A send's tag has its index in the low bits, and above them its opcode.
 pub(super) const TAG_OPCODE_SHIFT: u32 = 16;
+
+bareverbs::layouts! {
+    /// The start of a TCP segment that is to be cut up. Its headers follow.
+    struct LsoSegment[4, Big] {
+        MSS: u16 = half(0);
+        HEADER_BYTES: u16 = half(2);
+    }
+}
 
 /// A block that was not stamped when the card read ahead, so that the card kept its bytes.
 struct Prefetched {
@@ -34,6 +44,8 @@ pub(super) struct SendRing {
     stride: usize,
     /// The requests that must stay free: zero if the card does not read ahead.
     headroom: u16,
+    /// A request takes as many entries of one block as it needs, as `mlx4_en`'s do.
+    spans: bool,
     /// The card looks at no queue before its first doorbell.
     rung: bool,
     pub(super) fetched: u16,
@@ -78,7 +90,9 @@ impl SendRing {
             SendHeadroom,
             "QP {qpn} has {size} WQEs, and {headroom} must stay free"
         );
+        let spans = carries_frames(context) && stride == WQE_BLOCK;
         let mut ring = Self {
+            spans,
             pages,
             offset,
             size,
@@ -90,7 +104,8 @@ impl SendRing {
             ahead: 0,
             prefetched: Vec::new(),
         };
-        for index in (0..size).map(|slot| start.wrapping_add(slot)) {
+        // `mlx4_en` sets the owner bits only once the queue pair is ready to send.
+        for index in (0..size).filter(|_| !spans).map(|slot| start.wrapping_add(slot)) {
             let posted = ring.posted(chip, index)?.is_some();
             require!(chip, !posted, SendOwnership, "WQE {index} of the new QP {qpn} looks posted");
         }
@@ -112,6 +127,19 @@ impl SendRing {
         Ok((control.get(ControlSegment::OWNER) == (index & self.size != 0)).then_some(bus))
     }
 
+    fn longest(&self) -> usize {
+        if self.spans { MAX_WQE } else { self.stride }
+    }
+
+    /// Reads from the start of an entry on, and around the ring's end.
+    #[inline]
+    fn read(&mut self, chip: &mut Chip, index: u16, into: &mut [u8]) -> Result<(), Rule> {
+        (0..).zip(into.chunks_mut(self.stride)).try_for_each(|(ahead, part)| {
+            let bus = self.locate(chip, index.wrapping_add(ahead))?;
+            chip.function.read(bus, part)
+        })
+    }
+
     /// Leaves a ring that cannot be read alone until its next doorbell.
     pub(super) fn stop(&mut self) {
         self.rung = false;
@@ -125,7 +153,8 @@ impl SendRing {
         burst: Option<&[u8]>,
     ) -> Result<(), Rule> {
         self.rung = true;
-        if self.headroom != 0 {
+        // Where requests span entries, an old one's data may look like an owner bit.
+        if self.headroom != 0 && !self.spans {
             let most = self.size - self.headroom;
             let overfull = self.posted(chip, self.completed.wrapping_add(most))?.is_some();
             require!(
@@ -142,9 +171,8 @@ impl SendRing {
         // The card may have found the request by its owner bit already, and then it may be gone.
         if index.wrapping_sub(self.fetched) < self.size {
             let mut bytes = [0; MAX_WQE];
-            let bytes = &mut bytes[..burst.len().min(self.stride)];
-            let bus = self.locate(chip, index)?;
-            chip.function.read(bus, bytes)?;
+            let bytes = &mut bytes[..burst.len().min(self.longest())];
+            self.read(chip, index, bytes)?;
             // Only the burst must hold the index and the queue pair's number.
             let numbered = ControlSegment::read_from(bytes).map(|control| {
                 control
@@ -201,7 +229,11 @@ impl SendRing {
         if (WQE_BLOCK + 1..=self.stride).contains(&length) {
             chip.function.read(bus + WQE_BLOCK as u64, &mut buffer[WQE_BLOCK..length])?;
         }
-        self.fetched = index.wrapping_add(1);
+        let entries = if self.spans { length.div_ceil(WQE_BLOCK).max(1) } else { 1 };
+        if entries > 1 {
+            self.read(chip, index, &mut buffer[..length])?;
+        }
+        self.fetched = index.wrapping_add(entries as u16);
         self.ahead = self.ahead.saturating_sub(1);
         Ok(Some((index, length)))
     }
@@ -215,7 +247,7 @@ impl SendRing {
         (index, length): (u16, usize),
         buffer: &'a mut [u8; MAX_WQE],
     ) -> Result<&'a [u8], Malformed> {
-        let stride = self.stride;
+        let stride = self.longest();
         for block in self.prefetched.extract_if(.., |block| block.index == index) {
             let used = length.saturating_sub(block.offset).min(WQE_BLOCK);
             let (old, new) = (&block.bytes[..used], &mut buffer[block.offset..][..used]);
@@ -239,6 +271,8 @@ pub(super) struct Sender {
     pub(super) pd: u32,
     /// The port that an address vector must name.
     pub(super) port: Option<u8>,
+    pub(super) is_ethernet: bool,
+    pub(super) carries_frames: bool,
 }
 
 /// Fills in `wqe`. A request that is well formed but not allowed gets a fault; the error is for
@@ -260,6 +294,26 @@ pub(super) fn parse(bytes: &[u8], sender: &Sender, wqe: &mut SendWqe) -> Result<
         ServiceType::UC => !needs_reliable,
         _ => true,
     };
+    if sender.carries_frames && (allowed || opcode == SendOpcode::LSO) {
+        if !control.get(C::SOLICITED) {
+            return Err("it is a frame, and asks for an ICRC");
+        }
+        let mut segmentation = None;
+        if opcode == SendOpcode::LSO {
+            let sizes: LsoSegment = segments.take()?;
+            let headers = sizes.get(LsoSegment::HEADER_BYTES);
+            wqe.inline.extend_from_slice(segments.take_bytes(0, headers.into())?);
+            segmentation = Some((headers, sizes.get(LsoSegment::MSS)));
+        }
+        wqe.operation = Operation::Frame {
+            segmentation,
+            ip_checksum: control.get(C::IP_CHECKSUM),
+            transport_checksum: control.get(C::L4_CHECKSUM),
+            vlan: control.get(C::INSERT_VLAN).then(|| control.get(C::VLAN)),
+            loopback: control.get(C::FORCE_LOOPBACK),
+        };
+        return segments.gather(WQE_BLOCK, wqe);
+    }
     if allowed && sender.service == ServiceType::MLX {
         wqe.operation =
             Operation::Raw { loopback: MlxSegment(control.0).get(MlxSegment::FORCE_LOOPBACK) };
@@ -271,6 +325,12 @@ pub(super) fn parse(bytes: &[u8], sender: &Sender, wqe: &mut SendWqe) -> Result<
         allowed = vector.get(AddressVector::PD) == sender.pd
             && sender.port.is_none_or(|port| port == vector.get(AddressVector::PORT));
         wqe.datagram = datagram(&segment);
+        if sender.is_ethernet {
+            let (address, tag) = (&mut wqe.datagram.address, segment.get(DatagramSegment::VLAN));
+            (address.mac, address.sl) = (segment.get(DatagramSegment::MAC), address.sl >> 1);
+            let vlan = VlanTag::ZERO.with(VlanTag::CONTROL, tag).get(VlanTag::ID);
+            address.vlan = vector.get(AddressVector::HAS_VLAN).then_some(vlan);
+        }
     }
     wqe.solicited =
         control.get(C::SOLICITED) && (is_send || is_write || opcode == SendOpcode::SEND_INVALIDATE);

@@ -14,7 +14,7 @@ use crate::families::hcr::layout::{
     BindSegment, Cqe, CqeOpcode, FastRegisterSegment, MulticastMember, Path, QpContext, SendOpcode,
     SrqContext, Syndrome,
 };
-use crate::families::hcr::qp::migrate;
+use crate::families::hcr::qp::{carries_frames, migrate};
 use crate::families::mellanox::receive::TAG_SRQ_SHIFT;
 use crate::families::mellanox::segments::syndrome;
 use crate::families::mellanox::states::qp_event_type;
@@ -40,7 +40,7 @@ fn arrived(entry: Cqe, received: &Received) -> Cqe {
         ReceivedKind::SendWithInvalidate(key) => (CqeOpcode::SEND_INVALIDATE, key),
         ReceivedKind::WriteWithImmediate(value) => (CqeOpcode::WRITE_IMMEDIATE, value),
     };
-    entry
+    let mut entry = entry
         .with(Cqe::OPCODE, opcode)
         .with(Cqe::IMMEDIATE, immediate)
         .with(Cqe::BYTE_COUNT, received.length)
@@ -48,7 +48,16 @@ fn arrived(entry: Cqe, received: &Received) -> Cqe {
         .with(Cqe::PATH_BITS, received.path_bits)
         .with(Cqe::SOURCE_QPN, received.source_qpn)
         .with(Cqe::SL, received.sl)
-        .with(Cqe::SLID, received.slid)
+        .with(Cqe::SLID, received.slid);
+    if received.source_mac != [0; _] {
+        entry.set(Cqe::SOURCE_MAC, received.source_mac);
+    }
+    // The tag lies where the service level would.
+    if let Some(tag) = received.vlan {
+        entry =
+            entry.with(Cqe::HAS_VLAN, true).with(Cqe::SL, (tag >> 12) as u8).with(Cqe::VLAN, tag);
+    }
+    entry
 }
 
 impl Host for Hca {
@@ -71,9 +80,14 @@ impl Host for Hca {
             }
         };
         let service = qp.context.get(QpContext::SERVICE);
-        let port = || qp.context.get(QpContext::PRIMARY_PATH).get(Path::PORT_INDEX) + 1;
-        let sender =
-            Sender { service, pd: qp.asker.pd, port: self.profile.check_av_port.then(port) };
+        let port = qp.context.get(QpContext::PRIMARY_PATH).get(Path::PORT_INDEX) + 1;
+        let sender = Sender {
+            service,
+            pd: qp.asker.pd,
+            port: self.profile.check_av_port.then_some(port),
+            is_ethernet: self.objects.own.ethernet.is_chosen(port),
+            carries_frames: carries_frames(&qp.context),
+        };
         wqe.tag = index.into();
         let bytes = queue.as_prefetched(chip, (qpn, service), (index, length), &mut buffer);
         if let Err(why) = bytes.and_then(|bytes| parse(bytes, &sender, wqe)) {
@@ -164,6 +178,10 @@ impl Host for Hca {
             _ => {}
         }
         self.raise(qp_event_type(event), qp.asker.qpn.0);
+    }
+
+    fn steer(&mut self, port: u8, frame: &[u8]) -> Option<Qpn> {
+        self.steer_frame(port, frame)
     }
 
     fn port_event(&mut self, port: u8, event: PortEvent) {

@@ -6,9 +6,21 @@ use bareverbs::{Guid, Mtu};
 
 use super::Chip;
 use super::layout::*;
+use crate::Figure;
 use crate::families::mellanox::{self, receive::MAX_RECEIVE_WQE};
+use crate::figure::figures;
 use crate::function::config::{Bar, Header};
 use crate::subnet::Identity;
+
+pub(super) const FIGURES: &[Figure] = figures! {
+    DEVICE,
+    [Versions: MAJOR MINOR SUBMINOR]
+    [Capabilities:
+        LOG_MAX_QPS LOG_MAX_CQS LOG_MAX_SRQS LOG_MAX_RMPS LOG_MAX_KEYS LOG_MAX_PDS LOG_MAX_XRCDS
+        LOG_MAX_GROUPS MAX_GROUP_MEMBERS LOG_MAX_QP_SIZE LOG_MAX_SRQ_SIZE LOG_MAX_CQ_SIZE
+        LOG_MAX_EQ_SIZE LOG_MAX_INITIATOR_DEPTH LOG_MAX_RESPONDER_DEPTH LOG_MIN_PAGE MAX_SEND_WQE
+        MAX_RECEIVE_WQE STATIC_RATES BLUEFLAME UC XRC ATOMICS WINDOWS CQ_RESIZE]
+};
 
 const DEVICE_ID: u16 = 0x1013;
 const NETWORK_CONTROLLER: u32 = 0x0280_0000;
@@ -152,7 +164,7 @@ impl Chip {
         ] {
             fields.iter().for_each(|&field| caps.set(field, value));
         }
-        caps
+        self.spec.adjusted(caps)
     }
 
     pub(super) fn atomic_caps(&self) -> AtomicCapabilities {

@@ -54,6 +54,7 @@ pub(super) const INFINIBAND: Row = Row {
     family: bareverbs::Family::Mlx5,
     max_ports: 1,
     has_receive_doorbell: false,
+    figures: limits::FIGURES,
     build: |spec, guid, seed, switch| build(spec, guid, seed, switch, LinkLayer::InfiniBand),
 };
 

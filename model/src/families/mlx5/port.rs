@@ -70,7 +70,8 @@ impl Card {
         let mut mad = call.load::<MadCommand>(function)?.get(MadCommand::MAD);
         require!(function, port == PORT, BadParameter, "the card has no port {port}");
         let answered = self.only_port().process_mad(&mut mad, call.modifier & IGNORE_M_KEY == 0);
-        answered.or(Err(Refusal::Status(Status::BAD_MAD)))?;
+        let dropped = Status(self.chip.function.dropped_mad(Status::BAD_MAD.0));
+        answered.or(Err(Refusal::Status(dropped)))?;
         call.reply(MadCommand::ZERO.with(MadCommand::MAD, mad))
     }
 

@@ -43,7 +43,7 @@ impl Card {
             (CLOCK, &now.to_be_bytes()),
             (HEALTH_COUNTER, &((now / 1_000_000) as u32 & 0xff_ffff).to_be_bytes()),
             (STARTING, &CAN_RESET.to_be_bytes()),
-            (VERSIONS, &limits::FIRMWARE.0),
+            (VERSIONS, &self.chip.spec.adjusted(limits::FIRMWARE).0),
         ];
         registers
             .into_iter()

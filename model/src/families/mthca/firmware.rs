@@ -42,10 +42,10 @@ impl Card {
                 call.reply(&mut chip.function, limits::firmware(&self.spec))
             }
             Opcode::ENABLE_LAM => Err(Refusal(Status::NO_ATTACHED_MEMORY)),
-            Opcode::QUERY_DEV_CAP => call.reply(&mut chip.function, limits::device(&self.spec)),
+            Opcode::QUERY_DEV_CAP => call.reply(&mut chip.function, limits::reported(&self.spec)),
             Opcode::INIT_HCA => {
                 let init = call.load(&mut chip.function)?;
-                hca.profile = Profile::from_mailbox(chip, &init, variant(&self.spec))?;
+                hca.profile = Profile::from_mailbox(chip, &init, &self.spec)?;
                 self.stage = Stage::Open;
                 Ok(())
             }

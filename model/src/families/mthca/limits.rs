@@ -6,11 +6,24 @@ use bareverbs::mthca::layout::*;
 use bareverbs::{Guid, Mtu};
 
 use super::variant;
-use crate::CardSpec;
 use crate::families::hcr::limits::{self, ERROR_BUFFER, ERROR_BUFFER_WORDS, MAX_ICM};
 use crate::families::mellanox;
+use crate::figure::figures;
 use crate::function::config::{Bar, Header};
 use crate::subnet::Identity;
+use crate::{CardSpec, Figure};
+
+pub(super) const FIGURES: &[Figure] = figures! {
+    DEVICE, AUXILIARY_PAGES,
+    [QueryFirmware: AREA_PAGES MAJOR MINOR SUBMINOR]
+    [QueryDevice:
+        LOG_RESERVED_QPS LOG_RESERVED_SRQS LOG_RESERVED_CQS LOG_RESERVED_EQS LOG_RESERVED_MPTS
+        LOG_RESERVED_MTTS RESERVED_UARS LOG_MAX_QPS LOG_MAX_SRQS LOG_MAX_CQS
+        LOG_MAX_MPTS LOG_MAX_GROUPS LOG_MAX_GROUP_MEMBERS LOG_MAX_PDS LOG_MAX_QP_SIZE
+        LOG_MAX_SRQ_SIZE LOG_MAX_CQ_SIZE LOG_MAX_INITIATOR_DEPTH LOG_MAX_RESPONDER_DEPTH
+        LOG_MIN_PAGE STATIC_RATES QPC_ENTRY EQPC_ENTRY EQC_ENTRY CQC_ENTRY SRQC_ENTRY SRQ UC ATOMICS
+        MIGRATION MULTICAST]
+};
 
 const INFINIBAND_CONTROLLER: u32 = 0x0c06_0000;
 const REVISION: u32 = 0xa0;
@@ -32,19 +45,19 @@ pub(super) const MAX_VLS: u8 = 4;
 pub(super) const GIDS: u8 = 32;
 pub(super) const PKEYS: u16 = 32;
 
-pub(super) const RESERVED_QPS: u32 = 64;
-pub(super) const RESERVED_SRQS: u32 = 16;
-pub(super) const RESERVED_CQS: u32 = 128;
-pub(super) const RESERVED_EQS: u32 = 1;
+const RESERVED_QPS: u32 = 64;
+const RESERVED_SRQS: u32 = 16;
+const RESERVED_CQS: u32 = 128;
+const RESERVED_EQS: u32 = 1;
 /// In segments on Tavor, and in entries on Arbel.
-pub(super) const RESERVED_MTTS: u32 = 16;
+const RESERVED_MTTS: u32 = 16;
 pub(super) const RESERVED_PDS: u32 = 4;
-pub(super) const RESERVED_UARS: u32 = 1;
+const RESERVED_UARS: u32 = 1;
 
 /// Log2 of the largest table of queue pairs, completion queues or keys.
 pub(super) const LOG_MAX_OBJECTS: u8 = 23;
 /// Linux takes them all, and unmaps their table in chunks of 256 KiB: so it fills one.
-pub(super) const LOG_MAX_SRQS: u8 = 12;
+const LOG_MAX_SRQS: u8 = 12;
 pub(super) const LOG_MAX_EQS: u8 = 6;
 pub(super) const LOG_MAX_GROUPS: u8 = 16;
 pub(super) const LOG_MAX_MEMBERS: u8 = 8;
@@ -56,14 +69,14 @@ const LOG_MAX_DEPTH: u8 = 7;
 /// The largest WQE of Arbel's receive queues, and of shared ones.
 pub(super) const MAX_RECEIVE_WQE: usize = 512;
 
-pub(super) const QPC_ENTRY: u16 = 256;
-pub(super) const EQPC_ENTRY: u16 = 32;
+const QPC_ENTRY: u16 = 256;
+const EQPC_ENTRY: u16 = 32;
 pub(super) const SCRATCH_ENTRY: u16 = 32;
 /// The context of an event, completion or shared receive queue.
-pub(super) const QUEUE_ENTRY: u16 = 64;
+const QUEUE_ENTRY: u16 = 64;
 
 /// Enough to cover the entry whose key ends a scatter list.
-pub(super) fn reserved_keys(variant: Variant) -> u32 {
+fn reserved_keys(variant: Variant) -> u32 {
     (END_OF_LIST.0.rotate_right(variant.key_rotation()) + 1).next_power_of_two().max(16)
 }
 
@@ -115,7 +128,7 @@ pub(super) fn firmware(spec: &CardSpec) -> QueryFirmware {
         .with(F::LOG_MAX_COMMANDS, 4)
         .with(F::ERROR_BUFFER, inside(ERROR_BUFFER))
         .with(F::ERROR_BUFFER_WORDS, ERROR_BUFFER_WORDS as u32);
-    match variant(spec) {
+    spec.adjusted(match variant(spec) {
         Variant::Tavor => reply
             .with(F::MAJOR, 4)
             .with(F::MINOR, 8)
@@ -129,7 +142,7 @@ pub(super) fn firmware(spec: &CardSpec) -> QueryFirmware {
             .with(F::ARBEL_CLEAR_INTERRUPT, inside(limits::CLEAR_INTERRUPT))
             .with(F::ARBEL_EQ_ARM, inside(EQ_ARM))
             .with(F::ARBEL_EQ_CONSUMER, inside(EQ_CONSUMERS.start)),
-    }
+    })
 }
 
 pub(super) fn memory() -> QueryMemory {
@@ -147,6 +160,26 @@ pub(super) fn tavor_adapter() -> QueryAdapter {
     reply
 }
 
+/// What `QUERY_DEV_CAP` gives. A harsh card leaves out what Linux only prints (`mthca_dev_lim`).
+pub(super) fn reported(spec: &CardSpec) -> QueryDevice {
+    use QueryDevice as D;
+    let unused = [
+        D::LOG_MAX_QPS,
+        D::LOG_MAX_CQS,
+        D::LOG_MAX_MPTS,
+        D::LOG_MAX_EQS,
+        D::LOG_MAX_PDS,
+        D::LOG_MAX_MTT_SEGMENTS,
+        D::LOG_MAX_GROUPS,
+        D::LOG_MAX_GROUP_MEMBERS,
+        D::LOG_MAX_REGION,
+        D::LOG_MAX_RESPONDER_DEPTH,
+        D::LOG_MAX_RESPONDER_TOTAL,
+    ];
+    unused.into_iter().filter(|_| spec.harsh).fold(device(spec), |it, field| it.with(field, 0))
+}
+
+/// What the card holds its driver to.
 pub(super) fn device(spec: &CardSpec) -> QueryDevice {
     use QueryDevice as D;
     let log = |count: u32| count.ilog2() as u8;
@@ -211,7 +244,7 @@ pub(super) fn device(spec: &CardSpec) -> QueryDevice {
     ] {
         device.set(field, value);
     }
-    match variant(spec) {
+    spec.adjusted(match variant(spec) {
         Variant::Tavor => device,
         Variant::Arbel => device
             .with(D::MAX_RECEIVE_SGES, sges(MAX_RECEIVE_WQE))
@@ -219,5 +252,5 @@ pub(super) fn device(spec: &CardSpec) -> QueryDevice {
             .with(D::MTT_ENTRY, MttEntry::SIZE as u16)
             .with(D::MPT_ENTRY, Mpt::SIZE as u16)
             .with(D::MAX_ICM, MAX_ICM),
-    }
+    })
 }

@@ -60,6 +60,7 @@ pub(super) const TAVOR: Row = Row {
     family: bareverbs::Family::Mthca,
     max_ports: 2,
     has_receive_doorbell: true,
+    figures: limits::FIGURES,
     build,
 };
 
@@ -69,6 +70,7 @@ pub(super) const ARBEL: Row = Row {
     family: bareverbs::Family::Mthca,
     max_ports: 2,
     has_receive_doorbell: false,
+    figures: limits::FIGURES,
     build,
 };
 
@@ -110,6 +112,10 @@ impl Family for Mthca {
 
     fn write_register(card: &mut Card, bar: u8, offset: usize, bytes: &[u8]) -> bool {
         if bar == REGISTER_BAR { card.write(offset, bytes) } else { card.ring(offset, bytes) }
+    }
+
+    fn firmware_pages(spec: &CardSpec) -> u16 {
+        limits::firmware(spec).get(bareverbs::mthca::layout::QueryFirmware::AREA_PAGES)
     }
 
     fn execute(card: &mut Card, call: &mut Call) -> Outcome {

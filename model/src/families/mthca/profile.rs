@@ -3,16 +3,16 @@
 use alloc::vec;
 use core::ops::Range;
 
-use bareverbs::mthca::layout::*;
+use bareverbs::mthca::layout::{QueryDevice as D, *};
 
 use super::Profile;
 use super::limits::*;
-use crate::Rule;
 use crate::families::hcr::Chip;
 use crate::families::hcr::icm::Table;
 use crate::families::hcr::multicast::Multicast;
 use crate::families::hcr::profile::{COUNT_BITS, check_init_hca};
 use crate::function::require;
+use crate::{CardSpec, Rule};
 
 /// Linux counts a segment's size from 64 bytes, and goes below zero for the two smaller sizes.
 const LOG_SEGMENT_BIAS: u8 = 6;
@@ -29,8 +29,18 @@ pub(super) struct Settings {
     pub(super) scratch: Table,
 }
 
-fn check_parameters(chip: &mut Chip, init: &InitHca, variant: Variant) -> Result<(), Rule> {
+fn check_parameters(
+    chip: &mut Chip,
+    init: &InitHca,
+    variant: Variant,
+    caps: &D,
+) -> Result<(), Rule> {
     use InitHca as I;
+    let up_to = |field| {
+        0..=Some(caps.get(field))
+            .filter(|&log| log != 0)
+            .map_or(LOG_MAX_OBJECTS, |log: u8| log.min(24))
+    };
     let (log_groups, hashes) = (init.get(I::LOG_MULTICAST_TABLE), init.get(I::MULTICAST_HASH_SIZE));
     require!(chip, hashes.is_power_of_two(), BadParameter, "INIT_HCA has {hashes} hashes");
     require!(chip, !init.get(I::SINAI_KEYS), BadParameter, "this card is no Sinai");
@@ -47,10 +57,10 @@ fn check_parameters(chip: &mut Chip, init: &InitHca, variant: Variant) -> Result
         }
     };
     let limits = [
-        ("log of QPs", init.get(I::LOG_QPS), 0..=LOG_MAX_OBJECTS),
-        ("log of SRQs", init.get(I::LOG_SRQS), 0..=LOG_MAX_SRQS),
-        ("log of CQs", init.get(I::LOG_CQS), 0..=LOG_MAX_OBJECTS),
-        ("log of MPTs", init.get(I::LOG_MPTS), 0..=LOG_MAX_OBJECTS),
+        ("log of QPs", init.get(I::LOG_QPS), up_to(D::LOG_MAX_QPS)),
+        ("log of SRQs", init.get(I::LOG_SRQS), up_to(D::LOG_MAX_SRQS)),
+        ("log of CQs", init.get(I::LOG_CQS), up_to(D::LOG_MAX_CQS)),
+        ("log of MPTs", init.get(I::LOG_MPTS), up_to(D::LOG_MAX_MPTS)),
         ("log of EQs", init.get(I::LOG_EQS), 0..=LOG_MAX_EQS),
         ("log of groups", log_groups, 0..=LOG_MAX_GROUPS),
         ("log of hashes", hashes.ilog2() as u8, 0..=log_groups),
@@ -65,10 +75,13 @@ impl Profile {
     pub(super) fn from_mailbox(
         chip: &mut Chip,
         init: &InitHca,
-        variant: Variant,
+        spec: &CardSpec,
     ) -> Result<Self, Rule> {
         use InitHca as I;
-        check_parameters(chip, init, variant)?;
+        let (variant, caps) = (super::variant(spec), device(spec));
+        check_parameters(chip, init, variant, &caps)?;
+        let (size, kept) =
+            (|field| caps.get::<u16>(field).max(1), |field| 1u32 << caps.get::<u8>(field));
         let table = |name, base, entry: u16, log: u8, reserved| Table {
             name,
             base: init.get(base) & !COUNT_BITS,
@@ -93,26 +106,50 @@ impl Profile {
         let group_size = 1 << init.get(I::LOG_MULTICAST_ENTRY);
         let profile = Self {
             qps: vec![
-                table("QPC", I::QPC_BASE, QPC_ENTRY, log_qps, RESERVED_QPS),
-                table("EQPC", I::EQPC_BASE, EQPC_ENTRY, log_qps, RESERVED_QPS),
+                table("QPC", I::QPC_BASE, size(D::QPC_ENTRY), log_qps, kept(D::LOG_RESERVED_QPS)),
+                table(
+                    "EQPC",
+                    I::EQPC_BASE,
+                    size(D::EQPC_ENTRY),
+                    log_qps,
+                    kept(D::LOG_RESERVED_QPS),
+                ),
             ],
             srqs: vec![table(
                 "SRQC",
                 I::SRQC_BASE,
-                QUEUE_ENTRY,
+                size(D::SRQC_ENTRY),
                 init.get(I::LOG_SRQS),
-                RESERVED_SRQS,
+                kept(D::LOG_RESERVED_SRQS),
             )],
-            cqs: vec![table("CQC", I::CQC_BASE, QUEUE_ENTRY, init.get(I::LOG_CQS), RESERVED_CQS)],
-            eqs: vec![table("EQC", I::EQC_BASE, QUEUE_ENTRY, init.get(I::LOG_EQS), RESERVED_EQS)],
+            cqs: vec![table(
+                "CQC",
+                I::CQC_BASE,
+                size(D::CQC_ENTRY),
+                init.get(I::LOG_CQS),
+                kept(D::LOG_RESERVED_CQS),
+            )],
+            eqs: vec![table(
+                "EQC",
+                I::EQC_BASE,
+                size(D::EQC_ENTRY),
+                init.get(I::LOG_EQS),
+                kept(D::LOG_RESERVED_EQS),
+            )],
             keys: table(
                 "MPT",
                 I::MPT_BASE,
                 Mpt::SIZE as u16,
                 init.get(I::LOG_MPTS),
-                reserved_keys(variant),
+                kept(D::LOG_RESERVED_MPTS),
             ),
-            mtts: table("MTT", I::MTT_BASE, segment, RESERVED_MTTS.ilog2() as u8, RESERVED_MTTS),
+            mtts: table(
+                "MTT",
+                I::MTT_BASE,
+                segment,
+                caps.get(D::LOG_RESERVED_MTTS),
+                kept(D::LOG_RESERVED_MTTS),
+            ),
             multicast: Multicast {
                 table: table(
                     "multicast",
@@ -125,7 +162,7 @@ impl Profile {
             },
             key_rotation: variant.key_rotation(),
             uar_shift,
-            uars: RESERVED_UARS..1 << log_uars,
+            uars: caps.get(D::RESERVED_UARS).into()..1 << log_uars,
             check_av_port: init.get(I::CHECK_AV_PORT),
             own: Settings {
                 records,

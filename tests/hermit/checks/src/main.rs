@@ -50,12 +50,19 @@ fn traffic() -> Outcome {
     let tally = bareverbs_traffic::between(&a, &b)?;
     own_memory(&b)?;
     drop(ballast);
+    let cores = thread::available_parallelism()?.get();
+    thread::scope(|scope| {
+        for _ in 0..cores {
+            scope.spawn(|| assert_eq!(bareverbs_traffic::between(&a, &b).unwrap(), tally));
+        }
+    });
 
     drop(b);
     let again = thread::spawn(move || second.open_with(&Profile::small()));
     let b = active(again.join().expect("opening does not panic")?)?;
     assert_eq!(bareverbs_traffic::between(&b, &a)?, tally);
-    println!("summary: checked {} operations and {} bytes, twice", tally.operations, tally.bytes);
+    let (operations, bytes) = (tally.operations, tally.bytes);
+    println!("summary: checked {operations} operations and {bytes} bytes, on {cores} cores too");
     Ok(())
 }
 

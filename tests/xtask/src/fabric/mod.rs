@@ -48,7 +48,7 @@ pub fn run(args: &Args) -> Result<()> {
     if let Some(names) = &args.cm {
         return manager::run(names, args.verbose);
     }
-    let (hermit, board) = (hermit::Images::build()?, boards::X86.build()?);
+    let (hermit, board) = (hermit::Images::build(None)?, boards::X86.build()?);
     let boot = linux(if args.corrupt { "corrupt" } else { "traffic" });
     let (hermit_folder, table_folder) = (folder(&boot, "hermit")?, folder(&boot, "table")?);
     let board_folder = folder(&boot, "board")?;

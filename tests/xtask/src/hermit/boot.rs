@@ -35,6 +35,7 @@ impl Images {
         qemu.args(["-machine", "q35,memory-backend=ram,max-ram-below-4g=64M,sata=off,smbus=off"]);
         qemu.args(["-object", "memory-backend-memfd,id=ram,size=192M,share=on", "-m", "192M"]);
         qemu.args(["-cpu", "max", "-serial", "stdio", "-device", "isa-debug-exit,iobase=0xf4"]);
+        qemu.args(["-smp", &self.cores.to_string()]);
         qemu.args(["-global", "vfio-user-pci.x-no-posted-writes=on"]);
         // The first card is on the root bus, and the others are behind bridges.
         for number in 1..=cards {

@@ -1,5 +1,6 @@
 //! Builds Hermit's kernel, a loader for it, and our applications.
 
+use std::hash::{BuildHasher, BuildHasherDefault, DefaultHasher};
 use std::path::{Path, PathBuf};
 
 use anyhow::{Context, Result};
@@ -12,6 +13,9 @@ use crate::{debian, toolchain, workspace};
 const KERNEL: &str = "0.11.0";
 /// It has no network drivers, which take long to build, and one core, since more need LLVM's tools.
 const FEATURES: &str = "pci,acpi,fsgsbase";
+/// For a checkout: the defaults of 0.13, less its network and file drivers.
+const CHECKOUT_FEATURES: &str = "pci,acpi,fsgsbase,smp,kernel-stack";
+const CHECKOUT_CORES: u8 = 4;
 /// The kernel's compiler was a nightly one that still took this attribute without `unsafe`.
 const RESPELLING: &str = r"s/^#\[naked\]/#[unsafe(naked)]/";
 
@@ -24,19 +28,25 @@ pub struct Images {
     pub loader: PathBuf,
     /// The folder of the applications.
     pub applications: PathBuf,
+    /// How many cores they are given.
+    pub cores: u8,
 }
 
 impl Images {
-    /// Fetches and builds whatever an earlier run did not.
-    pub fn build() -> Result<Self> {
+    /// Fetches and builds whatever an earlier run did not. The kernel is that in `checkout`, if
+    /// there is one.
+    pub fn build(checkout: Option<&Path>) -> Result<Self> {
         let (sh, ours) = (workspace::shell()?, Path::new("tests/hermit/Cargo.toml"));
-        let kernel = kernel(&sh)?;
+        let (kernel, cores) = match checkout {
+            Some(source) => (kernel(&sh, source, CHECKOUT_FEATURES)?, CHECKOUT_CORES),
+            None => (kernel(&sh, &source()?, FEATURES)?, 1),
+        };
         cargo(&sh, "build", BARE, "core,alloc", ours)?.arg("--package=loader").run()?;
         cargo(&sh, "build", HERMIT, "std,panic_abort", ours)?
             .args(["--package=checks", "-Zbuild-std-features=compiler-builtins-mem"])
             .env("CARGO_ENCODED_RUSTFLAGS", format!("-Clink-arg={}", kernel.display()))
             .run()?;
-        Ok(Self { loader: output(BARE).join("loader"), applications: output(HERMIT) })
+        Ok(Self { loader: output(BARE).join("loader"), applications: output(HERMIT), cores })
     }
 }
 
@@ -68,23 +78,18 @@ fn cargo<'a>(
 
 /// The kernel as one object that exports only its entry and its system calls. It has a standard
 /// library of its own, whose symbols must not meet the application's.
-fn kernel(sh: &Shell) -> Result<PathBuf> {
-    let object = folder().join(format!("kernel-{KERNEL}-{FEATURES}.o"));
+fn kernel(sh: &Shell, source: &Path, features: &str) -> Result<PathBuf> {
+    cargo(sh, "rustc", BARE, "core,alloc", &source.join("Cargo.toml"))?
+        .args(["--lib", "--crate-type=staticlib", "--no-default-features", "--features", features])
+        .args(["--", "--cap-lints=allow"])
+        .env("HERMIT_LOG_LEVEL_FILTER", "warn")
+        .run()?;
+    // The object is named by its contents, so that another kernel makes cargo link again.
+    let archive = output(BARE).join("libhermit.a");
+    let digest = BuildHasherDefault::<DefaultHasher>::new().hash_one(std::fs::read(&archive)?);
+    let object = folder().join(format!("kernel-{digest:x}.o"));
     if !object.exists() {
-        eprintln!("Building Hermit {KERNEL}");
-        cargo(sh, "rustc", BARE, "core,alloc", &source()?.join("Cargo.toml"))?
-            .args([
-                "--lib",
-                "--crate-type=staticlib",
-                "--no-default-features",
-                "--features",
-                FEATURES,
-            ])
-            .args(["--", "--cap-lints=allow"])
-            .env("HERMIT_LOG_LEVEL_FILTER", "warn")
-            .run()?;
-        let (archive, partial) =
-            (output(BARE).join("libhermit.a"), folder().join("kernel.partial"));
+        let partial = folder().join("kernel.partial");
         cmd!(sh, "ld --relocatable --whole-archive {archive} -o {partial}").quiet().run()?;
         cmd!(sh, "objcopy --wildcard -G sys_* -G _start {partial}").quiet().run()?;
         std::fs::rename(partial, &object)?;

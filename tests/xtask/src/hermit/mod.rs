@@ -3,7 +3,7 @@
 mod boot;
 mod build;
 
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::sync::mpsc;
 use std::time::{Duration, Instant};
 
@@ -25,6 +25,9 @@ pub struct Args {
     /// Checks to run: a card such as mlx4, memory or no-card [default: all]
     #[arg(value_name = "NAME", value_parser = Check::named)]
     checks: Vec<Check>,
+    /// Use this checkout of hermit-os/kernel, on four cores. It needs rustup's llvm-tools
+    #[arg(long, value_name = "FOLDER")]
+    kernel: Option<PathBuf>,
     /// Print each application's console
     #[arg(long, short)]
     verbose: bool,
@@ -40,7 +43,7 @@ struct Check {
 
 /// Does what the command line asks.
 pub fn run(args: &Args) -> Result<()> {
-    let (images, server) = (Images::build()?, workspace::build(CLI.cargo)?);
+    let (images, server) = (Images::build(args.kernel.as_deref())?, workspace::build(CLI.cargo)?);
     let checks = if args.checks.is_empty() { &Check::all() } else { &args.checks };
     let mut failed = Vec::new();
     for check in checks {
@@ -75,7 +78,7 @@ impl Check {
         let model = name.parse::<Model>().ok().map(Model::name);
         let is_it = |check: &Self| {
             check.name.eq_ignore_ascii_case(name)
-                || model.is_some_and(|it| it.ends_with(check.name))
+                || model.is_some_and(|it| it.strip_prefix("model:") == Some(check.name))
         };
         Self::all().into_iter().find(is_it).with_context(|| {
             let names: Vec<_> = Self::all().iter().map(|check| check.name).collect();

@@ -116,9 +116,14 @@ pub fn all() -> Vec<Check> {
     for words in ["ping", "matose", "pingpong rc", "perftest ib_read_bw -R"] {
         all.push(Check { flags: vec!["--fault", "packet-loss,rate=3%"], ..check(Trixie, words) });
     }
-    for card in
-        ["model:mlx5", "model:mlx5-roce", "model:bnxt_re", "model:mthca-arbel", "model:mthca-tavor"]
-    {
+    for card in [
+        "model:mlx5",
+        "model:mlx5-roce",
+        "model:mlx4-roce",
+        "model:bnxt_re",
+        "model:mthca-arbel",
+        "model:mthca-tavor",
+    ] {
         let words = ["pingpong rc -e", "pingpong ud", "perftest ib_write_bw", "ping", "addy"];
         all.extend(words.map(|it| Check { flags: vec!["-d", card], ..check(Trixie, it) }));
     }

@@ -107,6 +107,15 @@ fn brief() -> Vec<Check> {
     ]
 }
 
+/// Two cards like `card`, which spoil all that Linux does not rely on. The stock driver shows that
+/// this is fair, and then ours meets it.
+fn harsh(boot: Boot, card: &'static str) -> [Boot; 2] {
+    let boot = Boot { name: format!("{}-harsh", boot.name), cards: vec![card; 2], ..boot };
+    let stock = [brief(), vec![check("payload-ud", "payload ud"), check("reload", "reload MSI")]];
+    let ours = linux::second_card_under_vfio(boot.clone(), "vfio", linux::peers(&["rc"]));
+    [Boot { checks: stock.concat(), ..boot }, ours]
+}
+
 fn uc() -> Vec<Check> {
     vec![check("uc", "pingpong uc -e"), check("payload-uc", "payload uc")]
 }

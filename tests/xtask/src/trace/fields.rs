@@ -27,6 +27,13 @@ pub struct Sent<'a> {
     pub inbox: &'a [u8],
 }
 
+impl Sent<'_> {
+    /// The start of its [`Kind::detail`].
+    pub fn detail(&self) -> String {
+        if self.variant == 0 { String::new() } else { format!("/{}", self.variant) }
+    }
+}
+
 /// Commands that are compared with each other.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub struct Kind {

@@ -1,10 +1,7 @@
 //! The commands of mlx4.
 
 use bareverbs::layout::Layout;
-use bareverbs::mlx4::layout::{
-    CqContext, EqContext, InitHca, MapRecord, Mpt, MulticastEntry, MulticastMember, Opcode,
-    QpContext, QpMailbox, SetPort, SrqContext, StaticConfig,
-};
+use bareverbs::mlx4::layout::*;
 
 use super::fields::{Found, Kind, MadHeader, Sent};
 
@@ -12,7 +9,7 @@ pub fn take_apart(sent: &Sent<'_>) -> anyhow::Result<(Kind, Found)> {
     let (opcode, inbox) = (Opcode(sent.opcode), sent.inbox);
     let name = opcode.name().unwrap_or("an unknown command");
     let mut found = Found(vec![("modifier".into(), format!("{:#x}", sent.modifier))]);
-    let mut detail = if sent.variant == 0 { String::new() } else { format!("/{}", sent.variant) };
+    let mut detail = sent.detail();
     match opcode {
         _ if inbox.is_empty() => found.0.push(("input".into(), format!("{:#x}", sent.input))),
         Opcode::MAP_FA | Opcode::MAP_ICM_AUX | Opcode::MAP_ICM => {
@@ -20,6 +17,22 @@ pub fn take_apart(sent: &Sent<'_>) -> anyhow::Result<(Kind, Found)> {
         }
         Opcode::MOD_STAT_CFG => _ = found.read::<StaticConfig>(inbox),
         Opcode::INIT_HCA => _ = found.read::<InitHca>(inbox),
+        Opcode::SET_PORT if sent.variant == SET_ETHERNET_PORT => {
+            let setting = PortSetting((sent.modifier >> 8) as u8);
+            detail += &format!(" of {setting:?}");
+            match setting {
+                PortSetting::GENERAL => _ = found.read::<PortGeneral>(inbox),
+                PortSetting::RECEIVER => _ = found.read::<PortReceiver>(inbox),
+                PortSetting::MAC_TABLE => _ = found.read::<MacEntry>(inbox),
+                PortSetting::ROCE_ADDRESSES => {
+                    inbox
+                        .chunks(RoceAddress::SIZE)
+                        .for_each(|it| _ = found.read::<RoceAddress>(it));
+                }
+                _ => found.0.push(("mailbox".into(), hex::encode(inbox))),
+            }
+        }
+        Opcode::CONFIG_DEV => _ = found.read::<ConfigureDevice>(inbox),
         Opcode::SET_PORT => _ = found.read::<SetPort>(inbox),
         Opcode::MAD_IFC => _ = found.read::<MadHeader>(inbox),
         Opcode::SW2HW_EQ => _ = found.read::<EqContext>(inbox),
@@ -35,7 +48,7 @@ pub fn take_apart(sent: &Sent<'_>) -> anyhow::Result<(Kind, Found)> {
         }
         _ if name.ends_with("_QP") => {
             let mailbox = QpMailbox::read_padded(inbox);
-            found.read::<bareverbs::mlx4::layout::OptionalMask>(inbox);
+            found.read::<OptionalMask>(inbox);
             let context: QpContext = found.read(&mailbox.get(QpMailbox::CONTEXT).0);
             detail += &format!(" on {:?}", context.get(QpContext::SERVICE));
         }

@@ -13,7 +13,7 @@ use super::fields::{Found, Kind, MadHeader, Sent};
 pub fn take_apart(sent: &Sent<'_>) -> Result<(Kind, Found)> {
     let (opcode, inbox, mut found) = (Opcode(sent.opcode), sent.inbox, Found::default());
     let name = opcode.name().unwrap_or("an unknown command");
-    let mut detail = if sent.variant == 0 { String::new() } else { format!("/{}", sent.variant) };
+    let mut detail = sent.detail();
     let command = Decoder::new(Family::Mlx5, "command")?.decode(inbox)?;
     for part in command.parts() {
         match part.fields().next() {

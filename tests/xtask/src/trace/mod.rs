@@ -3,15 +3,18 @@
 //! Both drivers take a software card through the same life. Each difference must be named in the
 //! family's page beside this file, so the explanations there cannot fall behind.
 
+mod bnxt_re;
 mod fields;
 mod mlx4;
 mod mlx5;
+mod mthca;
 mod ours;
 
 use std::collections::BTreeSet;
 use std::fs;
 
 use anyhow::{Context, Result, ensure};
+use bareverbs::mthca::layout::{ArbelSrqContext, TavorSrqContext};
 use bareverbs_model::Model;
 use clap::{Args as _, FromArgMatches};
 
@@ -33,33 +36,68 @@ const MLX5: Row = Row {
     model: Model::Mlx5,
     early_firmware: false,
     boot: "mlx5",
-    linux: "rules multicast resize srq-events migration",
+    linux: "pingpong uc; pingpong xsrq -e; rules multicast resize srq-events migration",
     take_apart: mlx5::take_apart,
     explained: include_str!("mlx5.md"),
 };
-const ROWS: [Row; 4] = [
+const MLX4: Row = Row {
+    model: Model::Mlx4,
+    boot: "mlx4",
+    linux: "pingpong uc; pingpong xsrq -e; rules multicast resize qp-events srq-events migration",
+    take_apart: mlx4::take_apart,
+    explained: include_str!("mlx4.md"),
+    ..MLX5
+};
+const TAVOR: Row = Row {
+    model: Model::MthcaTavor,
+    boot: "mthca-tavor",
+    linux: "pingpong uc; rules multicast resize qp-events srq-events migration",
+    take_apart: mthca::take_apart::<TavorSrqContext>,
+    explained: include_str!("mthca.md"),
+    ..MLX5
+};
+const ROWS: [Row; 8] = [
+    MLX4,
     Row {
-        model: Model::Mlx4,
-        early_firmware: false,
-        boot: "mlx4",
-        linux: "rules multicast resize qp-events srq-events migration",
-        take_apart: mlx4::take_apart,
-        explained: include_str!("mlx4.md"),
+        model: Model::Mlx4Roce,
+        boot: "mlx4-roce",
+        linux: "pingpong uc; pingpong xsrq -e; rules resize",
+        explained: concat!(include_str!("mlx4.md"), include_str!("mlx4-roce.md")),
+        ..MLX4
     },
     MLX5,
     // Linux cannot use UMR on it, and so creates each region with its pages, as we always do.
     Row { early_firmware: true, boot: "mlx5-early", ..MLX5 },
-    Row { model: Model::Mlx5Roce, boot: "mlx5-roce", linux: "true", ..MLX5 },
+    Row {
+        model: Model::Mlx5Roce,
+        boot: "mlx5-roce",
+        linux: "pingpong uc; pingpong xsrq -e",
+        ..MLX5
+    },
+    TAVOR,
+    Row {
+        model: Model::MthcaArbel,
+        boot: "mthca-arbel",
+        take_apart: mthca::take_apart::<ArbelSrqContext>,
+        ..TAVOR
+    },
+    Row {
+        model: Model::BnxtRe,
+        boot: "bnxt_re",
+        linux: "rules resize flush",
+        take_apart: bnxt_re::take_apart,
+        explained: include_str!("bnxt_re.md"),
+        ..MLX5
+    },
 ];
 /// What the guest does on every card.
-const TRAFFIC: &str = "pingpong rc; pingpong uc; pingpong ud; pingpong srq -e -q 4 -r 16; \
-                       pingpong xsrq -e; pyverbs mr";
+const TRAFFIC: &str = "pingpong rc; pingpong ud; pingpong srq -e -q 4 -r 16; pyverbs mr";
 /// How many of a field's values are shown.
 const SHOWN: usize = 4;
 
 #[derive(Debug, clap::Args)]
 pub struct Args {
-    /// The cards to compare on [default: mlx4, mlx5 and mlx5-roce]
+    /// The cards to compare on [default: all]
     #[arg(value_name = "MODEL")]
     cards: Vec<Model>,
 }

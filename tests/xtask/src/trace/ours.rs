@@ -41,7 +41,13 @@ fn live(device: Device) -> Result<()> {
     device.wait_until_active(1, Duration::from_secs(1))?;
     let (pd, mut cq) = (device.create_pd()?, device.create_raw_cq(501)?);
     let _region = pd.allocate(4096, Access::LOCAL_WRITE)?;
-    let _windows = [pd.create_window(WindowKind::Type1)?, pd.create_window(WindowKind::Type2)?];
+    let offers = |feature| device.info().features.contains(feature);
+    let windows = [
+        (Features::WINDOWS_TYPE_1, WindowKind::Type1),
+        (Features::WINDOWS_TYPE_2, WindowKind::Type2),
+    ];
+    let windows = windows.into_iter().filter(|it| offers(it.0));
+    let _windows: Vec<_> = windows.map(|it| pd.create_window(it.1)).collect::<Result<_, _>>()?;
     let (none, closed) = (QpAttributes::new(), Access::empty());
     let one_read = none.reads_in(1).reads_out(1);
 
@@ -49,24 +55,22 @@ fn live(device: Device) -> Result<()> {
         pd.create_qp(&cq, &cq, QpConfig::reliable().send_depth(1).recv_depth(500).access(closed))?;
     connect(&reliable, one_read)?;
     reliable.query()?;
-    if device.info().features.contains(Features::SEND_DRAIN) {
+    if offers(Features::SEND_DRAIN) {
         reliable.modify(QpState::SendDrained, &none.notify_drained(true))?;
     }
     reliable.modify(QpState::ReadyToSend, &none)?;
-    if device.info().features.contains(Features::PATH_MIGRATION) {
+    if offers(Features::PATH_MIGRATION) {
         reliable.modify(QpState::ReadyToSend, &none.migration(Migration::Migrated))?;
     }
     reliable.modify(QpState::Error, &none)?;
-    let unreliable = pd.create_qp(
-        &cq,
-        &cq,
-        QpConfig::unreliable().send_depth(1).recv_depth(500).access(closed),
-    )?;
-    connect(&unreliable, none)?;
+    if offers(Features::UNRELIABLE) {
+        let config = QpConfig::unreliable().send_depth(1).recv_depth(500).access(closed);
+        connect(&*pd.create_qp(&cq, &cq, config)?, none)?;
+    }
     let datagrams =
         pd.create_qp(&cq, &cq, QpConfig::datagram(QKEY).send_depth(1).recv_depth(500))?;
     datagrams.activate()?;
-    if device.info().features.contains(Features::MULTICAST) {
+    if offers(Features::MULTICAST) {
         datagrams.attach(Gid([0xff; 16]), Lid(0xc001))?;
     }
 
@@ -77,12 +81,15 @@ fn live(device: Device) -> Result<()> {
         pd.create_qp_with_srq(&cq, &cq, &srq, QpConfig::reliable().send_depth(1).access(closed))?;
     connect(&sharing, one_read)?;
 
+    cq.resize(1000)?;
+    if !offers(Features::XRC) {
+        return Ok(());
+    }
     let domain = device.create_xrc_domain()?;
     let _xrc_srq = pd.create_xrc_srq(&domain, &cq, 1)?;
     connect(&*domain.create_receiver(QpConfig::xrc())?, none.reads_in(1))?;
     connect(
         &*pd.create_qp(&cq, &cq, QpConfig::xrc().send_depth(1).access(closed))?,
         none.reads_out(1),
-    )?;
-    Ok(cq.resize(1000)?)
+    )
 }

@@ -27,14 +27,15 @@ use crate::driver::numbers::Numbers;
 use crate::driver::roce::{ADDRESSES, RocePort};
 use crate::families::bnxt_re::layout::{
     AllocateRing, AllocateStatistics, AutoMode, CommandHeader, ConfigureFunction, ConfigurePhy,
-    DoorbellPath, IdReply, IdRequest, InitializeFirmware, InterruptMode, NONE, Opcode,
-    P5_DOORBELL_BASE, RegisterDriver, RequestKind, ResetRequest, RingKind, RoceLimits, SetGid,
-    Statistics,
+    DoorbellPath, IdReply, IdRequest, InitializeFirmware, InterruptMode, LinkState, NONE, Opcode,
+    P5_DOORBELL_BASE, PhyState, RegisterDriver, RequestKind, ResetRequest, RingKind, RoceLimits,
+    SetGid, Statistics,
 };
 use crate::families::bnxt_re::queues::Context;
 use crate::families::{Measured, Opened};
 use crate::hal::{Interrupt, Platform, Region};
-use crate::{MemoryNeeds, Profile, Result};
+use crate::logging::{step, warning};
+use crate::{Error, MemoryNeeds, Profile, Result};
 
 /// The platform routes the first vector. The second is for the replies to commands, which are polled.
 const NOTIFICATION_VECTOR: u16 = 0;
@@ -65,20 +66,23 @@ pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened
     // SAFETY: as above.
     let (_cq_events, cq_events) =
         unsafe { pinned(platform, EventCounts::new(function.private(), 0, profile.cqs)?) }?;
+    step!("allocating the card's tables and rings");
     let parts =
         (allocate_commands(function, cq_events, profile)?, allocate_ethernet(function, profile)?);
     let mut state = allocate(requests, parts, &survey, profile)?;
 
+    step!("starting the Ethernet side");
     let statistics = start_function(&mut state, &survey)?;
+    step!("starting RoCE");
     let limits = start_roce(&mut state.commands, statistics)?;
     let (info, dialect) = survey.describe(function, &limits)?;
     let sources = add_addresses(&mut state.commands, &survey.roce)?;
-    let link = ConfigurePhy::ZERO
-        .with(ConfigurePhy::PORT, survey.port)
-        .with(ConfigurePhy::RESET, true)
-        .with(ConfigurePhy::HAS_AUTO_MODE, true)
-        .with(ConfigurePhy::AUTO_MODE, AutoMode::ALL_SPEEDS);
-    state.requests.order(RequestKind::PORT_PHY_CFG, link)?;
+    step!("bringing the link up");
+    // As in Linux's `__bnxt_open_nic`, a refusal costs at most the link. A port may be another function's to set.
+    match start_link(&mut state.requests, survey.port) {
+        Err(error @ Error::Command { .. }) => warning!("the link stays as it is: {}", error),
+        outcome => outcome?,
+    }
 
     let services = function.services();
     let context = Context::new(services, function.doorbells, P5_DOORBELL_BASE, dialect)?;
@@ -217,6 +221,32 @@ fn start_roce(commands: &mut Commands, statistics: u32) -> Result<RoceLimits> {
     commands.run(Opcode::INITIALIZE_FW, start)?;
     // What it offers may have changed with its start.
     commands.query(Opcode::QUERY_FUNC, CommandHeader::ZERO)
+}
+
+/// Restarts a link that is down, at the speed that the card's own settings force, if they do
+/// (Linux, `bnxt_update_phy_setting`).
+#[inline(never)]
+fn start_link(requests: &mut Requests, port: u16) -> Result<()> {
+    use ConfigurePhy as C;
+    let state: PhyState = requests
+        .ask(RequestKind::PORT_PHY_QCFG, IdRequest::ZERO.with(IdRequest::ID, port.into()))?;
+    if state.get(PhyState::LINK) == LinkState::UP {
+        return Ok(());
+    }
+    let (speed, pam4_speed) =
+        (state.get(PhyState::FORCED_SPEED), state.get(PhyState::FORCED_PAM4_SPEED));
+    let link = C::ZERO.with(C::PORT, port).with(C::RESET, true);
+    let link = match state.get(PhyState::AUTO_MODE) {
+        AutoMode::FORCED if pam4_speed != 0 => link
+            .with(C::FORCE_SPEED, true)
+            .with(C::HAS_PAM4_SPEED, true)
+            .with(C::FORCED_PAM4_SPEED, pam4_speed),
+        AutoMode::FORCED if speed != 0 => {
+            link.with(C::FORCE_SPEED, true).with(C::FORCED_SPEED, speed)
+        }
+        _ => link.with(C::HAS_AUTO_MODE, true).with(C::AUTO_MODE, AutoMode::ALL_SPEEDS),
+    };
+    requests.order(RequestKind::PORT_PHY_CFG, link)
 }
 
 #[inline(never)]

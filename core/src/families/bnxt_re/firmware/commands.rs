@@ -154,9 +154,7 @@ impl Commands {
         match event.get(CommandEvent::STATUS) {
             CommandStatus::OK => Ok(event),
             // Linux's `__bnxt_qplib_rcfw_send_message` has one number for every status.
-            CommandStatus(status) => {
-                Err(Error::Command { name, status, syndrome: 0, errno: errno::EIO })
-            }
+            CommandStatus(status) => Err(Error::refused(name, status, 0, errno::EIO)),
         }
     }
 

@@ -7,10 +7,12 @@ use super::ring::Ring;
 use crate::backend::Private;
 use crate::driver::events::{Backlog, EventCounts};
 use crate::families::bnxt_re::layout::{
-    AsyncEvent, AsyncEventKind, CqErrorEvent, Doorbell, DoorbellKind, EntryKind, Notification,
-    Opcode, QpErrorEvent, RequesterFailure, ResponderFailure, RingEntry,
+    AsyncEvent, AsyncEventKind, CqErrorEvent, Doorbell, DoorbellKind, EntryKind, FunctionEvent,
+    FunctionFailure, Notification, Opcode, QpErrorEvent, RequesterFailure, ResponderFailure,
+    RingEntry,
 };
 use crate::hal::Interrupt;
+use crate::logging::warning;
 use crate::{Cqn, Event, PortEvent, QpEvent, Srqn};
 
 pub struct Events {
@@ -106,7 +108,14 @@ impl Events {
                 }
                 _ => {}
             },
-            EntryKind::FUNCTION => _ = self.function.halt(),
+            EntryKind::FUNCTION => {
+                // Linux acts on none of these. With its contexts or its scheduler the card loses every QP.
+                let failure = FunctionEvent(entry.0).get(FunctionEvent::FAILURE);
+                warning!("the card reports function event {:#04x}", failure.0);
+                if (FunctionFailure::SCHEDULER..=FunctionFailure::TIMERS).contains(&failure) {
+                    self.function.halt();
+                }
+            }
             _ => {}
         }
     }

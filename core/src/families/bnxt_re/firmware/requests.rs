@@ -1,10 +1,13 @@
 //! The firmware's first channel: requests about the function and its Ethernet side.
 
-use super::function::Function;
-use crate::backend::DmaBuffer;
+use core::time::Duration;
+
+use super::function::{Function, TIMEOUT};
+use crate::backend::{Deadline, DmaBuffer};
 use crate::families::bnxt_re::layout::{
-    NONE, REQUEST_TRIGGER, REQUEST_WINDOW, REQUEST_WINDOW_SIZE, ReplyHeader, RequestHeader,
-    RequestKind, RequestStatus, SHORT_SIGNATURE, ShortRequest,
+    INTERFACE_VERSION, NONE, REQUEST_TRIGGER, REQUEST_WINDOW, REQUEST_WINDOW_SIZE, ReplyHeader,
+    RequestHeader, RequestKind, RequestStatus, SHORT_SIGNATURE, ShortRequest, VersionReply,
+    VersionRequest,
 };
 use crate::hal::barrier;
 use crate::layout::Layout;
@@ -13,6 +16,9 @@ use crate::{Error, Result};
 
 /// The room for a reply. As much again holds a request that is too long for the window.
 const ROOM: usize = 4096;
+/// How long `VER_GET` is waited for at first (Linux, `DFLT_HWRM_CMD_TIMEOUT`), and in the end.
+const FIRST_PATIENCE: Duration = Duration::from_millis(500);
+const LONGEST_PATIENCE: Duration = Duration::from_secs(4);
 
 /// Whoever has the channel has the card: dropping it stops the card.
 pub struct Requests {
@@ -21,6 +27,8 @@ pub struct Requests {
     pub all_short: bool,
     /// The completion ring that the next request alone also reports its end to.
     pub report_to: Option<u16>,
+    /// How long the next request alone is waited for, after which the card goes on.
+    patience: Option<Duration>,
     sequence: u16,
     is_released: bool,
     buffer: DmaBuffer,
@@ -36,6 +44,7 @@ impl Requests {
             function,
             all_short: false,
             report_to: None,
+            patience: None,
             sequence: 0,
             is_released: false,
             buffer,
@@ -46,6 +55,24 @@ impl Requests {
     /// As [`Function::release`]. Only the first call resets the card.
     pub fn release(&mut self, closed: bool) -> Result<()> {
         self.function.stop_or_reset(core::mem::replace(&mut self.is_released, true) || closed)
+    }
+
+    /// Asks for the firmware's version until it has started. Before that it may miss a request.
+    pub fn await_version(&mut self) -> Result<VersionReply> {
+        let request = VersionRequest::ZERO.with(VersionRequest::INTERFACE, INTERFACE_VERSION);
+        let (function, mut patience) = (self.function, FIRST_PATIENCE);
+        let version = function.await_firmware("VER_GET", TIMEOUT, || {
+            self.patience = Some(patience);
+            match self.ask::<VersionReply>(RequestKind::VER_GET, request) {
+                Ok(version) => Ok(Some(version).filter(|it| !it.get(VersionReply::NOT_READY))),
+                Err(Error::Timeout { .. }) => {
+                    patience = LONGEST_PATIENCE.min(2 * patience);
+                    Ok(None)
+                }
+                Err(error) => Err(error),
+            }
+        });
+        version.inspect(|_| function.find_health())
     }
 
     /// Sends a request that has nothing to say back.
@@ -96,7 +123,17 @@ impl Requests {
         });
 
         let name = kind.name().unwrap_or("a request");
-        let header = self.function.wait_for(name, || self.finished())?;
+        let header = match self.patience.take() {
+            Some(patience) => Deadline::after(self.function.clock(), patience).wait_for(
+                name,
+                patience / 512,
+                || {
+                    self.finished()
+                        .map_or_else(|| self.function.check().map(|()| None), |it| Ok(Some(it)))
+                },
+            ),
+            None => self.function.wait_for(name, || self.finished()),
+        }?;
         // What a shorter reply lacks counts as zero, and so does the byte that marked its end.
         let len = reply.len().min(usize::from(header.get(ReplyHeader::LENGTH)) - 1);
         // SAFETY: the firmware has finished with the buffer, and the length is inside it.
@@ -161,5 +198,5 @@ fn refusal(name: &'static str, status: RequestStatus) -> Error {
         RequestStatus::NOT_SUPPORTED => EOPNOTSUPP,
         _ => EIO,
     };
-    Error::Command { name, status: status.0.min(0xff) as u8, syndrome: 0, errno }
+    Error::refused(name, status.0.min(0xff) as u8, 0, errno)
 }

@@ -14,6 +14,12 @@ const MOST_TABLES: usize = 8 + BackingTable::FAST_RINGS.len();
 /// No table can be larger than one directory reaches.
 const MOST_BYTES: u64 = 1 << 30;
 
+/// Spare entries in each table. Linux's are far larger than it needs, so firmware may count on some.
+const SLACK: u32 = 16;
+/// The entries that Linux adds for address handles, where the firmware alone divides the region
+/// table (`bnxt_alloc_ctx_mem`).
+const UNSPLIT_HANDLES: u32 = 128 << 10;
+
 /// For the first tables, in order: whether each entry needs a mark, and in which word.
 const MARKS: [(Field<Needs, bool>, Field<Needs, u8>); 6] = [
     (Needs::FILL_QP, Needs::QP_FILL_WORD),
@@ -60,7 +66,8 @@ impl Plan {
         let number = |field: Field<Needs, u16>| u32::from(needs.get(field));
         let (for_ethernet, for_qp1) = (number(Needs::QP_FOR_ETHERNET), number(Needs::QP_FOR_QP1));
         let total = |what, asked, kept: u32, most: u32| {
-            Profile::within(what, asked, most.saturating_sub(kept)).map(|()| kept + asked)
+            Profile::within(what, asked, most.saturating_sub(kept))
+                .map(|()| (kept + asked).saturating_add(SLACK).min(most))
         };
         let most_qps = needs.get(Needs::QP_MAX).min(needs.get(Needs::TIMER_MAX));
         let qps = total("qps", profile.qps, for_ethernet + for_qp1, most_qps)?;
@@ -72,7 +79,7 @@ impl Plan {
         )?;
         let cqs =
             total("cqs", profile.cqs, number(Needs::CQ_FOR_ETHERNET), needs.get(Needs::CQ_MAX))?;
-        // Address handles get as many entries as regions do.
+        // Where we divide the table, address handles get as many entries as regions do.
         let unit = number(Needs::REGION_UNIT);
         let most_units = (needs.get(Needs::REGION_MAX) / 2 / unit.max(1)).min(if unit == 0 {
             u32::MAX
@@ -83,10 +90,10 @@ impl Plan {
         let keys = (profile.regions + SPARE_KEYS).min(most_units * unit.max(1));
         let units = keys.div_ceil(unit.max(1)).max(1);
 
+        let handles = if unit == 0 { UNSPLIT_HANDLES.min(most_units) } else { units * unit };
         let vnics = number(Needs::VNIC_MAX);
         let least = needs.get(Needs::SCHEDULER_MIN);
-        let fast =
-            for_ethernet.saturating_add(profile.qps.saturating_add(for_qp1).saturating_mul(2));
+        let fast = for_ethernet.saturating_add(qps.saturating_sub(for_ethernet).saturating_mul(2));
         let ring = |entries: u32| {
             let multiple = needs.get(Needs::SCHEDULER_MULTIPLE).max(1).into();
             let entries = entries.checked_next_multiple_of(multiple).unwrap_or(u32::MAX);
@@ -102,7 +109,7 @@ impl Plan {
             (&BackingTable::CQ, cqs, Needs::CQ_SIZE),
             (&BackingTable::VNIC, vnics + number(Needs::RING_TABLE_MAX), Needs::VNIC_SIZE),
             (&BackingTable::STATISTICS, needs.get(Needs::STATISTICS_MAX), Needs::STATISTICS_SIZE),
-            (&BackingTable::REGION, 2 * units * unit.max(1), Needs::REGION_SIZE),
+            (&BackingTable::REGION, units * unit.max(1) + handles, Needs::REGION_SIZE),
             (&BackingTable::TIMER, qps, Needs::TIMER_SIZE),
             (&BackingTable::SLOW_RING, slow, Needs::SCHEDULER_SIZE),
         ];

@@ -7,10 +7,11 @@ use crate::backend::Private;
 use crate::driver::roce::{self, RocePort};
 use crate::families::bnxt_re::layout::{
     BackingStoreNeeds, Chip, FIXED_MAX_SGES, FunctionCapabilities, FunctionRequest,
-    FunctionSettings, INTERFACE_VERSION, IdRequest, NONE, PortQueues, RequestHeader, RequestKind,
-    ResetRequest, RetransmitTable, RoceLimits, VersionReply, VersionRequest,
+    FunctionSettings, IdRequest, NONE, PortQueues, RequestHeader, RequestKind, ResetRequest,
+    RetransmitTable, RoceLimits, VersionReply,
 };
 use crate::families::bnxt_re::queues::Dialect;
+use crate::logging::step;
 use crate::{DeviceInfo, Error, Family, Features, Guid, Limits, Profile, Result};
 
 pub const OTHER_GENERATION: &str = "a NetXtreme of another generation than P5";
@@ -37,14 +38,8 @@ impl Survey {
     #[inline(never)]
     pub fn take(requests: &mut Requests, profile: &Profile) -> Result<Self> {
         let function = requests.function;
-        let version = function.wait_for("the firmware's start", || {
-            let request = VersionRequest::ZERO.with(VersionRequest::INTERFACE, INTERFACE_VERSION);
-            match requests.ask::<VersionReply>(RequestKind::VER_GET, request) {
-                Ok(version) if version.get(VersionReply::NOT_READY) => None,
-                outcome => Some(outcome),
-            }
-        });
-        let version = version??;
+        let version = requests.await_version()?;
+        step!("asking what the card can do");
         if !matches!(
             version.get(VersionReply::CHIP),
             Chip::BCM57508 | Chip::BCM57504 | Chip::BCM57502

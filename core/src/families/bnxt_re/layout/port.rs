@@ -79,6 +79,8 @@ layouts! {
         NO_FEC: bool = half(0x34)[0];
         /// Whether it runs at full duplex.
         FULL_DUPLEX: bool = byte(0x36)[0];
+        /// The forced speed of a link that signals by PAM4, or zero.
+        FORCED_PAM4_SPEED: u16 = half(0x5a);
     }
 
     /// Changes the link. Without `FORCE_DOWN` it brings the link up, with the settings that it had.
@@ -93,12 +95,16 @@ layouts! {
         FORCE_DOWN: bool = word(0x10)[14];
         /// Whether `AUTO_MODE` counts.
         HAS_AUTO_MODE: bool = word(0x14)[0];
+        /// Whether `FORCED_PAM4_SPEED` is given.
+        HAS_PAM4_SPEED: bool = word(0x14)[11];
         /// The port.
         PORT: u16 = half(0x18);
         /// The speed, in units of 100 Mb/s.
         FORCED_SPEED: u16 = half(0x1a);
         /// How the speed is chosen.
         AUTO_MODE: AutoMode = byte(0x1c);
+        /// In place of `FORCED_SPEED`, that of a link that signals by PAM4.
+        FORCED_PAM4_SPEED: u16 = half(0x2e);
     }
 
     /// What a VNIC, the target of received frames, can do.

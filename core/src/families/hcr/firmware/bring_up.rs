@@ -4,6 +4,7 @@
 //! frees anything. So a failed step undoes all those before it by returning.
 
 use super::card::{Card, Started, State};
+use super::ethernet::EthernetPorts;
 use super::events::EventQueue;
 use super::management::Management;
 use super::plan::{Kind, Plan};
@@ -12,11 +13,12 @@ use crate::backend::{Lock, Private, Setup};
 use crate::driver::events::{EventCounts, Listener};
 use crate::driver::guard::pinned;
 use crate::families::hcr::commands::Commands;
-use crate::families::hcr::function::Function;
+use crate::families::hcr::function::{Function, Watch};
 use crate::families::hcr::icm::Areas;
 use crate::families::hcr::layout::{ICM_PAGE_SHIFT, Opcode};
 use crate::families::{Measured, Opened};
 use crate::hal::{Platform, Region};
+use crate::logging::step;
 use crate::mad::{Agent, NodeInfo};
 use crate::{DeviceInfo, Error, MemoryNeeds, Profile, Result};
 
@@ -28,6 +30,7 @@ pub fn open<F: Family>(
     let (boxed, function) = unsafe { pinned(platform, Function::new(platform, F::LOCKS)?) }?;
     let mut started = Started::new(function, F::TOGGLES)?;
     let (plan, family) = F::start(&mut started, profile)?;
+    step!("lending the card its context memory");
     let pages = auxiliary_pages(&mut started.commands, &plan)?;
     started.areas.lend(&mut started.commands, Opcode::MAP_ICM_AUX, pages)?;
 
@@ -35,10 +38,12 @@ pub fn open<F: Family>(
     let firmware = Firmware { event_ring: Lock::new(None), card, _function: boxed };
     firmware.open()?;
     // This step needs the most stack, so it is called from here and not from inside another.
+    step!("making the driver's own queues");
     let management = Management::new(firmware.card())?;
     firmware.open_ports(management)?;
     let (info, [qp_key_bits, srq_key_bits]) = (firmware.describe()?, key_bits(&firmware.card.plan));
     let services = function.services();
+    function.watch(Watch::Open);
     let setup = Setup { info, services, qp_key_bits, srq_key_bits, host: None };
     Ok((services.private.boxed(firmware)?, setup))
 }
@@ -79,6 +84,7 @@ pub fn measure<F: Family>(platform: &'static dyn Platform, profile: &Profile) ->
         Areas::private_bytes(auxiliary),
         Management::<F>::private_bytes(&plan),
         family_private,
+        plan.ethernet.as_ref().map_or(0, |_| Region::footprint(size_of::<EthernetPorts>())),
     ];
     let needs = MemoryNeeds {
         firmware_bytes: area + auxiliary,
@@ -128,8 +134,12 @@ impl<F: Family> Firmware<F> {
         let card = self.card();
         let (clock, plan) = (card.function.clock(), &*card.plan);
         card.state().map_reserved(plan)?;
+        step!("placing the card's tables");
         card.family.open(&mut card.state().commands, plan)?;
+        card.function.watch(Watch::Opening);
+        step!("starting the event queue");
         card.start_events(&mut self.event_ring.lock(clock))?;
+        step!("setting the ports up");
         card.family.start_special(&mut card.state().commands, plan)
     }
 
@@ -139,7 +149,8 @@ impl<F: Family> Firmware<F> {
         card.management
             .lock(card.function.clock())
             .insert(management)
-            .start(&mut card.state().commands)?;
+            .start(&mut card.state().commands, false)?;
+        step!("enabling the ports");
         // QP0 is ready by now for the manager's first question.
         (1..=plan.ports.len() as u8)
             .try_for_each(|port| card.family.enable_port(&mut card.state().commands, plan, port))
@@ -173,6 +184,7 @@ impl<F: Family> Firmware<F> {
         card.family.stop_special(&mut card.state().commands, &card.plan)?;
         card.stop_events()?;
         *self.event_ring.lock(clock) = None;
+        card.function.watch(Watch::Off);
         order(Opcode::CLOSE_HCA.plain())?;
         card.state().unmap_all()?;
         if card.plan.icm_bytes.is_some() {

@@ -18,8 +18,8 @@ use crate::families::mellanox::cq_buffer::CqBuffer;
 use crate::layout::Layout;
 use crate::mad::{MadCqe, Packet};
 use crate::{
-    CardClock, Error, Features, Path, Profile, QpAttributes, QpSizes, QpState, Qpn, Result, Ticks,
-    WindowKind,
+    CardClock, Error, Features, Path, PortInfo, Profile, QpAttributes, QpSizes, QpState, Qpn,
+    Result, Ticks, WindowKind,
 };
 
 /// A family, and what it keeps for an open card. Calls that are given [`Commands`] run under the
@@ -40,6 +40,8 @@ pub trait Family: Sized + Send + Sync + 'static {
     const ASKS_FOR_FATAL: bool;
     /// Whether a ring is reached through a memory key, and not straight through its page list.
     const RING_KEYS: bool;
+    /// Whether a port may be on Ethernet. If not, no code for that is linked.
+    const HAS_ETHERNET: bool = false;
     /// The operation modifier of `TO_RST_QP` that takes no mailbox.
     const RESET_QP: u8;
     /// The sizes of QP0 and QP1.
@@ -72,6 +74,11 @@ pub trait Family: Sized + Send + Sync + 'static {
     fn stop_special(&self, commands: &mut Commands, plan: &Plan) -> Result<()>;
 
     fn enable_port(&self, commands: &mut Commands, plan: &Plan, port: u8) -> Result<()>;
+
+    /// Adds the link of an Ethernet port to what is known of it.
+    fn read_link(_: &mut Commands, _port: u8, info: PortInfo) -> Result<PortInfo> {
+        Ok(info)
+    }
 
     /// Hands the event queue to the card.
     fn start_events(ring: &Mapped<Self>, wiring: Wiring) -> Result<()>;

@@ -1,10 +1,13 @@
 //! QP0 and QP1 of each port, through which managers reach the firmware's agents.
+//!
+//! An Ethernet port has no QP0. In its place is a queue pair for [`Frames`].
 
 use core::marker::PhantomData;
 
 use super::Family;
 use super::card::{Card, Mapped};
 use super::cq::Cq;
+use super::ethernet::Frames;
 use super::plan::{Kind, MAX_PORTS, Plan};
 use super::qp::{Qp, Role};
 use crate::backend::manager::Inbox;
@@ -13,35 +16,42 @@ use crate::backend::{
     Transition,
 };
 use crate::driver::events::EventSource;
+use crate::driver::roce::Mac;
 use crate::families::dispatch;
 use crate::families::hcr::commands::Commands;
+use crate::families::hcr::layout::Opcode;
 use crate::families::hcr::management::MadIfc;
 use crate::hal::Region;
 use crate::mad::{
     BUFFER_BYTES, BUFFERS, GENERAL_QKEY, MadCqe, MadQueue, MadRings, Outcome, Packet,
 };
-use crate::queue::{Completes, FIRST, Ring};
+use crate::queue::{Action, Completes, FIRST, Payload, Ring, Work};
 use crate::sync::Relaxed;
 use crate::types::Sge;
-use crate::{Access, Event, Notify, Psn, QpAttributes, QpState, Qpn, Result};
+use crate::{Access, Event, Gid, Notify, Psn, QpAttributes, QpSizes, QpState, Qpn, Result};
 
 const QPS_PER_PORT: usize = 2;
 
 struct SpecialQp<F: Family> {
     port: u8,
     rings: Rings<F>,
-    queue: MadQueue,
+    traffic: Traffic,
     /// Whether it is ready to send. If not, it waits to be started.
     running: bool,
     qp: Qp<F>,
 }
 
-struct Rings<F> {
+enum Traffic {
+    Mads(MadQueue),
+    Frames(Private<Frames>),
+}
+
+pub struct Rings<F> {
     send: SendRing,
     recv: RecvRing,
     /// How many sends and receives have been posted, as their rings count.
     sent: u32,
-    offered: u32,
+    pub offered: u32,
     family: PhantomData<F>,
 }
 
@@ -68,11 +78,14 @@ pub fn completions(plan: &Plan) -> u32 {
 
 impl<F: Family> Management<F> {
     pub fn buffer_bytes(plan: &Plan) -> usize {
-        completions(plan) as usize * BUFFER_BYTES
+        let sink = plan.ethernet.as_ref().map_or(0, |it| it.longest_frame.into());
+        completions(plan) as usize * BUFFER_BYTES + sink
     }
 
     pub fn private_bytes(plan: &Plan) -> usize {
         count(plan) * Region::footprint(size_of::<SpecialQp<F>>())
+            + plan.ports.iter().filter(|it| it.is_ethernet).count()
+                * Region::footprint(size_of::<Frames>())
             + Region::footprint(size_of::<Cq<F>>())
             + Region::footprint(size_of::<Self>())
     }
@@ -88,18 +101,39 @@ impl<F: Family> Management<F> {
             Cq::new(card.reserved(plan.own(Kind::Cq)), &CqSpec::plain(completions(plan)))?;
         let cq = card.own(cq)?;
 
-        let spec = plan.own_qp(Service::Reliable, plan.own(Kind::Cq), F::SPECIAL_SIZES);
+        let mut spec = plan.own_qp(Service::Reliable, plan.own(Kind::Cq), F::SPECIAL_SIZES);
         let mut qps = heapless::Vec::new();
         for index in 0..count(plan) {
-            let (port_index, general) = (index / QPS_PER_PORT, index % QPS_PER_PORT);
-            let number = plan.special_qps() + (general * MAX_PORTS + port_index) as u32;
-            let role = if general == 0 { Role::Subnet } else { Role::General };
-            let first = index * BUFFERS as usize * BUFFER_BYTES;
-            // SAFETY: the region has room for every QP's buffers, and outlives the QPs.
-            let queue =
-                unsafe { MadQueue::new(Qpn(general as u32), buffers.cpu(), first, region.key()) };
+            let (port, general) = ((index / QPS_PER_PORT) as u8 + 1, index % QPS_PER_PORT);
+            let (first, roce) = (index * BUFFERS as usize * BUFFER_BYTES, card.roce(port));
+            let (role, number, traffic) = match roce.filter(|_| general == 0) {
+                Some((ports, roce)) => {
+                    let address = (completions(plan) as usize * BUFFER_BYTES) as u64;
+                    let sink = Sge { address, len: ports.longest_frame.into(), lkey: region.key() };
+                    // SAFETY: the region has room for every QP's buffers and the sink, and outlives the QPs.
+                    let frames =
+                        private.boxed(unsafe { Frames::new(roce, buffers.cpu(), first, sink) })?;
+                    (Role::Frames, plan.frames_qp(port), Traffic::Frames(frames))
+                }
+                None => {
+                    // SAFETY: as above.
+                    let mut queue = unsafe {
+                        MadQueue::new(Qpn(general as u32), buffers.cpu(), first, region.key())
+                    };
+                    queue.has_agent = roce.is_none();
+                    let number =
+                        plan.special_qps() + (general * MAX_PORTS) as u32 + u32::from(port) - 1;
+                    (
+                        if general == 0 { Role::Subnet } else { Role::General },
+                        number,
+                        Traffic::Mads(queue),
+                    )
+                }
+            };
+            spec.sizes =
+                QpSizes { recv_sges: 1 + u32::from(role == Role::Frames), ..F::SPECIAL_SIZES };
             let made = Qp::new(card.reserved(number), role, &spec);
-            _ = qps.push(SpecialQp::boxed(card, made, port_index as u8 + 1, queue)?);
+            _ = qps.push(SpecialQp::boxed(card, made, port, traffic)?);
         }
         let ring = ring.ring;
         private.boxed(Self {
@@ -113,14 +147,31 @@ impl<F: Family> Management<F> {
         })
     }
 
-    /// Starts each queue pair that is not running.
-    pub fn start(&mut self, commands: &mut Commands) -> Result<()> {
-        self.qps.iter_mut().filter(|qp| !qp.running).try_for_each(|qp| qp.start(commands))
+    /// Starts each queue pair that is not running. `again`, it also enables the port of such a QP0.
+    pub fn start(&mut self, commands: &mut Commands, again: bool) -> Result<()> {
+        let Card { family, plan, .. } = self.card;
+        self.qps.iter_mut().filter(|special| !special.running).try_for_each(|special| {
+            special.start(commands)?;
+            let was_closed = again && special.qp.role == Role::Subnet;
+            if was_closed { family.enable_port(commands, plan, special.port) } else { Ok(()) }
+        })
     }
 
     pub fn deliver_to(&mut self, inbox: Option<&'static dyn Inbox>) {
-        let general = self.qps.iter_mut().filter(|special| special.qp.role == Role::General);
-        general.for_each(|special| special.queue.inbox = inbox);
+        for special in self.qps.iter_mut().filter(|special| special.qp.role == Role::General) {
+            if let Traffic::Mads(queue) = &mut special.traffic {
+                queue.inbox = inbox;
+            }
+        }
+    }
+
+    /// As [`Frames::station`].
+    pub fn station(&mut self, port: u8, addresses: &[Gid; 2], ask: bool) -> Option<Mac> {
+        let special = &mut **self
+            .qps
+            .get_mut(usize::from(port).wrapping_sub(1).wrapping_mul(QPS_PER_PORT))?;
+        let Traffic::Frames(frames) = &mut special.traffic else { return None };
+        frames.station(&mut special.rings, addresses, ask && special.running)
     }
 
     pub fn stop(&self) -> Result<()> {
@@ -135,7 +186,7 @@ impl<F: Family> Management<F> {
         for _ in 0..=completions(&self.card.plan) {
             let Some(cqe) = F::next_mad_cqe(&mut self.ring) else {
                 // None of a failed queue pair's completions is left, so it can begin again.
-                return self.start(commands);
+                return self.start(commands, true);
             };
             let mut running = self.qps.iter_mut().filter(|special| special.running);
             if let Some(special) = running.find(|special| special.qp.qpn() == cqe.qpn) {
@@ -153,12 +204,12 @@ impl<F: Family> SpecialQp<F> {
         card: &Card<F>,
         made: Result<(Qp<F>, QpRings)>,
         port: u8,
-        queue: MadQueue,
+        traffic: Traffic,
     ) -> Result<Private<Self>> {
         let (qp, rings) = made?;
         let (send, recv) = (rings.send, rings.recv);
         let rings = Rings { send, recv, sent: FIRST, offered: FIRST, family: PhantomData };
-        card.function.private().boxed(Self { port, rings, queue, running: false, qp })
+        card.function.private().boxed(Self { port, rings, traffic, running: false, qp })
     }
 
     fn start(&mut self, commands: &mut Commands) -> Result<()> {
@@ -177,14 +228,28 @@ impl<F: Family> SpecialQp<F> {
             from = to;
         }
         self.running = true;
-        self.queue.start(&mut self.rings);
+        match &mut self.traffic {
+            Traffic::Mads(queue) => queue.start(&mut self.rings),
+            Traffic::Frames(frames) if F::HAS_ETHERNET => frames.start(&mut self.rings),
+            Traffic::Frames(_) => {}
+        }
         Ok(())
     }
 
     fn complete(&mut self, card: &Card<F>, commands: &mut Commands, cqe: &MadCqe) -> Result<()> {
         let port = self.port;
         let tell = &mut |event| card.drained(|queue| queue.backlog.push(Event::Port(port, event)));
-        match self.queue.complete(&mut self.rings, &mut MadIfc { commands, port }, cqe, tell)? {
+        let outcome = match &mut self.traffic {
+            Traffic::Mads(queue) => {
+                queue.complete(&mut self.rings, &mut MadIfc { commands, port }, cqe, tell)?
+            }
+            Traffic::Frames(frames) if F::HAS_ETHERNET && !cqe.failed => {
+                frames.complete(&mut self.rings, cqe);
+                Outcome::Handled
+            }
+            Traffic::Frames(_) => Outcome::Failed,
+        };
+        match outcome {
             Outcome::Handled => {}
             Outcome::Refused => {
                 if let Some(count) = card.refused_mads.get(usize::from(port) - 1) {
@@ -192,6 +257,10 @@ impl<F: Family> SpecialQp<F> {
                 }
             }
             Outcome::Failed => {
+                // A port is open only while its QP0 runs (Linux, `__mlx4_ib_modify_qp`).
+                if self.qp.role == Role::Subnet {
+                    commands.order(Opcode::CLOSE_PORT.on(port.into()))?;
+                }
                 self.qp.reset(commands)?;
                 self.running = false;
             }
@@ -206,19 +275,40 @@ impl<F> Rings<F> {
         dispatch!(RecvRing, &mut self.recv, ring => ring.reset());
         (self.sent, self.offered) = (FIRST, FIRST);
     }
+
+    /// # Safety
+    ///
+    /// The ring has room, and the memory is the card's until the receive completes.
+    pub unsafe fn offer(&mut self, payload: Payload<'_>) {
+        let sequence = self.offered;
+        self.offered = sequence.wrapping_add(1);
+        dispatch!(RecvRing, &mut self.recv, ring => {
+            ring.open(sequence, 1);
+            // SAFETY: the caller's duty is the same.
+            unsafe { ring.write(sequence, &Work::new(0, Action::Recv), payload, true) }
+        });
+    }
+
+    /// # Safety
+    ///
+    /// The ring has room, the payload fits an entry, and it is the card's until the request completes.
+    pub unsafe fn send(&mut self, work: &Work<'_>, payload: Payload<'_>) {
+        let sequence = self.sent;
+        self.sent = sequence.wrapping_add(1);
+        dispatch!(SendRing, &mut self.send, ring => {
+            ring.open(sequence, 1);
+            // SAFETY: the caller's duty is the same.
+            unsafe { ring.write(sequence, work, payload, true) }
+        });
+    }
 }
 
 impl<F: Family> MadRings for Rings<F> {
     const SENDS_HEADERS: bool = true;
 
     unsafe fn post_recv(&mut self, sge: Sge) {
-        let sequence = self.offered;
-        self.offered = sequence.wrapping_add(1);
-        dispatch!(RecvRing, &mut self.recv, ring => {
-            ring.open(sequence, 1);
-            // SAFETY: the ring has room for every buffer, and this is the card's until it completes.
-            unsafe { ring.post_receive(sequence, sge) }
-        });
+        // SAFETY: the caller's duty is the same.
+        unsafe { self.offer(Payload::One(sge)) }
     }
 
     unsafe fn post_send(&mut self, packet: &Packet<'_>) {

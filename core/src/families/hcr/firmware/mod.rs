@@ -6,6 +6,7 @@
 pub mod bring_up;
 pub mod card;
 pub mod cq;
+pub mod ethernet;
 pub mod events;
 mod family;
 pub mod keys;
@@ -29,6 +30,7 @@ use crate::backend::{
     Owned, Private, QpObject, QpSpec, Service, SrqSpec,
 };
 use crate::driver::events::EventSource;
+use crate::driver::roce::DEFAULT_PKEY;
 use crate::mad::Agent;
 use crate::sync::Relaxed;
 use crate::{Event, GidEntry, Path, PortInfo, Qpn, Result, Ticks, WindowKind};
@@ -64,9 +66,15 @@ impl<F: Family> Drop for Firmware<F> {
 // object back or the card has been stopped.
 unsafe impl<F: Family> Control for Firmware<F> {
     fn port(&self, port: u8) -> Result<PortInfo> {
-        let mut info = self.ask(port, |agent| agent.port_info())?;
         let tables = self.card.plan.port(port)?;
-        (info.gids, info.pkeys) = (tables.gids, tables.pkeys);
+        let mut info = match self.card.roce(port) {
+            Some((_, roce)) => F::read_link(&mut self.card.state().commands, port, roce.info())?,
+            None => PortInfo {
+                gids: tables.gids,
+                pkeys: tables.pkeys,
+                ..self.ask(port, |agent| agent.port_info())?
+            },
+        };
         info.max_message_bytes = self.max_message_bytes();
         let refused = self.card.refused_mads.get(usize::from(port).wrapping_sub(1));
         info.refused_mads = refused.map_or(0, |count| count.load(Relaxed));
@@ -78,11 +86,17 @@ unsafe impl<F: Family> Control for Firmware<F> {
     }
 
     fn gid(&self, port: u8, index: u16) -> Result<Option<GidEntry>> {
-        self.ask(port, |agent| agent.gid(index))
+        match self.card.roce(port) {
+            Some((ports, roce)) => self.card.function.running().map(|()| ports.gid(roce, index)),
+            None => self.ask(port, |agent| agent.gid(index)),
+        }
     }
 
     fn pkey(&self, port: u8, index: u16) -> Result<u16> {
-        self.ask(port, |agent| agent.pkey(index))
+        match self.card.roce(port) {
+            Some(_) => Ok(DEFAULT_PKEY),
+            None => self.ask(port, |agent| agent.pkey(index)),
+        }
     }
 
     fn read_clock(&self) -> Result<Ticks> {
@@ -118,7 +132,7 @@ unsafe impl<F: Family> Control for Firmware<F> {
     }
 
     fn create_address(&self, pd: Id, path: &Path) -> Result<NewAddress> {
-        F::create_address(self.card(), pd, path)
+        F::create_address(self.card(), pd, &self.card.resolve(path)?)
     }
 
     fn create_window(&self, pd: Id, kind: WindowKind) -> Result<NewWindow> {
@@ -140,6 +154,11 @@ unsafe impl<F: Family> Control for Firmware<F> {
     fn deliver_to(&self, inbox: Option<&'static dyn Inbox>) {
         let mut management = self.card.management.lock(self.card.function.clock());
         management.iter_mut().for_each(|management| management.deliver_to(inbox));
+    }
+
+    fn neighbour(&self, path: &Path, ask: bool) -> Result<Option<Path>> {
+        let Some((_, roce)) = self.card.roce(path.port) else { return Ok(Some(*path)) };
+        roce.known_hop(path, &|addresses| self.card.station(path.port, addresses, ask))
     }
 
     fn next_event(&self) -> Result<Option<Event>> {

@@ -4,7 +4,8 @@
 
 use core::ops::Range;
 
-use crate::backend::{Id, QpSpec, Service};
+use super::ethernet::EthernetPorts;
+use crate::backend::{Id, Private, QpSpec, Service};
 use crate::families::hcr::icm::Shape;
 use crate::families::hcr::layout::{ICM_PAGE_SHIFT, MttEntry};
 use crate::families::hcr::multicast::Members;
@@ -71,12 +72,13 @@ pub struct Port {
     pub pkeys: u16,
     /// InfiniBand's code for its largest MTU.
     pub mtu: u8,
+    pub is_ethernet: bool,
 }
 
 impl Port {
     pub fn new(log_gids: u8, log_pkeys: u8, mtu: u8) -> Self {
         // A path has seven bits for each index.
-        Self { gids: 1 << log_gids.min(7), pkeys: 1 << log_pkeys.min(7), mtu }
+        Self { gids: 1 << log_gids.min(7), pkeys: 1 << log_pkeys.min(7), mtu, is_ethernet: false }
     }
 }
 
@@ -130,6 +132,8 @@ pub struct Plan {
     pub icm_bytes: Option<u64>,
     /// The pages that the profile asked for.
     pub pages: u32,
+    /// The family fills this in, if a port is on Ethernet.
+    pub ethernet: Option<Private<EthernetPorts>>,
     pub eqn: u32,
     pub eq_entries: u32,
     pub eqe_bytes: usize,
@@ -148,6 +152,12 @@ pub struct Plan {
 /// The count with that logarithm, as far as numbers reach.
 pub fn power(log: u8) -> u32 {
     1 << log.min(NUMBER_BITS)
+}
+
+/// A logarithm that Linux never reads, so that a card may leave it at zero. Then it is the one that
+/// Linux takes for granted.
+pub fn reported_or(log: u8, linux: u8) -> u8 {
+    if log == 0 { linux } else { log }
 }
 
 /// The read depth with that logarithm, as far as contexts reach.
@@ -272,6 +282,7 @@ impl Plan {
             ],
             tables: heapless::Vec::new(),
             icm_bytes: None,
+            ethernet: None,
             pages: profile.pages,
             eqn,
             eq_entries,
@@ -329,6 +340,11 @@ impl Plan {
     /// Where the special queue pairs start.
     pub fn special_qps(&self) -> u32 {
         self.numbers(Kind::Qp).start - SPECIAL_QPS
+    }
+
+    /// An Ethernet port's queue pair for frames. The family has kept those numbers free.
+    pub fn frames_qp(&self, port: u8) -> u32 {
+        self.special_qps() - u32::from(port)
     }
 
     /// A table with an entry for each number of a kind, and no place yet.

@@ -11,7 +11,7 @@ use crate::driver::receivers::Receiver;
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::layout::{NOTIFY_DRAINED, Opcode, ServiceType};
 use crate::families::mellanox::states;
-use crate::{Gid, Lid, QpAttributes, QpState, Qpn, Result};
+use crate::{Features, Gid, Lid, QpAttributes, QpState, Qpn, Result};
 
 /// The port of a queue pair that is reset.
 const NO_PORT: u8 = 0;
@@ -24,6 +24,8 @@ pub enum Role {
     Subnet,
     /// QP1.
     General,
+    /// The frames of an Ethernet port that are not RoCE.
+    Frames,
 }
 
 impl Role {
@@ -33,7 +35,7 @@ impl Role {
             Self::User(Service::Unreliable) => ServiceType::UC,
             Self::User(Service::XrcSend | Service::XrcReceive) => ServiceType::XRC,
             Self::User(Service::Datagram) => ServiceType::UD,
-            Self::Subnet | Self::General => ServiceType::MLX,
+            Self::Subnet | Self::General | Self::Frames => ServiceType::MLX,
         }
     }
 
@@ -112,6 +114,19 @@ impl<F: Family> Qp<F> {
         Ok(())
     }
 
+    /// The same, once its path's next station is known.
+    #[inline(never)]
+    fn step_on_ethernet(&self, step: &Transition<'_>) -> Result<()> {
+        let (card, mut changes) = (self.number.card, *step.changes);
+        if changes.alternate_path.is_some() {
+            return Err(crate::Error::Unsupported(Features::PATH_MIGRATION));
+        }
+        if let Some(path) = &mut changes.path {
+            *path = card.resolve(path)?;
+        }
+        self.step(&mut card.state().commands, &Transition { changes: &changes, ..*step })
+    }
+
     /// Brings the context to the output mailbox, if the card has one, and returns the state.
     fn fetch(&self, commands: &mut Commands) -> Result<QpState> {
         if !self.is_started() {
@@ -167,7 +182,11 @@ impl<F: Family> QpObject for Qp<F> {
         if step.from == QpState::Reset {
             card.last_receives.clear(index);
         }
-        let taken = self.step(&mut card.state().commands, step);
+        let port = step.changes.port.unwrap_or(self.port());
+        let taken = match card.roce(port) {
+            Some(_) => self.step_on_ethernet(step),
+            None => self.step(&mut card.state().commands, step),
+        };
         if step.to == QpState::Error { card.function.let_go(taken) } else { taken }
     }
 

@@ -146,6 +146,18 @@ codes! {
         ARM_SRQ = 0x40;
         /// Reads a port's capabilities.
         QUERY_PORT = 0x43;
+        /// Changes settings of the whole card.
+        CONFIG_DEV = 0x3a;
+        /// Says which VLANs an Ethernet port takes.
+        SET_VLAN_FLTR = 0x47;
+        /// Says which multicast addresses an Ethernet port takes.
+        SET_MCAST_FLTR = 0x48;
+        /// Reads an Ethernet port's counters.
+        DUMP_ETH_STATS = 0x49;
+        /// Finds what a port is cabled to.
+        SENSE_PORT = 0x4d;
+        /// Reads which event queues a PCI function has.
+        QUERY_FUNC = 0x56;
         /// Sets the node description.
         SET_NODE = 0x5a;
         /// Starts the firmware in its mapped area.

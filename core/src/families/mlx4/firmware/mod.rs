@@ -1,6 +1,8 @@
 //! mlx4's part of the control path when we own the card. The rest is `hcr::firmware`.
 
+mod ethernet;
 mod plan;
+mod ports;
 mod qp_context;
 mod start;
 mod windows;
@@ -35,11 +37,9 @@ use crate::mad::{BUFFERS, HEADER_BYTES, MadCqe, PERMISSIVE, Packet};
 use crate::memory::store;
 use crate::queue::Completes;
 use crate::{
-    Access, CardClock, Error, Features, LinkLayer, Path, Profile, QpAttributes, QpSizes, QpState,
-    Qpn, Result, Srqn, Ticks, WindowKind,
+    Access, CardClock, Error, Features, LinkLayer, Path, PortInfo, Profile, QpAttributes, QpSizes,
+    QpState, Qpn, Result, Srqn, Ticks, WindowKind,
 };
-
-pub(super) const ETHERNET_ONLY: &str = "an Ethernet-only ConnectX";
 
 type Card = card::Card<Mlx4>;
 type Mapped = card::Mapped<Mlx4>;
@@ -79,6 +79,7 @@ impl Family for Mlx4 {
     const EVENT_PARITY: bool = true;
     const ASKS_FOR_FATAL: bool = false;
     const RING_KEYS: bool = false;
+    const HAS_ETHERNET: bool = true;
     const RESET_QP: u8 = RESET_WITHOUT_MAILBOX;
     /// Room for the headers makes a send entry large enough for the two segments after them too.
     const SPECIAL_SIZES: QpSizes = QpSizes {
@@ -121,15 +122,26 @@ impl Family for Mlx4 {
         commands.order(Opcode::CONF_SPECIAL_QP.on(plan.special_qps()))?;
         (1..)
             .zip(&plan.ports)
-            .try_for_each(|(number, port)| start::set_port(commands, number, port))
+            .filter(|(_, port)| !port.is_ethernet)
+            .try_for_each(|(number, port)| ports::set_infiniband(commands, number, port))
     }
 
-    fn stop_special(&self, commands: &mut Commands, _: &Plan) -> Result<()> {
+    fn stop_special(&self, commands: &mut Commands, plan: &Plan) -> Result<()> {
+        ethernet::stop(commands, plan)?;
         commands.order(Opcode::CONF_SPECIAL_QP.on(0))
     }
 
-    fn enable_port(&self, commands: &mut Commands, _: &Plan, port: u8) -> Result<()> {
-        commands.order(Opcode::INIT_PORT.on(port.into()))
+    fn enable_port(&self, commands: &mut Commands, plan: &Plan, port: u8) -> Result<()> {
+        match plan.ethernet.as_deref().and_then(|ports| Some((ports, ports.port(port)?))) {
+            Some((ports, roce)) => {
+                ethernet::enable(commands, (ports, roce), port, Qpn(plan.frames_qp(port)))
+            }
+            None => commands.order(Opcode::INIT_PORT.on(port.into())),
+        }
+    }
+
+    fn read_link(commands: &mut Commands, port: u8, info: PortInfo) -> Result<PortInfo> {
+        ethernet::read_link(commands, port, info)
     }
 
     fn start_events(ring: &Mapped, _: Wiring) -> Result<()> {
@@ -182,7 +194,9 @@ impl Family for Mlx4 {
 
     fn create_address(card: &'static Card, pd: Id, path: &Path) -> Result<NewAddress> {
         let path = Path { rate: card.family.rate(path.rate), ..*path };
-        let vector = address_vector(pd.number, &path, LinkLayer::InfiniBand)?;
+        let link_layer =
+            card.roce(path.port).map_or(LinkLayer::InfiniBand, |_| LinkLayer::Ethernet);
+        let vector = address_vector(pd.number, &path, link_layer)?;
         Ok(NewAddress { object: None, vector })
     }
 

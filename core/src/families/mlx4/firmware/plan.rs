@@ -3,7 +3,7 @@
 use super::Mlx4;
 use crate::families::hcr::firmware::plan::{
     Identity, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry,
-    log_entry, most_reads, power,
+    log_entry, most_reads, power, reported_or,
 };
 use crate::families::hcr::icm::{self, Shape};
 use crate::families::hcr::multicast::{Groups, Members};
@@ -47,35 +47,44 @@ pub fn make(
     ports: &heapless::Vec<Port, MAX_PORTS>,
     profile: &Profile,
 ) -> Result<Plan> {
+    // The fallbacks are Linux's `default_profile`, `MLX4_NUM_PDS` and its default size of a group.
+    let most = |field, linux| power(reported_or(caps.get(field), linux));
     let power = |field| power(caps.get(field));
-    let eqn =
-        power(Caps::LOG_RESERVED_EQS).max(EQS_PER_UAR * u32::from(caps.get(Caps::RESERVED_UARS)));
+    // Linux reads only the logarithm, and iPXE the count first.
+    let eqn = power(Caps::LOG_RESERVED_EQS)
+        .max(caps.get(Caps::RESERVED_EQS).into())
+        .max(EQS_PER_UAR * u32::from(caps.get(Caps::RESERVED_UARS)));
     let eqs = (eqn + 1).next_power_of_two().max(1 << LOG_EQS).min(power(Caps::LOG_MAX_EQS));
     let domains = caps.get(Caps::RESERVED_XRCDS).into()..power(Caps::LOG_MAX_XRCDS).min(1 << 16);
     let room = (MAILBOX_SIZE - MulticastEntry::SIZE) / MulticastMember::SIZE;
+    let frames_qps = if ports.iter().any(|port| port.is_ethernet) { MAX_PORTS as u32 } else { 0 };
+    let mut features = features(caps);
+    if ports.iter().all(|port| port.is_ethernet) {
+        features.remove(Features::PATH_MIGRATION);
+    }
     let offer = Offer {
         identity,
         ports: ports.clone(),
-        qps: power(Caps::LOG_RESERVED_QPS)..power(Caps::LOG_MAX_QPS),
-        srqs: power(Caps::LOG_RESERVED_SRQS)..power(Caps::LOG_MAX_SRQS),
-        cqs: power(Caps::LOG_RESERVED_CQS)..power(Caps::LOG_MAX_CQS),
+        qps: power(Caps::LOG_RESERVED_QPS) + frames_qps..most(Caps::LOG_MAX_QPS, 18),
+        srqs: power(Caps::LOG_RESERVED_SRQS)..most(Caps::LOG_MAX_SRQS, 16),
+        cqs: power(Caps::LOG_RESERVED_CQS)..most(Caps::LOG_MAX_CQS, 16),
         // Entry 1 would have the key that ends a scatter list.
-        keys: power(Caps::LOG_RESERVED_MPTS).max(2)..power(Caps::LOG_MAX_MPTS),
+        keys: power(Caps::LOG_RESERVED_MPTS).max(2)..most(Caps::LOG_MAX_MPTS, 19),
         own_keys: 0,
-        pds: caps.get(Caps::RESERVED_PDS).into()..power(Caps::LOG_MAX_PDS),
+        pds: caps.get(Caps::RESERVED_PDS).into()..most(Caps::LOG_MAX_PDS, 15),
         xrc_domains: caps.get(Caps::XRC).then_some(domains),
         pages: power(Caps::LOG_RESERVED_MTTS)..1 << 31,
         segment: 1,
         eqs: eqn..eqs,
-        most_events: power(Caps::LOG_MAX_EQ_SIZE),
+        most_events: most(Caps::LOG_MAX_EQ_SIZE, 17),
         eqe_bytes: if caps.get(Caps::EQE_64) { 64 } else { 32 },
-        group_entries: power(Caps::LOG_MAX_GROUPS),
-        most_members: power(Caps::LOG_MAX_GROUP_MEMBERS).min(room as u32),
+        group_entries: most(Caps::LOG_MAX_GROUPS, 13),
+        most_members: most(Caps::LOG_MAX_GROUP_MEMBERS, 7).min(room as u32),
         members: Members::Counted,
-        log_reads_in: caps.get(Caps::LOG_MAX_RESPONDER_DEPTH),
+        log_reads_in: reported_or(caps.get(Caps::LOG_MAX_RESPONDER_DEPTH), 4),
         log_max_message: caps.get(Caps::LOG_MAX_MESSAGE),
         first_index: profile.first_index,
-        features: features(caps),
+        features,
         limits: limits(caps),
     };
     let mut plan = Plan::new(offer, profile)?;

@@ -1,18 +1,16 @@
 //! Starting the firmware, and asking it what the card can do.
 
-use super::{ETHERNET_ONLY, Mlx4, plan};
+use super::{Mlx4, plan, ports};
 use crate::backend::Private;
-use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
-use crate::families::hcr::firmware::plan::{Identity, MAX_PORTS, Plan, Port, check_ports};
+use crate::families::hcr::firmware::plan::{Identity, Plan};
 use crate::families::hcr::function::Function;
-use crate::families::hcr::management::MadIfc;
 use crate::families::mlx4::layout::{
     FIRST_QUEUE_UAR, ICM_PAGE_SHIFT, INTERFACE_REVISION, Opcode, QueryDevice, QueryFirmware,
-    QueryPort, SetPort, StaticConfig, Status,
+    StaticConfig,
 };
 use crate::families::mlx4::queues::{BlueFlamePage, Context, Page};
-use crate::mad::{Agent, SmpPortInfo};
+use crate::logging::step;
 use crate::{Error, Profile, Result};
 
 /// Doorbell pages have the card's smallest size, whatever the CPU's is.
@@ -22,14 +20,18 @@ pub const UAR_BYTES: usize = 1 << ICM_PAGE_SHIFT;
 pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>, Mlx4)> {
     let (identity, (bar, offset)) = run_firmware(started)?;
     let commands = &mut started.commands;
+    step!("asking what the card can do");
     let caps: QueryDevice = commands.query(Opcode::QUERY_DEV_CAP.plain())?;
     if u32::from(caps.get(QueryDevice::LOG_MIN_PAGE)) > ICM_PAGE_SHIFT {
         return Err(Error::UndrivableCard { what: "a ConnectX whose smallest page is over 4 KiB" });
     }
-    let ports = ports(commands, caps.get(QueryDevice::PORTS))?;
-    let private = commands.function.private();
-    let plan =
-        profile.fit(|profile| private.boxed(plan::make(&caps, identity, &ports, profile)?))?;
+    let (survey, private) = (ports::survey(commands, &caps, profile)?, commands.function.private());
+    step!("fitting the profile to the card");
+    let plan = profile.fit(|profile| {
+        let mut plan = private.boxed(plan::make(&caps, identity, &survey.ports, profile)?)?;
+        plan.ethernet = survey.ethernet(private, &caps, profile)?;
+        Ok(plan)
+    })?;
     let mut mlx4 = find_doorbells(commands.function, &caps)?;
     // As in Linux's `mlx4_init_hca`, a clock that cannot be reached costs only the timestamps.
     let clock = commands.function.locate(bar, offset, size_of::<u64>());
@@ -40,7 +42,7 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
 /// It also returns the BAR and the offset of the card's clock.
 #[inline(never)]
 fn run_firmware(Started { commands, areas }: &mut Started) -> Result<(Identity, (u8, u64))> {
-    let firmware: QueryFirmware = commands.query(Opcode::QUERY_FW.plain())?;
+    let firmware: QueryFirmware = commands.query_firmware()?;
     if firmware.get(QueryFirmware::INTERFACE) != INTERFACE_REVISION {
         return Err(Error::UndrivableCard {
             what: "a ConnectX whose firmware has another command interface than 3",
@@ -48,7 +50,8 @@ fn run_firmware(Started { commands, areas }: &mut Started) -> Result<(Identity, 
     }
     let bar = |half| 2 * firmware.get::<u8>(half);
     let errors = firmware.get(QueryFirmware::ERROR_BUFFER);
-    commands.function.watch(bar(QueryFirmware::ERROR_BUFFER_BAR), errors)?;
+    commands.function.place_errors(bar(QueryFirmware::ERROR_BUFFER_BAR), errors)?;
+    step!("starting the firmware");
     areas.lend(commands, Opcode::MAP_FA, firmware.get(QueryFirmware::AREA_PAGES))?;
     commands.order(Opcode::RUN_FW.plain())?;
 
@@ -67,21 +70,6 @@ fn run_firmware(Started { commands, areas }: &mut Started) -> Result<(Identity, 
         ),
     };
     Ok((identity, (bar(QueryFirmware::CLOCK_BAR), firmware.get(QueryFirmware::CLOCK))))
-}
-
-fn ports(commands: &mut Commands, count: u8) -> Result<heapless::Vec<Port, MAX_PORTS>> {
-    check_ports(count)?;
-    // Ports keep their numbers, so one that is Ethernet hides those after it too.
-    let mut ports = heapless::Vec::new();
-    for number in 1..=count {
-        let port: QueryPort = commands.query(Opcode::QUERY_PORT.on(number.into()))?;
-        if !port.get(QueryPort::INFINIBAND) {
-            break;
-        }
-        let (gids, pkeys) = (port.get(QueryPort::LOG_GIDS), port.get(QueryPort::LOG_PKEYS));
-        _ = ports.push(Port::new(gids, pkeys, port.get(QueryPort::MTU)));
-    }
-    if ports.is_empty() { Err(Error::UndrivableCard { what: ETHERNET_ONLY }) } else { Ok(ports) }
 }
 
 fn find_doorbells(function: &'static Function, caps: &QueryDevice) -> Result<Mlx4> {
@@ -106,24 +94,4 @@ fn find_doorbells(function: &'static Function, caps: &QueryDevice) -> Result<Mlx
         cqe_bytes,
         static_rates: caps.get(QueryDevice::STATIC_RATES),
     })
-}
-
-/// Offers the subnet the port's largest MTU, with as many lanes as its buffers then allow.
-pub fn set_port(commands: &mut Commands, number: u8, port: &Port) -> Result<()> {
-    let capabilities =
-        MadIfc { commands, port: number }.smp_port_info()?.get(SmpPortInfo::CAPABILITIES);
-    let mut request = SetPort::ZERO;
-    request.set(SetPort::SET_MTU, true);
-    request.set(SetPort::MTU, port.mtu);
-    request.set(SetPort::SET_VLS, true);
-    request.set(SetPort::CAPABILITIES, capabilities);
-    let too_many = |error| Status::BAD_SIZE.caused(error) || Status::EXCEEDS_LIMIT.caused(error);
-    let mut lanes = 8;
-    loop {
-        request.set(SetPort::VLS, lanes);
-        match commands.send(Opcode::SET_PORT.on(number.into()), &request.0) {
-            Err(error) if lanes > 1 && too_many(error) => lanes /= 2,
-            outcome => return outcome,
-        }
-    }
 }

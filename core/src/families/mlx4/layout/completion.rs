@@ -49,6 +49,8 @@ layouts! {
         VLAN: u16 = half(0x0c)[11:0];
         /// The sending port.
         SLID: Lid = half(0x0e);
+        /// On Ethernet, from there on, the sending station.
+        SOURCE_MAC: [u8; 6] = bytes(0x0e);
         /// On a queue with timestamps, in place of those three, bits 47 to 16 of the card's clock.
         TIME_HIGH: u32 = word(0x0c);
         /// What the card found out about an IP packet's checksums.

@@ -70,13 +70,15 @@ layouts! {
         LOG_RESERVED_SRQS: u8 = byte(0x14)[7:4];
         /// Log2 of the most shared receive queues.
         LOG_MAX_SRQS: u8 = byte(0x15)[4:0];
+        /// The reserved event queues. Zero leaves that to `LOG_RESERVED_EQS`.
+        RESERVED_EQS: u8 = byte(0x18);
         /// Log2 of the most entries in a completion queue.
         LOG_MAX_CQ_SIZE: u8 = byte(0x19);
         /// Log2 of the reserved completion queues.
         LOG_RESERVED_CQS: u8 = byte(0x1a)[3:0];
         /// Log2 of the most completion queues.
         LOG_MAX_CQS: u8 = byte(0x1b)[4:0];
-        /// Log2 of the most entries in an event queue.
+        /// Log2 of the most entries in an event queue, or zero if it is not reported.
         LOG_MAX_EQ_SIZE: u8 = byte(0x1c);
         /// Log2 of the most memory keys.
         LOG_MAX_MPTS: u8 = byte(0x1d)[5:0];
@@ -96,6 +98,8 @@ layouts! {
         LOG_MAX_INITIATOR_DEPTH: u8 = byte(0x29)[5:0];
         /// Log2 of those that it may serve.
         LOG_MAX_RESPONDER_DEPTH: u8 = byte(0x2b)[5:0];
+        /// Receive-side scaling can use the Toeplitz hash.
+        TOEPLITZ: bool = byte(0x2e)[4];
         /// Log2 of those that the whole card may serve.
         LOG_MAX_RESPONDER_TOTAL: u8 = byte(0x2f)[5:0];
         /// InfiniBand's code for the card's delay before an acknowledgement.
@@ -112,8 +116,16 @@ layouts! {
         CQE_64: bool = quad(0x40)[62];
         /// Event entries can have 64 bytes.
         EQE_64: bool = quad(0x40)[61];
+        /// `SENSE_PORT` exists. ConnectX and ConnectX-2 have it without saying so.
+        SENSES_PORTS: bool = quad(0x40)[55];
         /// The card has counter sets.
         COUNTERS: bool = quad(0x40)[48];
+        /// The multicast table can steer frames for groups.
+        STEERS_GROUPS: bool = quad(0x40)[42];
+        /// The multicast table can steer frames for one station.
+        STEERS_STATIONS: bool = quad(0x40)[41];
+        /// Receive-side scaling can spread UDP.
+        SPREADS_UDP: bool = quad(0x40)[40];
         /// RoCE.
         ROCE: bool = quad(0x40)[30];
         /// Multicast.
@@ -126,6 +138,10 @@ layouts! {
         MIGRATION: bool = quad(0x40)[17];
         /// Memory windows.
         WINDOWS: bool = quad(0x40)[16];
+        /// TCP segmentation on Ethernet.
+        LSO: bool = quad(0x40)[15];
+        /// One port may be InfiniBand while the other is Ethernet.
+        MIXED_PORTS: bool = quad(0x40)[12];
         /// Wrong Q_Keys are counted.
         QKEY_COUNTER: bool = quad(0x40)[9];
         /// Wrong partition keys are counted.
@@ -160,7 +176,7 @@ layouts! {
         MAX_RECEIVE_SGES: u8 = byte(0x55);
         /// The largest receive WQE.
         MAX_RECEIVE_WQE: u16 = half(0x56);
-        /// Log2 of the most members of a multicast group.
+        /// Log2 of the most members of a multicast group, or zero if it is not reported.
         LOG_MAX_GROUP_MEMBERS: u8 = byte(0x61);
         /// The reserved multicast entries.
         RESERVED_GROUPS: u8 = byte(0x62)[3:0];
@@ -196,6 +212,8 @@ layouts! {
         MTT_ENTRY: u16 = half(0x90);
         /// The size of a memory key's entry.
         MPT_ENTRY: u16 = half(0x92);
+        /// RoCE v2 beside v1.
+        ROCE_V2: bool = word(0x94)[19];
         /// Fast registration.
         FAST_REGISTER: bool = word(0x94)[11];
         /// `RESERVED_LKEY` is valid.
@@ -220,12 +238,20 @@ layouts! {
     pub struct QueryPort[0x100, Big] {
         /// The link is up.
         LINK_UP: bool = byte(0x00)[7];
+        /// The driver should sense what the port is cabled to.
+        WANTS_SENSING: bool = byte(0x00)[4];
+        /// Where nothing else decides, the port should be Ethernet.
+        PREFERS_ETHERNET: bool = byte(0x00)[3];
         /// The port can be Ethernet.
         ETHERNET: bool = byte(0x00)[1];
         /// The port can be InfiniBand.
         INFINIBAND: bool = byte(0x00)[0];
         /// InfiniBand's code for the largest MTU.
         MTU: u8 = byte(0x01)[3:0];
+        /// The largest Ethernet MTU.
+        ETHERNET_MTU: u16 = half(0x02);
+        /// The code of an Ethernet link's speed. Bits 7 and 4 are not part of it.
+        SPEED: u8 = byte(0x05);
         /// InfiniBand's mask of link widths.
         WIDTHS: u8 = byte(0x06)[3:0];
         /// Log2 of the number of GIDs.
@@ -297,6 +323,8 @@ layouts! {
         ALTC_BASE: u64 = quad(0x60);
         /// The auxiliary contexts, one for each queue pair.
         AUXC_BASE: u64 = quad(0x70);
+        /// Where `LOG_EQS` has all its bits set, their number.
+        SYSTEM_EQS: u16 = half(0x8a)[11:0];
         /// The event queue contexts.
         EQC_BASE: u64 = quad(0x80);
         /// Log2 of their number.
@@ -311,6 +339,8 @@ layouts! {
         LOG_MULTICAST_ENTRY: u8 = byte(0xd3)[4:0];
         /// Log2 of the entries that hashes reach. The rest are for chains.
         LOG_MULTICAST_HASH: u8 = byte(0xd7)[4:0];
+        /// The multicast table also steers frames ("B0" steering).
+        STEERS_FRAMES: bool = byte(0xd8)[3];
         /// Log2 of all entries.
         LOG_MULTICAST_TABLE: u8 = byte(0xdb)[4:0];
         /// The memory protection table.

@@ -12,6 +12,7 @@
 
 mod completion;
 mod context;
+mod ethernet;
 mod firmware;
 mod qp_context;
 mod registers;
@@ -21,6 +22,7 @@ pub use crate::families::hcr::layout::*;
 pub use crate::families::mellanox::shared::SrqLinkSegment;
 pub use completion::*;
 pub use context::*;
+pub use ethernet::*;
 pub use firmware::*;
 pub use qp_context::*;
 pub use registers::*;

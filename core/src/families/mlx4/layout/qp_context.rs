@@ -1,6 +1,6 @@
 //! A queue pair's context.
 
-use super::{MigrationState, OptionalMask, QpState, ServiceType};
+use super::{MigrationState, OptionalMask, QpState, RoceMode, ServiceType};
 use crate::{Gid, Lid, Psn, Qpn, Srqn, layouts};
 
 /// The operation modifier of `TO_RST_QP`, which takes no mailbox.
@@ -19,13 +19,15 @@ layouts! {
     pub struct Path[0x2c, Big] {
         /// Keeps packets inside the card.
         FORCE_LOOPBACK: bool = byte(0x00)[7];
+        /// On Ethernet, adds a VLAN tag.
+        HAS_VLAN: bool = byte(0x00)[6];
         /// The partition key's index.
         PKEY_INDEX: u8 = byte(0x03)[6:0];
         /// The counter set.
         COUNTER: u8 = byte(0x04);
         /// Adds a global route header.
         HAS_GRH: bool = byte(0x05)[7];
-        /// The low bits of the source LID.
+        /// The low bits of the source LID. On Ethernet, the source's index in the MAC table.
         PATH_BITS: u8 = byte(0x05)[6:0];
         /// The destination port.
         DLID: Lid = half(0x06);
@@ -49,8 +51,16 @@ layouts! {
         SCHEDULE: u8 = byte(0x20);
         /// The port, from 0.
         PORT_INDEX: u8 = byte(0x20)[6];
-        /// The service level.
+        /// The service level. On Ethernet its top three bits are the priority.
         SL: u8 = byte(0x20)[5:2];
+        /// On Ethernet, the index in the VLAN table.
+        VLAN_INDEX: u8 = byte(0x21)[6:0];
+        /// On Ethernet, the priority is that of each request, as QP1 needs.
+        PRIORITY_OF_WQE: bool = byte(0x22)[7];
+        /// On Ethernet, the priority is the path's.
+        FORCE_PRIORITY: bool = byte(0x22)[6];
+        /// On Ethernet, the VLAN is the path's.
+        FORCE_VLAN: bool = byte(0x22)[3];
         /// On Ethernet, the destination.
         MAC: [u8; 6] = bytes(0x26);
     }
@@ -61,6 +71,8 @@ layouts! {
         STATE: QpState = word(0x00)[31:28];
         /// The transport.
         SERVICE: ServiceType = word(0x00)[23:16];
+        /// It has no queues, and spreads the frames that it is given over other queue pairs.
+        SPREADS: bool = word(0x00)[13];
         /// Where it stands with its alternate path.
         MIGRATION: MigrationState = word(0x00)[12:11];
         /// The protection domain.
@@ -79,6 +91,8 @@ layouts! {
         LOG_SQ_SIZE: u8 = byte(0x0a)[6:3];
         /// Log2 of their size, less 4. The queue with the larger comes first; on a tie, this one.
         LOG_SQ_STRIDE: u8 = byte(0x0a)[2:0];
+        /// On Ethernet, its version of RoCE.
+        ROCE_MODE: RoceMode = byte(0x0b)[7:6];
         /// Requests may use the reserved key.
         RESERVED_LKEY: bool = byte(0x0b)[4];
         /// The doorbell page that may ring it.
@@ -89,6 +103,8 @@ layouts! {
         REMOTE_QPN: Qpn = word(0x14)[23:0];
         /// The route in use.
         PRIMARY_PATH: Path = bytes(0x18);
+        /// With `SPREADS`, the queue pair for frames that have no hash.
+        DEFAULT_QPN: Qpn = word(0x40)[23:0];
         /// The route to migrate to.
         ALTERNATE_PATH: Path = bytes(0x44);
         /// Log2 of the packets between requests for an acknowledgement.
@@ -105,6 +121,8 @@ layouts! {
         SEND_PSN: Psn = word(0x78)[23:0];
         /// The send queue's completion queue.
         SEND_CQN: u32 = word(0x7c)[23:0];
+        /// With RoCE v2, the UDP source port.
+        UDP_PORT: u16 = half(0x80);
         /// The last packet that the peer acknowledged.
         LAST_ACKED_PSN: Psn = word(0x88)[23:0];
         /// Log2 of the reads and atomics that the peer may have outstanding.
@@ -139,6 +157,8 @@ layouts! {
         RQ_COUNTER: u16 = half(0xb4);
         /// How many send WQEs the card has taken.
         SQ_COUNTER: u16 = half(0xb6);
+        /// Received frames keep their VLAN tags.
+        KEEP_VLAN: bool = word(0xc0)[30];
         /// Short messages are delivered inside their receive WQE.
         INLINE_RECEIVE: bool = word(0xc0)[25];
         /// Log2 of the buffer's page size, less 12.

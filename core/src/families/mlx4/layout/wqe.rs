@@ -27,6 +27,10 @@ layouts! {
         OPCODE: SendOpcode = word(0x00)[4:0];
         /// For BlueFlame, the queue pair.
         BLUEFLAME_QPN: Qpn = word(0x04)[31:8];
+        /// For a frame, the VLAN tag.
+        VLAN: u16 = half(0x04);
+        /// For a frame, inserts that tag.
+        INSERT_VLAN: bool = byte(0x06)[6];
         /// Waits for earlier reads and atomics.
         FENCE: bool = word(0x04)[6];
         /// The request's size, in units of 16 bytes.
@@ -41,7 +45,7 @@ layouts! {
         IP_CHECKSUM: bool = word(0x08)[4];
         /// [`SIGNALED`] or zero.
         COMPLETION: u8 = word(0x08)[3:2];
-        /// Asks for an event at the peer.
+        /// Asks for an event at the peer. On a frame it must be set, and leaves out the ICRC.
         SOLICITED: bool = word(0x08)[1];
         /// Keeps the packet inside the card.
         FORCE_LOOPBACK: bool = word(0x08)[0];

@@ -25,6 +25,7 @@ use crate::families::mlx5::layout::{
 use crate::families::mlx5::queues::{Context, SendRegister};
 use crate::families::{Measured, Opened};
 use crate::hal::{Interrupt, Platform, Region};
+use crate::logging::step;
 use crate::{DeviceInfo, Error, Family, MemoryNeeds, Profile, Result};
 
 /// The version of the commands that these layouts describe.
@@ -35,12 +36,16 @@ pub fn open(platform: &'static dyn Platform, profile: &Profile) -> Result<Opened
     let (_function, function) = unsafe { pinned(platform, Function::new(platform)?) }?;
     let mut commands = Commands::open(function)?;
     boot(&mut commands)?;
+    step!("asking what the card can do");
     let mut survey = Survey::take(&mut commands, profile)?;
     init(&mut commands, &mut survey)?;
 
+    step!("starting the event queues");
     let firmware = Firmware { card: assemble(commands, survey)?, _function };
     let card = firmware.card();
+    step!("making the driver's own queues");
     let link = Link::new(card)?;
+    step!("enabling the port");
     card.link.lock(function.clock()).insert(link).start(card)?;
     card.state().open_quotas(&card.survey.profile);
 
@@ -57,6 +62,7 @@ fn key_bits(profile: &Profile) -> [u32; 2] {
 /// The first steps of Linux's `mlx5_function_enable`, after which the capabilities can be read.
 #[inline(never)]
 fn boot(commands: &mut Commands) -> Result<()> {
+    step!("enabling the function");
     commands.order(Opcode::ENABLE_HCA.plain())?;
     let versions: IssiReply = commands.query(Opcode::QUERY_ISSI.plain())?;
     if versions.get(IssiReply::SUPPORTED) & 1 << ISSI == 0 {
@@ -72,6 +78,7 @@ fn boot(commands: &mut Commands) -> Result<()> {
 
 #[inline(never)]
 fn init(commands: &mut Commands, survey: &mut Survey) -> Result<()> {
+    step!("lending the firmware its pages");
     let pages = commands.pages_wanted(PageStage::INIT)?;
     commands.balance(pages)?;
     commands.order(Opcode::INIT_HCA.with(&InitHca::ZERO))?;

@@ -85,12 +85,7 @@ impl Status {
             Self::EXCEEDS_LIMIT => ENOMEM,
             _ => EIO,
         };
-        Error::Command {
-            name: opcode.name().unwrap_or("a command"),
-            status: self.0,
-            syndrome,
-            errno,
-        }
+        Error::refused(opcode.name().unwrap_or("a command"), self.0, syndrome, errno)
     }
 
     /// Whether `error` is a command's refusal with this status.

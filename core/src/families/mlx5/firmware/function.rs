@@ -9,6 +9,7 @@ use crate::families::mlx5::layout::{
 };
 use crate::hal::{Mmio, Platform};
 use crate::layout::Layout;
+use crate::logging::warning;
 use crate::{Error, Result};
 
 /// How long the firmware may take to start (Linux, `MLX5_TO_FW_PRE_INIT_TIMEOUT_MS`).
@@ -30,7 +31,7 @@ impl Function {
     /// Resets the function, waits for its firmware, and lets it reach memory.
     pub fn claim(&self) -> Result<()> {
         self.reset_and_start(START_TIMEOUT, || match self.registers.read32(STARTING).swap_bytes() {
-            u32::MAX => self.config().identity().map(|_| None).ok_or(Error::DeviceGone),
+            u32::MAX => self.config().is_present().then_some(None).ok_or(Error::DeviceGone),
             word => Ok((word >> (u32::BITS - 1) == 0).then_some(())),
         })
     }
@@ -61,6 +62,7 @@ impl Function {
         let health: Health = self.read(HEALTH, Health::NEEDS_RESET.offset());
         let has_failed = health.get(Health::NEEDS_RESET) && health.get(Health::SYNDROME) != 0;
         if has_failed || matches!(queue.get(CommandQueue::MODE), 1 | 7) {
+            warning!("the card has failed, with syndrome {:#04x}", health.get(Health::SYNDROME));
             return Err(self.halt());
         }
         Ok(())

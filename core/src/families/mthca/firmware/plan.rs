@@ -4,7 +4,7 @@ use core::ops::Range;
 
 use crate::families::hcr::firmware::plan::{
     self, Identity, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry,
-    check_ports, log_entry, log_of, most_reads, power,
+    check_ports, log_entry, log_of, most_reads, power, reported_or,
 };
 use crate::families::hcr::icm::{self, Shape};
 use crate::families::hcr::multicast::Members;
@@ -155,6 +155,8 @@ pub fn make(
     figures: &Figures,
     profile: &Profile,
 ) -> Result<Plan> {
+    // The fallbacks are Linux's `hca_profile` and `MTHCA_NUM_PDS`.
+    let most = |field, linux| power(reported_or(caps.get(field), linux));
     let (variant, power) = (figures.variant, |field| power(caps.get(field)));
     let tavor = variant == Variant::Tavor;
     check_ports(caps.get(Caps::PORTS))?;
@@ -165,13 +167,13 @@ pub fn make(
     let offer = Offer {
         identity,
         ports: (0..caps.get(Caps::PORTS)).map(|_| port).collect(),
-        qps: power(Caps::LOG_RESERVED_QPS)..power(Caps::LOG_MAX_QPS),
+        qps: power(Caps::LOG_RESERVED_QPS)..most(Caps::LOG_MAX_QPS, 16),
         srqs: power(Caps::LOG_RESERVED_SRQS)..power(Caps::LOG_MAX_SRQS),
-        cqs: power(Caps::LOG_RESERVED_CQS)..power(Caps::LOG_MAX_CQS),
-        keys: power(Caps::LOG_RESERVED_MPTS).max(first_key)..power(Caps::LOG_MAX_MPTS),
+        cqs: power(Caps::LOG_RESERVED_CQS)..most(Caps::LOG_MAX_CQS, 16),
+        keys: power(Caps::LOG_RESERVED_MPTS).max(first_key)..most(Caps::LOG_MAX_MPTS, 17),
         // On Tavor each domain also has a key for its address vectors.
         own_keys: plan::rings(profile).saturating_add(if tavor { profile.pds } else { 0 }),
-        pds: caps.get(Caps::RESERVED_PDS).into()..power(Caps::LOG_MAX_PDS),
+        pds: caps.get(Caps::RESERVED_PDS).into()..most(Caps::LOG_MAX_PDS, 15),
         xrc_domains: None,
         pages: power(Caps::LOG_RESERVED_MTTS) * if tavor { SEGMENT } else { 1 }..1 << 31,
         segment: SEGMENT,
@@ -179,10 +181,10 @@ pub fn make(
         most_events: MOST_EVENTS,
         eqe_bytes: Eqe::SIZE as u32,
         // The count of hashes has 16 bits.
-        group_entries: power(Caps::LOG_MAX_GROUPS).min(1 << 16),
-        most_members: power(Caps::LOG_MAX_GROUP_MEMBERS).min(room as u32),
+        group_entries: most(Caps::LOG_MAX_GROUPS, 13).min(1 << 16),
+        most_members: most(Caps::LOG_MAX_GROUP_MEMBERS, 6).min(room as u32),
         members: Members::Marked,
-        log_reads_in: caps.get(Caps::LOG_MAX_RESPONDER_DEPTH),
+        log_reads_in: reported_or(caps.get(Caps::LOG_MAX_RESPONDER_DEPTH), 2),
         log_max_message: LOG_MAX_MESSAGE,
         // Tavor counts modulo each ring's size, so no counter of its has a wrap to start near.
         first_index: if tavor { 0 } else { profile.first_index },

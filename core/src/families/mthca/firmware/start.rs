@@ -13,6 +13,7 @@ use crate::families::mthca::layout::{
     REGISTER_BAR_SIZE, Status, TAVOR_CLEAR_INTERRUPT, Variant,
 };
 use crate::families::mthca::queues::Context;
+use crate::logging::step;
 use crate::{Error, Profile, Result};
 
 /// The firmware names registers by addresses on its own side of the bus.
@@ -28,10 +29,12 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     let variant = Variant::of(vendor, device).ok_or(Error::UnknownCard { vendor, device })?;
 
     if variant == Variant::Tavor {
+        step!("starting the firmware");
         commands.order(Opcode::SYS_EN.plain())?;
     }
-    let firmware: QueryFirmware = commands.query(Opcode::QUERY_FW.plain())?;
-    function.watch(REGISTER_BAR, register_offset(firmware.get(QueryFirmware::ERROR_BUFFER)))?;
+    let firmware: QueryFirmware = commands.query_firmware()?;
+    function
+        .place_errors(REGISTER_BAR, register_offset(firmware.get(QueryFirmware::ERROR_BUFFER)))?;
     let (mut tables, mut clear, mut attached_memory) = (None, TAVOR_CLEAR_INTERRUPT as u64, false);
     if variant == Variant::Tavor {
         tables = Some(own_memory(commands, &firmware)?);
@@ -41,6 +44,7 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
             Err(error) if Status::NO_ATTACHED_MEMORY.caused(error) => false,
             outcome => outcome.map(|()| true)?,
         };
+        step!("starting the firmware");
         areas.lend(commands, Opcode::MAP_FA, firmware.get(QueryFirmware::AREA_PAGES))?;
         commands.order(Opcode::RUN_FW.plain())?;
     }
@@ -49,6 +53,7 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
         .map(|part| firmware.get(part));
     let identity = Identity { version, clear_interrupt: (REGISTER_BAR, clear) };
 
+    step!("asking what the card can do");
     let caps: QueryDevice = commands.query(Opcode::QUERY_DEV_CAP.plain())?;
     if u32::from(caps.get(QueryDevice::LOG_MIN_PAGE)) > ICM_PAGE_SHIFT {
         let what = "an InfiniHost whose smallest page is over 4 KiB";
@@ -57,6 +62,7 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     let sinai = matches!(Chip(device), Chip::SINAI | Chip::SINAI_OLD);
     let figures = |profile: &Profile| Figures::new(variant, sinai, &caps, profile);
     let (uars, _) = function.doorbells(figures(profile).log_uars)?;
+    step!("fitting the profile to the card");
     let (plan, figures) = profile.fit(|profile| {
         let figures = figures(profile);
         let plan = plan::make(&caps, identity, tables.clone(), &figures, profile)?;

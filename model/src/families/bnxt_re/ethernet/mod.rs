@@ -5,7 +5,7 @@ mod transmit;
 mod vnic;
 
 use super::layout::*;
-use super::notifications::{Entry, Notifications, PHASE};
+use super::notifications::{Entry, Notifications, PHASE, Toggle};
 use super::ring::Ring;
 use super::setup::Resource;
 use super::{Chip, Outcome, limits};
@@ -22,13 +22,20 @@ struct Completions {
     notification_ring: u32,
     handle: u64,
     armed: bool,
+    toggle: Toggle,
 }
 
 impl Completions {
     fn notify_if_due(&mut self, function: &mut Function, notifications: &mut Notifications) {
         if self.armed && self.ring.waiting() > 0 {
             self.armed = false;
-            notifications.notify(function, self.notification_ring, EntryKind::CQ, self.handle);
+            notifications.notify(
+                function,
+                self.notification_ring,
+                EntryKind::CQ,
+                self.handle,
+                self.toggle.advance(),
+            );
         }
     }
 }
@@ -97,6 +104,7 @@ impl Chip {
             _ => return Err(violation!(self.function, BadParameter, "a ring of {kind:?}").into()),
         };
         self.check_reserved(&resource, used)?;
+        let toggle = Toggle::new(self.is_p7());
         let (function, state) = (&mut self.function, &mut self.state);
         let (ethernet, statistics) = (&mut state.ethernet, request.get(A::STATISTICS));
         if kind == RingKind::COMPLETION {
@@ -106,7 +114,7 @@ impl Chip {
             state.notifications.check(function, notification_ring)?;
             ring.check_blank(function, PHASE)?;
             let handle = request.get(A::HANDLE);
-            let completions = Completions { ring, notification_ring, handle, armed: false };
+            let completions = Completions { ring, notification_ring, handle, armed: false, toggle };
             return Ok(ethernet.completions.insert(completions)?);
         }
         state.statistics.check(function, statistics, false)?;
@@ -166,7 +174,8 @@ impl Chip {
             _ => {
                 let completions = state.ethernet.completions.named(function, id)?;
                 completions.ring.consume(function, doorbell)?;
-                completions.armed |= kind == DoorbellKind::CQ_ARM_ALL;
+                completions.armed |=
+                    kind == DoorbellKind::CQ_ARM_ALL && completions.toggle.is_in(doorbell);
                 completions.notify_if_due(function, &mut state.notifications);
                 return Ok(());
             }

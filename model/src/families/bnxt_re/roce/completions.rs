@@ -6,7 +6,7 @@ use super::Casualty;
 use crate::families::bnxt_re::backing_store::Kind;
 use crate::families::bnxt_re::doorbells::{PRIVILEGED_PAGE, Rung};
 use crate::families::bnxt_re::layout::*;
-use crate::families::bnxt_re::notifications::Notifications;
+use crate::families::bnxt_re::notifications::{Notifications, Toggle};
 use crate::families::bnxt_re::pages::{Description, Pages};
 use crate::families::bnxt_re::ring::Ring;
 use crate::families::bnxt_re::{Chip, Outcome, Refusal, limits};
@@ -27,6 +27,9 @@ pub(super) struct Cq {
     armed: Option<DoorbellKind>,
     /// Each notification must be allowed through the privileged page.
     enabled: bool,
+    toggle: Toggle,
+    /// What acknowledges the last cut-off.
+    resize_toggle: Toggle,
     /// The count of entries just after the last one that was solicited or had failed.
     solicited: u64,
     notifications: u16,
@@ -47,7 +50,13 @@ impl Cq {
         if due && self.enabled {
             (self.armed, self.enabled) = (None, false);
             self.notifications = self.notifications.wrapping_add(1);
-            notifications.notify(function, self.notification_ring, EntryKind::CQ, self.handle);
+            notifications.notify(
+                function,
+                self.notification_ring,
+                EntryKind::CQ,
+                self.handle,
+                self.toggle.advance(),
+            );
         }
     }
 }
@@ -66,6 +75,7 @@ impl Chip {
     pub(super) fn create_cq(&mut self, command: CreateCq) -> Outcome<u32> {
         use {CompactPaging as P, CreateCq as C};
         let doorbell_page = self.check_doorbell_page(command.get(C::DOORBELL_PAGE))?;
+        let toggle = Toggle::new(self.is_p7());
         let (function, state) = (&mut self.function, &mut self.state);
         let (notification_ring, paging) =
             (command.get(C::NOTIFICATION_RING).into(), command.get(C::PAGING));
@@ -86,6 +96,8 @@ impl Chip {
             ignores_overflow: command.get(C::IGNORE_OVERFLOW),
             armed: None,
             enabled: false,
+            toggle,
+            resize_toggle: toggle,
             solicited: 0,
             notifications: 0,
             users: 0,
@@ -119,7 +131,9 @@ impl Chip {
         let mut ring = ring_of(function, place, command.get(R::ENTRIES))?;
         ring.checks_epoch = false;
         // It takes the entry that is always free.
-        let trailer = CqeTrailer::ZERO.with(CqeTrailer::KIND, CqeKind::CUTOFF);
+        let trailer = CqeTrailer::ZERO
+            .with(CqeTrailer::KIND, CqeKind::CUTOFF)
+            .with(CqeTrailer::RESIZE_TOGGLE, cq.resize_toggle.advance());
         cq.ring.push(function, &mut Cqe::ZERO.with(Cqe::TRAILER, trailer).0, PHASE)?;
         (cq.closing, cq.solicited) = (Some(core::mem::replace(&mut cq.ring, ring)), 0);
         Ok(())
@@ -130,17 +144,27 @@ impl Chip {
         let cq = state.roce.cqs.named(function, id)?;
         let enables = rung.kind() == DoorbellKind::CQ_ARM_ENABLE;
         rung.check_page(function, if enables { PRIVILEGED_PAGE } else { cq.doorbell_page })?;
+        let is_current = cq.toggle.is_in(rung.doorbell);
         match rung.kind() {
-            _ if enables => cq.enabled = true,
+            _ if enables => cq.enabled |= is_current,
             DoorbellKind::CQ_CUTOFF_ACK => {
-                let resized = cq.closing.take().is_some();
-                require!(function, resized, ObjectState, "CQ {id} has no cut-off to acknowledge");
+                let resized =
+                    cq.closing.take_if(|_| cq.resize_toggle.is_in(rung.doorbell)).is_some();
+                require!(
+                    function,
+                    resized,
+                    ObjectState,
+                    "CQ {id} has no such cut-off to acknowledge"
+                );
             }
             kind => {
                 let ring = cq.closing.as_mut().unwrap_or(&mut cq.ring);
                 ring.consume(function, rung.doorbell)?;
                 // Asking for solicited entries does not take back a wish for all.
-                if kind != DoorbellKind::CQ && cq.armed != Some(DoorbellKind::CQ_ARM_ALL) {
+                if is_current
+                    && kind != DoorbellKind::CQ
+                    && cq.armed != Some(DoorbellKind::CQ_ARM_ALL)
+                {
                     cq.armed = Some(kind);
                 }
             }

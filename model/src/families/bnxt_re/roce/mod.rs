@@ -8,6 +8,7 @@ mod modify;
 mod qp;
 mod receive;
 mod send;
+mod send_queue;
 mod transport;
 
 use alloc::vec::Vec;
@@ -106,7 +107,8 @@ impl Chip {
     fn roce_limits(&self) -> RoceLimits {
         use RoceLimits as R;
         let Numbers { qps, srqs, cqs, keys, ahs } = &self.state.store.numbers;
-        limits::roce()
+        self.spec
+            .adjusted(limits::roce(self.is_p7()))
             .with(R::MAX_QPS, qps.len() as u32)
             .with(R::MAX_SRQS, srqs.len() as u16)
             .with(R::MAX_CQS, cqs.len() as u32)
@@ -126,6 +128,12 @@ impl Chip {
         let fits = shift <= MAX_DOORBELL_SHIFT;
         require!(function, fits, BadParameter, "doorbell pages of 2^{shift} bytes");
         state.roce = Roce::new(state.store.numbers.clone(), Some(statistics), shift);
+        if self.spec.harsh {
+            let event = FunctionEvent::ZERO
+                .with(FunctionEvent::KIND, EntryKind::FUNCTION)
+                .with(FunctionEvent::FAILURE, FunctionFailure::EXHAUSTED);
+            self.post_command_event(event.0);
+        }
         Ok(())
     }
 

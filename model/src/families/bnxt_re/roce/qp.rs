@@ -7,7 +7,7 @@ use bareverbs::Qpn;
 
 use super::modify::Settings;
 use super::receive::Receives;
-use super::send::SendQueue;
+use super::send_queue::{Search, SendQueue};
 use super::{Casualty, Cause};
 use crate::Rule;
 use crate::families::bnxt_re::backing_store::Kind;
@@ -73,19 +73,19 @@ impl Qp {
     }
 }
 
-/// A ring of requests, each with `extra` bytes in an area after it.
+/// A ring of `stride` bytes an entry, with `extra` bytes in an area after it.
 fn work_ring(
     function: &mut Function,
     (address, paging): (u64, Paging),
     (entries, most): (u32, u32),
-    extra: usize,
+    (stride, extra): (usize, u64),
 ) -> Result<Ring, Rule> {
     let sized = (1..=most).contains(&entries);
     require!(function, sized, BadParameter, "a work queue of {entries} entries, not 1 to {most}");
     let place =
         Description::coded(address, paging.get(Paging::LEVELS), paging.get(Paging::PAGE_SIZE));
-    let pages = Pages::ring(function, place, u64::from(entries) * (WQE_SIZE + extra) as u64)?;
-    Ok(Ring::new(pages, entries, WQE_SIZE))
+    let pages = Pages::ring(function, place, u64::from(entries) * stride as u64 + extra)?;
+    Ok(Ring::new(pages, entries, stride))
 }
 
 impl Chip {
@@ -93,35 +93,40 @@ impl Chip {
         use CreateQp as C;
         self.check_pd(creation.get(C::PD))?;
         self.check_doorbell_page(creation.get(C::DOORBELL_PAGE))?;
-        let (function, roce) = (&mut self.function, &mut self.state.roce);
+        let (is_p7, function, roce) = (self.is_p7(), &mut self.function, &mut self.state.roce);
         for cq in [C::SEND_CQ, C::RECEIVE_CQ] {
             roce.cqs.named(function, creation.get(cq))?;
         }
-        let (uses_srq, full) = (creation.get(C::USES_SRQ), FIXED_MAX_SGES as u8);
-        let fixed = !creation.get(C::VARIABLE_WQES)
-            && creation.get(C::SEND_SGES) <= full
-            && (uses_srq || creation.get(C::RECEIVE_SGES) == full);
-        require!(function, fixed, BadParameter, "this card's requests have room for {full} pieces");
-        let search = if creation.get(C::KIND) == QpKind::RC { LongPsnEntry::SIZE } else { 0 };
-        let send = work_ring(
-            function,
-            (creation.get(C::SEND_ADDRESS), creation.get(C::SEND_PAGING)),
-            (creation.get(C::SEND_ENTRIES), limits::MAX_QP_DEPTH + RESERVED_SENDS as u32),
-            search,
-        )?;
+        let (uses_srq, is_variable) = (creation.get(C::USES_SRQ), creation.get(C::VARIABLE_WQES));
+        require!(function, is_p7 || !is_variable, BadParameter, "a P5's WQEs have a fixed size");
+        let (full, stride, most) = match is_variable {
+            true => (VARIABLE_MAX_SGES, SLOT_SIZE, limits::MAX_SEND_SLOTS),
+            false => (FIXED_MAX_SGES, WQE_SIZE, limits::MAX_QP_DEPTH + RESERVED_SENDS as u32),
+        };
+        let [sent, received] = [C::SEND_SGES, C::RECEIVE_SGES].map(|it| creation.get(it) as usize);
+        let fits = sent <= full && (uses_srq || received == full || is_variable && received < full);
+        require!(function, fits, BadParameter, "these requests have room for {full} pieces");
+        let entries = creation.get(C::SEND_ENTRIES);
+        let is_whole = !is_variable || entries.is_multiple_of(VARIABLE_RING_MULTIPLE as u32);
+        require!(function, is_whole, BadParameter, "a send ring of {entries} slots");
+        let search = Search::new(is_p7, is_variable, entries);
+        let extra = if creation.get(C::KIND) == QpKind::RC { search.bytes(entries) } else { 0 };
+        let place = (creation.get(C::SEND_ADDRESS), creation.get(C::SEND_PAGING));
+        let send = work_ring(function, place, (entries, most), (stride, extra))?;
         let receives = if uses_srq {
             let id = creation.get(C::SRQ);
             Receives::Shared { id, pd: roce.srqs.named(function, id)?.pd }
         } else {
             let place = (creation.get(C::RECEIVE_ADDRESS), creation.get(C::RECEIVE_PAGING));
             let entries = (creation.get(C::RECEIVE_ENTRIES), limits::MAX_QP_DEPTH);
-            Receives::Own { ring: work_ring(function, place, entries, 0)?, completed: 0 }
+            let stride = (HEADER_SLOTS + received) * SLOT_SIZE;
+            Receives::Own { ring: work_ring(function, place, entries, (stride, 0))?, completed: 0 }
         };
         Ok(Qp {
             qpn,
             creation: *creation,
             settings: Box::default(),
-            send: SendQueue::new(send),
+            send: SendQueue::new(send, search),
             receives,
             held: None,
             health: Health::Sound,

@@ -6,6 +6,7 @@ use crate::Rule;
 use crate::families::bnxt_re::backing_store::Kind;
 use crate::families::bnxt_re::doorbells::{PRIVILEGED_PAGE, Rung};
 use crate::families::bnxt_re::layout::*;
+use crate::families::bnxt_re::notifications::Toggle;
 use crate::families::bnxt_re::pages::{Description, Pages};
 use crate::families::bnxt_re::ring::Ring;
 use crate::families::bnxt_re::{Chip, Outcome, limits};
@@ -61,6 +62,7 @@ pub(super) struct Srq {
     limit: u32,
     /// Each notification must be allowed through the privileged page.
     enabled: bool,
+    toggle: Toggle,
     pub(super) users: u32,
 }
 
@@ -74,8 +76,9 @@ fn take(
     wqe: &mut RecvWqe,
 ) -> Result<(), Rule> {
     let index = ring.index(ring.consumed);
-    let raw: Wqe = ring.pop(function)?;
-    let (control, tag) = (raw.get(Wqe::CONTROL), raw.header::<ReceiveWqe>().get(ReceiveWqe::TAG));
+    let raw = Wqe::take(function, ring, 1)?;
+    let (control, tag) =
+        (raw.header::<WqeControl>(), raw.header::<ReceiveWqe>().get(ReceiveWqe::TAG));
     let (opcode, slots) = (control.get(WqeControl::OPCODE), control.get(WqeControl::SIZE_SLOTS));
     let sound =
         |body: &&[u8]| opcode == WqeOpcode::RECEIVE && (!own || tag == index && !body.is_empty());
@@ -112,7 +115,13 @@ impl Chip {
                 if srq.enabled && srq.ring.waiting() < srq.limit.into() {
                     (srq.limit, srq.enabled) = (0, false);
                     let ring = srq.notification_ring;
-                    state.notifications.notify(function, ring, EntryKind::SRQ, srq.handle);
+                    state.notifications.notify(
+                        function,
+                        ring,
+                        EntryKind::SRQ,
+                        srq.handle,
+                        srq.toggle.advance(),
+                    );
                 }
                 wqe.fault = wqe.fault.or(state.roce.keys.check_domain(qp, pd, &wqe.sges));
             }
@@ -131,7 +140,7 @@ impl Chip {
 
     pub(super) fn create_srq(&mut self, command: CreateSrq) -> Outcome<u32> {
         use {CompactPaging as P, CreateSrq as C};
-        let pd = self.check_pd(command.get(C::PD))?;
+        let (pd, toggle) = (self.check_pd(command.get(C::PD))?, Toggle::new(self.is_p7()));
         let doorbell_page = self.check_doorbell_page(command.get(C::DOORBELL_PAGE))?;
         let (function, state) = (&mut self.function, &mut self.state);
         let notification_ring = command.get(C::NOTIFICATION_RING).into();
@@ -151,6 +160,7 @@ impl Chip {
             doorbell_page,
             limit: 0,
             enabled: false,
+            toggle,
             users: 0,
         })?)
     }
@@ -174,6 +184,8 @@ impl Chip {
         let enables = rung.kind() == DoorbellKind::SRQ_ARM_ENABLE;
         rung.check_page(function, if enables { PRIVILEGED_PAGE } else { srq.doorbell_page })?;
         match rung.kind() {
+            DoorbellKind::SRQ_ARM | DoorbellKind::SRQ_ARM_ENABLE
+                if !srq.toggle.is_in(rung.doorbell) => {}
             _ if enables => srq.enabled = true,
             DoorbellKind::SRQ_ARM => {
                 let limit = rung.doorbell.get(Doorbell::INDEX);

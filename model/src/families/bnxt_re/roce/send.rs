@@ -1,35 +1,48 @@
-//! Send queues: reading requests, and checking the sequence numbers that the driver worked out.
+//! Reading requests.
 
 use bareverbs::layout::Layout;
-use bareverbs::{Psn, layouts};
 
 use super::Roce;
-use super::qp::{Qp, WQE_SIZE};
+use super::qp::Qp;
 use crate::Rule;
 use crate::families::bnxt_re::layout::{self, *};
 use crate::families::bnxt_re::ring::Ring;
-use crate::function::{Function, require};
-use crate::transport::{self, Datagram, Operation, PSN_MASK, Remote, Status, packet_count};
+use crate::function::Function;
+use crate::transport::{self, Datagram, Operation, Remote, Status};
 
-const HEADER_SIZE: usize = HEADER_SLOTS * SLOT_SIZE;
+pub(super) const HEADER_SIZE: usize = HEADER_SLOTS * SLOT_SIZE;
 
-layouts! {
-    /// A request's place in its ring.
-    pub(super) struct Wqe[WQE_SIZE, Little] {
-        CONTROL: WqeControl = bytes(0);
-    }
+/// A copy of a request's place in its ring.
+pub(super) struct Wqe {
+    bytes: [u8; Self::MOST],
+    room: usize,
 }
 
 impl Wqe {
+    pub(super) const MOST: usize = HEADER_SIZE + VARIABLE_MAX_SGES * SLOT_SIZE;
+
+    /// Consumes `entries` that are waiting, of no more than [`Self::MOST`] bytes together.
+    #[inline]
+    pub(super) fn take(
+        function: &mut Function,
+        ring: &mut Ring,
+        entries: usize,
+    ) -> Result<Self, Rule> {
+        let mut wqe = Self { bytes: [0; _], room: entries * ring.stride as usize };
+        let start = ring.consumed;
+        ring.consumed += entries as u64;
+        ring.read(function, start, &mut wqe.bytes[..wqe.room]).map(|()| wqe)
+    }
+
     #[inline]
     pub(super) fn header<L: Layout>(&self) -> L {
-        Layout::read_padded(&self.0)
+        Layout::read_padded(&self.bytes)
     }
 
     /// What follows the header of a request of `slots` slots, if it can have that many.
     #[inline]
     pub(super) fn body(&self, slots: u8) -> Option<&[u8]> {
-        self.0.get(HEADER_SIZE..usize::from(slots) * SLOT_SIZE)
+        self.bytes[..self.room].get(HEADER_SIZE..usize::from(slots) * SLOT_SIZE)
     }
 }
 
@@ -41,75 +54,6 @@ pub(super) fn pieces(body: &[u8]) -> impl Iterator<Item = transport::Sge> {
         length: sge.get(Sge::LENGTH),
         key: sge.get(Sge::LKEY).0,
     })
-}
-
-pub(super) struct SendQueue {
-    pub(super) ring: Ring,
-    pub(super) completed: u64,
-    /// Where the next request's packets start.
-    psn: u32,
-}
-
-impl SendQueue {
-    pub(super) fn new(ring: Ring) -> Self {
-        Self { ring, completed: 0, psn: 0 }
-    }
-
-    pub(super) fn restart(&mut self) {
-        self.ring.restart();
-        self.completed = 0;
-    }
-
-    pub(super) fn start_at(&mut self, psn: Psn) {
-        self.psn = psn.0 & PSN_MASK;
-    }
-
-    /// The index after the last request that has ended.
-    #[inline]
-    pub(super) fn consumer(&self) -> u16 {
-        self.ring.index(self.completed) as u16
-    }
-
-    #[inline]
-    pub(super) fn produce(
-        &mut self,
-        function: &mut Function,
-        doorbell: Doorbell,
-    ) -> Result<(), Rule> {
-        self.ring.produce(function, doorbell, self.completed)
-    }
-}
-
-impl Qp {
-    /// Checks the search entry of the request that was just read, by which a real card resends.
-    #[inline]
-    pub(super) fn check_psns(
-        &mut self,
-        function: &mut Function,
-        wqe: &transport::SendWqe,
-    ) -> Result<(), Rule> {
-        let (queue, qpn) = (&mut self.send, self.qpn);
-        let packets = match wqe.operation {
-            Operation::Local | Operation::LocalInvalidate(_) => 0,
-            _ => packet_count(wqe.length() as u32, self.settings.mtu()),
-        };
-        let expected = [queue.psn, queue.psn.wrapping_add(packets) & PSN_MASK].map(Psn);
-        queue.psn = expected[1].0;
-        let index = queue.ring.index(queue.ring.consumed - 1) as usize;
-        let offset = queue.ring.entries as usize * WQE_SIZE + index * LongPsnEntry::SIZE;
-        let bus = { queue.ring.pages }.locate(function, offset as u64)?;
-        let entry: LongPsnEntry = function.load(bus)?;
-        let found = [PsnEntry::FIRST_PSN, PsnEntry::NEXT_PSN]
-            .map(|it| entry.get(LongPsnEntry::PSNS).get(it));
-        let start = entry.get(LongPsnEntry::START);
-        require!(
-            function,
-            found == expected && [index as u16, (index * FIXED_WQE_SLOTS) as u16].contains(&start),
-            PsnSearch,
-            "WQE {index} of QP {qpn} is noted at {start} with {found:?}, not {expected:?}"
-        );
-        Ok(())
-    }
 }
 
 fn operation(raw: &Wqe, opcode: WqeOpcode) -> Option<Operation> {
@@ -147,20 +91,20 @@ fn operation(raw: &Wqe, opcode: WqeOpcode) -> Option<Operation> {
 /// keeps its header as its inline data.
 pub(super) fn parse(raw: &Wqe, wqe: &mut transport::SendWqe) -> Result<(), &'static str> {
     use WqeControl as C;
-    let control = raw.get(Wqe::CONTROL);
+    let control = raw.header::<C>();
     wqe.signaled = control.get(C::SIGNALED);
     wqe.solicited = control.get(C::SOLICITED);
     wqe.fence = control.get(C::FENCE) || control.get(C::READ_FENCE);
     wqe.operation = operation(raw, control.get(C::OPCODE)).ok_or("it has no such opcode")?;
     match wqe.operation {
-        Operation::Local => wqe.inline.extend_from_slice(&raw.0[..HEADER_SIZE]),
+        Operation::Local => wqe.inline.extend_from_slice(&raw.bytes[..HEADER_SIZE]),
         Operation::LocalInvalidate(_) => {}
         Operation::CompareSwap { .. } | Operation::FetchAdd { .. } => {
-            wqe.sges.extend(pieces(&raw.0[HEADER_SIZE..][..Sge::SIZE]));
+            wqe.sges.extend(pieces(&raw.bytes[HEADER_SIZE..][..Sge::SIZE]));
         }
         _ => {
             let body =
-                raw.body(control.get(C::SIZE_SLOTS)).ok_or("its size is not 2 to 8 slots")?;
+                raw.body(control.get(C::SIZE_SLOTS)).ok_or("its size does not fit its place")?;
             let length = raw.header::<layout::SendWqe>().get(layout::SendWqe::LENGTH);
             if control.get(C::INLINE) {
                 let data = body.get(..length as usize).ok_or("its inline data exceeds its size")?;

@@ -7,7 +7,7 @@ use bareverbs::layout::Field;
 use super::Cause;
 use super::qp::{Health, Qp};
 use super::receive::Receives;
-use super::send::{Wqe, parse};
+use super::send::parse;
 use crate::families::bnxt_re::Chip;
 use crate::families::bnxt_re::layout::{
     Cqe, CqeKind, CqeTrailer, CreateQp, DatagramCqe, Network, ReceiveCqe, ReceiveStatus,
@@ -20,7 +20,7 @@ use crate::function::{Function, violation};
 use crate::subnet::PortEvent;
 use crate::transport::{
     Access, Host, MemoryFault, Operation, QpEvent, Received, ReceivedKind, RecvWqe, SendWqe, Sge,
-    Status,
+    Status, packet_count,
 };
 use crate::wire;
 
@@ -167,7 +167,7 @@ impl Host for Chip {
             return false;
         }
         let (function, index) = (&mut self.function, qp.send.ring.index(qp.send.ring.consumed));
-        let Ok(raw) = qp.send.ring.pop::<Wqe>(function) else {
+        let Ok(raw) = qp.send.take(function) else {
             self.doom(qp, Cause::requester(RequesterFailure::SEND_MEMORY));
             return false;
         };
@@ -175,7 +175,11 @@ impl Host for Chip {
             violation!(function, MalformedWqe, "WQE {index} of QP {}: {why}", qp.qpn);
             Some(Status::LocalOperation)
         } else if qp.is_reliable() {
-            qp.check_psns(function, wqe).err().map(|_| Status::LocalOperation)
+            let packets = match wqe.operation {
+                Operation::Local | Operation::LocalInvalidate(_) => 0,
+                _ => packet_count(wqe.length() as u32, qp.settings.mtu()),
+            };
+            qp.send.check_psns(function, qp.qpn, packets).err().map(|_| Status::LocalOperation)
         } else if matches!(wqe.operation, Operation::Local | Operation::LocalInvalidate(_)) {
             None
         } else {
@@ -236,14 +240,14 @@ impl Host for Chip {
         if qp.health != Health::Sound {
             return;
         }
-        qp.send.completed += 1;
+        let consumer = qp.send.complete(status != Status::Success);
         let entry = |status| {
             let trailer = CqeTrailer::ZERO
                 .with(CqeTrailer::KIND, CqeKind::SEND)
                 .with(CqeTrailer::SEND_STATUS, status);
             SendCqe::ZERO
                 .with(SendCqe::QP_HANDLE, qp.creation.get(CreateQp::HANDLE))
-                .with(SendCqe::CONSUMER, qp.send.consumer())
+                .with(SendCqe::CONSUMER, consumer)
                 .with(SendCqe::TRAILER, trailer)
         };
         if status != Status::Success {

@@ -1,7 +1,12 @@
 //! The boots with NetXtreme cards: two on one switch, or one at the end of a wire from Soft-RoCE.
 
-use super::{ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, pyverbs, roce, rules, srq, traffic, verbs};
+use super::{
+    ONE_CARD, WAIT_AT_DOORBELLS, brief, harsh, linux, pyverbs, roce, rules, srq, traffic, verbs,
+};
 use crate::rig::plan::{Boot, Check, check, group};
+
+/// Linux logs each function event, and does nothing else about it.
+const HARMLESS_EVENT: &str = "aeqe:0x3a Not handled";
 
 fn boot(name: &str, checks: &[Vec<Check>]) -> Boot {
     Boot {
@@ -27,6 +32,25 @@ pub fn boots() -> Vec<Boot> {
     for check in uverbs.checks.iter_mut().filter(|check| check.name == "memlock-steps") {
         check.expected.extend(["ib_umem_get failed", "ib_umem_get_va failed"]);
     }
+    let mut p7 = [
+        boot(
+            "bnxt_re-p7",
+            &[
+                brief(),
+                roce::addresses(),
+                rules("many-queues resize flush"),
+                group("two-cards", &[], everything()),
+            ],
+        ),
+        linux::uverbs(boot("bnxt_re-p7", &[]), &["rc", "ud"], linux::failed_queue_pairs()),
+        verbs::uverbs(boot("bnxt_re-p7", &[]), &[]),
+    ];
+    for boot in &mut p7 {
+        boot.cards = vec!["model:bnxt_re-p7"; 2];
+        boot.expected.extend(["ib_umem_get failed", "ib_umem_get_va failed"]);
+        // A kernel that knows the chip has the newer interface, through which its toggles are mapped.
+        boot.checks.retain(|check| check.name != "old-kernel");
+    }
     [
         boot(
             "bnxt_re",
@@ -47,6 +71,11 @@ pub fn boots() -> Vec<Boot> {
         tests,
     ]
     .into_iter()
+    .chain(p7)
+    .chain(harsh(
+        Boot { expected: vec![HARMLESS_EVENT], ..boot("bnxt_re", &[]) },
+        "model:bnxt_re,harsh",
+    ))
     .chain(roce::wires(boot("bnxt_re", &[]), "bnxt_re_wire"))
     .collect()
 }

@@ -161,7 +161,7 @@ pub fn rxe(boot: Boot) -> Boot {
     Boot { name: "rxe-uverbs".into(), checks, ..boot }
 }
 
-fn second_card_under_vfio(boot: Boot, name: &str, mut checks: Vec<Check>) -> Boot {
+pub fn second_card_under_vfio(boot: Boot, name: &str, mut checks: Vec<Check>) -> Boot {
     checks.iter_mut().for_each(|check| check.variables.push(("VFIO", "1")));
     Boot { name: format!("{}-{name}", boot.name), iommu: true, checks, ..boot }
 }

@@ -1,11 +1,16 @@
 //! The boots with ConnectX cards.
 
-use super::{ONE_CARD, brief, linux, managed, pyverbs, rules, srq, traffic, uc, verbs, xrc};
+use super::{
+    ONE_CARD, brief, harsh, linux, managed, pyverbs, roce, rules, srq, traffic, uc, verbs, xrc,
+};
 use crate::rig::plan::{Boot, Check, check, group};
 
 /// Every parameter of `mlx4_core` that changes what it asks of an InfiniBand card.
 const OTHER_PROFILE: &str =
     "msi_x=2 log_num_mgm_entry_size=7 log_mtts_per_seg=3 enable_4k_uar=1 enable_qos=1";
+
+/// What `mlx4_en_init_netdev` says of every port, as warnings.
+const EN_NOTICES: &[&str] = &[" TX rings", " RX rings", ": Initializing port"];
 
 pub fn boots() -> Vec<Boot> {
     let boot = |name: &str, checks: &[Vec<Check>]| Boot {
@@ -26,7 +31,24 @@ pub fn boots() -> Vec<Boot> {
         with("abi-3", "enable_64b_cqe_eqe=0", [vec![is_abi_3], linux::peers(TRANSPORTS)].concat());
     abi_3.iter_mut().for_each(|check| check.expected.push("but not enabled"));
     let across = [traffic(), rules("multicast")].concat();
-    vec![
+    let ethernet = |checks: &[Vec<Check>]| Boot {
+        family: "mlx4-roce",
+        cards: vec!["model:mlx4-roce"; 2],
+        expected: EN_NOTICES.into(),
+        ..boot("mlx4-roce", checks)
+    };
+    const FAILURES: &[&str] = &["CQ overrun", "fw status = 0x21", "has MWs bound"];
+    let mut boots = vec![
+        ethernet(&[
+            brief(),
+            roce::addresses(),
+            group("two-cards", &[], everything()),
+            reload("MSI"),
+        ]),
+        linux::vfio(ethernet(&[]), &["rc"]),
+        linux::uverbs(ethernet(&[]), TRANSPORTS, Vec::new()),
+        verbs::uverbs(ethernet(&[]), FAILURES),
+        verbs::vfio(ethernet(&[])),
         boot(
             "mlx4",
             &[
@@ -63,7 +85,7 @@ pub fn boots() -> Vec<Boot> {
         pyverbs(boot("mlx4", &[]), "cqex"),
         managed(boot("mlx4", &[])),
         linux::vfio_managed(boot("mlx4", &[])),
-        verbs::uverbs(boot("mlx4", &[]), &["CQ overrun", "fw status = 0x21", "has MWs bound"]),
+        verbs::uverbs(boot("mlx4", &[]), FAILURES),
         verbs::vfio(boot("mlx4", &[])),
         linux::vfio(boot("mlx4", &[]), TRANSPORTS),
         linux::uverbs(
@@ -71,5 +93,13 @@ pub fn boots() -> Vec<Boot> {
             TRANSPORTS,
             [vec![linux::failed_mapping(2)], abi_3, vec![linux::unplug()]].concat(),
         ),
-    ]
+    ];
+    boots.extend(harsh(boot("mlx4", &[]), "model:mlx4,harsh"));
+    boots.extend(harsh(ethernet(&[]), "model:connectx-3-pro,harsh"));
+    boots.push(Boot {
+        cards: vec!["model:connectx-3", "model:connectx"],
+        ..boot("mlx4-real", &[brief()])
+    });
+    boots.extend(roce::wires(ethernet(&[]), "mlx4-roce_wire"));
+    boots
 }

@@ -1,6 +1,8 @@
 //! The boots with ConnectX-4 cards, on InfiniBand and on Ethernet.
 
-use super::{ONE_CARD, brief, linux, managed, pyverbs, roce, rules, srq, traffic, uc, verbs, xrc};
+use super::{
+    ONE_CARD, brief, harsh, linux, managed, pyverbs, roce, rules, srq, traffic, uc, verbs, xrc,
+};
 use crate::rig::plan::{Boot, Check, check, group};
 
 const TRANSPORTS: linux::Transports = &["rc", "uc", "ud", "xrc"];
@@ -84,6 +86,8 @@ pub fn boots() -> Vec<Boot> {
     for check in boots.iter_mut().flat_map(|boot| &mut boot.checks) {
         check.expected.extend(REFUSALS.iter().filter(|it| it.0 == check.name).map(|it| it.1));
     }
+    boots.extend(harsh(infiniband(&[]), "model:connectx-5,harsh"));
+    boots.extend(harsh(ethernet(&[]), "model:mlx5-roce,harsh"));
     boots.extend(roce::wires(ethernet(&[]), "mlx5-roce_wire"));
     boots
 }

@@ -1,7 +1,8 @@
 //! The boots with InfiniHost cards, the same for both variants.
 
 use super::{
-    ONE_CARD, WAIT_AT_DOORBELLS, brief, linux, managed, pyverbs, rules, srq, traffic, uc, verbs,
+    ONE_CARD, WAIT_AT_DOORBELLS, brief, harsh, linux, managed, pyverbs, rules, srq, traffic, uc,
+    verbs,
 };
 use crate::rig::plan::{Boot, Check, check, group};
 
@@ -13,8 +14,14 @@ const OTHER_PROFILE: &str =
 const LATE_EVENT: &str = "for bogus QP";
 
 pub fn boots() -> Vec<Boot> {
-    let mut tavor = variant("mthca-tavor", "model:mthca-tavor", "model:mthca-tavor,ports=2");
-    let mut arbel = variant("mthca-arbel", "model:mthca-arbel", "model:mthca-arbel,ports=2");
+    let mut tavor = variant(
+        "mthca-tavor",
+        ["model:mthca-tavor", "model:mthca-tavor,ports=2", "model:mthca-tavor,harsh"],
+    );
+    let mut arbel = variant(
+        "mthca-arbel",
+        ["model:mthca-arbel", "model:mthca-arbel,ports=2", "model:infinihost-iii,harsh"],
+    );
     // As `serve` advises: a message must not overtake the doorbell of its receive.
     tavor.iter_mut().for_each(|boot| boot.qemu_flags = WAIT_AT_DOORBELLS.into());
     // Linux holds Arbel's sends to the size of its receives, which is 512 bytes.
@@ -22,7 +29,7 @@ pub fn boots() -> Vec<Boot> {
     [tavor, arbel].concat()
 }
 
-fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot> {
+fn variant(name: &str, [card, two_ports, harsh_card]: [&'static str; 3]) -> Vec<Boot> {
     let boot = |suffix: &str, checks: &[Vec<Check>]| Boot {
         name: format!("{name}{suffix}"),
         family: "mthca",
@@ -49,6 +56,7 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
     under_pyverbs.checks[0].expected.push(LATE_EVENT);
     let mut through_uverbs = linux::uverbs(boot("", &[]), &["rc", "uc", "ud"], Vec::new());
     through_uverbs.checks.iter_mut().for_each(|check| check.expected.push(LATE_EVENT));
+    let [harsh_stock, harsh_ours] = harsh(boot("", &[]), harsh_card);
     vec![
         boot(
             "",
@@ -79,6 +87,8 @@ fn variant(name: &str, card: &'static str, two_ports: &'static str) -> Vec<Boot>
             cards: vec![card, "model:mlx4"],
             ..boot("-with-mlx4", &[mixed])
         },
+        harsh_stock,
+        harsh_ours,
         under_pyverbs,
         under_opensm,
         through_uverbs,

@@ -1,0 +1,48 @@
+//! The requests and commands of bnxt_re.
+
+use anyhow::Result;
+use bareverbs::Family;
+use bareverbs::bnxt_re::layout::*;
+use bareverbs::decode::Decoder;
+use bareverbs::layout::Layout;
+
+use super::fields::{Found, Kind, Sent};
+
+/// In the model's log, this bit tells a RoCE command from a firmware request.
+const COMMAND_BIT: u16 = 0x8000;
+
+pub fn take_apart(sent: &Sent<'_>) -> Result<(Kind, Found)> {
+    let (opcode, kind, inbox) = (Opcode(sent.opcode as u8), RequestKind(sent.opcode), sent.inbox);
+    let is_command = sent.opcode & COMMAND_BIT != 0;
+    let (name, recipe) =
+        if is_command { (opcode.name(), "command") } else { (kind.name(), "request") };
+    // Older drivers end a message before its newer fields.
+    let (mut padded, mut found) = (inbox.to_vec(), Found::default());
+    padded.resize(512, 0);
+    let message = Decoder::new(Family::BnxtRe, recipe)?.decode(&padded)?;
+    for part in message.parts() {
+        match part.fields().next() {
+            Some(_) => found.note(part),
+            None => {
+                found.0.push(("rest".into(), part.bytes().iter().any(|&it| it != 0).to_string()))
+            }
+        }
+    }
+    let detail = match (is_command, opcode, kind) {
+        (true, Opcode::CREATE_QP, _) => {
+            format!(" of {:?}", CreateQp::read_padded(inbox).get(CreateQp::KIND))
+        }
+        (true, Opcode::MODIFY_QP, _) => {
+            format!(" to {:?}", ModifyQp::read_padded(inbox).get(ModifyQp::STATE))
+        }
+        (true, Opcode::ALLOCATE_MRW, _) => {
+            format!(" of {:?}", AllocateKey::read_padded(inbox).get(AllocateKey::KIND))
+        }
+        (false, _, RequestKind::RING_ALLOC) => {
+            format!(" of {:?}", AllocateRing::read_padded(inbox).get(AllocateRing::KIND))
+        }
+        _ => String::new(),
+    };
+    let unknown = || &*format!("{:#x}", sent.opcode).leak();
+    Ok((Kind { name: name.unwrap_or_else(unknown), detail }, found))
+}
