@@ -7,7 +7,8 @@ use core::ptr::{self, NonNull};
 use bareverbs::hal::{self, MappedRegisters, Mmio, PciConfig};
 use pci_types::capability::PciCapability;
 use pci_types::{
-    Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader, PciPciBridgeHeader,
+    Bar, CommandRegister, ConfigRegionAccess, EndpointHeader, MAX_BARS, PciAddress, PciHeader,
+    PciPciBridgeHeader,
 };
 
 use crate::Board;

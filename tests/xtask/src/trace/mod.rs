@@ -36,14 +36,14 @@ const MLX5: Row = Row {
     model: Model::Mlx5,
     early_firmware: false,
     boot: "mlx5",
-    linux: "pingpong uc; pingpong xsrq -e; rules multicast resize srq-events migration",
+    linux: "pyverbs mr; pingpong uc; pingpong xsrq -e; rules multicast resize srq-events migration",
     take_apart: mlx5::take_apart,
     explained: include_str!("mlx5.md"),
 };
 const MLX4: Row = Row {
     model: Model::Mlx4,
     boot: "mlx4",
-    linux: "pingpong uc; pingpong xsrq -e; rules multicast resize qp-events srq-events migration",
+    linux: "pyverbs mr; pingpong uc; pingpong xsrq -e; rules multicast resize qp-events srq-events migration",
     take_apart: mlx4::take_apart,
     explained: include_str!("mlx4.md"),
     ..MLX5
@@ -51,7 +51,7 @@ const MLX4: Row = Row {
 const TAVOR: Row = Row {
     model: Model::MthcaTavor,
     boot: "mthca-tavor",
-    linux: "pingpong uc; rules multicast resize qp-events srq-events migration",
+    linux: "pyverbs mr; pingpong uc; rules multicast resize qp-events srq-events migration",
     take_apart: mthca::take_apart::<TavorSrqContext>,
     explained: include_str!("mthca.md"),
     ..MLX5
@@ -71,7 +71,7 @@ const ROWS: [Row; 8] = [
     Row {
         model: Model::Mlx5Roce,
         boot: "mlx5-roce",
-        linux: "pingpong uc; pingpong xsrq -e",
+        linux: "pyverbs mr; pingpong uc; pingpong xsrq -e",
         ..MLX5
     },
     TAVOR,
@@ -84,14 +84,14 @@ const ROWS: [Row; 8] = [
     Row {
         model: Model::BnxtRe,
         boot: "bnxt_re",
-        linux: "rules resize flush",
+        linux: "pyverbs mr; rules resize flush",
         take_apart: bnxt_re::take_apart,
         explained: include_str!("bnxt_re.md"),
         ..MLX5
     },
 ];
 /// What the guest does on every card.
-const TRAFFIC: &str = "pingpong rc; pingpong ud; pingpong srq -e -q 4 -r 16; pyverbs mr";
+const TRAFFIC: &str = "pingpong rc; pingpong ud; pingpong srq -e -q 4 -r 16";
 /// How many of a field's values are shown.
 const SHOWN: usize = 4;
 
