@@ -125,7 +125,7 @@ enum Driver {
     /// Its thread answers the subnet manager, whatever the rest of the program is waiting for.
     Ours {
         #[cfg(target_os = "linux")]
-        _background: bareverbs_linux::Background,
+        _servicing: crate::servicing::Servicing,
     },
 }
 
@@ -172,7 +172,7 @@ impl Card {
 
     #[cfg(target_os = "linux")]
     fn open_real(name: &str, trace: &Trace, profile: &Profile) -> Result<Self> {
-        use bareverbs_linux::{Background, Error, Options, Selector};
+        use bareverbs_linux::{Error, Options, Selector};
         if name.trim().eq_ignore_ascii_case(SHARED) {
             let card = bareverbs_model::shared::card()?;
             let device = trace.open(card.host()?, &Profile::new())?;
@@ -196,7 +196,9 @@ impl Card {
             false => Options::new().open(name).map_err(explain)?,
         };
         let driver = match selector {
-            Selector::Vfio(_) => Driver::Ours { _background: Background::start(&device)? },
+            Selector::Vfio(_) => {
+                Driver::Ours { _servicing: crate::servicing::Servicing::start(&device)? }
+            }
             _ => Driver::Kernel,
         };
         Ok(Self { name: selector.to_string(), device, driver })

@@ -24,6 +24,8 @@ mod run;
 mod selftest;
 #[cfg(target_os = "linux")]
 mod serve;
+#[cfg(target_os = "linux")]
+mod servicing;
 mod site;
 #[cfg(test)]
 mod testing;

@@ -103,7 +103,7 @@ fn the_command_names_no_family_and_keeps_to_its_layers() {
         &["cards"],
         &["trace"],
         &["report"],
-        &["failure", "logger", "numbers", "output"],
+        &["failure", "logger", "numbers", "output", "servicing"],
     ];
     // A report is matched to a model, and kept free of addresses, by what each family's card says.
     check("cli", &["report/like.rs", "report/recording.rs"], LAYERS);

@@ -30,6 +30,15 @@ pub(super) struct Settings {
     pub(super) mailbox: Option<InitHca>,
 }
 
+fn knows_system_eqs(init: &InitHca, caps: &QueryDevice) -> bool {
+    caps.get(D::SYSTEM_EQS) != 0 && init.get(InitHca::SYSTEM_EQS) == caps.get(D::SYSTEM_EQS)
+}
+
+/// With the system's event queues, Linux keeps back only the pages that `QUERY_FUNC` names (`mlx4_init_hca`).
+fn first_uar(init: &InitHca, caps: &QueryDevice) -> u32 {
+    if knows_system_eqs(init, caps) { caps.get(D::RESERVED_UARS).into() } else { FIRST_QUEUE_UAR }
+}
+
 fn log_system_eqs(caps: &QueryDevice) -> u8 {
     caps.get(D::SYSTEM_EQS).next_power_of_two().ilog2() as u8
 }
@@ -38,8 +47,7 @@ fn log_system_eqs(caps: &QueryDevice) -> u8 {
 /// still leaves room for only `MAX_MSIX` of them (`mlx4_make_profile`), so firmware can need no more.
 fn log_eqs(init: &InitHca, caps: &QueryDevice) -> u8 {
     const LOG_MAX_MSIX: u8 = 7;
-    let knows =
-        caps.get(D::SYSTEM_EQS) != 0 && init.get(InitHca::SYSTEM_EQS) == caps.get(D::SYSTEM_EQS);
+    let knows = knows_system_eqs(init, caps);
     match init.get(InitHca::LOG_EQS) {
         log if knows && u64::from(log) == InitHca::LOG_EQS.max() => {
             log_system_eqs(caps).min(LOG_MAX_MSIX)
@@ -152,7 +160,7 @@ impl Profile {
             },
             key_rotation: KEY_ROTATION,
             uar_shift: ICM_PAGE_SHIFT + u32::from(init.get(I::LOG_UAR_PAGE)),
-            uars: FIRST_QUEUE_UAR..1 << init.get(I::LOG_UARS),
+            uars: first_uar(&init, &device(spec))..1 << init.get(I::LOG_UARS),
             check_av_port: init.get(I::CHECK_AV_PORT),
             own: Settings {
                 caps,

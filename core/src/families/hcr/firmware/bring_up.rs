@@ -39,7 +39,8 @@ pub fn open<F: Family>(
     firmware.open()?;
     // This step needs the most stack, so it is called from here and not from inside another.
     step!("making the driver's own queues");
-    let management = Management::new(firmware.card())?;
+    let mut management = Management::new(firmware.card())?;
+    management.add_qps()?;
     firmware.open_ports(management)?;
     let (info, [qp_key_bits, srq_key_bits]) = (firmware.describe()?, key_bits(&firmware.card.plan));
     let services = function.services();

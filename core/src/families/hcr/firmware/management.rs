@@ -28,7 +28,9 @@ use crate::mad::{
 use crate::queue::{Action, Completes, FIRST, Payload, Ring, Work};
 use crate::sync::Relaxed;
 use crate::types::Sge;
-use crate::{Access, Event, Gid, Notify, Psn, QpAttributes, QpSizes, QpState, Qpn, Result};
+use crate::{
+    Access, Event, Gid, Notify, PortEvent, Psn, QpAttributes, QpSizes, QpState, Qpn, Result,
+};
 
 const QPS_PER_PORT: usize = 2;
 
@@ -62,8 +64,8 @@ pub struct Management<F: Family> {
     ring: CompletionRing,
     armed: bool,
     cq: Owned<Cq<F>>,
-    _region: Mapped<F>,
-    _buffers: DmaBuffer,
+    region: Mapped<F>,
+    buffers: DmaBuffer,
 }
 
 /// How many special queue pairs there are.
@@ -90,7 +92,7 @@ impl<F: Family> Management<F> {
             + Region::footprint(size_of::<Self>())
     }
 
-    /// Makes everything, and leaves the queue pairs in the reset state.
+    /// Makes all but the queue pairs.
     #[inline(never)]
     pub fn new(card: &'static Card<F>) -> Result<Private<Self>> {
         let (plan, private) = (&*card.plan, card.function.private());
@@ -99,10 +101,16 @@ impl<F: Family> Management<F> {
         let region = card.map(&buffers, Some(key), plan.own(Kind::Pd), Access::LOCAL_WRITE)?;
         let (cq, ring) =
             Cq::new(card.reserved(plan.own(Kind::Cq)), &CqSpec::plain(completions(plan)))?;
-        let cq = card.own(cq)?;
+        let (cq, ring, qps) = (card.own(cq)?, ring.ring, heapless::Vec::new());
+        private.boxed(Self { card, qps, ring, armed: false, cq, region, buffers })
+    }
 
+    /// Makes the queue pairs, in the reset state. It is a step of its own to save stack.
+    #[inline(never)]
+    pub fn add_qps(&mut self) -> Result<()> {
+        let Self { card, qps, region, buffers, .. } = self;
+        let (plan, private) = (&*card.plan, card.function.private());
         let mut spec = plan.own_qp(Service::Reliable, plan.own(Kind::Cq), F::SPECIAL_SIZES);
-        let mut qps = heapless::Vec::new();
         for index in 0..count(plan) {
             let (port, general) = ((index / QPS_PER_PORT) as u8 + 1, index % QPS_PER_PORT);
             let (first, roce) = (index * BUFFERS as usize * BUFFER_BYTES, card.roce(port));
@@ -135,16 +143,7 @@ impl<F: Family> Management<F> {
             let made = Qp::new(card.reserved(number), role, &spec);
             _ = qps.push(SpecialQp::boxed(card, made, port, traffic)?);
         }
-        let ring = ring.ring;
-        private.boxed(Self {
-            card,
-            qps,
-            ring,
-            armed: false,
-            cq,
-            _region: region,
-            _buffers: buffers,
-        })
+        Ok(())
     }
 
     /// Starts each queue pair that is not running. `again`, it also enables the port of such a QP0.
@@ -197,6 +196,18 @@ impl<F: Family> Management<F> {
     }
 }
 
+/// It has whole packets on its stack, which a connection that waits for a neighbour need not carry.
+#[inline(never)]
+fn relay<F: Family>(
+    queue: &mut MadQueue,
+    rings: &mut Rings<F>,
+    agent: &mut MadIfc<'_>,
+    cqe: &MadCqe,
+    tell: &mut dyn FnMut(PortEvent),
+) -> Result<Outcome> {
+    queue.complete(rings, agent, cqe, &mut |event| tell(event))
+}
+
 impl<F: Family> SpecialQp<F> {
     /// Unpacks the result here, so that its copies are not on the stack while a queue pair is made.
     #[inline(never)]
@@ -241,7 +252,7 @@ impl<F: Family> SpecialQp<F> {
         let tell = &mut |event| card.drained(|queue| queue.backlog.push(Event::Port(port, event)));
         let outcome = match &mut self.traffic {
             Traffic::Mads(queue) => {
-                queue.complete(&mut self.rings, &mut MadIfc { commands, port }, cqe, tell)?
+                relay(queue, &mut self.rings, &mut MadIfc { commands, port }, cqe, tell)?
             }
             Traffic::Frames(frames) if F::HAS_ETHERNET && !cqe.failed => {
                 frames.complete(&mut self.rings, cqe);

@@ -1,6 +1,7 @@
 //! What the firmware's figures mean, and where the tables go.
 
 use super::Mlx4;
+use crate::backend::{Allocator, Private};
 use crate::families::hcr::firmware::plan::{
     Identity, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry,
     log_entry, most_reads, power, reported_or,
@@ -41,12 +42,14 @@ const QUARTERS: [(Kind, CmptKind); 4] = [
     (Kind::Eq, CmptKind::EQ),
 ];
 
+#[inline(never)]
 pub fn make(
     caps: &Caps,
     identity: Identity,
     ports: &heapless::Vec<Port, MAX_PORTS>,
     profile: &Profile,
-) -> Result<Plan> {
+    private: Allocator,
+) -> Result<Private<Plan>> {
     // The fallbacks are Linux's `default_profile`, `MLX4_NUM_PDS` and its default size of a group.
     let most = |field, linux| power(reported_or(caps.get(field), linux));
     let power = |field| power(caps.get(field));
@@ -87,7 +90,8 @@ pub fn make(
         features,
         limits: limits(caps),
     };
-    let mut plan = Plan::new(offer, profile)?;
+    // It leaves the stack at once, since each move would make another copy there.
+    let mut plan = private.boxed(Plan::new(offer, profile)?)?;
     place_tables(&mut plan, caps)?;
     Ok(plan)
 }

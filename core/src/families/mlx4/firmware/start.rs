@@ -28,7 +28,7 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     let (survey, private) = (ports::survey(commands, &caps, profile)?, commands.function.private());
     step!("fitting the profile to the card");
     let plan = profile.fit(|profile| {
-        let mut plan = private.boxed(plan::make(&caps, identity, &survey.ports, profile)?)?;
+        let mut plan = plan::make(&caps, identity, &survey.ports, profile, private)?;
         plan.ethernet = survey.ethernet(private, &caps, profile)?;
         Ok(plan)
     })?;

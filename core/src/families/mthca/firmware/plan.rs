@@ -2,6 +2,7 @@
 
 use core::ops::Range;
 
+use crate::backend::{Allocator, Private};
 use crate::families::hcr::firmware::plan::{
     self, Identity, Kind, MAX_PORTS, Offer, Plan, Port, check_context_memory, check_page_entry,
     check_ports, log_entry, log_of, most_reads, power, reported_or,
@@ -154,7 +155,8 @@ pub fn make(
     own_memory: Option<Range<u64>>,
     figures: &Figures,
     profile: &Profile,
-) -> Result<Plan> {
+    private: Allocator,
+) -> Result<Private<Plan>> {
     // The fallbacks are Linux's `hca_profile` and `MTHCA_NUM_PDS`.
     let most = |field, linux| power(reported_or(caps.get(field), linux));
     let (variant, power) = (figures.variant, |field| power(caps.get(field)));
@@ -193,7 +195,8 @@ pub fn make(
     };
     // Firmware without shared receive queues has no room for any.
     let profile = if caps.get(Caps::SRQ) { *profile } else { profile.srqs(0) };
-    let mut plan = Plan::new(offer, &profile)?;
+    // It leaves the stack at once, since each move would make another copy there.
+    let mut plan = private.boxed(Plan::new(offer, &profile)?)?;
     size_tables(&mut plan, caps, figures)?;
     let memory = own_memory.unwrap_or(0..caps.get(Caps::MAX_ICM));
     let end = icm::pack(memory.start, &mut plan.tables);
@@ -202,6 +205,7 @@ pub fn make(
     Ok(plan)
 }
 
+#[inline(never)]
 fn size_tables(plan: &mut Plan, caps: &Caps, figures: &Figures) -> Result<()> {
     let arbel = figures.variant == Variant::Arbel;
     if arbel {

@@ -8,11 +8,13 @@ use crate::backend::{Private, Records};
 use crate::families::hcr::commands::Commands;
 use crate::families::hcr::firmware::card::Started;
 use crate::families::hcr::firmware::plan::{Identity, Plan};
+use crate::families::hcr::function::Function;
 use crate::families::mthca::layout::{
     Chip, ICM_PAGE_SHIFT, Opcode, QueryDevice, QueryFirmware, QueryMemory, REGISTER_BAR,
     REGISTER_BAR_SIZE, Status, TAVOR_CLEAR_INTERRUPT, Variant,
 };
 use crate::families::mthca::queues::Context;
+use crate::hal::Mmio;
 use crate::logging::step;
 use crate::{Error, Profile, Result};
 
@@ -65,16 +67,29 @@ pub fn start(started: &mut Started, profile: &Profile) -> Result<(Private<Plan>,
     step!("fitting the profile to the card");
     let (plan, figures) = profile.fit(|profile| {
         let figures = figures(profile);
-        let plan = plan::make(&caps, identity, tables.clone(), &figures, profile)?;
-        Ok((function.private().boxed(plan)?, figures))
+        let plan =
+            plan::make(&caps, identity, tables.clone(), &figures, profile, function.private())?;
+        Ok((plan, figures))
     })?;
+    assemble(function, &firmware, plan, figures, (uars, attached_memory))
+}
 
+/// It is apart from [`start`], so that its values are not on the stack while the plan is made.
+#[inline(never)]
+fn assemble(
+    function: &'static Function,
+    firmware: &QueryFirmware,
+    plan: Private<Plan>,
+    figures: Figures,
+    (uars, attached_memory): (&'static dyn Mmio, bool),
+) -> Result<(Private<Plan>, Mthca)> {
+    let variant = figures.variant;
     let page = (figures.uar as usize) << ICM_PAGE_SHIFT;
     let record_bytes = 1 << figures.log_record_bytes;
     let mthca = Mthca {
         context: Context::new(function.services(), variant, uars, page, record_bytes)?,
         vectors: Records::default(),
-        events: events::Registers::new(function, variant, &firmware, (uars, page), plan.eqn)?,
+        events: events::Registers::new(function, variant, firmware, (uars, page), plan.eqn)?,
         figures,
         attached_memory,
     };
