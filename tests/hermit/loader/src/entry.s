@@ -1,5 +1,6 @@
 // Turns on long mode and calls `main` with PVH's start info. Hermit goes on using these tables. It
-// expects them at their physical addresses, and low memory in pages of 2 MiB.
+// expects them at their physical addresses, and low memory in pages of 2 MiB. The first of those
+// has small pages, where it puts the code that starts the other cores.
 
 .text
 .code32
@@ -38,9 +39,16 @@ level3:
     .quad level2 + {table}
     .balign 4096
 level2:
+    .quad level1 + {table}
+    .set page, 1
+    .rept 511
+    .quad page << 21 | {large_page}
+    .set page, page + 1
+    .endr
+level1:
     .set page, 0
     .rept 512
-    .quad page << 21 | {large_page}
+    .quad page << 12 | {table}
     .set page, page + 1
     .endr
 descriptors:

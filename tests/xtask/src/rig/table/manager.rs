@@ -86,10 +86,14 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
                 .concat(),
         ];
         let lossy = [checks("far", CONNECTED), checks("vfio", CONNECTED)];
-        vec![
-            with(format!("{card}-cm"), UNTIDY, &untidy),
-            with(format!("{card}-cm-loss"), LOSSY, &lossy),
-        ]
+        let mut untidy = with(format!("{card}-cm"), UNTIDY, &untidy);
+        if card == "mlx4-roce" {
+            // Its two ends share a network namespace, where the route to each address starts at the
+            // other card. These find a card, or check a request, by that route.
+            let by_route = ["far/ourselves", "far/commands", "streams/", "far-ipv6/"];
+            untidy.checks.retain(|check| !by_route.iter().any(|it| check.name.starts_with(it)));
+        }
+        vec![untidy, with(format!("{card}-cm-loss"), LOSSY, &lossy)]
     } else if boot.cards.is_empty() && boot.name == boot.family {
         vec![with(
             format!("{}-cm", boot.name),
