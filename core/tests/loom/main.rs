@@ -26,9 +26,13 @@ fn each_order(body: fn(&Card, Pd)) {
 }
 
 fn each_order_on(family: Family, body: fn(&Card, Pd)) {
+    each_order_within(2, family, body);
+}
+
+fn each_order_within(preemptions: usize, family: Family, body: fn(&Card, Pd)) {
     let mut model = loom::model::Builder::new();
     model.max_branches = 100_000;
-    model.preemption_bound.get_or_insert(2);
+    model.preemption_bound.get_or_insert(preemptions);
     model.check(move || {
         let run = move || {
             host::with_services(|services| {

@@ -6,9 +6,10 @@ use loom::future::block_on;
 
 use super::*;
 
+/// Three threads spin on one lock here, and with two pre-emptions their orders take over an hour.
 #[test]
 fn a_buffer_that_is_dropped_wakes_each_future_in_turn() {
-    each_order(|_, pd| {
+    each_order_within(1, Family::Mlx4, |_, pd| {
         let mut pool = pd.create_pool(1, 1).unwrap();
         let (only, mut other) = (pool.take().unwrap(), pool.clone());
         let waiter = spawn(move || drop(block_on(other.next())));
@@ -16,6 +17,20 @@ fn a_buffer_that_is_dropped_wakes_each_future_in_turn() {
         drop(block_on(pool.next()));
         [waiter, dropper].into_iter().for_each(|it| it.join().unwrap());
         assert_eq!(pool.available(), 1);
+    });
+}
+
+#[test]
+fn a_future_that_takes_its_turn_wakes_the_next() {
+    each_order(|_, pd| {
+        let mut pool = pd.create_pool(1, 1).unwrap();
+        let (only, mut other) = (pool.take().unwrap(), pool.clone());
+        let mut first = Box::pin(pool.next());
+        assert!(first.as_mut().poll(&mut Context::from_waker(Waker::noop())).is_pending());
+        let waiter = spawn(move || drop(block_on(other.next())));
+        drop(only);
+        drop(block_on(first));
+        waiter.join().unwrap();
     });
 }
 
