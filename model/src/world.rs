@@ -20,6 +20,8 @@ use crate::{CardSpec, Error, Fault, FaultSpec, Time, When, families};
 const STEP_BUDGET: u32 = 1024;
 /// How often a card with no polling host looks at the failed queues that have no doorbell.
 const RECHECK_PERIOD: u64 = 10_000_000;
+/// With many of those it looks less often, so that they take a fixed share of the time.
+const RECHECK_PERIOD_EACH: u64 = 20_000;
 /// Node GUIDs count up from here, with room for their ports. The bit 0x02 marks them as local.
 const FIRST_GUID: u64 = 0x0202_c903_0000_0100;
 
@@ -163,8 +165,10 @@ impl World {
     /// Has the cards look for receives that were posted to failed queue pairs.
     pub(crate) fn recheck(&mut self, which: Recheck) {
         let fronts = self.seats.iter_mut().map(|seat| &mut seat.front);
-        fronts.filter(|front| front.needs_recheck()).for_each(|front| front.recheck(which));
-        self.next_recheck = self.now.saturating_add(RECHECK_PERIOD);
+        let looked_at: usize =
+            fronts.filter(|front| front.needs_recheck()).map(|front| front.recheck(which)).sum();
+        let period = RECHECK_PERIOD.max(looked_at as u64 * RECHECK_PERIOD_EACH);
+        self.next_recheck = self.now.saturating_add(period);
     }
 
     /// When a timer of a card or the switch next runs out.

@@ -74,8 +74,8 @@ pub(crate) trait FrontEnd: Send {
     /// Whether a failed queue could be posted to with no doorbell, and so must be looked at.
     fn needs_recheck(&self) -> bool;
 
-    /// Looks at those queues at the next step.
-    fn recheck(&mut self, which: Recheck);
+    /// Looks at those queues at the next step, and tells how many they are.
+    fn recheck(&mut self, which: Recheck) -> usize;
 
     /// Reports a fatal error of the whole card, and stops.
     fn fail(&mut self);

@@ -162,10 +162,12 @@ impl<Q> Engine<Q> {
     }
 
     /// Looks again at those receive queues, for cards whose receives have no doorbell.
-    pub(crate) fn recheck_failed(&mut self, which: Recheck) {
-        for qpn in self.table.schedule.take_rechecks(which) {
+    pub(crate) fn recheck_failed(&mut self, which: Recheck) -> usize {
+        let failed = self.table.schedule.take_rechecks(which);
+        for &qpn in &failed {
             self.doorbell(qpn);
         }
+        failed.len()
     }
 
     /// Sends a plain Ethernet frame. Returns false if there is no room for it now.

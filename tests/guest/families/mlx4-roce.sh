@@ -16,6 +16,12 @@ far() {
 make_far() {
 	ip link set "$1" name link_b
 	echo 1 >/proc/sys/net/ipv4/conf/all/accept_local
+	echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore
+}
+
+reach() {
+	local links=([1]=link_a link_b)
+	ip route replace "$1" dev "${links[${2##*.}]}" src "$2"
 }
 
 route() {

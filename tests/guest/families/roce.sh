@@ -46,6 +46,11 @@ route() {
 	:
 }
 
+# reach HOST OWN: sends what is meant for a third host through the interface that has the address OWN.
+reach() {
+	:
+}
+
 load() {
 	load_ethernet
 	ip link set "$(link_of "$(card 1)")" name link_a

@@ -213,7 +213,9 @@ impl FrontEnd for Card {
         false
     }
 
-    fn recheck(&mut self, _: Recheck) {}
+    fn recheck(&mut self, _: Recheck) -> usize {
+        0
+    }
 
     fn fail(&mut self) {
         use layout::{EntryKind, FunctionEvent, FunctionFailure};

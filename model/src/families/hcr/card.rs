@@ -277,8 +277,8 @@ where
         !self.spec.model.has_receive_doorbell() && self.engine.any_failed()
     }
 
-    fn recheck(&mut self, which: Recheck) {
-        self.engine.recheck_failed(which);
+    fn recheck(&mut self, which: Recheck) -> usize {
+        self.engine.recheck_failed(which)
     }
 
     fn fail(&mut self) {

@@ -273,8 +273,8 @@ impl FrontEnd for Card {
         self.engine.any_failed()
     }
 
-    fn recheck(&mut self, which: Recheck) {
-        self.engine.recheck_failed(which);
+    fn recheck(&mut self, which: Recheck) -> usize {
+        self.engine.recheck_failed(which)
     }
 
     fn fail(&mut self) {
