@@ -94,6 +94,9 @@ pub fn boots(boot: &Boot) -> Vec<Boot> {
             untidy.checks.retain(|check| !by_route.iter().any(|it| check.name.starts_with(it)));
         }
         vec![untidy, with(format!("{card}-cm-loss"), LOSSY, &lossy)]
+    } else if ["mlx4-roce", "mlx5-roce", "bnxt_re"].contains(&boot.name.as_str()) {
+        // Our own driver has the second card, and the stock driver the first.
+        vec![with(format!("{}-two-drivers", boot.name), UNTIDY, &[checks("vfio", ALL)])]
     } else if boot.cards.is_empty() && boot.name == boot.family {
         vec![with(
             format!("{}-cm", boot.name),
