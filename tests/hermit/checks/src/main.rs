@@ -62,7 +62,7 @@ fn traffic() -> Outcome {
     let b = active(again.join().expect("opening does not panic")?)?;
     assert_eq!(bareverbs_traffic::between(&b, &a)?, tally);
     let (operations, bytes) = (tally.operations, tally.bytes);
-    println!("summary: checked {operations} operations and {bytes} bytes, on {cores} cores too");
+    println!("summary: checked {operations} operations and {bytes} bytes; cores: {cores}");
     Ok(())
 }
 

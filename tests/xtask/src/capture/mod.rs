@@ -46,7 +46,7 @@ const fn roce(name: &'static str, gid: GidKind, ipv4: bool, protocols: &'static 
     Wire { name, model: Model::BnxtRe, gid: Some(gid), ipv4, protocols }
 }
 
-const WIRES: [Wire; 11] = [
+const WIRES: [Wire; 13] = [
     infiniband("mlx5", Model::Mlx5, None),
     infiniband("mlx5-grh", Model::Mlx5, Some(GidKind::InfiniBand)),
     infiniband("mlx4", Model::Mlx4, None),
@@ -63,6 +63,14 @@ const WIRES: [Wire; 11] = [
     Wire {
         model: Model::Mlx5Roce,
         ..roce("mlx5-ipv6", GidKind::RoceV2, false, "eth:ethertype:ipv6:udp:infiniband")
+    },
+    Wire {
+        model: Model::Mlx4Roce,
+        ..roce("mlx4-v1", GidKind::RoceV1, false, "eth:ethertype:infiniband")
+    },
+    Wire {
+        model: Model::Mlx4Roce,
+        ..roce("mlx4-ipv4", GidKind::RoceV2, true, "eth:ethertype:ip:udp:infiniband")
     },
 ];
 

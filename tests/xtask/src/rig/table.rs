@@ -63,6 +63,7 @@ pub const QUICK: &[&str] = &[
     "newest/mlx4-uverbs/payload-rc",
     "newest/mlx4-uverbs/no-system-calls",
     "newest/mlx4-uverbs/unplug",
+    "newest/mlx4-roce-uverbs/payload-rc",
     "newest/mthca-arbel-uverbs/pingpong-events",
     "newest/mthca-arbel-uverbs/payload-rc",
     "newest/bnxt_re-uverbs/pingpong-events",

@@ -82,7 +82,8 @@ pub fn boots() -> Vec<Boot> {
             )
         },
         Boot { iommu: true, ..boot("mlx4-iommu", &[brief()]) },
-        pyverbs(boot("mlx4", &[]), "cqex"),
+        // The same groups as `cargo xtask programs` runs on our libibverbs.
+        pyverbs(boot("mlx4", &[]), "cqex odp parent_domain qpex shared_pd"),
         managed(boot("mlx4", &[])),
         linux::vfio_managed(boot("mlx4", &[])),
         verbs::uverbs(boot("mlx4", &[]), FAILURES),
