@@ -1,7 +1,7 @@
 //! The two envelopes that carry a command: the ioctl, and the older `write`.
 //!
 //! The kernel refuses `write` once a process has changed its credentials, so the ioctl is used
-//! wherever there is one.
+//! wherever there is one. Only Soft-RoCE's doorbells try `write` first.
 
 use std::marker::PhantomData;
 
