@@ -70,8 +70,11 @@ fn options() -> Options {
 }
 
 /// Programs that have a CQ for each QP expect the larger tables that Linux's drivers set up.
+/// Those for RoCE often look for a GID with an IPv4 address, and then listen there.
 fn open_software() -> Result<Device, shared::SharedError> {
-    let (card, profile) = (shared::card()?, Profile::new().cqs(16_000));
+    let card = shared::card()?;
+    let [.., high, low] = card.guid().0.to_be_bytes();
+    let profile = Profile::new().cqs(16_000).ipv4(Some([127, 1, high, low].into()));
     let profile =
         if card.model() == Model::BnxtRe { profile } else { profile.multicast_groups(1024) };
     Ok(card.open_with(&profile)?)

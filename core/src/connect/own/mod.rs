@@ -214,7 +214,8 @@ impl Manager for Own {
         if directory.is_none() && !state.ports.has_address(&address)? {
             return Err(Error::Invalid("that is not an address of this card"));
         }
-        let gid = directory.map(|_| self.device().routable_gid(1)).transpose()?;
+        // On Ethernet the first GID is link-local, which every other card has one of too.
+        let gid = directory.map(|_| self.device().require_gid(1, 0)).transpose()?;
         for _ in 0..if address.port() == 0 { PORT_TRIES } else { 1 } {
             let (service, bound) = state.machine.listen(purpose, address, config)?;
             let published = directory.zip(gid).map(|(it, gid)| it.publish(service as u32, gid.gid));

@@ -127,6 +127,10 @@ pub fn all() -> Vec<Check> {
         let words = ["pingpong rc -e", "pingpong ud", "perftest ib_write_bw", "ping", "addy"];
         all.extend(words.map(|it| Check { flags: vec!["-d", card], ..check(Trixie, it) }));
     }
+    for card in ["model:mlx5-roce", "model:mlx4-roce", "model:bnxt_re"] {
+        let words = ["pingpong rc -g 3", "pingpong ud -g 3", "perftest ib_write_bw -R"];
+        all.extend(words.map(|it| Check { flags: vec!["-d", card], ..check(Trixie, it) }));
+    }
     all.extend(["rc", "uc", "ud", "xrc"].map(|it| check(Latest, &format!("payload {it}"))));
     let rules =
         ["inline", "multicast", "resize", "overrun", "flush", "qp-events", "srq-events", "chains"];
