@@ -1,7 +1,8 @@
 //! The two envelopes that carry a command: the ioctl, and the older `write`.
 //!
 //! The kernel refuses `write` once a process has changed its credentials, so the ioctl is used
-//! wherever there is one. Only Soft-RoCE's doorbells try `write` first.
+//! wherever there is one. That holds for Soft-RoCE's doorbell too, though `write` would be a little
+//! faster: the kernel logs an error as it refuses.
 
 use std::marker::PhantomData;
 

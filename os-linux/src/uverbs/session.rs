@@ -192,13 +192,7 @@ impl Session {
 
     /// Sends a command in place of a doorbell: one system call, and no answer.
     pub fn ring(&self, command: &impl Command) {
-        let send = |envelope| self.node.send::<_, ()>(envelope, command, &());
-        // `write` costs the kernel less, but `ib_safe_file_access` refuses it to changed credentials.
-        let sent = match send(Envelope::Write) {
-            Err(error) if errno(&error) == libc::EACCES => send(self.envelope),
-            sent => sent,
-        };
-        if let Err(error) = sent {
+        if let Err(error) = self.node.send::<_, ()>(self.envelope, command, &()) {
             self.failure("a doorbell", &error);
         }
     }
