@@ -71,6 +71,12 @@ const DEPARTURES: &[Departure] = &[
     },
     Departure {
         family: Family::Rxe,
+        checks: &["posted_to_a_failed_qp"],
+        symptom: "the future has not been woken",
+        reason: "Soft-RoCE does not flush what is posted after an error",
+    },
+    Departure {
+        family: Family::Rxe,
         checks: &["a_failure_wakes"],
         symptom: "gave up waiting for a completion event",
         reason: "Soft-RoCE does not count a failure as solicited",
