@@ -15,7 +15,7 @@ pub const RETRY: Duration = Duration::from_millis(20);
 pub struct Buffers {
     spare: Vec<Buf>,
     pools: Vec<Pool>,
-    size: usize,
+    pub size: usize,
     pd: Pd,
     refusal: Option<(Error, Instant)>,
 }

@@ -52,8 +52,8 @@ impl Config {
         Self { receives, ..self }
     }
 
-    /// How long to keep polling after the last completion, which saves the time of a wake-up and
-    /// costs CPU. The default is zero.
+    /// How long to keep polling after a message or a one-sided request, which saves the time of a
+    /// wake-up and costs CPU. A message that fills its buffer starts no spin. The default is zero.
     pub fn spin(self, spin: Duration) -> Self {
         Self { spin, ..self }
     }

@@ -52,7 +52,7 @@ pub struct State {
     srq: Srq,
     /// How many receives the SRQ lacks.
     pub missing: u32,
-    /// How many polls have found anything, with wrapping.
+    /// How many completions were worth spinning after, with wrapping.
     pub activity: u32,
     /// Once the runtime is shutting down, when the connections' time to finish sending is up.
     pub last_call: Option<Instant>,
@@ -166,10 +166,17 @@ impl State {
         if matches!(outcome, Ok(0)) {
             return false;
         }
-        self.activity = self.activity.wrapping_add(1);
         for completion in batch.drain() {
-            self.missing +=
-                u32::from(matches!(completion.opcode(), Opcode::Recv | Opcode::RecvWrite));
+            // Full messages and bare credits are bulk. Many of those share one wake-up, and spinning
+            // would only take the CPU from a card that is software.
+            let is_exchange = match completion.opcode() {
+                Opcode::Recv | Opcode::RecvWrite => {
+                    self.missing += 1;
+                    (1..self.buffers.size).contains(&(completion.bytes() as usize))
+                }
+                opcode => opcode != Opcode::Send,
+            };
+            self.activity = self.activity.wrapping_add(is_exchange.into());
             if let Some(&key) = self.by_qpn.get(&completion.qpn().0) {
                 self.links[key].0.complete(completion, &mut self.buffers);
             }

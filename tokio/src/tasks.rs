@@ -34,7 +34,7 @@ async fn step_back() {
 
 /// Hands out a CQ's completions, and sleeps only once it is armed and has been found empty since.
 pub async fn drive(engine: Weak<Engine>, cq: usize, channel: AsyncFd<Channel>) {
-    let (mut is_armed, mut has_woken, mut last) = (false, false, (0, Instant::now()));
+    let (mut is_armed, mut has_woken, mut seen, mut since) = (false, false, 0, None);
     while let Some(strong) = engine.upgrade() {
         let spin = strong.config.spin;
         let (has_found, activity, is_short) = {
@@ -42,13 +42,13 @@ pub async fn drive(engine: Weak<Engine>, cq: usize, channel: AsyncFd<Channel>) {
             state.restock();
             (state.poll(cq), state.activity, state.missing != 0)
         };
-        if !spin.is_zero() && activity != last.0 {
-            last = (activity, Instant::now());
+        if !spin.is_zero() && activity != seen {
+            (seen, since) = (activity, Some(Instant::now()));
         }
         // Arming takes system calls, so those that were woken go first. A runtime's main future is
         // not among the tasks that `step_back` lets run.
         let spins =
-            mem::replace(&mut has_woken, has_found) || !spin.is_zero() && last.1.elapsed() < spin;
+            mem::replace(&mut has_woken, has_found) || since.is_some_and(|it| it.elapsed() < spin);
         if !has_found && !spins && !mem::replace(&mut is_armed, true) {
             let state = &mut *strong.lock();
             if let Err(error) =

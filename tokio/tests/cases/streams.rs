@@ -147,3 +147,30 @@ fn what_was_written_is_delivered_although_the_runtime_ends_at_once() {
     release.join().unwrap();
     assert!(reader.join().unwrap() == bytes);
 }
+
+#[tokio::test]
+async fn a_short_message_starts_a_spin_and_bulk_does_not() {
+    /// Whether it parks in each of several pauses. A spin may start only when the CQ's event comes.
+    async fn runtime_sleeps() -> bool {
+        let parks = || tokio::runtime::Handle::current().metrics().worker_park_count(0);
+        for _ in 0..10 {
+            let before = parks();
+            tokio::time::sleep(Duration::from_millis(30)).await;
+            if parks() == before {
+                return false;
+            }
+        }
+        true
+    }
+
+    on(Model::ALL, Config::new().message_bytes(100).spin(Duration::MAX), async |lab| {
+        let (mut client, mut server) = lab.pair().await;
+        for (len, sleeps) in [(4000, true), (99, false)] {
+            let (sent, mut got) = (noise(4, len), vec![0; len]);
+            tokio::try_join!(client.write_all(&sent), server.read_exact(&mut got)).unwrap();
+            assert!(got == sent);
+            assert_eq!(runtime_sleeps().await, sleeps, "after {len} bytes");
+        }
+    })
+    .await;
+}
