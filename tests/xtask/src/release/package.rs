@@ -45,12 +45,16 @@ pub fn run() -> Result<()> {
         .run()?;
     let program = outside.join("bin/bareverbs");
     cmd!(sh, "{program} pingpong").read()?;
+    let maps = cmd!(sh, "{program} run -- cat /proc/self/maps").read()?;
+    ensure!(maps.contains("bin/libbareverbs"), "`run` does not load the installed C libraries");
     let script = cmd!(sh, "{program} completions bash").read()?;
     let complete = "COMP_WORDS=(bareverbs ping) COMP_CWORD=1; _bareverbs bareverbs ping bareverbs";
     let offered =
         cmd!(sh, "bash").stdin(format!("{script}\n{complete}; echo $COMPREPLY")).read()?;
     ensure!(offered == "pingpong", "bash completes `ping` as {offered:?}");
-    println!("ok   the command installs from git, runs, and completes in bash");
+    println!(
+        "ok   the command installs from git, runs, brings its C libraries, and completes in bash"
+    );
     Ok(())
 }
 
