@@ -39,7 +39,7 @@ enum Task {
     /// Boot Linux, Hermit and a board on one subnet, and move checked data between them
     Fabric(fabric::Args),
     /// Measure the driver's code on Cortex-M, and check that posting and polling cannot panic
-    Size,
+    Size(size::Args),
     /// Measure what a line that posts or polls adds to its caller, at each mix of optimisation levels
     Caller(caller::Args),
     /// Measure the CPU cost of posting and polling, beside libibverbs' own providers
@@ -71,7 +71,7 @@ fn main() -> ExitCode {
         Task::Boards(args) => boards::run(&args),
         Task::Hermit(args) => hermit::run(&args),
         Task::Fabric(args) => fabric::run(&args),
-        Task::Size => size::run(),
+        Task::Size(args) => size::run(&args),
         Task::Caller(args) => caller::run(&args),
         Task::Cost(args) => peer::cost::run(&args),
         Task::Diff(args) => peer::diff::run(&args),

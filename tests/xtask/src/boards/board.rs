@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::process::{Command, ExitStatus};
 
 use anyhow::{Context, Result, bail, ensure};
-use xshell::cmd;
+use xshell::{Shell, cmd};
 
 use crate::debian::{BACKPORTS, Packages};
 use crate::rig::server;
@@ -59,7 +59,7 @@ pub const ARM: Board = Board {
     success: 0,
 };
 
-pub const CORTEX_M: Board = Board {
+const CORTEX_M: Board = Board {
     name: "cortex-m",
     target: "thumbv7em-none-eabihf",
     has_pci: false,
@@ -77,16 +77,18 @@ impl Board {
     }
 
     pub(super) fn build_with(&'static self, settings: &[(&str, &str)]) -> Result<Image> {
-        let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
-        sh.set_var("CARGO_TARGET_DIR", output());
-        settings.iter().for_each(|(name, value)| sh.set_var(name, value));
-        sh.change_dir("boards");
+        let (sh, cargo) = (shell(settings)?, env!("CARGO"));
         cmd!(sh, "{cargo} build --quiet --package board-log").quiet().run()?;
-        sh.change_dir(self.name);
-        let crates = if self.has_pci { "core" } else { "core,alloc" };
-        toolchain::cargo(&sh, "build", self.target, crates)?.arg("--release").run()?;
+        self.cargo("build", settings)?;
         let (built, program) = (output().join(self.target), format!("board-{}", self.name));
         Ok(Image { board: self, path: built.join("release").join(program) })
+    }
+
+    pub(super) fn cargo(&self, subcommand: &str, settings: &[(&str, &str)]) -> Result<()> {
+        let sh = shell(settings)?;
+        sh.change_dir(self.name);
+        let crates = if self.has_pci { "core" } else { "core,alloc" };
+        Ok(toolchain::cargo(&sh, subcommand, self.target, crates)?.arg("--release").run()?)
     }
 
     /// Succeeds only if the image said that it passed, and then ended QEMU as it does after a pass.
@@ -98,6 +100,15 @@ impl Board {
         ensure!(status.code() == Some(self.success), "the image passed, but then came {status}");
         Ok(())
     }
+}
+
+/// A shell in the boards' workspace, with these environment variables.
+fn shell(settings: &[(&str, &str)]) -> Result<Shell> {
+    let sh = workspace::shell()?;
+    sh.set_var("CARGO_TARGET_DIR", output());
+    settings.iter().for_each(|(name, value)| sh.set_var(name, value));
+    sh.change_dir("boards");
+    Ok(sh)
 }
 
 pub(super) fn output() -> PathBuf {

@@ -12,7 +12,7 @@ use boot::Figures;
 use xshell::cmd;
 
 use crate::rig::plan::CLI;
-use crate::{size, workspace};
+use crate::workspace;
 
 /// What `cargo clippy` sets. Run apart, it would check each target's standard library all over again.
 const UNDER_CLIPPY: &[(&str, &str)] =
@@ -26,7 +26,7 @@ pub struct Args {
     /// Boot with this kind of card only, such as mlx4
     #[arg(long = "card", value_name = "MODEL")]
     cards: Vec<Model>,
-    /// Also check the boards' formatting, and run clippy on them
+    /// Also check the formatting of every board, named or not, and run clippy on it
     #[arg(long)]
     lint: bool,
     /// Print each image's log
@@ -49,6 +49,8 @@ pub fn run(args: &Args) -> Result<()> {
     if args.lint {
         let (sh, cargo) = (workspace::shell()?, env!("CARGO"));
         cmd!(sh, "{cargo} fmt --check --all --manifest-path boards/Cargo.toml").quiet().run()?;
+        let mut others = all.iter().filter(|it| boards.iter().all(|named| named.name != it.name));
+        others.try_for_each(|board| board.cargo("check", UNDER_CLIPPY))?;
     }
     let server = workspace::build(CLI.cargo)?;
 
@@ -72,9 +74,5 @@ pub fn run(args: &Args) -> Result<()> {
         }
     }
     ensure!(failures == 0, "{failures} boots failed; their logs are in target/boards/runs");
-    if boards.iter().any(|board| board.name == CORTEX_M.name) {
-        println!();
-        size::run()?;
-    }
     Ok(())
 }
