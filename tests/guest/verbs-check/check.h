@@ -16,7 +16,7 @@ struct options {
 	uint32_t size;
 	uint64_t seed;
 	uint8_t ack_timeout;
-	bool one_way, no_atomics;
+	bool one_way, no_atomics, key_empty_reads;
 };
 
 /* One end, as its greeting describes it. */

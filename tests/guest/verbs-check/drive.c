@@ -106,10 +106,11 @@ static void check_write(struct end *end, struct message m)
 
 static void check_read(struct end *end, struct message m)
 {
-	/* An empty read needs no key, and Soft-RoCE answers its retry only if it has none. */
+	/* An empty read needs no key, and today's Soft-RoCE answers its retry only if it has none. */
+	bool keyed = m.length || end->options.key_empty_reads;
 	struct ibv_send_wr wr = {
 		.opcode = IBV_WR_RDMA_READ,
-		.wr.rdma = { end->remote.address + m.there, m.length ? end->remote.rkey : 0 },
+		.wr.rdma = { end->remote.address + m.there, keyed ? end->remote.rkey : 0 },
 	};
 
 	command("fill", &m);

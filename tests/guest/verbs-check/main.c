@@ -22,6 +22,7 @@ static const char usage[] =
 	"      --timeout SECONDS  how long to wait for a completion or the peer (30)\n"
 	"      --ack-timeout N    resend after 4 us times 2^N (20, since an emulated guest can stall)\n"
 	"      --no-atomics       for a device that has none\n"
+	"      --key-empty-reads  give a read of no bytes the peer's key, not 0\n"
 	"      --one-way          drive the peer, but give it no turn\n"
 	"      --corrupt KIND     spoil one byte of a send, write, read or atomic\n";
 
@@ -53,7 +54,8 @@ static struct options parse(int argc, char **argv)
 		{ "port", 1, 0, 'p' },       { "transport", 1, 0, 't' }, { "size", 1, 0, 's' },
 		{ "rounds", 1, 0, 'n' },     { "seed", 1, 0, 'S' },      { "timeout", 1, 0, 'T' },
 		{ "no-atomics", 0, 0, 'A' }, { "one-way", 0, 0, 'O' },   { "corrupt", 1, 0, 'C' },
-		{ "help", 0, 0, 'h' },       { "ack-timeout", 1, 0, 'K' }, { 0 },
+		{ "help", 0, 0, 'h' },       { "ack-timeout", 1, 0, 'K' },
+		{ "key-empty-reads", 0, 0, 'E' }, { 0 },
 	};
 	struct options options = { .tcp_port = "18516", .ib_port = 1, .gid_index = -1, .rounds = 24,
 				   .timeout = 30, .size = 65536, .seed = 1, .ack_timeout = 20 };
@@ -71,6 +73,7 @@ static struct options parse(int argc, char **argv)
 		case 'T': options.timeout = number(1, 86400); break;
 		case 'K': options.ack_timeout = number(1, 31); break;
 		case 'A': options.no_atomics = true; break;
+		case 'E': options.key_empty_reads = true; break;
 		case 'O': options.one_way = true; break;
 		case 'C': options.corrupt = choice(corruptions, CORRUPT_ATOMIC + 1); break;
 		case 'h': fputs(usage, stdout); exit(0);
